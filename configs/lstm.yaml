@@ -1,0 +1,23 @@
+# A small tied LSTM that learns well on a laptop.
+model:
+  class_path: LanguageModel
+  init_args:
+    width: 200
+    backbone:
+      class_path: LSTM
+      init_args: {layers: 1, dropout: 0.25}
+    lexicon:
+      class_path: Softmax
+    regularizers:
+      - class_path: GradientClipping
+        init_args: {norm: 0.25}
+    optimizer:
+      class_path: AdamW
+      init_args: {lr: 0.006, weight_decay: 0.05}
+    schedule:
+      class_path: Cosine
+      init_args: {warmup: 50}
+data:
+  init_args: {batch_size: 20, segment: 35}
+trainer:
+  max_epochs: 5

@@ -1,0 +1,42 @@
+"""Train any language model on your own text, and get exact, comparable numbers."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from nextword.contracts import Adapter as Adapter
+    from nextword.contracts import Backbone as Backbone
+    from nextword.contracts import Lexicon as Lexicon
+    from nextword.contracts import Output as Output
+    from nextword.contracts import Prediction as Prediction
+    from nextword.contracts import Regularizer as Regularizer
+    from nextword.contracts import State as State
+    from nextword.data.batches import Batch as Batch
+    from nextword.data.module import TextData as TextData
+    from nextword.errors import UserError as UserError
+    from nextword.language_model import LanguageModel as LanguageModel
+    from nextword.runs.model import Model as Model
+    from nextword.runs.model import load as load
+    from nextword.task import Task as Task
+
+# Names are imported on first use, so that `nextword --help` need not wait for torch.
+_MODULES = {
+    "contracts": ["Adapter", "Backbone", "Lexicon", "Output", "Prediction", "Regularizer", "State"],
+    "data.batches": ["Batch"],
+    "data.module": ["TextData"],
+    "errors": ["UserError"],
+    "language_model": ["LanguageModel"],
+    "runs.model": ["Model", "load"],
+    "task": ["Task"],
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(f"nextword.{module}"), name)
+    raise AttributeError(f"module 'nextword' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(name for names in _MODULES.values() for name in names)

@@ -1,0 +1,4 @@
+from nextword.cli.main import main
+
+if __name__ == "__main__":
+    main()

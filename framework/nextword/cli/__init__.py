@@ -1,0 +1,1 @@
+"""The `nextword` command: one module for each subcommand or family of them."""

@@ -1,0 +1,89 @@
+"""Gathers what `fit`, `validate` and `test` parse, in rising priority: checkpoint, configs and flags."""
+
+import copy
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from nextword import configs
+from nextword.errors import UserError, require
+from nextword.runs import checkpoint
+from nextword.runs.parser import as_arguments
+
+DEFAULT_CONFIG = "lstm"
+
+
+@dataclass
+class Request:
+    arguments: list[str]  # for the parser, with every config spelt out
+    label: str  # names a new run folder
+    path: Path | None = None  # of the checkpoint that is resumed, tested or started from
+    saved: dict[str, Any] | None = None  # its contents
+    resuming: bool = False
+
+
+def gather(command: str, given: Sequence[str]) -> Request:
+    arguments, label = [], None
+    named: dict[str, Any] = {}  # the options that were set, by dotted name, whether by flag or by file
+    remaining = list(given)
+    while remaining:
+        flag, equals, value = (argument := remaining.pop(0)).partition("=")
+        if flag in ("-c", "--config"):
+            require(
+                equals or remaining, "--config needs a file or a name. `nextword configs` lists the names."
+            )
+            name = value if equals else remaining.pop(0)
+            label, files = Path(name).stem, configs.read(name)
+            arguments += as_arguments(files)
+            for file in files:
+                named |= _flatten(file)
+        else:
+            arguments.append(argument)
+            if flag.startswith("--"):
+                named[flag[2:].replace("init_args.", "")] = value if equals else next(iter(remaining), None)
+
+    request = Request(arguments, label or "run")
+    base: list[dict[str, Any]] = [{"data": {"class_path": "TextData"}}]
+    start = named.get("ckpt_path") or (named.get("init_from") if command == "fit" else None)
+    if start:
+        request.resuming = command == "fit" and bool(named.get("ckpt_path"))
+        request.path = checkpoint.locate(str(start), "last.ckpt" if request.resuming else "best.ckpt")
+        request.saved = checkpoint.read(request.path)
+        base.append(_stored(command, request.saved["config"], named))
+    elif (
+        command != "fit"
+        and not any("help" in name or name == "print_config" for name in named)
+        and "-h" not in given
+    ):
+        raise UserError(f"`nextword {command}` needs a trained model: --ckpt_path RUN/best.ckpt.")
+    elif not named.keys() & {"model", "model.class_path"}:
+        base += configs.read(DEFAULT_CONFIG)
+        request.label = label or DEFAULT_CONFIG
+    at_test = request.saved["config"]["at_test"] if request.saved and command == "test" else {}
+    request.arguments = as_arguments(base, at_test) + arguments
+    return request
+
+
+def _stored(command: str, config: dict[str, Any], named: dict[str, Any]) -> dict[str, Any]:
+    """The part of a checkpoint's config that still applies."""
+    config = copy.deepcopy(config)
+    if command != "fit":  # a model that was trained on eight GPUs must test on a laptop
+        config.pop("trainer", None)
+    if "WANDB_MODE" in os.environ:
+        config.pop("wandb", None)
+    if "data.path" in named:  # these describe the old files
+        for name in ("encoding", "column"):
+            config["data"]["init_args"].pop(name, None)
+    return config
+
+
+def _flatten(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in config.items():
+        if isinstance(value, dict):
+            flat |= _flatten(value, prefix if key == "init_args" else f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat

@@ -1,0 +1,21 @@
+"""List the shipped configs, or print one to start your own from."""
+
+from argparse import ArgumentParser
+from typing import IO
+
+from nextword.configs import shipped
+from nextword.errors import require, suggest
+
+
+def run(command: str, arguments: list[str], out: IO[str]) -> None:
+    parser = ArgumentParser(f"nextword {command}", description=__doc__)
+    parser.add_argument("name", nargs="?", help="the config to print")
+    name, known = parser.parse_args(arguments).name, shipped()
+    if name:
+        require(name in known, f"No shipped config is named {name}.{suggest(name, known)}")
+        out.write(known[name].read_text(encoding="utf-8"))
+        return
+    width = max(map(len, known)) + 2
+    for name, path in known.items():
+        summary = path.read_text(encoding="utf-8").splitlines()[0].removeprefix("# ")
+        print(f"{name:{width}}{summary}", file=out)

@@ -1,0 +1,18 @@
+"""Continue a prompt, by sampling or by beam search."""
+
+from typing import IO
+
+import torch
+
+from nextword.cli.loading import model_parser, parse_and_load
+from nextword.errors import printable
+from nextword.runs.model import Model
+
+
+def run(command: str, arguments: list[str], out: IO[str]) -> None:
+    parser = model_parser(command, __doc__)
+    parser.add_method_arguments(Model, "generate_many", as_group=False)
+    model, options = parse_and_load(parser, arguments)
+    torch.seed()  # without --seed, each call gives another sample
+    texts = model.generate_many(**options)
+    print(printable(("\n\n" if any("\n" in text for text in texts) else "\n").join(texts)), file=out)

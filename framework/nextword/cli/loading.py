@@ -1,0 +1,36 @@
+"""What the commands that use a trained model share: `--ckpt_path`, `--device` and `--model.*`."""
+
+from typing import Any
+
+import torch
+
+from nextword.errors import UserError
+from nextword.runs.model import Model, load
+from nextword.runs.parser import Parser
+
+
+def model_parser(command: str, description: str | None) -> Parser:
+    epilog = "Options such as --model.backbone.memory 1600 or --data.segment 128 beat the checkpoint's."
+    parser = Parser(prog=f"nextword {command}", description=description, epilog=epilog)
+    parser.add_argument(
+        "--ckpt_path", type=str, required=True, help="A checkpoint, or a run folder for its best.ckpt."
+    )
+    parser.add_argument("--device", type=str, default="cpu", help="Where to compute, such as cuda.")
+    return parser
+
+
+def parse_and_load(parser: Parser, arguments: list[str]) -> tuple[Model, dict[str, Any]]:
+    """The model, and the command's own options."""
+    own, overrides, remaining = [], [], list(arguments)
+    while remaining:
+        argument = remaining.pop(0)
+        if argument.startswith(("--model.", "--data.")):
+            overrides += [argument] if "=" in argument or not remaining else [argument, remaining.pop(0)]
+        else:
+            own.append(argument)
+    options = parser.parse_args(own).as_dict()
+    try:
+        device = torch.empty(0, device=options.pop("device")).device
+    except (RuntimeError, AssertionError) as error:
+        raise UserError(f"That --device cannot be used: {str(error).splitlines()[0][:200]}") from None
+    return load(options.pop("ckpt_path"), overrides, device), options

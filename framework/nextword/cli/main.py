@@ -1,0 +1,67 @@
+"""Picks the subcommand, and keeps results on stdout and all else on stderr."""
+
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from importlib import import_module, metadata
+
+from nextword.errors import UserError, printable, suggest
+
+# name: (module, summary). A module is imported only when it is run, since most need torch.
+COMMANDS = {
+    "fit": ("training", "Train a model, or resume a run"),
+    "validate": ("training", "Measure a checkpoint on the validation text"),
+    "test": ("training", "Measure a checkpoint on the test text"),
+    "generate": ("generate", "Continue a prompt"),
+    "plugins": ("plugins", "List the installed plugins, or check one"),
+    "configs": ("configs", "List the shipped configs, or print one"),
+}
+
+
+def usage() -> str:
+    rows = "\n".join(f"  {name:10}{summary}" for name, (_, summary) in COMMANDS.items())
+    return f"usage: nextword COMMAND [--help] ...\n\nTrain language models on your own text.\n\n{rows}"
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    command, *arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    results = sys.stdout
+    if hasattr(results, "reconfigure"):
+        results.reconfigure(encoding="utf-8", errors="replace")
+    handler, log = logging.StreamHandler(), logging.getLogger("nextword")
+    log.handlers, log.propagate = [handler], False
+    log.setLevel(
+        logging.ERROR if os.environ.get("RANK", os.environ.get("LOCAL_RANK", "0")) != "0" else logging.INFO
+    )
+    try:
+        if command in ("-h", "--help"):
+            print(usage())
+        elif command == "--version":
+            print(metadata.version("nextword"))
+        elif command not in COMMANDS:
+            raise UserError(
+                f"There is no command {command}.{suggest(command, COMMANDS)} See `nextword --help`."
+            )
+        else:
+            asks_for_text = any(
+                a in ("-h", "--help")
+                or a.endswith(".help")
+                or ".help=" in a
+                or a.startswith("--print_config")
+                for a in arguments
+            )
+            with redirect_stdout(results if asks_for_text else sys.stderr):
+                import_module(f"nextword.cli.{COMMANDS[command][0]}").run(command, arguments, results)
+        results.flush()
+    except BrokenPipeError:  # as after `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), results.fileno())
+        raise SystemExit(141) from None
+    except (UserError, OSError) as error:
+        if os.environ.get("NEXTWORD_TRACEBACK"):
+            raise
+        print(f"nextword: {printable(str(error))}", file=sys.stderr)
+        raise SystemExit(2) from None
+    except KeyboardInterrupt:
+        raise SystemExit(130) from None

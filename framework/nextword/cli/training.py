@@ -1,0 +1,251 @@
+"""`fit`, `validate` and `test`: LightningCLI, with run folders and self-contained checkpoints."""
+
+import json
+import logging
+import sys
+import uuid
+import warnings
+from pathlib import Path
+from typing import IO, Any, Literal
+
+import torch
+import yaml
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.callbacks import ProgressBar
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.loggers import Logger
+
+from nextword.cli.arguments import Request, gather
+from nextword.data.module import TextData
+from nextword.errors import UserError, require
+from nextword.runs import checkpoint, folder, results
+from nextword.runs.loggers import MetricsFile, wandb_logger
+from nextword.runs.parser import Parser, with_short_names
+from nextword.runs.progress import Progress, Samples
+from nextword.runs.saver import Saver
+from nextword.task import Task
+
+log = logging.getLogger(__name__)
+
+TOKENIZER_SETTINGS = ("tokenizer", "vocabulary_size", "min_count", "lowercase", "split_punctuation")
+
+
+def run(command: str, arguments: list[str], out: IO[str]) -> None:
+    logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
+    logging.getLogger("lightning.fabric").setLevel(logging.WARNING)
+    warnings.filterwarnings(
+        "ignore", ".*(smaller than the logging interval|LeafSpec|in eval mode at the start)"
+    )
+    torch.set_flush_denormal(True)  # vanishing gradients would otherwise slow a CPU many times over
+    try:
+        TrainingCLI(command, gather(command, arguments), out)
+    except MisconfigurationException as error:
+        raise UserError(" ".join(str(error).split())) from error
+    finally:
+        if "wandb" in sys.modules:
+            sys.modules["wandb"].finish()
+
+
+class TrainingCLI(LightningCLI):
+    model: Task
+    datamodule: TextData
+
+    def __init__(self, command: str, request: Request, out: IO[str]) -> None:
+        self.command, self.request, self.out = command, request, out
+        super().__init__(
+            Task,
+            TextData,
+            subclass_mode_model=True,
+            subclass_mode_data=True,
+            save_config_callback=None,
+            auto_configure_optimizers=False,
+            load_from_checkpoint_support=False,
+            seed_everything_default=1,
+            parser_class=Parser,
+            parser_kwargs={"prog": "nextword"},
+            trainer_defaults={
+                "devices": 1,
+                "num_sanity_val_steps": 0,
+                "enable_model_summary": False,
+                "use_distributed_sampler": False,  # TextData shards its streams itself
+                "inference_mode": False,  # adapters may take gradients
+            },
+        )
+
+    # Parsing
+
+    def subcommands(self) -> dict[str, set[str]]:  # type: ignore[override]
+        return {self.command: LightningCLI.subcommands()[self.command] | {"weights_only", "verbose"}}
+
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        add = parser.add_argument
+        add("--run_dir", type=str | None, help="The folder of a new run. By default a new one under runs/.")
+        add(
+            "--init_from",
+            type=str | None,
+            help="Start a new run from this checkpoint's weights and settings.",
+        )
+        add(
+            "--save_minutes",
+            type=float,
+            default=10.0,
+            help="The longest time between two saves of last.ckpt.",
+        )
+        add(
+            "--wandb",
+            type=Literal["offline", "online", "disabled"] | None,
+            help="By default WANDB_MODE, or offline.",
+        )
+        add(
+            "--at_test",
+            type=dict[str, int | float | bool | str | None],
+            default={},
+            help="Options that test, score and generate set.",
+        )
+        if self.command != "fit":
+            add(
+                "--output",
+                type=str | None,
+                help=f"Where to write the result. By default {self.command}.json beside the checkpoint.",
+            )
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        self.config = parser.parse_args([self.command, *self.request.arguments])
+
+    def _parse_ckpt_path(self) -> None:
+        """Lightning would let the checkpoint beat the command line. `gather` has put it first instead."""
+
+    def before_instantiate_classes(self) -> None:
+        self.options = self.config[self.command]
+        dumped = yaml.safe_load(self._parser(self.command).dump(self.options, skip_none=False))
+        self.resolved = with_short_names(
+            {k: v for k, v in dumped.items() if k not in ("run_dir", "ckpt_path", "output")}
+        )
+        data = self.resolved["data"]["init_args"]
+        if data["path"] and Path(data["path"]).expanduser().exists():  # so that `test` works from any folder
+            data["path"] = str(Path(data["path"]).expanduser().absolute())
+
+        saved, path = self.request.saved, self.request.path
+        new_run = self.command == "fit" and not self.request.resuming
+        self.run_id = uuid.uuid4().hex[:12] if new_run or not saved else saved["run_id"]
+        self.folder = (
+            path.parent if path and not new_run else folder.new_name(self.request.label, self.run_id)
+        )
+        self.new_folder = new_run
+        if self.request.resuming and path and self.command == "fit":
+            elsewhere = self.options.run_dir and Path(self.options.run_dir).resolve() != path.parent.resolve()
+            # Going on from an earlier checkpoint must not overwrite the later ones.
+            if elsewhere or (path.name != "last.ckpt" and (path.parent / "last.ckpt").exists()):
+                self.run_id, self.new_folder = uuid.uuid4().hex[:12], True
+                self.folder = folder.new_name(self.request.label, self.run_id)
+        if self.new_folder and self.options.run_dir:
+            self.folder = Path(self.options.run_dir).expanduser()
+
+    # Building
+
+    def instantiate_classes(self) -> None:
+        try:
+            super().instantiate_classes()
+        except ValueError as error:  # a constructor refuses a setting
+            raise UserError(" ".join(str(error).split())) from error
+
+    def instantiate_trainer(self, **kwargs: Any) -> Trainer:
+        options = self._get(self.config_init, "trainer")
+        callbacks: list[Callback] = _listed(options["callbacks"])
+        if options["enable_progress_bar"] is not False and not any(
+            isinstance(c, ProgressBar) for c in callbacks
+        ):
+            callbacks.append(Progress())
+        if self.command == "fit" and options["enable_checkpointing"] is not False:
+            facts = {"config": self.resolved, "run_id": self.run_id}
+            callbacks += [Samples(), Saver(self.folder, facts, self.options.save_minutes)]
+        if options["accelerator"] == "auto" and not torch.cuda.is_available():
+            kwargs["accelerator"] = "cpu"  # not Apple's MPS, which has no float64
+        trainer = super().instantiate_trainer(
+            callbacks=callbacks, logger=self._loggers(options["logger"]), **kwargs
+        )
+        trainer.strategy.checkpoint_io = checkpoint.SafeCheckpointIO()
+        return trainer
+
+    def _loggers(self, given: Any) -> list[Logger] | bool:
+        if given is False:
+            return False
+        loggers = _listed(None if given is True else given)
+        if self.command == "fit" or (self.folder / "config.yaml").exists():  # not beside a lone checkpoint
+            config = self.resolved if self.command == "fit" else None
+            wandb = wandb_logger(self.folder, self.run_id, self.options.wandb, config)
+            loggers += [MetricsFile(self.folder), *([wandb] if wandb else [])]
+        return loggers or False
+
+    def after_instantiate_classes(self) -> None:
+        """Build the model and read the text now, so that a mistake is found before anything is written."""
+        task, data, saved = self.model, self.datamodule, self.request.saved
+        if self.new_folder and self.trainer.is_global_zero:
+            folder.require_unused(self.folder)
+        if saved:
+            given, stored = self.resolved["data"]["init_args"], saved["config"]["data"]["init_args"]
+            for name in TOKENIZER_SETTINGS:
+                fits = given[name] in (stored[name], saved["tokenizer"]["kind"])
+                require(
+                    fits, f"--data.{name} cannot change: the checkpoint's weights belong to its vocabulary."
+                )
+            checkpoint.restore(task, saved)
+            data.tokenizer = task.tokenizer
+            if self.command != "fit":
+                task.on_load_checkpoint(saved)
+                data.load_state_dict(saved[type(data).__qualname__])
+        else:
+            task.build(data.tokenizer)
+        for name in {"fit": ["train", "valid"], "validate": ["valid"], "test": ["test"]}[self.command]:
+            data.split(name)
+
+    # Running
+
+    def fit(self, model: Task, datamodule: TextData, **_: Any) -> None:
+        trainer, saved = self.trainer, self.request.saved
+        if trainer.is_global_zero:
+            folder.write_config(self.folder, self.resolved)
+        if saved and self.request.resuming:
+            MetricsFile(self.folder).rewind(saved["global_step"])
+        log.info(
+            f"Training in {self.folder}: {len(datamodule.split('train')):,} tokens, a vocabulary of "
+            f"{len(model.tokenizer):,}, {sum(p.numel() for p in model.parameters()):,} parameters."
+        )
+        try:
+            trainer.fit(
+                model, datamodule=datamodule, ckpt_path=self.request.path if self.request.resuming else None
+            )
+        except Exception:
+            if self.new_folder and trainer.is_global_zero and not trainer.global_step:
+                folder.discard(self.folder)
+            elif saved and not self.new_folder and trainer.is_global_zero and not model.meter.latest:
+                folder.write_config(self.folder, saved["config"])
+            raise
+        if saved and self.request.resuming and not model.meter.latest:
+            log.warning(
+                "This run had already finished. To train on, raise --trainer.max_epochs or --trainer.max_steps."
+            )
+        if trainer.is_global_zero:
+            print(self.folder, file=self.out)
+
+    def validate(self, model: Task, datamodule: TextData, **_: Any) -> None:
+        self.trainer.validate(model, datamodule=datamodule, verbose=False)
+        self._record("valid")
+
+    def test(self, model: Task, datamodule: TextData, **_: Any) -> None:
+        self.trainer.test(model, datamodule=datamodule, verbose=False)
+        self._record("test")
+
+    def _record(self, split: str) -> None:
+        require(self.model.results, "No batch was scored. Raise the trainer's limit on batches.")
+        if self.trainer.is_global_zero and self.request.saved:
+            record = results.describe(self.model, self.datamodule, split, self.resolved, self.request.saved)
+            print(json.dumps({name: record[name] for name in self.model.results}, indent=2), file=self.out)
+            path = Path(self.options.output or self.folder / f"{self.command}.json")
+            results.write(path, record, self.model.line_nll.numpy())
+            log.info(f"Written with its protocol to {path}.")
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value] if value else []

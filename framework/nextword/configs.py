@@ -1,0 +1,60 @@
+"""Config files: the shipped ones by name, and the user's own."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from nextword.data.text import open_text
+from nextword.errors import UserError, require, suggest
+
+
+def shipped() -> dict[str, Path]:
+    """Starters first, then the published recipes, which are named CORPUS/MODEL."""
+    package = Path(__file__).parent
+    folder = package / "configs" if (package / "configs").is_dir() else package.parents[1] / "configs"
+    named = {path.relative_to(folder).with_suffix("").as_posix(): path for path in folder.rglob("*.yaml")}
+    return dict(sorted(named.items(), key=lambda item: ("/" in item[0], item[0])))
+
+
+def read(name: str, folder: Path = Path(), seen: tuple[Path, ...] = ()) -> list[dict[str, Any]]:
+    """A config by path or shipped name, after those that it `extends`. Later ones win."""
+    path = folder / Path(name).expanduser()
+    if not path.is_file():
+        known = shipped()
+        require(
+            name in known,
+            f"{name} is neither a file nor a shipped config.{suggest(name, known)} `nextword configs` lists them.",
+        )
+        path = known[name]
+    require(path.resolve() not in seen, f"{path} extends itself.")
+    with open_text(path) as file:
+        try:
+            config = yaml.load(file.read(), _Loader)
+        except yaml.YAMLError as error:
+            mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None)
+            line = f", line {mark.line + 1}" if mark else ""
+            raise UserError(
+                f"{path}{line} is not valid YAML: {problem or str(error).splitlines()[0]}."
+            ) from None
+    require(isinstance(config, dict), f"{path} holds no settings. `nextword configs lstm` prints an example.")
+    base = config.pop("extends", None)
+    return [*(read(str(base), path.parent, (*seen, path.resolve())) if base else []), config]
+
+
+class _Loader(yaml.SafeLoader):
+    """Reads 1e-3 as a number and dates as text, and refuses a repeated key, which would hide the first."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = [key.value for key, _ in node.value]
+        for index, (key, _) in enumerate(node.value):
+            if key.value in keys[:index]:
+                raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
+        return super().construct_mapping(node, deep)
+
+
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), [*"-+0123456789"]
+)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", yaml.SafeLoader.construct_yaml_str)

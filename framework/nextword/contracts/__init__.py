@@ -1,0 +1,9 @@
+"""What a plugin implements. `nextword.testing` holds the same rules as executable checks."""
+
+from nextword.contracts.adapter import Adapter
+from nextword.contracts.backbone import Backbone, Output, Prediction
+from nextword.contracts.lexicon import Lexicon
+from nextword.contracts.regularizer import Regularizer
+from nextword.contracts.state import State, map_state
+
+__all__ = ["Adapter", "Backbone", "Lexicon", "Output", "Prediction", "Regularizer", "State", "map_state"]

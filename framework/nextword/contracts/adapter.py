@@ -1,0 +1,38 @@
+"""The contract of a method that improves a trained model while it is being tested."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from torch import Tensor
+
+from nextword.contracts.backbone import Prediction
+
+if TYPE_CHECKING:
+    from nextword.data.module import TextData
+    from nextword.language_model import LanguageModel
+
+
+class Adapter(ABC):
+    """Changes the probabilities that `validate` and `test` score. It may use a target only after scoring it."""
+
+    def calibrate(
+        self, task: LanguageModel, data: TextData, valid_nll: Callable[[], Tensor]
+    ) -> dict[str, Any]:
+        """Fit settings on validation data, and return them for the record.
+
+        `valid_nll()` gives the loss of each validation token under the model and the adapters before this one.
+        """
+        return {}
+
+    def begin(self, task: LanguageModel, data: TextData, split: str) -> None:  # noqa: B027
+        """Get ready for a pass over `split`, or raise `UserError` if the method does not apply."""
+
+    @abstractmethod
+    def adapt(self, task: LanguageModel, output: Prediction) -> Tensor:
+        """Return the losses [B,T] that replace `output.nll`."""
+
+    def end(self, task: LanguageModel) -> None:  # noqa: B027
+        """Leave the model as it was before the pass."""

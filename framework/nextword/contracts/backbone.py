@@ -1,0 +1,53 @@
+"""The contract of an architecture."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor, nn
+
+from nextword.contracts.state import State, map_state
+from nextword.data.batches import Batch
+
+
+@dataclass
+class Output:
+    """What a backbone returns."""
+
+    hidden: Tensor  # [B,T,D]
+    state: State = None
+    extras: dict[str, Tensor] = field(default_factory=dict)  # for regularizers and probes; batch-first
+
+
+@dataclass(kw_only=True)
+class Prediction(Output):
+    """A backbone's output for one batch, with the loss that it led to."""
+
+    batch: Batch
+    nll: Tensor  # [B,T] in nats; 0 on padding
+    initial: State  # the state that the batch began from
+
+
+class Backbone(nn.Module, ABC):
+    """A causal sequence model that never sees the vocabulary.
+
+    The constructor's first argument is the width D, which the task supplies. The others are the config.
+
+    The one law: in evaluation mode `forward` gives the same result however its input is cut into
+    calls. All forgetting happens in `carry`.
+    """
+
+    output_width: int | None = None
+    """The width of `hidden`, where that is not D."""
+
+    @abstractmethod
+    def forward(self, x: Tensor, state: Any = None) -> Output:
+        """Read `x` [B,T,D] after the text that `state` sums up. None is the start of a text."""
+
+    def carry(self, state: Any) -> State:
+        """Return what survives the end of a segment."""
+        return map_state(Tensor.detach, state)
+
+    def recurrent_weights(self) -> dict[str, Tensor]:
+        """The hidden-to-hidden matrices by parameter name, if there are any."""
+        return {}

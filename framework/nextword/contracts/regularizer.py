@@ -1,0 +1,38 @@
+"""The contract of anything that changes how a model is trained."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from lightning.pytorch import Callback
+from torch import Tensor
+
+from nextword.contracts.backbone import Prediction
+from nextword.data.batches import Batch
+from nextword.errors import require
+
+if TYPE_CHECKING:
+    from nextword.language_model import LanguageModel
+
+
+class Regularizer(Callback):
+    """A Lightning callback with a say in the training step. Each hook is optional."""
+
+    def check(self, task: LanguageModel) -> None:
+        """Raise `UserError` if this regularizer means nothing for `task`. Called once the model is built."""
+        require(
+            any(parameter.requires_grad for parameter in task.parameters()),
+            f"{type(self).__name__} acts on gradient training, and {type(task).__name__} has none.",
+        )
+
+    def prepare(self, task: LanguageModel, batch: Batch) -> Batch:
+        """Return the batch to train on. `task.carried` is the state that it will begin from."""
+        return batch
+
+    def perturb(self, task: LanguageModel) -> dict[str, Tensor]:
+        """Return stand-ins for parameters, by name, while this batch is embedded and read."""
+        return {}
+
+    def penalty(self, task: LanguageModel, output: Prediction) -> Tensor | None:
+        """Return a scalar to add to the mean loss per token. It is never part of a reported perplexity."""
+        return None

@@ -1,0 +1,1 @@
+"""From files to batches: read, split, tokenize, cache, cut."""

@@ -1,0 +1,94 @@
+"""Text is tokenized once, into memory-mapped files keyed by content and settings."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+from platformdirs import user_cache_path
+from tqdm import tqdm
+
+from nextword.data.source import Source
+from nextword.data.tokenizers import TOKENIZERS, Tokenizer, restore
+from nextword.errors import require
+
+VERSION = 1  # raise this when the same text and settings would give other files
+
+
+def cache_root() -> Path:
+    return Path(os.environ.get("NEXTWORD_CACHE") or user_cache_path("nextword"))
+
+
+def cached(kind: str, key: Any, fill: Callable[[Path], None]) -> Path:
+    """The folder for `key`. It is filled by one process, and appears whole or not at all."""
+    folder = cache_root() / kind / hashlib.sha256(json.dumps([VERSION, key]).encode()).hexdigest()[:24]
+    if not folder.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_suffix(".lock")):
+            if not folder.exists():
+                partial = folder.with_suffix(".partial")
+                shutil.rmtree(partial, ignore_errors=True)
+                partial.mkdir()
+                try:
+                    fill(partial)
+                    partial.rename(folder)
+                finally:
+                    shutil.rmtree(partial, ignore_errors=True)
+    return folder
+
+
+@dataclass
+class Split:
+    """A tokenized text."""
+
+    tokens: np.ndarray  # [N] int32
+    eos: int
+    bytes: int  # of the text as it was read, in UTF-8
+    characters: int
+    fingerprint: str  # of that text, whatever the tokenizer
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def line_starts(self) -> np.ndarray:
+        return np.concatenate([[0], np.flatnonzero(self.tokens[:-1] == self.eos) + 1])
+
+
+def learn_tokenizer(source: Source, kind: str, **settings: Any) -> Tokenizer:
+    def fill(folder: Path) -> None:
+        tokenizer = TOKENIZERS[kind].learn(lambda: with_progress(source, "Counting"), **settings)
+        (folder / "tokenizer.json").write_text(json.dumps([tokenizer.tokens, tokenizer.settings()]))
+
+    folder = cached("tokenizers", [source.key(), kind, settings], fill)
+    return restore(*json.loads((folder / "tokenizer.json").read_text()))
+
+
+def tokenize(source: Source, tokenizer: Tokenizer) -> Split:
+    def fill(folder: Path) -> None:
+        text_hash, size, characters = hashlib.sha256(), 0, 0
+        with open(folder / "tokens.int32", "wb") as file:
+            for block in with_progress(source, "Tokenizing"):
+                file.write(tokenizer.encode(block).tobytes())
+                encoded = block.encode(errors="surrogateescape")
+                text_hash.update(encoded)
+                size, characters = size + len(encoded), characters + len(block)
+            require(file.tell(), f"{source} holds no text.")
+        facts = {"bytes": size, "characters": characters, "fingerprint": text_hash.hexdigest()[:16]}
+        (folder / "text.json").write_text(json.dumps(facts))
+
+    folder = cached("tokens", [source.key(), tokenizer.fingerprint], fill)
+    tokens = np.memmap(folder / "tokens.int32", np.int32, "r")
+    return Split(tokens, tokenizer.eos, **json.loads((folder / "text.json").read_text()))
+
+
+def with_progress(source: Source, verb: str) -> Iterator[str]:
+    with tqdm(desc=f"{verb} {source.paths[0].name}", unit=" characters", unit_scale=True, delay=2) as bar:
+        for block in source.blocks():
+            bar.update(len(block))
+            yield block

@@ -1,0 +1,69 @@
+"""Finds the train, valid and test text in what `--data.path` names."""
+
+import logging
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from nextword.data.cache import cached, with_progress
+from nextword.data.source import Source
+from nextword.errors import UserError, require
+
+log = logging.getLogger(__name__)
+
+SPLIT_WORDS = {
+    "train": {"train", "training"},
+    "valid": {"valid", "validation", "val", "dev"},
+    "test": {"test", "testing"},
+}
+HELD_OUT = 20  # a split that is cut from the training text gets one part in this many
+
+
+def find_files(folder: Path) -> dict[str, tuple[Path, ...]]:
+    """The files of each split, by the words in their names. Several files are read one after another."""
+    found: dict[str, tuple[Path, ...]] = {}
+    for path in sorted(folder.iterdir()):
+        if path.is_file() and not path.name.startswith((".", "~")) and not path.name.endswith(("~", ".bak")):
+            words = re.findall("[a-z]+", path.name.lower())
+            # The last such word decides, as in test_corpus.train.txt.
+            names = [name for word in words for name, known in SPLIT_WORDS.items() if word in known]
+            if names:
+                found[names[-1]] = (*found.get(names[-1], ()), path)
+    require(
+        found,
+        f"No file in {folder} has train, valid, dev or test in its name. Rename them, or give one text file.",
+    )
+    for name, paths in found.items():
+        if len(paths) > 1:
+            log.info(f"The {name} split is {len(paths)} files: {paths[0].name} to {paths[-1].name}.")
+    return found
+
+
+def hold_out(source: Source, names: list[str]) -> dict[str, Source]:
+    """Cut the splits in `names` from the end of a text; the rest is for training."""
+
+    def fill(folder: Path) -> None:
+        characters = lines = 0
+        for block in with_progress(source, "Measuring"):
+            characters, lines = characters + len(block), lines + block.count("\n")
+        require(characters, f"{source} holds no text.")
+        by_line = lines > len(names) and characters / lines < 10_000
+        unit = re.compile(r"[^\n]*\n|[^\n]+" if by_line else r"\s*\S{1,100}(?:\s+\Z)?|\s+")
+        total = sum(len(unit.findall(block)) for block in source.blocks())
+        if total <= len(names):
+            raise UserError(f"{source} is too short to split into training and held-out text.")
+        share = max(1, total // HELD_OUT)
+        starts = [0, *(total - share * n for n in range(len(names), 0, -1)), total]
+        done = 0
+        for block in with_progress(source, "Splitting"):
+            units = unit.findall(block)
+            for index, name in enumerate(["train", *names]):
+                own = units[max(0, starts[index] - done) : max(0, starts[index + 1] - done)]
+                with open(folder / f"{name}.txt", "ab") as file:
+                    file.write("".join(own).encode(errors="surrogateescape"))
+            done += len(units)
+
+    folder = cached("splits", [source.key(), names], fill)
+    return {
+        name: replace(source, paths=(folder / f"{name}.txt",), encoding=None) for name in ["train", *names]
+    }

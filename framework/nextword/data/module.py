@@ -1,0 +1,171 @@
+"""The LightningDataModule for running text."""
+
+import logging
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from lightning.pytorch import LightningDataModule
+from lightning.pytorch.trainer.states import TrainerFn
+
+from nextword.data.batches import Batches, Cut, Group, balanced_cut, sentence_groups, stream_groups
+from nextword.data.builtin import builtin_corpus
+from nextword.data.cache import Split, learn_tokenizer, tokenize
+from nextword.data.corpus import find_files, hold_out
+from nextword.data.source import Source, digest
+from nextword.data.tokenizers import Tokenizer
+from nextword.data.training import TrainingBatches
+from nextword.errors import require, require_positive
+
+log = logging.getLogger(__name__)
+
+
+class TextData(LightningDataModule):
+    """A corpus: where it is, how it is tokenized and how it is cut into batches."""
+
+    def __init__(
+        self,
+        path: str | Path | None = None,
+        tokenizer: Literal["word", "char", "byte", "bpe"] | None = None,
+        context: Literal["stream", "sentence"] = "stream",
+        batch_size: int = 20,
+        segment: int = 35,
+        streams: int = 1,
+        fit_streams: int = 10,
+        vocabulary_size: int | None = None,
+        min_count: int | None = None,
+        lowercase: bool = False,
+        split_punctuation: bool = False,
+        encoding: str | None = None,
+        verbatim: bool | None = None,
+    ) -> None:
+        """
+        Args:
+            path: A text file, or a folder whose file names say train, valid (or dev) and test.
+                By default the built-in corpus.
+            tokenizer: By default word.
+            context: Whether state runs on across lines (stream) or each line starts afresh (sentence).
+            batch_size: Streams per device. In sentence context a batch has about batch_size × segment tokens.
+            segment: Tokens per row and step. Gradients go back this far.
+            streams: How many streams `validate` and `test` cut their text into. More is faster, and loses context.
+            fit_streams: The same for the validations during `fit`.
+            vocabulary_size: The most tokens to keep. By default all, and 4,000 for bpe.
+            min_count: Rarer tokens become <unk>. By default 2, or 1 for a text that already contains <unk>.
+            lowercase: Fold the text to lower case.
+            split_punctuation: Make punctuation marks words of their own (word tokenizer).
+            encoding: The files' encoding, where that is not UTF-8 or UTF-16.
+            verbatim: Keep blank lines, line ends and accents exactly as they are. By default only for
+                WikiText's .tokens files.
+        """
+        super().__init__()
+        require_positive(batch_size=batch_size, segment=segment, streams=streams, fit_streams=fit_streams)
+        require_positive(min_count=min_count)
+        require((vocabulary_size or 3) > 2, "vocabulary_size must leave room beside <eos> and <unk>.")
+        self.path, self.context, self.encoding, self.verbatim = path, context, encoding, verbatim
+        self.batch_size, self.segment, self.streams, self.fit_streams = (
+            batch_size,
+            segment,
+            streams,
+            fit_streams,
+        )
+        self.kind = tokenizer or "word"
+        self.vocabulary = {"size": vocabulary_size, "min_count": min_count, "lowercase": lowercase}
+        if split_punctuation:
+            require(self.kind == "word", "split_punctuation is a setting of the word tokenizer.")
+            self.vocabulary["split_punctuation"] = True
+        self.cut: Cut = balanced_cut  # how training text is cut; a regularizer may replace it
+        self.trained_on: dict[str, str] | None = None  # set by a checkpoint
+        self._splits: dict[tuple[str, str], Split] = {}
+
+    # Text
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        """Learned from the training split alone, unless a trained model's has been assigned."""
+        return learn_tokenizer(self.source("train"), self.kind, **self.vocabulary)
+
+    def split(self, name: str) -> Split:
+        """The tokens of "train", "valid" or "test"."""
+        key = name, self.tokenizer.fingerprint
+        if key not in self._splits:
+            self._splits[key] = tokenize(self.source(name), self.tokenizer)
+        return self._splits[key]
+
+    def source(self, name: str) -> Source:
+        require(name in self._sources, f"{self.path} has no file with {name} in its name.")
+        return self._sources[name]
+
+    @cached_property
+    def _location(self) -> Path:
+        path = builtin_corpus() if self.path is None else Path(self.path).expanduser().absolute()
+        require(path.exists(), f"{self.path} does not exist. Give a text file or a folder as --data.path.")
+        return path
+
+    @cached_property
+    def _sources(self) -> dict[str, Source]:
+        path = self._location
+        files = find_files(path) if path.is_dir() else {"train": (path,)}
+        sources = {name: self._source(paths) for name, paths in files.items()}
+        if path.is_file() and self.trained_on and self.trained_on["digest"] != digest(path):
+            require(
+                self.trained_on["path"] != str(path),
+                f"{path} has changed since training, so its held-out part is unknown. Give another --data.path.",
+            )
+            log.info(f"The model was not trained on {path.name}, so all of it is scored.")
+            return {"valid": sources["train"], "test": sources["train"]}
+        if "train" in sources and "valid" not in sources:
+            missing = [name for name in ("valid", "test") if name not in sources]
+            log.info(f"Holding out the end of the text: 5% for {' and 5% for '.join(missing)}.")
+            sources |= hold_out(sources["train"], missing)
+        return sources
+
+    def _source(self, paths: tuple[Path, ...]) -> Source:
+        verbatim = ".tokens" in paths[0].suffixes if self.verbatim is None else self.verbatim
+        return Source(paths, self.encoding, verbatim, binary=verbatim and self.kind == "byte")
+
+    def state_dict(self) -> dict[str, Any]:
+        path = self._location
+        return {"path": str(path), "digest": digest(path) if path.is_file() else ""}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.trained_on = state
+
+    # Batches
+
+    def train_dataloader(self) -> TrainingBatches:
+        assert self.trainer is not None
+        split, rank, processes = self.split("train"), self.trainer.global_rank, self.trainer.world_size
+        groups = self._groups(split, self.batch_size * processes)
+        seed = self.trainer.strategy.broadcast(torch.initial_seed())
+        batches = Batches(split, groups, self.segment, rank, processes, self.cut, seed)
+        layout = {
+            "training text": split.fingerprint,
+            "context": self.context,
+            "batch size": self.batch_size,
+            "segment": self.segment,
+            "device count": processes,
+        }
+        return TrainingBatches(batches, self.trainer, layout)
+
+    def val_dataloader(self) -> Batches:
+        return self._shard("valid")
+
+    def test_dataloader(self) -> Batches:
+        return self._shard("test")
+
+    def evaluation_batches(self, name: str, streams: int, rank: int = 0, processes: int = 1) -> Batches:
+        rows = streams if self.context == "stream" else self.batch_size * processes
+        return Batches(self.split(name), self._groups(self.split(name), rows), self.segment, rank, processes)
+
+    def _shard(self, name: str) -> Batches:
+        assert self.trainer is not None
+        streams = self.fit_streams if self.trainer.state.fn == TrainerFn.FITTING else self.streams
+        return self.evaluation_batches(name, streams, self.trainer.global_rank, self.trainer.world_size)
+
+    def _groups(self, split: Split, rows: int) -> list[Group]:
+        return (
+            stream_groups(split, rows)
+            if self.context == "stream"
+            else sentence_groups(split, rows, self.segment)
+        )

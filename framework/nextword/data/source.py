@@ -1,0 +1,53 @@
+"""The text of one split: which files it is in, and how they are read."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from nextword.data.text import read_blocks, tidy
+from nextword.errors import UserError, require
+
+
+@dataclass(frozen=True)
+class Source:
+    paths: tuple[Path, ...]
+    encoding: str | None = None
+    verbatim: bool = False  # keep blank lines, line ends and accents as they are
+    binary: bool = False  # also keep bytes that are not text
+
+    def __str__(self) -> str:
+        return str(self.paths[0]) + (f" and {len(self.paths) - 1} more" if self.paths[1:] else "")
+
+    def key(self) -> list[Any]:
+        """Equal for equal text, wherever the files lie."""
+        return [[digest(path) for path in self.paths], self.encoding, self.verbatim, self.binary]
+
+    def blocks(self) -> Iterator[str]:
+        for path in self.paths:
+            blocks = self._read(path)
+            yield from blocks if self.verbatim else tidy(blocks)
+
+    def _read(self, path: Path) -> Iterator[str]:
+        newline = "" if self.verbatim else None
+        errors = "surrogateescape" if self.binary else "strict"
+        for block in read_blocks(path, self.encoding, newline=newline, errors=errors):
+            require(self.binary or "\0" not in block, f"{path} is a binary file, not text.")
+            yield block
+
+
+def digest(path: Path) -> str:
+    """The file's SHA-256."""
+    try:
+        status = path.stat()
+        return _digest(path.resolve(), status.st_size, status.st_mtime_ns)
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+@cache
+def _digest(path: Path, size: int, modified: int) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,121 @@
+"""The one place where users' files become text."""
+
+import codecs
+import gzip
+import io
+import re
+import sys
+import unicodedata
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from nextword.errors import UserError, require
+
+BLOCK = 1 << 20  # characters; no reader holds much more than this, however long a line is
+BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",  # before UTF-16, whose mark it begins with
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8-sig",
+}
+BLANK_LINE = re.compile(r"^[^\S\n]*\n", re.MULTILINE)
+
+
+@contextmanager
+def open_text(path: Path | str, encoding: str | None = None, **options: Any) -> Iterator[IO[str]]:
+    """Open a file, a gzipped file or "-" for standard input. Wrong guesses raise; they never garble."""
+    try:
+        with sys.stdin.buffer if str(path) == "-" else open(path, "rb") as file:
+            stream: Any = file if isinstance(file, io.BufferedReader) else io.BufferedReader(file)  # type: ignore
+            if stream.peek(2)[:2] == b"\x1f\x8b":
+                stream = gzip.GzipFile(fileobj=stream)
+            yield io.TextIOWrapper(stream, _encoding(stream.peek(4096)[:4096], encoding), **options)
+    except UnicodeDecodeError as error:
+        raise UserError(_misread(path, error)) from None
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise UserError(f"{path} is a damaged gzip file: {error}.") from None
+    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+        raise UserError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
+
+
+def _encoding(head: bytes, named: str | None) -> str:
+    for mark, encoding in BYTE_ORDER_MARKS.items():
+        if head.startswith(mark):
+            return encoding
+    if named:
+        try:
+            "".encode(named)
+        except LookupError:
+            raise UserError(f"{named} is not a known text encoding.") from None
+        return named
+    even, odd = head[0::2].count(0), head[1::2].count(0)
+    if max(even, odd) > len(head) / 4 and min(even, odd) <= len(head) / 100:  # UTF-16 without its mark
+        return "utf-16-be" if even > odd else "utf-16-le"
+    return "utf-8"
+
+
+def _misread(path: Path | str, error: UnicodeDecodeError) -> str:
+    from charset_normalizer import from_bytes
+
+    if b"\0" in error.object and error.encoding == "utf-8":
+        return f"{path} is a binary file, not text."
+    whole_lines = error.object[error.object.rfind(b"\n", 0, error.start) + 1 :].rsplit(b"\n", 1)[0]
+    common = ["cp1252", "gb18030", "big5", "shift_jis", "euc_kr", "cp1251"]
+    guess = from_bytes(whole_lines, cp_isolation=common).best()
+    likely = guess.encoding if guess else "cp1252"
+    return (
+        f"{path} is not valid {error.encoding.upper()}; it may be {likely}. "
+        f"Save it as UTF-8, or name its encoding (such as --data.encoding {likely})."
+    )
+
+
+def normalize(text: str) -> str:
+    """Compose accents, so that both ways of typing é are one character."""
+    return unicodedata.normalize("NFC", text)
+
+
+def read_lines(path: Path | str, encoding: str | None = None) -> Iterator[str]:
+    """Each line as it was typed, blank ones too, without its line end."""
+    with open_text(path, encoding) as file:
+        for line in file:
+            require("\0" not in line, f"{path} is a binary file, not text.")
+            yield line.removesuffix("\n")
+
+
+def read_blocks(path: Path, encoding: str | None = None, **options: Any) -> Iterator[str]:
+    """The text in blocks that end at a line's end or, in a very long line, between two words."""
+    with open_text(path, encoding, **options) as file:
+        pending = ""
+        while chunk := file.read(BLOCK):
+            pending += chunk
+            cut = pending.rfind("\n") + 1 or (_cut_in_line(pending) if len(pending) >= BLOCK else 0)
+            if cut:
+                yield pending[:cut]
+                pending = pending[cut:]
+        if pending:
+            yield pending
+
+
+def _cut_in_line(text: str) -> int:
+    """Before the last word and the spaces that lead to it, or without spaces before the last letter."""
+    text = text.rstrip()
+    words = text.rsplit(None, 1)
+    if len(words) == 2:
+        return len(words[0])
+    return next((i for i in range(len(text) - 1, 0, -1) if not unicodedata.combining(text[i])), 0)
+
+
+def tidy(blocks: Iterable[str]) -> Iterator[str]:
+    """Compose accents, drop blank lines and end the last line."""
+    ended = True
+    for block in blocks:
+        block = BLANK_LINE.sub("", normalize(block))
+        if block and not block.isspace():
+            ended = block.endswith("\n")
+            yield block
+    if not ended:
+        yield "\n"

@@ -1,0 +1,223 @@
+"""Word, character, byte and BPE tokenizers, each with its vocabulary.
+
+In all of them the line end is the `<eos>` token, so no word that a user types can be taken for it.
+Ids are sorted by falling frequency in the training text, as the adaptive softmax needs.
+"""
+
+import hashlib
+import json
+import re
+import string
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property, lru_cache
+from itertools import chain, repeat
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from nextword.errors import require
+
+EOS, UNK = "\n", "<unk>"
+Blocks = Callable[[], Iterable[str]]  # reads the training text afresh
+
+
+class Tokenizer:
+    kind: ClassVar[str]
+
+    def __init__(self, tokens: Sequence[str], lowercase: bool = False) -> None:
+        self.tokens, self.lowercase = list(tokens), lowercase
+        self.index = {token: number for number, token in enumerate(self.tokens)}
+        self.eos, self.unk = self.index[EOS], self.index.get(UNK)
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def split(self, text: str) -> Sequence[str]:
+        """Cut text into tokens, known or not."""
+        raise NotImplementedError
+
+    def encode(self, text: str) -> np.ndarray:
+        pieces = self.split(self.fold(text))
+        return np.fromiter(map(self.index.get, pieces, repeat(self.unk)), np.int32, len(pieces))
+
+    def decode(self, ids: Iterable[int]) -> str:
+        return "".join(self.tokens[number] for number in ids)
+
+    def fold(self, text: str) -> str:
+        return text.lower() if self.lowercase else text
+
+    def ends_word(self, token: str) -> bool:
+        """Whether this token shows that the word before it is over."""
+        return token[0].isspace()
+
+    def settings(self) -> dict[str, Any]:
+        """With the vocabulary, all that `restore` needs."""
+        return {"kind": self.kind, "lowercase": self.lowercase}
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for tokenizers that give equal ids."""
+        return hashlib.sha256(json.dumps([self.tokens, self.settings()]).encode()).hexdigest()[:16]
+
+    def count(self, blocks: Blocks) -> Counter[str]:
+        counts: Counter[str] = Counter()
+        for block in blocks():
+            counts.update(self.split(self.fold(block)))
+        return counts
+
+    @classmethod
+    def learn(cls, blocks: Blocks, size: int | None, min_count: int | None, **settings: Any) -> Self:
+        """Keep the `size` most frequent tokens among those seen `min_count` times."""
+        counts = cls([EOS], **settings).count(blocks)
+        cls._check(counts)
+        min_count = min_count or (1 if UNK in counts else 2)  # the model can learn <unk> only by seeing it
+        frequent = [
+            t for t in _by_frequency(counts, counts) if counts[t] >= min_count and t not in (EOS, UNK)
+        ]
+        kept = frequent[: size - 2 if size else None]
+        counts[UNK] = counts.total() - counts[EOS] - sum(counts[token] for token in kept)
+        return cls(_by_frequency([EOS, UNK, *kept], counts), **settings)
+
+    @staticmethod
+    def _check(counts: Counter[str]) -> None:
+        """Refuse a text that this tokenizer does not suit."""
+
+
+class Word(Tokenizer):
+    """Words are what white space separates."""
+
+    kind = "word"
+    _marks = re.escape(string.punctuation + "“”‘’„«»—–…¿¡")
+    _word_or_mark = re.compile(rf"<unk>|\n|[^\s{_marks}]+(?:['’.-][^\s{_marks}]+)*|\S")
+
+    def __init__(
+        self, tokens: Sequence[str], lowercase: bool = False, split_punctuation: bool = False
+    ) -> None:
+        super().__init__(tokens, lowercase)
+        self.split_punctuation = split_punctuation
+
+    def split(self, text: str) -> Sequence[str]:
+        if self.split_punctuation:
+            return self._word_or_mark.findall(text)
+        words: list[str] = []
+        for line in text.split("\n"):
+            words += line.split()
+            words.append(EOS)
+        return words[:-1]
+
+    def decode(self, ids: Iterable[int]) -> str:
+        return re.sub(" ?\n ?", "\n", " ".join(self.tokens[number] for number in ids))
+
+    def ends_word(self, token: str) -> bool:
+        return True
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {"split_punctuation": self.split_punctuation}
+
+    @staticmethod
+    def _check(counts: Counter[str]) -> None:
+        unspaced = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]")  # Thai, kana, Chinese
+        clauses = sum(len(word) * n for word, n in counts.items() if len(word) > 7 and unspaced.search(word))
+        require(
+            clauses <= sum(len(word) * n for word, n in counts.items()) / 2,
+            "This text has no spaces between its words, so each clause would become one word. "
+            "Use --data.tokenizer char or --data.tokenizer bpe.",
+        )
+
+
+class Char(Tokenizer):
+    """One token for each Unicode character."""
+
+    kind = "char"
+
+    def split(self, text: str) -> Sequence[str]:
+        return text
+
+
+class Byte(Tokenizer):
+    """One token for each of the 256 bytes of UTF-8. A token is held as the Latin-1 reading of its bytes."""
+
+    kind = "byte"
+
+    def __init__(self, tokens: Sequence[str], lowercase: bool = False) -> None:
+        super().__init__(tokens, lowercase)
+        self.unk = None  # bytes can spell anything
+
+    def split(self, text: str) -> Sequence[str]:
+        return _spell(text)
+
+    def decode(self, ids: Iterable[int]) -> str:
+        return super().decode(ids).encode("latin-1").decode(errors="replace")
+
+    def ends_word(self, token: str) -> bool:
+        return token[0] in string.whitespace
+
+    @classmethod
+    def learn(cls, blocks: Blocks, size: int | None, min_count: int | None, **settings: Any) -> Self:
+        return cls(_by_frequency(map(chr, range(256)), cls([EOS], **settings).count(blocks)), **settings)
+
+
+class BPE(Byte):
+    """Byte-pair encoding (Sennrich et al., 2016) over bytes. A space belongs to the word that follows it."""
+
+    kind = "bpe"
+    _chunks = re.compile(r" ?[^\W\d_]{1,32}| ?\d{1,32}| ?(?:[^\w\s]|_){1,32}|\s")  # no merge crosses these
+
+    def __init__(self, tokens: Sequence[str], lowercase: bool = False, merges: Sequence[Any] = ()) -> None:
+        super().__init__(tokens, lowercase)
+        self.merges = [list(pair) for pair in merges]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.tokens, self.lowercase, self.merges)
+
+    @cached_property
+    def _pieces(self) -> Callable[[str], list[str]]:
+        from tokenizers import models
+
+        model = models.BPE(self.index, [(left, right) for left, right in self.merges])
+        return lru_cache(1 << 18)(lambda chunk: [piece.value for piece in model.tokenize(_spell(chunk))])
+
+    def split(self, text: str) -> Sequence[str]:
+        return list(chain.from_iterable(map(self._pieces, self._chunks.findall(text))))
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {"merges": self.merges}
+
+    @classmethod
+    def learn(cls, blocks: Blocks, size: int | None, min_count: int | None, **settings: Any) -> Self:
+        import tokenizers
+
+        require(
+            size is None or size >= 256, f"BPE starts from 256 bytes, so vocabulary_size {size} is too small."
+        )
+        trainer = tokenizers.trainers.BpeTrainer(
+            vocab_size=size or 4000,
+            min_frequency=min_count or 2,
+            initial_alphabet=list(map(chr, range(256))),
+            show_progress=False,
+        )
+        fold = cls([EOS], **settings).fold
+        learner = tokenizers.Tokenizer(tokenizers.models.BPE())
+        learner.train_from_iterator(
+            (list(map(_spell, cls._chunks.findall(fold(block)))) for block in blocks()), trainer
+        )
+        model = json.loads(learner.to_str())["model"]
+        unsorted = cls(list(model["vocab"]), merges=model["merges"], **settings)
+        return cls(_by_frequency(unsorted.tokens, unsorted.count(blocks)), merges=model["merges"], **settings)
+
+
+TOKENIZERS: dict[str, type[Tokenizer]] = {cls.kind: cls for cls in (Word, Char, Byte, BPE)}
+
+
+def restore(vocabulary: Sequence[str], settings: dict[str, Any]) -> Tokenizer:
+    options = dict(settings)
+    return TOKENIZERS[options.pop("kind")](vocabulary, **options)
+
+
+def _spell(text: str) -> str:
+    return text.encode(errors="surrogateescape").decode("latin-1")
+
+
+def _by_frequency(tokens: Iterable[str], counts: Counter[str]) -> list[str]:
+    return sorted(tokens, key=lambda token: (-counts[token], token))

@@ -1,0 +1,36 @@
+"""How nextword tells users what went wrong."""
+
+import difflib
+import re
+from collections.abc import Iterable
+
+
+class UserError(ValueError):
+    """A mistake that the user can mend. The command line prints it without a traceback."""
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise UserError(message)
+
+
+def require_positive(**settings: float | None) -> None:
+    for name, value in settings.items():
+        require(value is None or value > 0, f"{name} must be greater than 0, not {value}.")
+
+
+def require_fraction(**settings: float | None) -> None:
+    for name, value in settings.items():
+        require(value is None or 0 <= value < 1, f"{name} must be at least 0 and below 1, not {value}.")
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """Return " Did you mean X?" for the nearest known name, or nothing."""
+    spellings = {option.lower(): option for option in known}
+    nearest = difflib.get_close_matches(name.lower(), spellings, n=1)
+    return f" Did you mean {spellings[nearest[0]]}?" if nearest else ""
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that users' text cannot steer a terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: f"\\x{ord(match[0]):02x}", text)

@@ -1,0 +1,69 @@
+"""The language-modelling task: a lexicon on both ends of a backbone."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from nextword import registry
+from nextword.contracts import Backbone, Lexicon, Output, Prediction, State
+from nextword.data.batches import Batch
+from nextword.errors import require_positive
+from nextword.task import Task
+
+
+class LanguageModel(Task):
+    """Predicts each token from those before it, trained by truncated backpropagation through time."""
+
+    backbone: Backbone
+    lexicon: Lexicon
+
+    def __init__(
+        self,
+        backbone: Callable[[int], Backbone],
+        lexicon: Callable[[int, int, int], Lexicon] | None = None,
+        width: int = 200,
+        init_range: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """
+        Args:
+            backbone: The architecture. `nextword plugins` lists them.
+            lexicon: The embedding and the output layer. By default a tied Softmax.
+            width: The width of the embedding.
+            init_range: Start every parameter uniform within ± this, in place of the parts' own rules.
+        """
+        super().__init__(**kwargs)
+        require_positive(width=width, init_range=init_range)
+        self.make_backbone, self.make_lexicon = backbone, lexicon or registry.load("Softmax")
+        self.width, self.init_range = width, init_range
+
+    def build_modules(self) -> None:
+        self.backbone = self.make_backbone(self.width)
+        self.lexicon = self.make_lexicon(
+            len(self.tokenizer), self.width, self.backbone.output_width or self.width
+        )
+        if self.init_range:
+            for parameter in self.parameters():
+                nn.init.uniform_(parameter, -self.init_range, self.init_range)
+
+    def start(self, batch: Batch) -> State:
+        return None
+
+    def step(self, tokens: Tensor, state: State = None) -> Output:
+        """Read `tokens` [B,T]. The lexicon turns the output into predictions of the tokens that follow."""
+        return self.backbone(self.lexicon.embed(tokens), state)
+
+    def forward(self, tokens: Tensor, state: State = None) -> Output:
+        return self.step(tokens, state)
+
+    def carry(self, state: State) -> State:
+        return self.backbone.carry(state)
+
+    def predict(self, batch: Batch, state: State, weights: dict[str, Tensor] | None = None) -> Prediction:
+        # Padding follows a row's text, so a causal model's real positions never see it.
+        inputs = (batch.inputs.masked_fill(~batch.mask, self.tokenizer.eos), state)
+        output = functional_call(self, weights, inputs) if weights else self.step(*inputs)
+        nll = batch.spread(self.lexicon.nll(batch.real(output.hidden), batch.real(batch.targets)))
+        return Prediction(output.hidden, output.state, output.extras, batch=batch, nll=nll, initial=state)

@@ -1,0 +1,58 @@
+"""Loss, perplexity and bits, summed in float64 and exponentiated once."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+from torchmetrics import Metric
+
+from nextword.data.batches import Batch
+from nextword.data.cache import Split
+
+
+class Likelihood(Metric):
+    """The likelihood of a split, whatever batches and devices it was scored on.
+
+    Losses are kept line by line, so that two models can be compared with a paired test.
+    """
+
+    full_state_update = False
+    line_nll: Tensor
+    tokens: Tensor
+    unknown: Tensor
+    line_starts: Tensor
+
+    def __init__(self, split: Split, unk: int | None) -> None:
+        super().__init__()
+        self.split, self.unk = split, unk
+        self.register_buffer("line_starts", torch.from_numpy(passage_starts(split)), persistent=False)
+        self.add_state("line_nll", torch.zeros(len(self.line_starts), dtype=torch.float64), "sum")
+        self.add_state("tokens", torch.tensor(0), "sum")
+        self.add_state("unknown", torch.tensor(0), "sum")
+
+    def update(self, nll: Tensor, batch: Batch) -> None:
+        lines = torch.searchsorted(self.line_starts, batch.real(batch.positions), right=True) - 1
+        self.line_nll.index_add_(0, lines, batch.real(nll).detach().double())
+        self.tokens += batch.size
+        if self.unk is not None:
+            self.unknown += (batch.real(batch.targets) == self.unk).sum()
+
+    def compute(self) -> dict[str, Tensor]:
+        nll = self.line_nll.sum() / self.tokens
+        bits = nll / math.log(2) * len(self.split)
+        return {
+            "tokens": self.tokens,
+            "unknown": self.unknown,
+            "nll": nll,
+            "perplexity": nll.exp(),
+            "bits_per_byte": bits / self.split.bytes,
+            "bits_per_character": bits / self.split.characters,
+            "line_nll": self.line_nll,
+        }
+
+
+def passage_starts(split: Split) -> np.ndarray:
+    """Where each line begins. A text of very long lines, such as text8, is cut every 1,000 tokens instead."""
+    starts = split.line_starts()
+    return starts if len(split) / len(starts) < 10_000 else np.arange(0, len(split), 1000)

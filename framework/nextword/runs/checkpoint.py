@@ -1,0 +1,81 @@
+"""The checkpoint format: a Lightning checkpoint that is enough by itself.
+
+format_version   1
+state_dict       the weights
+config           the resolved config
+vocabulary       the tokens, by id
+tokenizer        its kind and settings
+run_id           names the run in wandb
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import torch
+from lightning.pytorch.plugins.io import TorchCheckpointIO
+
+from nextword.data import tokenizers
+from nextword.errors import UserError, require
+from nextword.task import Task
+
+FORMAT_VERSION = 1
+
+
+def locate(path: str | Path, default: str = "best.ckpt") -> Path:
+    """The checkpoint itself, where `path` may also be its run folder."""
+    path = Path(path).expanduser()
+    path = path / default if path.is_dir() else path
+    require(path.is_file(), f"There is no checkpoint at {path}.")
+    return path
+
+
+def read(path: Path) -> dict[str, Any]:
+    try:
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # torch raises whatever its unpickler or zip reader met
+        raise UserError(f"{path} is damaged, or is not a nextword checkpoint.") from error
+    require(
+        isinstance(checkpoint, dict) and "format_version" in checkpoint,
+        f"{path} was not written by `nextword fit`, so it does not say how to build its model.",
+    )
+    require(
+        checkpoint["format_version"] <= FORMAT_VERSION,
+        f"{path} has format {checkpoint['format_version']}, from a newer nextword. Upgrade to open it.",
+    )
+    return checkpoint
+
+
+def restore(task: Task, checkpoint: dict[str, Any]) -> None:
+    """Build `task` for the checkpoint's vocabulary, and give it the checkpoint's weights."""
+    task.build(tokenizers.restore(checkpoint["vocabulary"], checkpoint["tokenizer"]))
+    try:
+        task.load_state_dict(checkpoint["state_dict"])
+    except RuntimeError as error:
+        detail = str(error).splitlines()[1].strip()[:200]
+        raise UserError(f"These model settings do not fit the checkpoint's weights: {detail}") from None
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """Write a file so that a crash leaves either the old one or the new one."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with open(partial, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+class SafeCheckpointIO(TorchCheckpointIO):
+    """Lightning writes through the temp folder, which can destroy the old file if that is another disk."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        with replacing(Path(path)) as file:
+            torch.save(checkpoint, file)

@@ -1,0 +1,100 @@
+"""Where a run's figures go: `metrics.csv` and wandb."""
+
+import csv
+import io
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch.loggers import Logger, WandbLogger
+from lightning.pytorch.utilities import rank_zero_only
+
+from nextword.errors import require
+from nextword.runs.checkpoint import replacing
+
+
+class MetricsFile(Logger):
+    """One CSV file over all of a run's resumes and tests. Lightning's CSVLogger deletes the earlier rows."""
+
+    name = "metrics"
+    version = ""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        self.path = folder / "metrics.csv"
+        self.columns: list[str] = []
+
+    @property
+    def save_dir(self) -> str:
+        return str(self.path.parent)
+
+    def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
+        """They are in config.yaml."""
+
+    @rank_zero_only
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        row = {"step": step, "epoch": metrics.get("epoch"), **metrics}
+        if row.keys() <= set(self.columns):
+            with open(self.path, "a", newline="", encoding="utf-8") as file:
+                csv.DictWriter(file, self.columns).writerow(row)
+        else:
+            self._write([*self._read(), row])
+
+    @rank_zero_only
+    def rewind(self, step: int) -> None:
+        """Drop what was logged after the step that a run resumes from: those steps will be taken again."""
+        if rows := self._read():
+            self._write([row for row in rows if (row["step"] or "").isdigit() and int(row["step"]) <= step])
+
+    def _read(self) -> list[dict[str, Any]]:
+        if not self.path.exists():
+            return []
+        with open(self.path, newline="", encoding="utf-8") as file:
+            return list(csv.DictReader(file))
+
+    def _write(self, rows: list[dict[str, Any]]) -> None:
+        self.columns = list(dict.fromkeys(column for row in rows for column in row))
+        text = io.StringIO()
+        writer = csv.DictWriter(text, self.columns)
+        writer.writeheader()
+        writer.writerows(rows)
+        with replacing(self.path) as file:
+            file.write(text.getvalue().encode())
+
+
+def wandb_logger(
+    folder: Path, run_id: str, mode: str | None, config: dict[str, Any] | None
+) -> WandbLogger | None:
+    """Offline unless `mode` or WANDB_MODE says otherwise. It never prompts."""
+    mode = mode or os.environ.get("WANDB_MODE") or "offline"
+    mode = {"dryrun": "offline", "run": "online"}.get(mode, mode)
+    require(
+        mode in ("offline", "online", "disabled"),
+        f"WANDB_MODE must be offline, online or disabled, not {mode}.",
+    )
+    if mode == "disabled":
+        return None
+    if mode == "offline":
+        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    require(
+        mode == "offline" or _has_key(), "wandb has no API key. Run `wandb login`, or leave wandb offline."
+    )
+    return WandbLogger(
+        name=os.environ.get("WANDB_NAME", folder.absolute().name),
+        project=os.environ.get("WANDB_PROJECT", "nextword"),
+        save_dir=folder,
+        id=run_id,
+        mode=mode,
+        resume="allow" if mode == "online" else None,
+        config=config,
+        allow_val_change=True,
+        settings={"console": "off", "silent": mode == "offline"},
+    )
+
+
+def _has_key() -> bool:
+    from requests.utils import get_netrc_auth
+
+    in_environment = os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE")
+    return bool(in_environment or get_netrc_auth(os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")))

@@ -1,0 +1,125 @@
+"""A trained model, ready to use from Python."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from nextword.data.batches import Batch
+from nextword.data.module import TextData
+from nextword.data.text import normalize
+from nextword.decoding import Cursor, Sampler, beam_search, sample
+from nextword.errors import require, require_positive
+from nextword.language_model import LanguageModel
+from nextword.runs import checkpoint
+from nextword.runs.parser import Parser, as_arguments
+
+
+@dataclass
+class Model:
+    """A language model with the way that it reads text. `task` is the LightningModule."""
+
+    task: LanguageModel
+    context: str = "stream"
+    segment: int = 35
+
+    def generate(self, prompt: str = "", **options: Any) -> str:
+        """The prompt and one continuation. The options are those of `generate_many`."""
+        return self.generate_many(1, prompt, **options)[0]
+
+    def generate_many(
+        self,
+        count: int = 1,
+        prompt: str = "",
+        max_tokens: int = 50,
+        greedy: bool = False,
+        temperature: float = 1.0,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        beams: int | None = None,
+        length_penalty: float = 0.0,
+        single_line: bool | None = None,
+        allow_unknown: bool = True,
+        seed: int | None = None,
+    ) -> list[str]:
+        """Continue a prompt by sampling or by beam search.
+
+        Args:
+            count: How many samples to draw, or how many of the best beams to give.
+            prompt: The text to continue. It is taken to begin a line.
+            max_tokens: The most tokens to add.
+            greedy: Always take the likeliest token, as temperature 0 does.
+            temperature: Below 1 sharpens the distribution, above 1 flattens it.
+            top_k: Sample among this many likeliest tokens.
+            top_p: Sample among the fewest likeliest tokens that hold this much probability.
+            beams: Search with this many beams, and do not sample.
+            length_penalty: Beams are ranked by log-probability / length ** this.
+            single_line: Stop at the end of the line. By default only for a model of single sentences.
+            allow_unknown: Whether <unk> may be generated.
+            seed: Makes sampling repeatable.
+        """
+        require_positive(count=count, max_tokens=max_tokens, beams=beams)
+        task, tokenizer = self.task, self.task.tokenizer
+        given = tokenizer.encode(normalize(prompt)).tolist()
+        tokens = torch.tensor([tokenizer.eos, *given], device=task.device)
+        single_line = self.context == "sentence" if single_line is None else single_line
+        stop, banned = tokenizer.eos if single_line else None, None if allow_unknown else tokenizer.unk
+        sampler = Sampler(0 if greedy else temperature, top_k, top_p)
+
+        def cursor(rows: int) -> Cursor:
+            start = Batch.of([[tokenizer.eos]] * rows, tokenizer.eos).to(task.device)
+            return Cursor(task, self.segment, task.start(start))
+
+        if beams:
+            require(
+                sampler == Sampler(),
+                "Beam search does not sample: leave out greedy, temperature, top_k and top_p.",
+            )
+            require(count <= beams, f"{beams} beams cannot give {count} results.")
+            found = beam_search(
+                cursor(1), tokens, max_tokens, beams, length_penalty=length_penalty, stop=stop, banned=banned
+            )
+            rows = [hypothesis.tokens for hypothesis in found[:count]]
+        else:
+            generator = None if seed is None else torch.Generator(task.device).manual_seed(seed)
+            rows = sample(
+                cursor(count),
+                tokens.expand(count, -1),
+                max_tokens,
+                sampler,
+                stop=stop,
+                banned=banned,
+                generator=generator,
+            )
+        # The prompt stays as it was typed, even where the model knows its words only as <unk>.
+        shown = len(tokenizer.decode(given))
+        return [prompt + tokenizer.decode(given + row)[shown:].removesuffix("\n") for row in rows]
+
+
+def load(
+    path: str | Path, options: Mapping[str, Any] | Sequence[str] = (), device: str | torch.device = "cpu"
+) -> Model:
+    """Open a checkpoint, or the `best.ckpt` of a run folder, in evaluation mode.
+
+    Args:
+        path: The checkpoint or run folder.
+        options: Settings that beat the stored ones, such as {"model.backbone.memory": 1600}, or the same
+            as command-line arguments.
+        device: Where to put the model.
+    """
+    saved = checkpoint.read(checkpoint.locate(path))
+    config = saved["config"]
+    parser = Parser()
+    parser.add_argument("--config", action="config")
+    parser.add_subclass_arguments(LanguageModel, "model")
+    parser.add_subclass_arguments(TextData, "data")
+    stored = as_arguments([{"model": config["model"], "data": config["data"]}], config["at_test"])
+    given = as_arguments(options=options) if isinstance(options, Mapping) else list(options)
+    with torch.random.fork_rng(
+        devices=[]
+    ):  # initialising weights must not disturb the caller's random numbers
+        parts = parser.instantiate(parser.parse_args(stored + given))
+        checkpoint.restore(parts.model, saved)
+    return Model(parts.model.to(device).eval(), parts.data.context, parts.data.segment)

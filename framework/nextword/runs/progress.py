@@ -1,0 +1,88 @@
+"""What a user sees during a run: a bar with loss and speed, a line per validation, and samples in wandb."""
+
+import sys
+from typing import Any
+
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.callbacks import ProgressBar
+from lightning.pytorch.loggers import WandbLogger
+from tqdm import tqdm
+
+from nextword.runs.model import Model
+
+
+class Progress(ProgressBar):
+    def __init__(self) -> None:
+        super().__init__()
+        self.hidden = False
+        self.training: Any = None
+        self.evaluation: Any = None
+
+    def disable(self) -> None:
+        self.hidden = True
+
+    def enable(self) -> None:
+        self.hidden = False
+
+    def print(self, *args: Any, **kwargs: Any) -> None:
+        if not self.hidden:
+            tqdm.write(" ".join(map(str, args)), file=sys.stderr)
+
+    def _bar(self, title: str, total: float, done: int = 0) -> Any:
+        pause = 0 if sys.stderr.isatty() else 60  # a log file gets one update a minute
+        options = {"leave": False, "dynamic_ncols": True, "delay": pause, "mininterval": pause or 0.2}
+        return tqdm(desc=title, total=total, initial=done, unit="batch", disable=self.hidden, **options)
+
+    def on_train_batch_end(self, trainer: Trainer, task: Any, outputs: Any, batch: Any, index: int) -> None:
+        if self.training is None:  # not on_train_epoch_start, which a resumed run skips
+            self.training = self._bar(
+                f"Epoch {trainer.current_epoch + 1}", trainer.num_training_batches, index
+            )
+        self.training.set_postfix_str(_training_figures(task), refresh=False)
+        self.training.update()
+
+    def on_train_epoch_end(self, *_: Any) -> None:
+        if self.training is not None:
+            self.training.close()
+        self.training = None
+
+    def on_validation_start(self, trainer: Trainer, task: Any) -> None:
+        self.evaluation = self._bar("Validating", self.total_val_batches)
+
+    def on_test_start(self, trainer: Trainer, task: Any) -> None:
+        self.evaluation = self._bar("Testing", sum(trainer.num_test_batches))
+
+    def on_validation_batch_end(self, *_: Any, **__: Any) -> None:
+        self.evaluation.update()
+
+    def on_test_batch_end(self, *_: Any, **__: Any) -> None:
+        self.evaluation.update()
+
+    def on_validation_end(self, trainer: Trainer, task: Any) -> None:
+        self.evaluation.close()
+        if task.meter.latest:
+            self.print(
+                f"Epoch {trainer.current_epoch + 1}, step {trainer.global_step:,}: {_training_figures(task)}; "
+                f"validation perplexity {task.results['perplexity']:.2f}, {task.results['bits_per_byte']:.3f} bits/byte"
+            )
+
+    def on_test_end(self, *_: Any) -> None:
+        self.evaluation.close()
+
+
+def _training_figures(task: Any) -> str:
+    latest = task.meter.latest
+    loss = f"loss {latest['loss']:.3f}, " if "loss" in latest else ""
+    return f"{loss}{latest['tokens_per_second']:,.0f} tokens/s" if latest else ""
+
+
+class Samples(Callback):
+    """Logs generated text to wandb after each validation. Its random numbers are its own."""
+
+    def on_validation_end(self, trainer: Trainer, task: Any) -> None:
+        for logger in trainer.loggers:
+            if isinstance(logger, WandbLogger) and trainer.is_global_zero and not trainer.sanity_checking:
+                with trainer.precision_plugin.forward_context():
+                    texts = Model(task, task.data.context, task.data.segment).generate_many(3, seed=0)
+                rows = [[trainer.global_step, text] for text in texts]
+                logger.log_text("samples", ["step", "text"], rows, step=trainer.global_step)

@@ -1,0 +1,77 @@
+"""`test.json`: a figure, with everything needed to tell whether it can be compared with another."""
+
+import hashlib
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nextword.data.module import TextData
+from nextword.runs.checkpoint import replacing
+from nextword.task import Task
+
+
+def describe(
+    task: Task, data: TextData, split: str, config: dict[str, Any], saved: dict[str, Any]
+) -> dict[str, Any]:
+    """The record of the task's latest pass, under `config`, with the weights of the checkpoint `saved`."""
+    text, model = data.split(split), config["model"]
+    adapters = model["init_args"].get("adapters") or []
+    return {
+        **{name: value if math.isfinite(value) else None for name, value in task.results.items()},
+        "protocol": {
+            "split": split,
+            "complete": task.results["tokens"] == len(text),
+            "context": data.context,
+            "streams": min(data.streams, len(text)) if data.context == "stream" else None,
+            "segment": data.segment,
+            "precision": task.trainer.precision,
+            "adapters": [
+                {"name": adapter["class_path"], **adapter.get("init_args", {}), **fitted}
+                for adapter, fitted in zip(adapters, task.calibrations, strict=True)
+            ],
+            "text": text.fingerprint,
+            "vocabulary": task.tokenizer.fingerprint,
+            "vocabulary_size": len(task.tokenizer),
+            "tokenizer": task.tokenizer.kind,
+        },
+        "data": config["data"]["init_args"]["path"],
+        "model": model,
+        "parameters": sum(parameter.numel() for parameter in task.parameters()),
+        "training": {
+            "run_id": saved["run_id"],
+            "seed": saved["config"]["seed_everything"],
+            "steps": saved["global_step"],
+            "seconds": saved["training_seconds"],
+            "settings": _fingerprint(saved["config"]),
+        },
+    }
+
+
+def _fingerprint(config: dict[str, Any]) -> str:
+    """Equal for runs that differ only in their seed, or in how they were logged."""
+    trainer = config.get("trainer", {})
+    budget = ["max_epochs", "max_steps", "max_time", "limit_train_batches", "accumulate_grad_batches"]
+    shaping = ["devices", "num_nodes", "precision", "val_check_interval", "gradient_clip_val"]
+    settings = [
+        config["model"],
+        config["data"],
+        config.get("init_from"),
+        [trainer.get(k) for k in budget + shaping],
+    ]
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def losses_path(path: Path) -> Path:
+    """Where the loss of each line is kept, for paired comparisons."""
+    return path.with_suffix(".losses.npy")
+
+
+def write(path: Path, record: dict[str, Any], line_nll: np.ndarray) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(losses_path(path)) as file:
+        np.save(file, line_nll)
+    with replacing(path) as file:
+        file.write(json.dumps(record, indent=2).encode() + b"\n")

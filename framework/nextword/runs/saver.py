@@ -1,0 +1,116 @@
+"""Decides when `best.ckpt` and `last.ckpt` are written.
+
+`last.ckpt` is written only where a run can resume exactly: after an optimizer step, and after the
+validation that is due at that step, if there is one.
+"""
+
+import logging
+import math
+import signal
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch import Trainer
+from lightning.pytorch.callbacks import Checkpoint
+
+from nextword.runs import checkpoint
+
+log = logging.getLogger(__name__)
+
+
+class Saver(Checkpoint):
+    def __init__(self, folder: Path, facts: dict[str, Any], minutes: float) -> None:
+        self.best, self.last = folder / "best.ckpt", folder / "last.ckpt"
+        self.facts, self.minutes = facts, minutes
+        self.best_nll = math.inf
+        self.signal = 0
+        self._ending_early = False
+
+    def on_save_checkpoint(self, trainer: Trainer, task: Any, saved: dict[str, Any]) -> None:
+        saved |= self.facts | {"format_version": checkpoint.FORMAT_VERSION, "best_nll": self.best_nll}
+        saved["training_seconds"] = task.meter.seconds
+
+    def on_train_start(self, trainer: Trainer, task: Any) -> None:
+        # Read from the file itself: it can be newer than the checkpoint that a run resumes from.
+        found = trainer.is_global_zero and self.best.exists()
+        self.best_nll = trainer.strategy.broadcast(
+            checkpoint.read(self.best)["best_nll"] if found else math.inf
+        )
+        self._saved_at = time.monotonic()
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, self._note_signal)
+
+    def on_train_batch_end(self, trainer: Trainer, task: Any, *_: Any) -> None:
+        at_last_epoch_end = _ends_epoch(trainer) and trainer.current_epoch + 1 == trainer.max_epochs
+        ending = trainer.should_stop or trainer.global_step == trainer.max_steps or at_last_epoch_end
+        if _validation_due(trainer) or not _updated(trainer):
+            return
+        wanted = self.signal or time.monotonic() - self._saved_at > 60 * self.minutes
+        if (
+            trainer.strategy.reduce_boolean_decision(bool(wanted), all=False)
+            or ending
+            or _ends_epoch(trainer)
+        ):
+            self._save_last(trainer, task)
+        if ending:
+            # Validate the final weights too, so that they can be the best. An unbroken run would not
+            # have validated here, so nothing that this changes may reach last.ckpt.
+            trainer.should_stop = self._ending_early = True
+
+    def on_validation_end(self, trainer: Trainer, task: Any) -> None:
+        if trainer.sanity_checking:
+            return
+        if task.results["nll"] < self.best_nll:
+            self.best_nll = task.results["nll"]
+            trainer.save_checkpoint(self.best, weights_only=False)
+        if _updated(trainer) and not self._ending_early:
+            self._save_last(trainer, task)
+
+    def on_train_end(self, trainer: Trainer, task: Any) -> None:
+        if self.best_nll == math.inf:  # validation was switched off
+            trainer.save_checkpoint(self.best, weights_only=False)
+
+    def teardown(self, trainer: Trainer, task: Any, stage: str) -> None:
+        if signal.getsignal(signal.SIGINT) == self._note_signal:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    def _save_last(self, trainer: Trainer, task: Any) -> None:
+        task.meter.flush(trainer, task)  # raises if the loss is not finite
+        if all(parameter.isfinite().all() for parameter in task.parameters() if parameter.requires_grad):
+            trainer.save_checkpoint(self.last, weights_only=False)
+        self._saved_at = time.monotonic()
+        if trainer.strategy.reduce_boolean_decision(bool(self.signal), all=False):
+            log.warning(
+                f"\nStopped at step {trainer.global_step}. Resume with: nextword fit --ckpt_path {self.last}"
+            )
+            raise SystemExit(128 + (self.signal or signal.SIGTERM))
+
+    def _note_signal(self, number: int, frame: Any) -> None:
+        if self.signal == number == signal.SIGINT:  # the second Ctrl-C does not wait
+            raise KeyboardInterrupt
+        self.signal = number
+
+
+def _batches_done(trainer: Trainer) -> int:
+    return trainer.fit_loop.epoch_loop.batch_idx + 1
+
+
+def _ends_epoch(trainer: Trainer) -> bool:
+    return _batches_done(trainer) == trainer.num_training_batches
+
+
+def _updated(trainer: Trainer) -> bool:
+    """Whether no accumulated gradient is waiting; a checkpoint would lose it."""
+    return _batches_done(trainer) % trainer.accumulate_grad_batches == 0 or _ends_epoch(trainer)
+
+
+def _validation_due(trainer: Trainer) -> bool:
+    every, batches = trainer.check_val_every_n_epoch, trainer.val_check_batch
+    if not trainer.enable_validation or not batches:
+        return False
+    if every is None:
+        return (trainer.fit_loop.epoch_loop.total_batch_idx + 1) % batches == 0
+    return (trainer.current_epoch + 1) % every == 0 and _batches_done(trainer) % batches == 0

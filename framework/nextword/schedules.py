@@ -1,0 +1,141 @@
+"""Learning-rate schedules, for any torch optimizer.
+
+They are callbacks that set the rate before each batch. Unlike Lightning's own stepping of schedulers,
+this gives the same rates wherever a run is stopped and resumed.
+"""
+
+import logging
+import math
+from typing import Any
+
+from lightning.pytorch import Callback, Trainer
+
+from nextword.errors import require, require_fraction, require_positive
+
+log = logging.getLogger(__name__)
+
+
+class Schedule(Callback):
+    """A constant rate after a linear warm-up. Other schedules override `decay`."""
+
+    def __init__(self, warmup: int = 0) -> None:
+        """
+        Args:
+            warmup: Optimizer steps over which the rate rises from zero.
+        """
+        require(warmup >= 0, f"warmup must not be negative, and is {warmup}.")
+        self.warmup = warmup
+
+    def decay(self, trainer: Trainer) -> float:
+        """The share of the optimizer's rate to use now, once the warm-up is over."""
+        return 1.0
+
+    def on_fit_start(self, trainer: Trainer, task: Any) -> None:
+        # Taken before a checkpoint is restored, so that the command line beats the stored optimizer.
+        self.settings = [{k: v for k, v in group.items() if k != "params"} for group in _groups(trainer)]
+
+    def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
+        step = trainer.global_step
+        share = (step + 1) / self.warmup if step < self.warmup else self.decay(trainer)
+        for group, settings in zip(_groups(trainer), self.settings, strict=True):
+            group.update(settings, lr=settings["lr"] * share)
+
+
+def _groups(trainer: Trainer) -> list[dict[str, Any]]:
+    return [group for optimizer in trainer.optimizers for group in optimizer.param_groups]
+
+
+class Constant(Schedule):
+    """The optimizer's own rate throughout."""
+
+
+class Cosine(Schedule):
+    """Half a cosine wave, from the optimizer's rate at step 0 down to `floor` at the end."""
+
+    def __init__(self, warmup: int = 0, steps: int | None = None, floor: float = 0.0) -> None:
+        """
+        Args:
+            warmup: Optimizer steps over which the rate rises from zero.
+            steps: The wave's length. By default the trainer's max_epochs, or without that its max_steps.
+            floor: The share of the rate that is left at the end.
+        """
+        super().__init__(warmup)
+        require_positive(steps=steps)
+        require_fraction(floor=floor)
+        self.steps, self.floor = steps, floor
+        self.total = 0
+
+    def on_train_start(self, trainer: Trainer, task: Any) -> None:
+        per_epoch = math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)
+        by_epochs = per_epoch * (trainer.max_epochs or -1)
+        total = self.steps or (by_epochs if by_epochs > 0 else trainer.max_steps)
+        require(total > 0, "Cosine needs an end: set --trainer.max_epochs or --trainer.max_steps.")
+        if self.total not in (0, total):
+            log.warning(
+                f"The cosine schedule now ends at step {total:,}, not {self.total:,}: the rate changes."
+            )
+        self.total = total
+
+    def decay(self, trainer: Trainer) -> float:
+        wave = (1 + math.cos(math.pi * min(1, trainer.global_step / self.total))) / 2
+        return self.floor + (1 - self.floor) * wave
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"total": self.total}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.total = state["total"]
+
+
+class Step(Schedule):
+    """Holds the rate for some epochs, then cuts it at regular intervals."""
+
+    def __init__(self, warmup: int = 0, hold: int = 1, every: int = 1, divisor: float = 2.0) -> None:
+        """
+        Args:
+            warmup: Optimizer steps over which the rate rises from zero.
+            hold: Epochs at the full rate.
+            every: Epochs between cuts.
+            divisor: What each cut divides the rate by.
+        """
+        super().__init__(warmup)
+        require_positive(hold=hold, every=every, divisor=divisor)
+        self.hold, self.every, self.divisor = hold, every, divisor
+
+    def decay(self, trainer: Trainer) -> float:
+        return self.divisor ** -max(0, (trainer.current_epoch - self.hold) // self.every + 1)
+
+
+class Plateau(Schedule):
+    """Cuts the rate when the validation loss stops falling."""
+
+    def __init__(self, warmup: int = 0, patience: int = 0, divisor: float = 4.0) -> None:
+        """
+        Args:
+            warmup: Optimizer steps over which the rate rises from zero.
+            patience: Validations without a new best that are put up with before a cut.
+            divisor: What each cut divides the rate by.
+        """
+        super().__init__(warmup)
+        require_positive(divisor=divisor)
+        self.patience, self.divisor = patience, divisor
+        self.best, self.waited, self.cuts = math.inf, 0, 0
+
+    def on_validation_end(self, trainer: Trainer, task: Any) -> None:
+        if trainer.sanity_checking:
+            return
+        if task.results["nll"] < self.best:
+            self.best, self.waited = task.results["nll"], 0
+        elif self.waited < self.patience:
+            self.waited += 1
+        else:
+            self.waited, self.cuts = 0, self.cuts + 1
+
+    def decay(self, trainer: Trainer) -> float:
+        return self.divisor**-self.cuts
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"best": self.best, "waited": self.waited, "cuts": self.cuts}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.best, self.waited, self.cuts = state["best"], state["waited"], state["cuts"]

@@ -1,0 +1,1 @@
+"""Backbones: one architecture in each file."""

@@ -1,0 +1,51 @@
+"""What the two Transformers share: the residual block around an attention layer."""
+
+from collections.abc import Callable
+
+from torch import Tensor, nn
+
+
+class Block(nn.Module):
+    """Attention, then a feed-forward layer, each with a residual connection and a layer norm."""
+
+    def __init__(
+        self, width: int, heads: int, head_width: int, inner: int, dropout: float, pre_norm: bool
+    ) -> None:
+        super().__init__()
+        self.heads, self.head_width, self.pre_norm = heads, head_width, pre_norm
+        self.query = nn.Linear(width, heads * head_width, bias=False)
+        self.key_value = nn.Linear(width, 2 * heads * head_width, bias=False)
+        self.merge = nn.Linear(heads * head_width, width, bias=False)
+        self.expand, self.contract = nn.Linear(width, inner), nn.Linear(inner, width)
+        self.norm1, self.norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.dropout = nn.Dropout(dropout)
+
+    def by_head(self, x: Tensor) -> Tensor:
+        """[B,T,n·e] -> [B,n,T,e]"""
+        return x.unflatten(-1, (-1, self.head_width)).transpose(1, 2)
+
+    def attention_input(self, x: Tensor) -> Tensor:
+        return self.norm1(x) if self.pre_norm else x
+
+    def finish(self, x: Tensor, heads: Tensor) -> Tensor:
+        """Join the block's input [B,T,D] with what its heads [B,n,T,e] attended to."""
+        x = x + self.dropout(self.merge(heads.transpose(1, 2).flatten(2)))
+        if self.pre_norm:
+            return x + self.feed_forward(self.norm2(x))
+        x = self.norm1(x)
+        return self.norm2(x + self.feed_forward(x))
+
+    def feed_forward(self, x: Tensor) -> Tensor:
+        return self.dropout(self.contract(self.dropout(self.expand(x).relu())))
+
+
+def initializer(std: float) -> Callable[[nn.Module], None]:
+    """For `Module.apply`: small normal weights, gains near 1 and zero biases."""
+
+    def initialize(module: nn.Module) -> None:
+        if isinstance(module, nn.Linear | nn.LayerNorm):
+            nn.init.normal_(module.weight, float(isinstance(module, nn.LayerNorm)), std)
+            if module.bias is not None:
+                nn.init.zeros_(module.bias)
+
+    return initialize

@@ -1,0 +1,98 @@
+"""What the recurrent architectures share: a stack of layers with dropout around them."""
+
+from abc import abstractmethod
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from nextword import Backbone, Output
+from nextword.contracts import map_state
+from nextword.errors import require, require_fraction, require_positive
+
+
+class Dropout(nn.Module):
+    """Dropout on [B,T,D]. When locked, each row keeps one mask for the whole segment (Gal & Ghahramani, 2016)."""
+
+    def __init__(self, rate: float, locked: bool) -> None:
+        super().__init__()
+        self.rate, self.locked = rate, locked
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.locked and self.training and self.rate:
+            return x * nn.functional.dropout(torch.ones_like(x[:, :1]), self.rate)
+        return nn.functional.dropout(x, self.rate, self.training)
+
+
+class Recurrent(Backbone):
+    """A stack of recurrent layers. Its state is a tuple of the layers' states."""
+
+    def __init__(
+        self,
+        width: int,
+        layers: int = 2,
+        hidden: int | list[int] | None = None,
+        dropout: float = 0.0,
+        input_dropout: float | None = None,
+        output_dropout: float | None = None,
+        locked: bool = True,
+    ) -> None:
+        """
+        Args:
+            layers: The number of layers.
+            hidden: The width of all layers but the last, which has the embedding's width so that the
+                lexicon can be tied. Or a list with the width of every layer, which overrules `layers`.
+            dropout: The rate between layers.
+            input_dropout: The rate on the embeddings. By default `dropout`.
+            output_dropout: The rate on the last layer's output. By default `dropout`.
+            locked: Use one dropout mask for all time steps of a segment.
+        """
+        super().__init__()
+        require_positive(layers=layers)
+        require_fraction(dropout=dropout, input_dropout=input_dropout, output_dropout=output_dropout)
+        widths = (
+            hidden
+            if isinstance(hidden, list)
+            else [width if hidden is None else hidden] * (layers - 1) + [width]
+        )
+        require(widths and min(widths) > 0, f"hidden must give positive widths, not {hidden}.")
+        self.output_width = widths[-1]
+        self.layers = nn.ModuleList(map(self.make_layer, [width, *widths], widths))
+        rates = [input_dropout, *[dropout] * (len(widths) - 1), output_dropout]
+        self.dropouts = nn.ModuleList(Dropout(dropout if rate is None else rate, locked) for rate in rates)
+
+    @abstractmethod
+    def make_layer(self, inputs: int, outputs: int) -> nn.Module:
+        """A module that maps ([B,T,inputs], state) to an `Output`."""
+
+    def forward(self, x: Tensor, state: Any = None) -> Output:
+        outputs = []
+        for index, layer in enumerate(self.layers):
+            outputs.append(layer(self.dropouts[index](x), state[index] if state else None))
+            x = outputs[-1].hidden
+        extras = {
+            name: torch.stack([output.extras[name] for output in outputs], -1) for name in outputs[0].extras
+        }
+        return Output(
+            self.dropouts[-1](x), tuple(output.state for output in outputs), extras | {"undropped": x}
+        )
+
+    def recurrent_weights(self) -> dict[str, Tensor]:
+        return {name: weight for name, weight in self.named_parameters() if "weight_hh" in name}
+
+
+class TorchLayer(nn.Module):
+    """One layer of torch's RNN, GRU or LSTM, with a batch-first state."""
+
+    def __init__(self, cell: nn.RNNBase) -> None:
+        super().__init__()
+        self.cell = cell
+
+    def forward(self, x: Tensor, state: Any) -> Output:
+        state = map_state(lambda tensor: tensor[None].contiguous(), state)  # [B,H] -> [1,B,H]
+        if x.device.type == "cpu":  # oneDNN's bfloat16 recurrence fails on processors without AVX-512
+            with torch.autocast("cpu", enabled=False):
+                hidden, state = self.cell(x.to(next(self.cell.parameters()).dtype), state)
+        else:
+            hidden, state = self.cell(x, state)
+        return Output(hidden, map_state(lambda tensor: tensor[0], state))

@@ -1,0 +1,98 @@
+"""The Transformer of Vaswani et al. (2017) as a language model, after Al-Rfou et al. (2019).
+
+Positions are absolute, learned, and added at every layer. So nothing computed in one window can be
+reused in the next: the model either starts afresh (segments) or encodes the overlap again (sliding window).
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from nextword import Backbone, Output, State
+from nextword.errors import require, require_fraction, require_positive
+from nextword_plugins.architectures.block import Block, initializer
+
+
+class Transformer(Backbone):
+    """The vanilla Transformer, evaluated by segments or by sliding window (Al-Rfou et al., 2019).
+
+    Its state is the current window: the inputs [B,m,D], and each layer's keys and values [B,2n,m,e].
+    """
+
+    def __init__(
+        self,
+        width: int,
+        layers: int = 4,
+        heads: int = 4,
+        inner: int | None = None,
+        window: int = 64,
+        stride: int | None = None,
+        dropout: float = 0.1,
+        attention_dropout: float = 0.0,
+        pre_norm: bool = True,
+        init_std: float = 0.02,
+    ) -> None:
+        """
+        Args:
+            layers: The number of blocks.
+            heads: Attention heads. They must divide the width.
+            inner: The width of the feed-forward layers. By default 4 × width.
+            window: The number of positions. Train with --data.segment at the same value.
+            stride: In evaluation, slide the window by this many tokens; 1 gives every token a full
+                context. By default each segment is read on its own.
+            dropout: The rate on the input, the output and within the blocks.
+            attention_dropout: The rate on the attention weights.
+            pre_norm: Normalise before each sublayer and at the top, not after each sublayer.
+            init_std: The spread of the initial weights.
+        """
+        super().__init__()
+        require_positive(layers=layers, heads=heads, inner=inner, window=window, stride=stride)
+        require_fraction(dropout=dropout, attention_dropout=attention_dropout)
+        require(width % heads == 0, f"{heads} heads do not divide the width {width}.")
+        require((stride or 1) <= window, f"A stride of {stride} would skip tokens: the window is {window}.")
+        self.window, self.stride, self.attention_dropout = window, stride, attention_dropout
+        self.positions = nn.Parameter(torch.randn(layers, window, width) * init_std)
+        self.blocks = nn.ModuleList(
+            Block(width, heads, width // heads, inner or 4 * width, dropout, pre_norm) for _ in range(layers)
+        )
+        self.norm = nn.LayerNorm(width) if pre_norm else nn.Identity()
+        self.dropout = nn.Dropout(dropout)
+        self.apply(initializer(init_std))
+
+    def forward(self, x: Tensor, state: Any = None) -> Output:
+        stride = self.window if self.training else self.stride or self.window
+        x = self.dropout(x * x.size(-1) ** 0.5)
+        seen, caches = state or (x[:, :0], None)
+        hidden = []
+        while x.size(1):
+            if seen.size(1) == self.window:  # full: slide, and encode what stays at its new positions
+                seen, caches = seen[:, stride:], None
+            new, x = x.tensor_split([self.window - seen.size(1)], 1)
+            seen = torch.cat([seen, new], 1)
+            top, caches = self.encode(new if caches else seen, caches)
+            hidden.append(top[:, -new.size(1) :])
+        return Output(self.dropout(self.norm(torch.cat(hidden, 1))), (seen, caches))
+
+    def encode(self, x: Tensor, caches: Any) -> tuple[Tensor, tuple[Tensor, ...]]:
+        """Read x [B,T,D] after the m positions whose keys and values are in `caches`."""
+        m, T = caches[0].size(2) if caches else 0, x.size(1)
+        visible = torch.ones(T, m + T, dtype=torch.bool, device=x.device).tril(m) if m else None
+        extended = []
+        block: Any
+        for index, block in enumerate(self.blocks):
+            x = x + self.positions[index, m : m + T]
+            z = block.attention_input(x)
+            key_value = block.by_head(block.key_value(z))  # [B,2n,T,e]
+            extended.append(torch.cat([caches[index], key_value], 2) if caches else key_value)
+            key, value = extended[-1].chunk(2, 1)
+            rate = self.attention_dropout * self.training
+            heads = F.scaled_dot_product_attention(
+                block.by_head(block.query(z)), key, value, visible, rate, not m
+            )
+            x = block.finish(x, heads)
+        return x, tuple(extended)
+
+    def carry(self, state: Any) -> State:
+        return super().carry(state) if self.stride and not self.training else None

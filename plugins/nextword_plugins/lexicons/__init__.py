@@ -1,0 +1,1 @@
+"""Lexicons: embeddings with their output layers."""

@@ -1,0 +1,46 @@
+"""The full softmax, with the weight tying of Press & Wolf (2017) and Inan et al. (2017)."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from nextword import Lexicon
+from nextword.errors import require
+
+
+class Softmax(Lexicon):
+    """An embedding and a softmax over the whole vocabulary, tied or not."""
+
+    def __init__(
+        self, size: int, width: int, hidden: int, tied: bool = True, init_range: float = 0.1
+    ) -> None:
+        """
+        Args:
+            tied: Use the embedding as the output matrix.
+            init_range: Word vectors start uniform within ± this.
+        """
+        super().__init__()
+        require(
+            not tied or width == hidden,
+            f"The embedding ({width} wide) cannot be tied to an output {hidden} wide. "
+            "Match them, or pass --model.lexicon.tied false.",
+        )
+        self.embedding = nn.Embedding(size, width)
+        self.output = None if tied else nn.Parameter(torch.empty(size, hidden))
+        for table in self.parameters():
+            nn.init.uniform_(table, -init_range, init_range)
+        self.bias = nn.Parameter(torch.zeros(size))
+
+    def embed(self, tokens: Tensor) -> Tensor:
+        return self.embedding(tokens)
+
+    def log_probs(self, hidden: Tensor) -> Tensor:
+        return log_softmax(F.linear(hidden, self.word_vectors(), self.bias))
+
+    def word_vectors(self) -> Tensor:
+        return self.embedding.weight if self.output is None else self.output
+
+
+def log_softmax(logits: Tensor) -> Tensor:
+    """In at least float32: in half precision the probabilities would not sum to one."""
+    return logits.log_softmax(-1, dtype=torch.promote_types(logits.dtype, torch.float32))

@@ -1,0 +1,1 @@
+"""Regularizers: one method in each file."""
