@@ -5,19 +5,20 @@ model:
     width: 200
     backbone:
       class_path: LSTM
-      init_args: {layers: 1, dropout: 0.25}
+      init_args: {layers: 1, dropout: 0.2}
     lexicon:
       class_path: Softmax
+      init_args: {zipf_bias: true}
     regularizers:
       - class_path: GradientClipping
         init_args: {norm: 0.25}
     optimizer:
       class_path: AdamW
-      init_args: {lr: 0.006, weight_decay: 0.05}
+      init_args: {lr: 0.008, weight_decay: 0.05}
     schedule:
       class_path: Cosine
-      init_args: {warmup: 50}
+      init_args: {warmup: 30}
 data:
   init_args: {batch_size: 20, segment: 35}
 trainer:
-  max_epochs: 5
+  max_epochs: 4

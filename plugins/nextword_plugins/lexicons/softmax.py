@@ -12,12 +12,14 @@ class Softmax(Lexicon):
     """An embedding and a softmax over the whole vocabulary, tied or not."""
 
     def __init__(
-        self, size: int, width: int, hidden: int, tied: bool = True, init_range: float = 0.1
+        self, size: int, width: int, hidden: int, tied: bool = True, init_range: float = 0.1, zipf_bias: bool = False
     ) -> None:
         """
         Args:
             tied: Use the embedding as the output matrix.
             init_range: Word vectors start uniform within ± this.
+            zipf_bias: Start the output bias at Zipf's law, not at zero. The model then need not spend its
+                first steps, and saturate its units, on learning which words are frequent.
         """
         super().__init__()
         require(
@@ -29,7 +31,7 @@ class Softmax(Lexicon):
         self.output = None if tied else nn.Parameter(torch.empty(size, hidden))
         for table in self.parameters():
             nn.init.uniform_(table, -init_range, init_range)
-        self.bias = nn.Parameter(torch.zeros(size))
+        self.bias = nn.Parameter(-torch.arange(2.0, size + 2).log() if zipf_bias else torch.zeros(size))
 
     def embed(self, tokens: Tensor) -> Tensor:
         return self.embedding(tokens)
