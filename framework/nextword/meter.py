@@ -59,7 +59,8 @@ class Meter(Callback):
         self.seconds += self._window_seconds
         self.tokens += int(tokens)
         self.latest |= {"tokens_per_second": tokens / self._window_seconds, "tokens": self.tokens}
-        self.latest |= {"lr": optimizer.param_groups[0]["lr"] for optimizer in trainer.optimizers}
+        if task.automatic_optimization:
+            self.latest["lr"] = trainer.optimizers[0].param_groups[0]["lr"]
         self._start_window()
         task.report("train", self.latest)
         if not math.isfinite(self.latest.get("loss", 0)):

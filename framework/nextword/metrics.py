@@ -18,8 +18,7 @@ class Likelihood(Metric):
     """
 
     full_state_update = False
-    line_nll: Tensor
-    tokens: Tensor
+    lines: Tensor  # [2,lines]: the loss, and the number of tokens
     unknown: Tensor
     line_starts: Tensor
 
@@ -27,28 +26,28 @@ class Likelihood(Metric):
         super().__init__()
         self.split, self.unk = split, unk
         self.register_buffer("line_starts", torch.from_numpy(passage_starts(split)), persistent=False)
-        self.add_state("line_nll", torch.zeros(len(self.line_starts), dtype=torch.float64), "sum")
-        self.add_state("tokens", torch.tensor(0), "sum")
+        self.add_state("lines", torch.zeros(2, len(self.line_starts), dtype=torch.float64), "sum")
         self.add_state("unknown", torch.tensor(0), "sum")
 
     def update(self, nll: Tensor, batch: Batch) -> None:
         lines = torch.searchsorted(self.line_starts, batch.real(batch.positions), right=True) - 1
-        self.line_nll.index_add_(0, lines, batch.real(nll).detach().double())
-        self.tokens += batch.size
+        losses = batch.real(nll).detach().double()
+        self.lines.index_add_(1, lines, torch.stack([losses, torch.ones_like(losses)]))
         if self.unk is not None:
             self.unknown += (batch.real(batch.targets) == self.unk).sum()
 
     def compute(self) -> dict[str, Tensor]:
-        nll = self.line_nll.sum() / self.tokens
+        total, tokens = self.lines.sum(1)
+        nll = total / tokens
         bits = nll / math.log(2) * len(self.split)
         return {
-            "tokens": self.tokens,
+            "tokens": tokens.long(),
             "unknown": self.unknown,
             "nll": nll,
             "perplexity": nll.exp(),
             "bits_per_byte": bits / self.split.bytes,
             "bits_per_character": bits / self.split.characters,
-            "line_nll": self.line_nll,
+            "lines": self.lines,
         }
 
 

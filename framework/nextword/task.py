@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,7 +16,7 @@ from nextword.contracts import Adapter, Prediction, Regularizer, State
 from nextword.data.batches import Batch
 from nextword.data.module import TextData
 from nextword.data.tokenizers import Tokenizer
-from nextword.errors import require
+from nextword.errors import UserError, require
 from nextword.evaluation import Pass, token_losses
 from nextword.meter import Meter
 from nextword.metrics import Likelihood
@@ -50,7 +51,7 @@ class Task(LightningModule):
         self.meter = Meter()
         self.carried: State = None  # not a buffer: DDP would overwrite it with the first process's
         self.results: dict[str, Any] = {}  # of the latest validation or test
-        self.line_nll = torch.zeros(0)  # likewise, line by line
+        self.lines = torch.zeros(2, 0)  # its loss and its number of tokens, line by line
         self.calibrations: list[dict[str, Any]] = []  # what each adapter fitted
         self._loaded = {"epoch": 0, "global_step": 0}  # Lightning restores these for `fit` alone
 
@@ -76,6 +77,14 @@ class Task(LightningModule):
     def built(self) -> bool:
         return hasattr(self, "tokenizer")
 
+    def choose_tokenizer(self, data: TextData) -> Tokenizer:
+        """The vocabulary of a new model: the training text's, unless the model brings its own."""
+        return data.tokenizer
+
+    def export(self, path: Path) -> None:
+        """Write the model in a format that other tools read."""
+        raise UserError(f"{type(self).__name__} has no format to export to. KneserNey exports ARPA files.")
+
     def build(self, tokenizer: Tokenizer) -> None:
         """Create the model for this vocabulary. A Trainer calls this if you have not."""
         self.tokenizer = tokenizer
@@ -91,7 +100,7 @@ class Task(LightningModule):
 
     def setup(self, stage: str) -> None:
         if not self.built:
-            self.build(self.data.tokenizer)
+            self.build(self.choose_tokenizer(self.data))
         self.data.tokenizer = self.tokenizer
 
     def configure_optimizers(self) -> Any:
@@ -182,7 +191,7 @@ class Task(LightningModule):
         del self._pass
         reading.close()
         totals = dict(likelihood.compute())
-        self.line_nll = totals.pop("line_nll").cpu().reshape(-1)
+        self.lines = totals.pop("lines").cpu().view(2, -1)
         self.results = {name: value.item() for name, value in totals.items()}
         if not self.trainer.sanity_checking:
             self.report(prefix, self.results)

@@ -14,7 +14,10 @@ COMMANDS = {
     "fit": ("training", "Train a model, or resume a run"),
     "validate": ("training", "Measure a checkpoint on the validation text"),
     "test": ("training", "Measure a checkpoint on the test text"),
+    "score": ("score", "Give the surprisal of each word of a text"),
     "generate": ("generate", "Continue a prompt"),
+    "compare": ("compare", "Put tested runs in one table"),
+    "export": ("export", "Write a Kneser-Ney model as an ARPA file"),
     "plugins": ("plugins", "List the installed plugins, or check one"),
     "configs": ("configs", "List the shipped configs, or print one"),
 }

@@ -35,7 +35,8 @@ def run(command: str, arguments: list[str], out: IO[str]) -> None:
     logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
     logging.getLogger("lightning.fabric").setLevel(logging.WARNING)
     warnings.filterwarnings(
-        "ignore", ".*(smaller than the logging interval|LeafSpec|in eval mode at the start)"
+        "ignore",
+        ".*(smaller than the logging interval|LeafSpec|in eval mode at the start|will run with no optimizer)",
     )
     torch.set_flush_denormal(True)  # vanishing gradients would otherwise slow a CPU many times over
     try:
@@ -191,12 +192,12 @@ class TrainingCLI(LightningCLI):
                     fits, f"--data.{name} cannot change: the checkpoint's weights belong to its vocabulary."
                 )
             checkpoint.restore(task, saved)
-            data.tokenizer = task.tokenizer
             if self.command != "fit":
                 task.on_load_checkpoint(saved)
                 data.load_state_dict(saved[type(data).__qualname__])
         else:
-            task.build(data.tokenizer)
+            task.build(task.choose_tokenizer(data))
+        data.tokenizer = task.tokenizer
         for name in {"fit": ["train", "valid"], "validate": ["valid"], "test": ["test"]}[self.command]:
             data.split(name)
 
@@ -208,9 +209,10 @@ class TrainingCLI(LightningCLI):
             folder.write_config(self.folder, self.resolved)
         if saved and self.request.resuming:
             MetricsFile(self.folder).rewind(saved["global_step"])
+        parameters = sum(parameter.numel() for parameter in model.parameters())  # n-grams come later
         log.info(
             f"Training in {self.folder}: {len(datamodule.split('train')):,} tokens, a vocabulary of "
-            f"{len(model.tokenizer):,}, {sum(p.numel() for p in model.parameters()):,} parameters."
+            f"{len(model.tokenizer):,}" + (f", {parameters:,} parameters." if parameters else ".")
         )
         try:
             trainer.fit(
@@ -243,7 +245,7 @@ class TrainingCLI(LightningCLI):
             record = results.describe(self.model, self.datamodule, split, self.resolved, self.request.saved)
             print(json.dumps({name: record[name] for name in self.model.results}, indent=2), file=self.out)
             path = Path(self.options.output or self.folder / f"{self.command}.json")
-            results.write(path, record, self.model.line_nll.numpy())
+            results.write(path, record, self.model.lines.numpy())
             log.info(f"Written with its protocol to {path}.")
 
 

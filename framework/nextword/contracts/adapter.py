@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from torch import Tensor
 
@@ -17,6 +17,11 @@ if TYPE_CHECKING:
 
 class Adapter(ABC):
     """Changes the probabilities that `validate` and `test` score. It may use a target only after scoring it."""
+
+    @classmethod
+    def example(cls, task: LanguageModel) -> Self:
+        """An instance that `nextword.testing` can try on `task` and a text of some twenty tokens."""
+        return cls()
 
     def calibrate(
         self, task: LanguageModel, data: TextData, valid_nll: Callable[[], Tensor]

@@ -82,7 +82,7 @@ def tokenize(source: Source, tokenizer: Tokenizer) -> Split:
         facts = {"bytes": size, "characters": characters, "fingerprint": text_hash.hexdigest()[:16]}
         (folder / "text.json").write_text(json.dumps(facts))
 
-    folder = cached("tokens", [source.key(), tokenizer.fingerprint], fill)
+    folder = cached("tokens", [source.key(), tokenizer.key], fill)
     tokens = np.memmap(folder / "tokens.int32", np.int32, "r")
     return Split(tokens, tokenizer.eos, **json.loads((folder / "text.json").read_text()))
 

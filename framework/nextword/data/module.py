@@ -9,6 +9,7 @@ import torch
 from lightning.pytorch import LightningDataModule
 from lightning.pytorch.trainer.states import TrainerFn
 
+from nextword.data import standard
 from nextword.data.batches import Batches, Cut, Group, balanced_cut, sentence_groups, stream_groups
 from nextword.data.builtin import builtin_corpus
 from nextword.data.cache import Split, learn_tokenizer, tokenize
@@ -16,7 +17,7 @@ from nextword.data.corpus import find_files, hold_out
 from nextword.data.source import Source, digest
 from nextword.data.tokenizers import Tokenizer
 from nextword.data.training import TrainingBatches
-from nextword.errors import require, require_positive
+from nextword.errors import require, require_positive, suggest
 
 log = logging.getLogger(__name__)
 
@@ -39,12 +40,13 @@ class TextData(LightningDataModule):
         split_punctuation: bool = False,
         encoding: str | None = None,
         verbatim: bool | None = None,
+        column: str = "text",
     ) -> None:
         """
         Args:
-            path: A text file, or a folder whose file names say train, valid (or dev) and test.
-                By default the built-in corpus.
-            tokenizer: By default word.
+            path: A text file; a folder whose file names say train, valid (or dev) and test; or one of ptb,
+                wikitext-2, wikitext-103, enwik8, text8 and lm1b. By default the built-in corpus.
+            tokenizer: By default word, or the one that a standard corpus is measured with.
             context: Whether state runs on across lines (stream) or each line starts afresh (sentence).
             batch_size: Streams per device. In sentence context a batch has about batch_size × segment tokens.
             segment: Tokens per row and step. Gradients go back this far.
@@ -56,7 +58,8 @@ class TextData(LightningDataModule):
             split_punctuation: Make punctuation marks words of their own (word tokenizer).
             encoding: The files' encoding, where that is not UTF-8 or UTF-16.
             verbatim: Keep blank lines, line ends and accents exactly as they are. By default only for
-                WikiText's .tokens files.
+                the standard corpora and WikiText's .tokens files.
+            column: The column that holds the text, in JSON Lines, Parquet, CSV and TSV files.
         """
         super().__init__()
         require_positive(batch_size=batch_size, segment=segment, streams=streams, fit_streams=fit_streams)
@@ -69,7 +72,12 @@ class TextData(LightningDataModule):
             streams,
             fit_streams,
         )
-        self.kind = tokenizer or "word"
+        self.column = column
+        # A file or folder of the same name comes before a standard corpus.
+        self.standard = None if Path(str(path)).exists() else standard.CORPORA.get(str(path))
+        self.kind = tokenizer or (self.standard.tokenizer if self.standard else "word")
+        if self.standard and self.standard.tokenizer == self.kind:
+            min_count = min_count or self.standard.min_count
         self.vocabulary = {"size": vocabulary_size, "min_count": min_count, "lowercase": lowercase}
         if split_punctuation:
             require(self.kind == "word", "split_punctuation is a setting of the word tokenizer.")
@@ -87,7 +95,7 @@ class TextData(LightningDataModule):
 
     def split(self, name: str) -> Split:
         """The tokens of "train", "valid" or "test"."""
-        key = name, self.tokenizer.fingerprint
+        key = name, self.tokenizer.key
         if key not in self._splits:
             self._splits[key] = tokenize(self.source(name), self.tokenizer)
         return self._splits[key]
@@ -98,8 +106,16 @@ class TextData(LightningDataModule):
 
     @cached_property
     def _location(self) -> Path:
-        path = builtin_corpus() if self.path is None else Path(self.path).expanduser().absolute()
-        require(path.exists(), f"{self.path} does not exist. Give a text file or a folder as --data.path.")
+        if self.path is None:
+            return builtin_corpus()
+        if self.standard:
+            return standard.fetch(str(self.path))
+        path = Path(self.path).expanduser().absolute()
+        require(
+            self.path and path.exists(),
+            f"{self.path} does not exist.{suggest(str(self.path), standard.CORPORA)} "
+            f"Give --data.path a text file, a folder or one of {', '.join(standard.CORPORA)}.",
+        )
         return path
 
     @cached_property
@@ -121,8 +137,12 @@ class TextData(LightningDataModule):
         return sources
 
     def _source(self, paths: tuple[Path, ...]) -> Source:
-        verbatim = ".tokens" in paths[0].suffixes if self.verbatim is None else self.verbatim
-        return Source(paths, self.encoding, verbatim, binary=verbatim and self.kind == "byte")
+        verbatim = self.verbatim
+        if verbatim is None:
+            verbatim = (
+                bool(self.standard) or ".tokens" in paths[0].suffixes or standard.is_standard_file(paths[0])
+            )
+        return Source(paths, self.encoding, verbatim, verbatim and self.kind == "byte", self.column)
 
     def state_dict(self) -> dict[str, Any]:
         path = self._location

@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from nextword.data import records
 from nextword.data.text import read_blocks, tidy
 from nextword.errors import UserError, require
 
@@ -17,13 +18,15 @@ class Source:
     encoding: str | None = None
     verbatim: bool = False  # keep blank lines, line ends and accents as they are
     binary: bool = False  # also keep bytes that are not text
+    column: str = "text"  # in a table
 
     def __str__(self) -> str:
         return str(self.paths[0]) + (f" and {len(self.paths) - 1} more" if self.paths[1:] else "")
 
     def key(self) -> list[Any]:
         """Equal for equal text, wherever the files lie."""
-        return [[digest(path) for path in self.paths], self.encoding, self.verbatim, self.binary]
+        files = [[digest(path), records.is_table(path) and self.column] for path in self.paths]
+        return [files, self.encoding, self.verbatim, self.binary]
 
     def blocks(self) -> Iterator[str]:
         for path in self.paths:
@@ -31,9 +34,12 @@ class Source:
             yield from blocks if self.verbatim else tidy(blocks)
 
     def _read(self, path: Path) -> Iterator[str]:
-        newline = "" if self.verbatim else None
-        errors = "surrogateescape" if self.binary else "strict"
-        for block in read_blocks(path, self.encoding, newline=newline, errors=errors):
+        if records.is_table(path):
+            blocks = records.read_column(path, self.column, self.encoding)
+        else:
+            errors = "surrogateescape" if self.binary else "strict"
+            blocks = read_blocks(path, self.encoding, newline="" if self.verbatim else None, errors=errors)
+        for block in blocks:
             require(self.binary or "\0" not in block, f"{path} is a binary file, not text.")
             yield block
 

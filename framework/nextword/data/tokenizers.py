@@ -57,8 +57,13 @@ class Tokenizer:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Equal for tokenizers that give equal ids."""
-        return hashlib.sha256(json.dumps([self.tokens, self.settings()]).encode()).hexdigest()[:16]
+        """Equal for tokenizers that give the same tokens, even under other ids."""
+        return _hash([sorted(self.tokens), self.settings()])
+
+    @cached_property
+    def key(self) -> str:
+        """Equal for tokenizers that give the same ids."""
+        return _hash([self.tokens, self.settings()])
 
     def count(self, blocks: Blocks) -> Counter[str]:
         counts: Counter[str] = Counter()
@@ -213,6 +218,10 @@ TOKENIZERS: dict[str, type[Tokenizer]] = {cls.kind: cls for cls in (Word, Char, 
 def restore(vocabulary: Sequence[str], settings: dict[str, Any]) -> Tokenizer:
     options = dict(settings)
     return TOKENIZERS[options.pop("kind")](vocabulary, **options)
+
+
+def _hash(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
 
 
 def _spell(text: str) -> str:

@@ -8,17 +8,15 @@ tokenizer        its kind and settings
 run_id           names the run in wandb
 """
 
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import torch
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from nextword.data import tokenizers
 from nextword.errors import UserError, require
+from nextword.files import replacing
 from nextword.task import Task
 
 FORMAT_VERSION = 1
@@ -58,24 +56,9 @@ def restore(task: Task, checkpoint: dict[str, Any]) -> None:
         raise UserError(f"These model settings do not fit the checkpoint's weights: {detail}") from None
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Write a file so that a crash leaves either the old one or the new one."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with open(partial, "wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(partial, path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
 class SafeCheckpointIO(TorchCheckpointIO):
     """Lightning writes through the temp folder, which can destroy the old file if that is another disk."""
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
         with replacing(Path(path)) as file:
             torch.save(checkpoint, file)

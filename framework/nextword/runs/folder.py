@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from nextword.errors import require
-from nextword.runs.checkpoint import replacing
+from nextword.files import replacing
 
 CONTENTS = ("config.yaml", "metrics.csv", "best.ckpt", "last.ckpt", "test.json", "wandb")
 
@@ -27,7 +27,6 @@ def require_unused(folder: Path) -> None:
 
 
 def write_config(folder: Path, config: dict[str, Any]) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
     with replacing(folder / "config.yaml") as file:
         file.write(yaml.safe_dump(config, sort_keys=False, allow_unicode=True).encode())
 

@@ -11,7 +11,7 @@ from lightning.pytorch.loggers import Logger, WandbLogger
 from lightning.pytorch.utilities import rank_zero_only
 
 from nextword.errors import require
-from nextword.runs.checkpoint import replacing
+from nextword.files import replacing
 
 
 class MetricsFile(Logger):
@@ -80,7 +80,7 @@ def wandb_logger(
     require(
         mode == "offline" or _has_key(), "wandb has no API key. Run `wandb login`, or leave wandb offline."
     )
-    return WandbLogger(
+    logger = WandbLogger(
         name=os.environ.get("WANDB_NAME", folder.absolute().name),
         project=os.environ.get("WANDB_PROJECT", "nextword"),
         save_dir=folder,
@@ -91,6 +91,8 @@ def wandb_logger(
         allow_val_change=True,
         settings={"console": "off", "silent": mode == "offline"},
     )
+    logger._wandb_init.pop("anonymous", None)  # Lightning always passes it, and wandb warns that it is gone
+    return logger
 
 
 def _has_key() -> bool:

@@ -1,6 +1,7 @@
 """A trained model, ready to use from Python."""
 
-from collections.abc import Mapping, Sequence
+import io
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from nextword.errors import require, require_positive
 from nextword.language_model import LanguageModel
 from nextword.runs import checkpoint
 from nextword.runs.parser import Parser, as_arguments
+from nextword.scoring import Row, Scorer
 
 
 @dataclass
@@ -24,6 +26,23 @@ class Model:
     task: LanguageModel
     context: str = "stream"
     segment: int = 35
+
+    def score(
+        self, text: str | Iterable[str], carry: bool = False, base: float = 2, blank_lines: bool = False
+    ) -> list[Row]:
+        """A row for each word of each line, then one for the line's end.
+
+        Args:
+            text: A string, or its lines.
+            carry: Let the context run on from line to line.
+            base: The base of the logarithm; 2 gives bits.
+            blank_lines: Score a blank line as <eos>, and do not pass over it.
+        """
+        lines = io.StringIO(text, newline=None) if isinstance(text, str) else text
+        scored = Scorer(self.task, self.segment, carry, base)(
+            (line.rstrip("\r\n") for line in lines), blank_lines
+        )
+        return [row for rows in scored for row in rows]
 
     def generate(self, prompt: str = "", **options: Any) -> str:
         """The prompt and one continuation. The options are those of `generate_many`."""

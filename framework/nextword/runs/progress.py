@@ -1,6 +1,7 @@
 """What a user sees during a run: a bar with loss and speed, a line per validation, and samples in wandb."""
 
 import sys
+import time
 from typing import Any
 
 from lightning.pytorch import Callback, Trainer
@@ -14,7 +15,7 @@ from nextword.runs.model import Model
 class Progress(ProgressBar):
     def __init__(self) -> None:
         super().__init__()
-        self.hidden = False
+        self.hidden, self.printed_at = False, time.monotonic()
         self.training: Any = None
         self.evaluation: Any = None
 
@@ -25,13 +26,21 @@ class Progress(ProgressBar):
         self.hidden = False
 
     def print(self, *args: Any, **kwargs: Any) -> None:
+        self.printed_at = time.monotonic()
         if not self.hidden:
             tqdm.write(" ".join(map(str, args)), file=sys.stderr)
 
     def _bar(self, title: str, total: float, done: int = 0) -> Any:
-        pause = 0 if sys.stderr.isatty() else 60  # a log file gets one update a minute
-        options = {"leave": False, "dynamic_ncols": True, "delay": pause, "mininterval": pause or 0.2}
-        return tqdm(desc=title, total=total, initial=done, unit="batch", disable=self.hidden, **options)
+        hidden = self.hidden or not sys.stderr.isatty()
+        return tqdm(
+            desc=title,
+            total=total,
+            initial=done,
+            unit="batch",
+            leave=False,
+            dynamic_ncols=True,
+            disable=hidden,
+        )
 
     def on_train_batch_end(self, trainer: Trainer, task: Any, outputs: Any, batch: Any, index: int) -> None:
         if self.training is None:  # not on_train_epoch_start, which a resumed run skips
@@ -40,6 +49,12 @@ class Progress(ProgressBar):
             )
         self.training.set_postfix_str(_training_figures(task), refresh=False)
         self.training.update()
+        if (
+            self.training.disable and time.monotonic() - self.printed_at > 60
+        ):  # a log file gets a line a minute
+            self.print(
+                f"Epoch {trainer.current_epoch + 1}, batch {index + 1:,} of {trainer.num_training_batches:,}: {_training_figures(task)}"
+            )
 
     def on_train_epoch_end(self, *_: Any) -> None:
         if self.training is not None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nextword.data.module import TextData
-from nextword.runs.checkpoint import replacing
+from nextword.files import losses_path, replacing
 from nextword.task import Task
 
 
@@ -64,14 +64,8 @@ def _fingerprint(config: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def losses_path(path: Path) -> Path:
-    """Where the loss of each line is kept, for paired comparisons."""
-    return path.with_suffix(".losses.npy")
-
-
-def write(path: Path, record: dict[str, Any], line_nll: np.ndarray) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
+def write(path: Path, record: dict[str, Any], lines: np.ndarray) -> None:
     with replacing(losses_path(path)) as file:
-        np.save(file, line_nll)
+        np.save(file, lines)
     with replacing(path) as file:
         file.write(json.dumps(record, indent=2).encode() + b"\n")

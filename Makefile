@@ -1,0 +1,31 @@
+PYTHON ?= python3
+EXTRAS ?= dev
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: quickstart test lint
+
+quickstart: .venv/installed
+	run=$$($(BIN)/nextword fit --config lstm --trainer.max_epochs 12 --model.backbone.dropout 0.4) && \
+	$(BIN)/nextword test --ckpt_path $$run/best.ckpt && \
+	$(BIN)/nextword generate --ckpt_path $$run/best.ckpt --prompt "The value of" --temperature 0.8 --allow_unknown false
+
+test: lint
+	$(BIN)/pytest --numprocesses 2 tests examples
+
+lint: .venv/installed-$(EXTRAS)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable .
+	touch $@
+
+.venv/installed-%: pyproject.toml constraints.txt examples/nextword-qrnn/pyproject.toml | $(BIN)/python
+	$(INSTALL) --editable ".[$*]" --editable examples/nextword-qrnn
+	touch $@ .venv/installed

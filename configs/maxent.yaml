@@ -1,0 +1,16 @@
+# Maximum entropy, with trigram and skip-gram features and a Gaussian prior.
+model:
+  class_path: MaxEnt
+  init_args:
+    order: 3
+    skips: 2
+    regularizers:
+      - class_path: GaussianPrior
+        init_args: {variance: 2.0}
+    optimizer:
+      class_path: Adagrad
+      init_args: {lr: 0.3, initial_accumulator_value: 1.0e-7}
+data:
+  init_args: {batch_size: 64, segment: 16}
+trainer:
+  max_epochs: 3

@@ -1,0 +1,4 @@
+# Transformer-XL base (Dai et al., 2019), with the settings for enwik8.
+extends: enwik8/transformer-xl-base
+data:
+  init_args: {path: text8, tokenizer: char}

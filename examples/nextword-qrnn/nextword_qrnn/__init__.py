@@ -1,0 +1,1 @@
+"""An example plugin package for nextword."""

@@ -1,0 +1,59 @@
+"""List the installed plugins, or check that one keeps its contract."""
+
+import inspect
+import logging
+from argparse import ArgumentParser
+from typing import IO
+
+import yaml
+
+from nextword import registry, testing
+from nextword.errors import UserError, require
+
+
+def run(command: str, arguments: list[str], out: IO[str]) -> None:
+    parser = ArgumentParser(f"nextword {command}", description=__doc__)
+    parser.add_argument("--check", metavar="NAME", help="run the contract's checks on this plugin")
+    parser.add_argument(
+        "--settings", default="{}", help="its arguments for the check, as in '{layers: 3, width: 64}'"
+    )
+    options = parser.parse_args(arguments)
+    if options.check:
+        check(options.check, options.settings, out)
+    else:
+        catalogue(out)
+
+
+def catalogue(out: IO[str]) -> None:
+    rows = []
+    for name, entries in registry.installed().items():
+        for entry in entries:
+            try:
+                plugin = registry.load_entry(entry)
+                kind, summary = testing.kind(plugin), (inspect.getdoc(plugin) or "").partition("\n")[0]
+            except UserError as error:
+                kind, summary = "broken", " ".join(str(error).split())
+            rows.append((kind, name, registry.distribution(entry), summary))
+    widths = [max(len(row[column]) for row in rows) for column in range(3)]
+    for *cells, summary in sorted(rows, key=lambda row: row[0]):
+        print(*map(str.ljust, cells, widths), summary, sep="  ", file=out)
+
+
+def check(name: str, settings: str, out: IO[str]) -> None:
+    logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
+    try:
+        parsed = yaml.safe_load(settings)
+    except yaml.YAMLError:
+        parsed = None
+    require(isinstance(parsed, dict), "--settings takes a mapping, such as '{layers: 3}'.")
+    results = testing.check(registry.load(name), **parsed)
+    for result in results:
+        print(
+            f"FAIL  {result.check}: {result.problem}" if result.problem else f"ok    {result.check}", file=out
+        )
+    if any(result.problem for result in results):
+        print(
+            f"{name} from {registry.distribution(registry.installed()[name][0])} breaks its contract.",
+            file=out,
+        )
+        raise SystemExit(1)

@@ -1,0 +1,1 @@
+"""Methods that improve a trained model at test time."""

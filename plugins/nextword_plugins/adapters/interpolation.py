@@ -1,0 +1,87 @@
+"""Jelinek & Mercer (1980), "Interpolated Estimation of Markov Source Parameters from Sparse Data".
+
+p(w) = Σ_m λ_m p_m(w)        with λ fitted on validation text by expectation-maximisation
+"""
+
+import copy
+from collections.abc import Callable
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+import nextword
+from nextword import Adapter, LanguageModel, Prediction, TextData
+from nextword.errors import require
+from nextword.evaluation import token_losses
+
+
+class Interpolation(Adapter):
+    """Mixes the model with other runs on the same vocabulary, with weights fitted on validation text."""
+
+    def __init__(self, runs: list[str], weights: list[float] | None = None) -> None:
+        """
+        Args:
+            runs: The other models, as run folders or checkpoints.
+            weights: The shares of this model and of each other one, if they are not to be fitted.
+        """
+        require(runs, "Interpolation needs other runs: --model.adapters.runs '[RUN]'.")
+        if weights is not None:
+            fits = len(weights) == len(runs) + 1 and min(weights) >= 0 and abs(sum(weights) - 1) < 1e-3
+            require(fits, f"Interpolation needs {len(runs) + 1} weights that sum to 1, this model's first.")
+        self.runs, self.weights = runs, weights
+        self.models: list[nextword.Model] = []
+
+    @classmethod
+    def example(cls, task: LanguageModel) -> Self:
+        example = cls(["the same model, in shorter segments"])
+        example.models = [nextword.Model(task, segment=3)]
+        return example
+
+    def calibrate(
+        self, task: LanguageModel, data: TextData, valid_nll: Callable[[], Tensor]
+    ) -> dict[str, Any]:
+        self.models = self.models or [nextword.load(run, device=task.device) for run in self.runs]
+        for run, model in zip(self.runs, self.models, strict=True):
+            same = model.task.tokenizer.fingerprint == task.tokenizer.fingerprint
+            require(
+                same,
+                f"{run} has another vocabulary, so it cannot be mixed in. Train both on the same text and tokenizer.",
+            )
+        if self.weights is not None:
+            self.shares = torch.tensor(self.weights, dtype=torch.float64, device=task.device) / sum(
+                self.weights
+            )
+        else:
+            require(
+                data.source("valid") != data.source("test"),
+                "Interpolation fits its weights on validation text, and one file has none. Give a folder, or the weights.",
+            )
+            self.shares = fit_weights(torch.cat([valid_nll()[None], self._others(data, "valid")]))
+        return {"weights": self.shares.tolist()}
+
+    def begin(self, task: LanguageModel, data: TextData, split: str) -> None:
+        self.other_nll = self._others(data, split)
+
+    def adapt(self, task: LanguageModel, output: Prediction) -> Tensor:
+        nll = torch.cat([output.nll[None], self.other_nll[:, output.batch.positions]])  # [models,B,T]
+        return -(self.shares.log()[:, None, None] - nll).logsumexp(0)
+
+    def _others(self, data: TextData, split: str) -> Tensor:
+        """[others,N]. Each reads under this test's context rule, in segments of its own length."""
+        losses = []
+        for model in self.models:
+            own = copy.copy(data)
+            own.tokenizer, own.segment = model.task.tokenizer, model.segment
+            losses.append(token_losses(model.task, own, split))
+        return torch.stack(losses)
+
+
+def fit_weights(nll: Tensor) -> Tensor:
+    """The mixture [models] that best explains the tokens whose losses are `nll` [models,N]."""
+    weights = torch.full_like(nll[:, 0], 1 / len(nll))
+    for _ in range(1000):
+        previous, weights = weights, (weights.log()[:, None] - nll).softmax(0).mean(1)
+        if (weights - previous).abs().max() < 1e-7:
+            break
+    return weights

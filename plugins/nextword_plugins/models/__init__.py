@@ -1,0 +1,1 @@
+"""Language models that are more than a backbone: those built on counts of n-grams."""

@@ -1,0 +1,48 @@
+"""A back-off n-gram model, as an ARPA file holds one.
+
+p(w | h) = the stored probability of hw, if there is one;  otherwise  b(h) · p(w | h without its oldest word)
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from torch import Tensor, nn
+
+from nextword_plugins.models.ngrams import NgramLexicon, Table, walk
+
+
+class Backoff(NgramLexicon):
+    """One table for each order, with natural logarithms. The first has a row for every id, and for <s>."""
+
+    def __init__(self, size: int, eos: int, order: int) -> None:
+        super().__init__(size, eos)
+        self.tables: Any = nn.ModuleList(Table(size + 1, "log_p", "log_backoff") for _ in range(order - 1))
+        self.tables.append(Table(size + 1, "log_p"))
+
+    def contexts(self, history: Tensor) -> Iterator[tuple[Tensor, Tensor, Table]]:
+        """From the shortest context up: its row [N], its log back-off weight [N], and the table that continues it."""
+        for length in range(1, len(self.tables)):
+            if len(self.tables[length - 1]):
+                rows = walk(self.tables, history[:, -length:])
+                yield (
+                    rows,
+                    self.tables[length - 1].values["log_backoff"][rows].where(rows >= 0, 0),
+                    self.tables[length],
+                )
+
+    def nll(self, hidden: Tensor, targets: Tensor) -> Tensor:
+        words = targets.flatten()
+        log_p = self.tables[0].values["log_p"][words]
+        for context, log_backoff, table in self.contexts(self.history(hidden)):
+            rows = table.find(context, words)
+            log_p += log_backoff
+            log_p[rows >= 0] = table.values["log_p"][rows[rows >= 0]]
+        return -log_p.view(targets.shape)
+
+    def distribution(self, history: Tensor) -> Tensor:
+        log_p = self.tables[0].values["log_p"].repeat(len(history), 1)  # [N,V+1]
+        for context, log_backoff, table in self.contexts(history):
+            owners, words, rows = table.continuations(context)
+            log_p += log_backoff[:, None]
+            log_p[owners, words] = table.values["log_p"][rows]
+        return log_p[:, : self.size]

@@ -1,0 +1,138 @@
+"""Interpolated modified Kneser-Ney (Chen & Goodman, 1998), estimated as in KenLM (Heafield et al., 2013).
+
+    p(w | h) = (a(hw) − D(a(hw))) / S(h) + b(h) · p(w | h′)
+    S(h) = Σ_x a(hx)        b(h) = Σ_x D(a(hx)) / S(h)        h′ = h without its oldest word
+
+The adjusted count a is the plain count at the top order and for n-grams that begin with <s>. For the
+others it is the number of distinct words seen just before them.
+"""
+
+import logging
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nextword import Adapter, Batch, LanguageModel, Regularizer, TextData
+from nextword.data.tokenizers import Tokenizer
+from nextword.errors import require, require_positive
+from nextword_plugins.architectures.window import Window
+from nextword_plugins.models import arpa
+from nextword_plugins.models.backoff import Backoff
+
+log = logging.getLogger("nextword.plugins")
+
+FALLBACK_DISCOUNTS = (0.5, 1.0, 1.5)
+
+
+class KneserNey(LanguageModel):
+    """The interpolated modified Kneser-Ney n-gram model (Chen & Goodman, 1998). It reads and writes ARPA."""
+
+    lexicon: Backoff
+
+    def __init__(
+        self,
+        order: int = 5,
+        arpa: str | None = None,
+        regularizers: list[Regularizer] | None = None,
+        adapters: list[Adapter] | None = None,
+    ) -> None:
+        """
+        Args:
+            order: The longest n-gram.
+            arpa: Take the vocabulary and the probabilities from this ARPA file, and count nothing.
+            regularizers: None applies to counts; each says so itself.
+            adapters: Methods that `validate` and `test` apply, in order.
+        """
+        require_positive(order=order)
+        super().__init__(
+            partial(Window, size=max(order - 1, 1)),
+            lambda size, *_: Backoff(size, self.tokenizer.eos, order),
+            width=1,
+            regularizers=regularizers,
+            adapters=adapters,
+        )
+        self.arpa = arpa
+        self.automatic_optimization = False
+
+    def choose_tokenizer(self, data: TextData) -> Tokenizer:
+        return arpa.read_tokenizer(Path(self.arpa), data.encoding) if self.arpa else data.tokenizer
+
+    def setup(self, stage: str) -> None:
+        require(
+            stage != "fit" or self.trainer.world_size == 1,
+            "Kneser-Ney counts in one process: use --trainer.devices 1.",
+        )
+        super().setup(stage)
+
+    def configure_optimizers(self) -> None:
+        return None
+
+    def training_step(self, batch: Batch) -> None:
+        """The one step that there is: it reads the whole text."""
+        if self.arpa:
+            arpa.read(Path(self.arpa), self.lexicon, self.tokenizer, self.data.encoding)
+        else:
+            tokens = self.data.split("train").tokens
+            estimate(self.lexicon, torch.from_numpy(tokens.astype(np.int64)).to(self.device))
+            self.meter.count(len(tokens))
+        optimizer: Any = self.optimizers()
+        optimizer.step()  # Lightning's stand-in, whose steps are what the Trainer counts
+        self.trainer.should_stop = True
+
+    def export(self, path: Path) -> None:
+        arpa.write(path, self.lexicon, self.tokenizer)
+
+
+def estimate(model: Backoff, tokens: Tensor) -> None:
+    """Fill the model's tables from a text [N]."""
+    counts, suffixes = adjusted_counts(model, tokens)
+    lower = torch.full((1,), 1 / model.size, dtype=torch.float64, device=tokens.device)  # under the unigrams
+    for index, (table, a, suffix) in enumerate(zip(model.tables, counts, suffixes, strict=True)):
+        prefix, _ = table.pairs()
+        discount = discounts(a, index + 1)[a.clamp(max=3)]
+        total = torch.zeros_like(lower).index_add(0, prefix, a.double())  # S(h)
+        backoff = (torch.zeros_like(lower).index_add(0, prefix, discount) / total).where(total > 0, 1)
+        lower = (a - discount) / total[prefix] + backoff[prefix] * lower[suffix]
+        table.values["log_p"].copy_(lower.log())
+        if index:
+            model.tables[index - 1].values["log_backoff"].copy_(backoff.log())
+
+
+def adjusted_counts(model: Backoff, tokens: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+    """Collect the n-grams. For each order, return their adjusted counts and the rows of their suffixes."""
+    every_id = torch.arange(model.size + 1, device=tokens.device)
+    model.tables[0].collect(torch.zeros_like(every_id), every_id)
+    counts, suffixes = [tokens.bincount(minlength=model.size + 1)], [torch.zeros_like(every_id)]
+    from_start = every_id == model.start  # whether each n-gram of the latest order begins with <s>
+
+    begins_line = (tokens == model.eos).roll(1)
+    begins_line[0] = True
+    rows = tokens  # [N]: the n-gram that ends at each position, or -1 if the line is too short so far
+    for table in model.tables[1:]:
+        prefixes = rows.roll(1).masked_fill(begins_line, model.start if len(counts) == 1 else -1)
+        longer, plain = table.collect(prefixes, tokens)
+        present = longer >= 0
+        suffix = torch.zeros_like(plain).scatter(0, longer[present], rows[present])
+        counts[-1] = counts[-1].where(from_start, suffix.bincount(minlength=len(from_start)))
+        counts.append(plain)
+        suffixes.append(suffix)
+        rows, from_start = longer, from_start[table.pairs()[0]]
+    return counts, suffixes
+
+
+def discounts(counts: Tensor, order: int) -> Tensor:
+    """D(0) to D(3), from how many n-grams have each adjusted count."""
+    t = counts.clamp(max=5).bincount(minlength=6).tolist()
+    found = (
+        [k - (k + 1) * t[1] / (t[1] + 2 * t[2]) * t[k + 1] / t[k] for k in (1, 2, 3)] if all(t[1:4]) else []
+    )
+    if not found or min(found) <= 0:
+        log.warning(
+            f"Too little text to estimate the discounts of order {order}; using {FALLBACK_DISCOUNTS}."
+        )
+        found = list(FALLBACK_DISCOUNTS)
+    return counts.new_tensor([0, *found], dtype=torch.float64)

@@ -1,0 +1,104 @@
+"""N-grams as sorted tensors.
+
+An n-gram is a pair (prefix, word), where prefix is the row of its first n − 1 words in the table one
+order below. The pair is packed into one integer, so a table is a sorted vector: counting is a sort, looking
+up is a binary search, and the words seen after one prefix lie side by side.
+"""
+
+from abc import abstractmethod
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from nextword import Lexicon
+
+
+class Table(nn.Module):
+    """Sorted (prefix, word) pairs, each with the values named at construction."""
+
+    keys: Tensor
+
+    def __init__(self, words: int, *values: str, trainable: bool = False) -> None:
+        super().__init__()
+        self.words = words
+        self.register_buffer("keys", torch.zeros(0, dtype=torch.long))
+        self.values = nn.ParameterDict({name: nn.Parameter(torch.zeros(0), trainable) for name in values})
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def collect(self, prefixes: Tensor, words: Tensor) -> tuple[Tensor, Tensor]:
+        """Hold the distinct pairs among these [N], with zero values. Return each pair's row, and each row's count.
+
+        A negative prefix or word means that there is no n-gram; its row is -1.
+        """
+        present = (prefixes >= 0) & (words >= 0)
+        self.keys, rows, counts = (prefixes * self.words + words)[present].unique(
+            return_inverse=True, return_counts=True
+        )
+        for value in self.values.values():
+            value.data = value.new_zeros(len(self))
+        return torch.full_like(words, -1).masked_scatter(present, rows), counts
+
+    def pairs(self) -> tuple[Tensor, Tensor]:
+        """The prefix and the word of each row."""
+        return self.keys // self.words, self.keys % self.words
+
+    def find(self, prefixes: Tensor, words: Tensor) -> Tensor:
+        """The row of each pair, or -1."""
+        if not len(self):
+            return torch.full_like(words, -1)
+        wanted = prefixes * self.words + words
+        rows = torch.searchsorted(self.keys, wanted).clamp(max=len(self) - 1)
+        return rows.where((self.keys[rows] == wanted) & (words >= 0), -1)
+
+    def continuations(self, prefixes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """All rows that continue one of `prefixes` [N]: which of them, the word, and the row."""
+        first, end = (torch.searchsorted(self.keys, (prefixes + side) * self.words) for side in (0, 1))
+        counts = end - first
+        owners = torch.repeat_interleave(counts)
+        rows = torch.arange(len(owners), device=owners.device) + (end - counts.cumsum(0))[owners]
+        return owners, self.keys[rows] % self.words, rows
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
+        """A table's size comes from its text, so take it from what is being loaded."""
+        if prefix + "keys" in state:
+            self.keys = self.keys.new_zeros(len(state[prefix + "keys"]))
+            for value in self.values.values():
+                value.data = value.new_zeros(len(self))
+        super()._load_from_state_dict(state, prefix, *args)
+
+
+class NgramLexicon(Lexicon):
+    """A lexicon whose "embedding" is the id itself, so that a `Window` hands it the last few tokens."""
+
+    def __init__(self, size: int, eos: int) -> None:
+        super().__init__()
+        self.size, self.eos = size, eos
+        self.start = size  # <s>: one more id, which is never predicted
+
+    def embed(self, tokens: Tensor) -> Tensor:
+        return tokens[..., None] + 1  # 0 is the window's "nothing"
+
+    def history(self, hidden: Tensor) -> Tensor:
+        """[...,n] -> [N,n] ids, oldest first. The latest line end becomes <s>, and all before it -1."""
+        ids = hidden.reshape(-1, hidden.size(-1)) - 1
+        ends = (ids == self.eos).long()
+        later_ends = ends.flip(1).cumsum(1).flip(1) - ends
+        return ids.masked_fill(ends.bool(), self.start).masked_fill(later_ends > 0, -1)
+
+    def log_probs(self, hidden: Tensor) -> Tensor:
+        return self.distribution(self.history(hidden)).view(*hidden.shape[:-1], self.size)
+
+    @abstractmethod
+    def distribution(self, history: Tensor) -> Tensor:
+        """[N,n] -> log-probabilities [N,V]"""
+
+
+def walk(tables: Any, words: Tensor) -> Tensor:
+    """The rows of the n-grams `words` [N,n] in the last of n tables, or -1."""
+    rows = torch.zeros(len(words), dtype=torch.long, device=words.device)
+    for table, column in zip(tables, words.unbind(1), strict=False):
+        rows = table.find(rows, column)
+    return rows

@@ -1,0 +1,59 @@
+import os
+import socket
+
+import pytest
+import torch
+from hypothesis import settings
+
+from helpers import TINY, nextword, write_corpus
+
+settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def sealed_environment(tmp_path_factory):
+    """A cache of its own, no wandb, and a download mirror that is a loopback port on which nothing listens."""
+    torch.set_num_threads(1)
+    with pytest.MonkeyPatch.context() as patch, socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        patch.setenv("NEXTWORD_MIRROR", f"http://127.0.0.1:{closed.getsockname()[1]}")
+        patch.setenv("NEXTWORD_CACHE", str(tmp_path_factory.mktemp("cache")))
+        for name in "WANDB_DATA_DIR", "WANDB_CACHE_DIR", "WANDB_CONFIG_DIR":
+            patch.setenv(name, str(tmp_path_factory.mktemp("wandb")))
+        for name, value in {
+            "WANDB_MODE": "disabled",
+            "OMP_NUM_THREADS": "1",
+            "no_proxy": "127.0.0.1",
+        }.items():
+            patch.setenv(name, value)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def own_folder_and_seed(tmp_path):
+    before = os.getcwd()
+    os.chdir(tmp_path)
+    torch.manual_seed(0)
+    yield
+    os.chdir(before)
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    return write_corpus(tmp_path_factory.mktemp("corpus"))
+
+
+@pytest.fixture(scope="session")
+def trained(corpus, tmp_path_factory):
+    """trained("lstm", more arguments) is the folder of a tiny finished run, made once."""
+    runs = {}
+
+    def run(config, *arguments):
+        if (config, arguments) not in runs:
+            folder = tmp_path_factory.mktemp(config) / config
+            nextword("fit", *TINY[config], "--data.path", corpus, "--run_dir", folder, *arguments)
+            runs[config, arguments] = folder
+        return runs[config, arguments]
+
+    return run
