@@ -79,7 +79,11 @@ def write_corpus(folder, **texts):
 def nextword(*arguments):
     """Run the command in this process, and return its stdout."""
     with contextlib.redirect_stdout(io.StringIO()) as out, warnings.catch_warnings():
-        main([str(argument) for argument in arguments])
+        try:
+            main([str(argument) for argument in arguments])
+        except SystemExit as exit:
+            if exit.code:  # --help exits with 0
+                raise
     return out.getvalue()
 
 

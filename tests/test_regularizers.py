@@ -129,7 +129,7 @@ def test_clipping_limits_the_step_and_logs_the_norm_before(corpus):
         (start - flat(by_value)) / 0.5, gradient.clamp(-0.001, 0.001), atol=1e-6, rtol=0
     )
     for model in by_norm, by_value:
-        assert model.meter.latest["gradient_norm"] == pytest.approx(gradient.norm(), rel=1e-4)
+        assert model.meter.latest["gradient_norm"] == pytest.approx(gradient.norm().item(), rel=1e-4)
 
 
 @pytest.mark.parametrize(

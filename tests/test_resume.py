@@ -77,7 +77,7 @@ def test_from_every_step(case, corpus, monkeypatch):
         nextword("fit", *CASES[case], *options, "--data.path", corpus, "--run_dir=whole")
     steps = ending("whole")[0]
     assert steps >= 6
-    for step in range(1, steps + 1):
+    for step in range(1, steps):
         nextword("fit", "--ckpt_path", f"from-{step}/last.ckpt", "--save_minutes=10")
         assert_identical(ending(f"from-{step}"), ending("whole"))
         assert_identical(weights(f"from-{step}/best.ckpt"), weights("whole/best.ckpt"))

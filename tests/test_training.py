@@ -57,12 +57,19 @@ def test_plateau(corpus):
     ]
 
 
-@pytest.mark.parametrize("optimizer", ["Adagrad", "AdamW", "ASGD", "RMSprop", "LBFGS"])
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        partial(torch.optim.Adagrad, lr=0.1),
+        partial(torch.optim.AdamW, lr=0.03, fused=True),
+        partial(torch.optim.ASGD, lr=1),
+        partial(torch.optim.RMSprop, lr=0.01),
+        partial(torch.optim.LBFGS, max_iter=3, line_search_fn="strong_wolfe"),
+    ],
+)
 def test_torchs_optimizers_learn(optimizer, corpus):
-    model = new_model(
-        optimizer=partial(getattr(torch.optim, optimizer), lr=0.03 if optimizer != "ASGD" else 1)
-    )
-    trainer(max_epochs=2).fit(model, TextData(corpus, context="sentence", batch_size=10, segment=12))
+    model = new_model(optimizer=optimizer)
+    trainer(max_epochs=2).fit(model, TextData(corpus, batch_size=10, segment=12))
     assert model.results["perplexity"] < 0.97 * len(model.tokenizer)
 
 

@@ -134,7 +134,7 @@ class Scorer:
                     word,
                     start,
                     end,
-                    max(surprisal, 0.0),
+                    surprisal,
                     entropy[first + spaces],
                     tokenizer.unk in unit,
                 )

@@ -123,10 +123,13 @@ class Task(LightningModule):
 
     # Training
 
-    def training_step(self, batch: Batch) -> Tensor | None:
-        if batch.fresh:
-            self.carried = self.start(batch)
+    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+        self._initial = None if batch.fresh else self.carried
         self.meter.count(batch.size)
+
+    def training_step(self, batch: Batch) -> Tensor | None:
+        # An optimizer such as L-BFGS takes this step several times, each from the same state.
+        self.carried = self.start(batch) if batch.fresh else self._initial
         for regularizer in self.regularizers:
             batch = regularizer.prepare(self, batch)
         weights: dict[str, Tensor] = {}

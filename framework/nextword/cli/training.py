@@ -218,11 +218,15 @@ class TrainingCLI(LightningCLI):
             trainer.fit(
                 model, datamodule=datamodule, ckpt_path=self.request.path if self.request.resuming else None
             )
-        except Exception:
+        except Exception as error:
             if self.new_folder and trainer.is_global_zero and not trainer.global_step:
                 folder.discard(self.folder)
             elif saved and not self.new_folder and trainer.is_global_zero and not model.meter.latest:
                 folder.write_config(self.folder, saved["config"])
+            if isinstance(error, ValueError) and trainer.fit_loop.epoch_loop.total_batch_idx < 0:
+                raise UserError(
+                    " ".join(str(error).split())
+                ) from error  # the optimizer or the loop refuses a setting
             raise
         if saved and self.request.resuming and not model.meter.latest:
             log.warning(

@@ -111,11 +111,12 @@ def _cut_in_line(text: str) -> int:
 
 def tidy(blocks: Iterable[str]) -> Iterator[str]:
     """Compose accents, drop blank lines and end the last line."""
-    ended = True
+    latest = ""
     for block in blocks:
         block = BLANK_LINE.sub("", normalize(block))
         if block and not block.isspace():
-            ended = block.endswith("\n")
-            yield block
-    if not ended:
-        yield "\n"
+            if latest:
+                yield latest
+            latest = block
+    if latest:
+        yield latest.removesuffix("\n") + "\n"

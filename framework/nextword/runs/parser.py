@@ -21,11 +21,17 @@ class Parser(LightningArgumentParser):
 
     def parse_args(self, args: Any = None, *rest: Any, **kwargs: Any) -> Any:
         import_plugins(args or [])
+        if kwargs.get("namespace") is not None:
+            # This parses one class's option for an outer parser, which spells null the Python way.
+            args = args and [re.sub(r"^(--[\w.]+)=None$", r"\1=null", argument) for argument in args]
         return super().parse_args(args, *rest, **kwargs)
 
+    def switches(self) -> set[str]:
+        """The options that take true or false."""
+        boolean = [a for a in self._actions if getattr(a, "_typehint", None) in (bool, bool | None)]
+        return {option for action in boolean for option in action.option_strings}
+
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
-        if isinstance(ex, UserError):
-            raise ex
         raise UserError(self._explain(message))
 
     def _explain(self, message: str) -> str:
@@ -33,13 +39,26 @@ class Parser(LightningArgumentParser):
             return _unknown_class(unknown[1])
         if flag := re.search(r"[Uu]nrecognized arguments: (--[\w.]+)", message):
             known = [option for action in self._actions for option in action.option_strings]
+            known += ["--model.optimizer", "--model.schedule"]  # where users of LightningCLI look for --optimizer
             return f"There is no option {flag[1]}.{suggest(flag[1], known)} See --help."
-        # A value that fits none of its types gets a reason for each, nested. Keep the telling ones.
+        # A value that fits none of its types gets a reason for each, nested by key. Keep the telling ones.
+        keys = ".".join(
+            re.findall(r'Parser key "([\w.+]+)":', message) + re.findall(r"In ([\w.+]+):", message)
+        )
+        message = re.sub(
+            r'Parser key "[\w.+]+":|In [\w.+]+:|Given value: (NestedArg|Namespace|[\[{]).*', "", message
+        )
         noise = (
             r"NoneType|Does not validate against|Subtypes:|Given value type|^Errors:|Problem with given class"
         )
-        lines = [line.strip(" -") for line in message.splitlines()]
-        return " ".join(dict.fromkeys(line for line in lines if line and not re.search(noise, line)))[:400]
+        lines = [
+            re.sub(r"<class '([\w.]+)'>|typing\.", r"\1", line).strip(" -") for line in message.splitlines()
+        ]
+        reason = " ".join(dict.fromkeys(line for line in lines if line and not re.search(noise, line)))
+        reason = reason.replace("a int", "an integer")
+        if keys and reason.endswith("is not accepted"):
+            reason += f". `--{keys.rstrip('+')}.help NAME` lists a class's options."
+        return (f"In {keys}: {reason}" if keys else reason)[:400]
 
 
 def _unknown_class(name: str) -> str:

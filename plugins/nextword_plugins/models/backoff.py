@@ -3,9 +3,11 @@
 p(w | h) = the stored probability of hw, if there is one;  otherwise  b(h) · p(w | h without its oldest word)
 """
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from nextword_plugins.models.ngrams import NgramLexicon, Table, walk
@@ -18,6 +20,8 @@ class Backoff(NgramLexicon):
         super().__init__(size, eos)
         self.tables: Any = nn.ModuleList(Table(size + 1, "log_p", "log_backoff") for _ in range(order - 1))
         self.tables.append(Table(size + 1, "log_p"))
+        self.tables[0].hold(torch.arange(size + 1))
+        self.tables[0].values["log_p"].fill_(-math.log(size))  # uniform, until it is estimated or read
 
     def contexts(self, history: Tensor) -> Iterator[tuple[Tensor, Tensor, Table]]:
         """From the shortest context up: its row [N], its log back-off weight [N], and the table that continues it."""

@@ -78,7 +78,7 @@ class KneserNey(LanguageModel):
         else:
             tokens = self.data.split("train").tokens
             estimate(self.lexicon, torch.from_numpy(tokens.astype(np.int64)).to(self.device))
-            self.meter.count(len(tokens))
+            self.meter.count(len(tokens) - batch.size)
         optimizer: Any = self.optimizers()
         optimizer.step()  # Lightning's stand-in, whose steps are what the Trainer counts
         self.trainer.should_stop = True
@@ -105,7 +105,6 @@ def estimate(model: Backoff, tokens: Tensor) -> None:
 def adjusted_counts(model: Backoff, tokens: Tensor) -> tuple[list[Tensor], list[Tensor]]:
     """Collect the n-grams. For each order, return their adjusted counts and the rows of their suffixes."""
     every_id = torch.arange(model.size + 1, device=tokens.device)
-    model.tables[0].collect(torch.zeros_like(every_id), every_id)
     counts, suffixes = [tokens.bincount(minlength=model.size + 1)], [torch.zeros_like(every_id)]
     from_start = every_id == model.start  # whether each n-gram of the latest order begins with <s>
 

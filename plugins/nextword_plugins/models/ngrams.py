@@ -28,17 +28,22 @@ class Table(nn.Module):
     def __len__(self) -> int:
         return len(self.keys)
 
+    def hold(self, keys: Tensor) -> None:
+        """Hold these sorted keys, with zero values."""
+        self.keys = keys
+        for value in self.values.values():
+            value.data = value.new_zeros(len(keys))
+
     def collect(self, prefixes: Tensor, words: Tensor) -> tuple[Tensor, Tensor]:
         """Hold the distinct pairs among these [N], with zero values. Return each pair's row, and each row's count.
 
         A negative prefix or word means that there is no n-gram; its row is -1.
         """
         present = (prefixes >= 0) & (words >= 0)
-        self.keys, rows, counts = (prefixes * self.words + words)[present].unique(
+        keys, rows, counts = (prefixes * self.words + words)[present].unique(
             return_inverse=True, return_counts=True
         )
-        for value in self.values.values():
-            value.data = value.new_zeros(len(self))
+        self.hold(keys)
         return torch.full_like(words, -1).masked_scatter(present, rows), counts
 
     def pairs(self) -> tuple[Tensor, Tensor]:
@@ -64,9 +69,7 @@ class Table(nn.Module):
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
         """A table's size comes from its text, so take it from what is being loaded."""
         if prefix + "keys" in state:
-            self.keys = self.keys.new_zeros(len(state[prefix + "keys"]))
-            for value in self.values.values():
-                value.data = value.new_zeros(len(self))
+            self.hold(self.keys.new_zeros(len(state[prefix + "keys"])))
         super()._load_from_state_dict(state, prefix, *args)
 
 

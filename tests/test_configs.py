@@ -1,0 +1,59 @@
+"""Every shipped config builds, and the published ones have the authors' sizes."""
+
+import pytest
+import torch
+
+from nextword import Task, TextData, configs
+from nextword.data.tokenizers import Word
+from nextword.runs.parser import Parser, as_arguments
+
+VOCABULARIES = {"wikitext-2": 33_278, "wikitext-103": 267_735, "enwik8": 204, "text8": 27, "lm1b": 793_471}
+AUTHORS = {
+    "ptb/onlstm": 25_232_180,
+    "wikitext-103/transformer-xl-base": 151_107_538,
+    "enwik8/transformer-xl-base": 41_055_436,
+    "enwik8/transformer-xl-large": 277_231_820,
+}
+MILLIONS = {
+    "ptb/zaremba-large": 66,
+    "ptb/awd-lstm": 24,
+    "ptb/awd-lstm-cosreg": 24,
+    "ptb/transformer-xl": 24,
+    "wikitext-2/awd-lstm": 34,
+    "wikitext-103/transformer-xl-large": 285,
+    "lm1b/transformer-xl-base": 358,
+}
+
+
+def parse(name, at_test=False):
+    parser, files = Parser(), configs.read(name)
+    parser.add_argument("--config", action="config")
+    parser.add_subclass_arguments(Task, "model")
+    parser.add_subclass_arguments(TextData, "data")
+    parts = [{key: file[key] for key in ("model", "data") if key in file} for file in files]
+    options = [file["at_test"] for file in files if at_test and "at_test" in file]
+    return parser.instantiate(
+        parser.parse_args(as_arguments([{"data": "TextData"}, *parts], options[-1] if options else None))
+    )
+
+
+@pytest.mark.parametrize("name", configs.shipped())
+def test_it_builds(name):
+    model = parse(name, at_test=True).model
+    size = VOCABULARIES.get(name.split("/")[0], 10_000)
+    with torch.device("meta"):
+        model.build(Word(["\n", *map(str, range(size - 1))]))
+    count = sum(parameter.numel() for parameter in model.parameters())
+    assert count >= size
+    if name in AUTHORS:
+        assert count == AUTHORS[name]
+    if name in MILLIONS:
+        assert round(count / 1e6) == MILLIONS[name]
+
+
+def test_an_extending_recipe_keeps_what_it_does_not_change():
+    parts = parse("wikitext-2/awd-lstm-cosreg")
+    assert (parts.data.path, parts.data.batch_size, parts.data.segment) == ("wikitext-2", 80, 70)
+    assert "CosReg" in [type(regularizer).__name__ for regularizer in parts.model.regularizers]
+    assert parts.model.make_optimizer([torch.zeros(1)]).defaults["weight_decay"] == 1.2e-6
+    assert [dropout.rate for dropout in parts.model.make_backbone(4).dropouts] == [0.65, 0.2, 0.2, 0.4]

@@ -1,0 +1,71 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from helpers import sentences
+from nextword import UserError
+from nextword.data.tokenizers import BPE, TOKENIZERS, Byte, Char, Word, restore
+
+TEXT = "\n".join(sentences(50, 0)) + "\n"
+LOSSLESS = [cls.learn(lambda: [TEXT], 300, None) for cls in (Byte, BPE)]
+
+
+def learn(cls, text, size=None, min_count=None, **settings):
+    return cls.learn(lambda: [text], size, min_count, **settings)
+
+
+def pieces(tokenizer, text):
+    return [tokenizer.tokens[number] for number in tokenizer.encode(text)]
+
+
+def test_rare_words_become_unk_and_ids_follow_frequency():
+    tokenizer = learn(Word, "b a b\nb a b rare odd strange\n")
+    assert tokenizer.tokens == ["b", "<unk>", "\n", "a"]
+    assert pieces(tokenizer, "a rare  new\tb\n") == ["a", "<unk>", "<unk>", "b", "\n"]
+    assert learn(Word, "b a b a b c c\n", size=3).tokens == ["<unk>", "b", "\n"]
+
+
+def test_a_text_with_unk_keeps_all_its_words():
+    assert set(learn(Word, "rare <unk> odd\n").tokens) == {"rare", "odd", "<unk>", "\n"}
+
+
+def test_a_typed_eos_is_a_word_and_no_line_end():
+    tokenizer = learn(Word, "a <eos> b\n", min_count=1)
+    assert tokenizer.encode("a <eos> b\n").tolist().count(tokenizer.eos) == 1
+
+
+def test_case_and_punctuation():
+    text = "“The café’s re-opened,” said <unk> (U.S.).\n"
+    tokenizer = learn(Word, text, lowercase=True, split_punctuation=True)
+    assert " ".join(pieces(tokenizer, text)) == "“ the café’s re-opened , ” said <unk> ( u.s . ) . \n"
+
+
+def test_unspaced_chinese_gets_advice():
+    text = "今天天气很好，我们一起去公园散步吧。\n"
+    with pytest.raises(UserError, match="tokenizer char"):
+        learn(Word, text)
+    assert pieces(learn(Char, text * 2), "今天雨") == ["今", "天", "<unk>"]
+    assert len(learn(Word, "今天 天气 很 好\n" * 2)) == 6
+
+
+def test_bpe_merges_frequent_words_with_their_space():
+    assert pieces(LOSSLESS[1], "the owl hunts\n") == ["the", " owl", " hunts", "\n"]
+    assert len(LOSSLESS[0]) == 256 < len(LOSSLESS[1]) <= 300
+
+
+@given(st.text())
+def test_bytes_and_bpe_lose_nothing(text):
+    for tokenizer in LOSSLESS:
+        assert tokenizer.decode(tokenizer.encode(text)) == text
+        assert tokenizer.encode(text).tolist().count(tokenizer.eos) == text.count("\n")
+
+
+@pytest.mark.parametrize("kind", TOKENIZERS)
+def test_a_tokenizer_is_repeatable_and_restored_from_its_settings(kind):
+    tokenizer = learn(TOKENIZERS[kind], TEXT, lowercase=True)
+    for other in (
+        restore(tokenizer.tokens, tokenizer.settings()),
+        learn(TOKENIZERS[kind], TEXT, lowercase=True),
+    ):
+        assert other.encode("The Owl, 今天\n").tolist() == tokenizer.encode("the owl, 今天\n").tolist()
+        assert other.fingerprint == tokenizer.fingerprint
