@@ -21,11 +21,7 @@ def sealed_environment(tmp_path_factory):
         patch.setenv("NEXTWORD_CACHE", str(tmp_path_factory.mktemp("cache")))
         for name in "WANDB_DATA_DIR", "WANDB_CACHE_DIR", "WANDB_CONFIG_DIR":
             patch.setenv(name, str(tmp_path_factory.mktemp("wandb")))
-        for name, value in {
-            "WANDB_MODE": "disabled",
-            "OMP_NUM_THREADS": "1",
-            "no_proxy": "127.0.0.1",
-        }.items():
+        for name, value in {"WANDB_MODE": "disabled", "OMP_NUM_THREADS": "1", "no_proxy": "127.0.0.1"}.items():
             patch.setenv(name, value)
         yield
 

@@ -51,26 +51,15 @@ def sentences(count, seed):
     nouns, verbs = ["owl", "fox", "hen", "café", "moon", "barn"], ["sees", "hunts", "likes", "finds"]
 
     def phrase():
-        return [
-            draw.choice(["the", "a"]),
-            *draw.sample(["red", "old"], draw.randint(0, 2)),
-            draw.choice(nouns),
-        ]
+        return [draw.choice(["the", "a"]), *draw.sample(["red", "old"], draw.randint(0, 2)), draw.choice(nouns)]
 
-    return [
-        " ".join([*phrase(), draw.choice(verbs), *(phrase() if draw.random() < 0.7 else [])])
-        for _ in range(count)
-    ]
+    return [" ".join([*phrase(), draw.choice(verbs), *(phrase() if draw.random() < 0.7 else [])]) for _ in range(count)]
 
 
 def write_corpus(folder, **texts):
     folder = Path(folder)
     folder.mkdir(exist_ok=True)
-    made = {
-        "train": [*sentences(40, 0), "a rare word"],
-        "valid": sentences(8, 1),
-        "test": [*sentences(9, 2), "an owl"],
-    }
+    made = {"train": [*sentences(40, 0), "a rare word"], "valid": sentences(8, 1), "test": [*sentences(9, 2), "an owl"]}
     for name, lines in made.items():
         (folder / f"{name}.txt").write_text(texts.get(name, "\n".join(lines) + "\n"), encoding="utf-8")
     return folder
@@ -128,9 +117,7 @@ def plugin(name, **settings):
 
 
 def new_model(backbone="LSTM", lexicon=None, width=8, settings=None, **options):
-    return LanguageModel(
-        plugin(backbone, **BACKBONES.get(backbone, {}) | (settings or {})), lexicon, width, **options
-    )
+    return LanguageModel(plugin(backbone, **BACKBONES.get(backbone, {}) | (settings or {})), lexicon, width, **options)
 
 
 def built_model(*args, size=12, **options):

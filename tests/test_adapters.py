@@ -53,15 +53,9 @@ def test_adapters_are_recorded_and_leave_the_checkpoint_untouched(trained):
     run = trained("lstm")
     before, plain = (run / "best.ckpt").read_bytes(), measure(run)
     adapted = measure(
-        run,
-        "--model.adapters+=DynamicEvaluation",
-        "--model.adapters+=NeuralCache",
-        "--model.adapters.window=9",
+        run, "--model.adapters+=DynamicEvaluation", "--model.adapters+=NeuralCache", "--model.adapters.window=9"
     )
-    assert [adapter["name"] for adapter in adapted["protocol"]["adapters"]] == [
-        "DynamicEvaluation",
-        "NeuralCache",
-    ]
+    assert [adapter["name"] for adapter in adapted["protocol"]["adapters"]] == ["DynamicEvaluation", "NeuralCache"]
     assert adapted["protocol"]["adapters"][1]["window"] == 9
     assert (adapted["tokens"], plain["protocol"]["adapters"]) == (plain["tokens"], [])
     assert adapted["nll"] != plain["nll"]
@@ -78,9 +72,7 @@ def test_fitted_weights_equal_a_grid_search():
 def test_interpolation_mixes_with_weights_from_the_validation_text(trained, corpus):
     runs = trained("kneser-ney"), trained("transformer")
     models = [opened(run, corpus, segment=8)[:2] for run in runs]
-    valid, test = (
-        torch.stack([token_losses(*model, split) for model in models]) for split in ("valid", "test")
-    )
+    valid, test = (torch.stack([token_losses(*model, split) for model in models]) for split in ("valid", "test"))
     result = measure(runs[0], "--model.adapters+=Interpolation", f"--model.adapters.runs=[{runs[1]}]")
     weights = fit_weights(valid)
     assert result["protocol"]["adapters"][0]["weights"] == pytest.approx(weights.tolist())

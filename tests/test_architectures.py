@@ -75,11 +75,7 @@ def test_a_sliding_window_scores_each_position_once_from_its_own_window(stride):
     trainer().test(model, data, verbose=False)
     assert model.results["tokens"] == 11
 
-    batch, step, expected = (
-        Batch.of([data.split("test").tokens.tolist()], model.tokenizer.eos),
-        stride or 4,
-        [],
-    )
+    batch, step, expected = (Batch.of([data.split("test").tokens.tolist()], model.tokenizer.eos), stride or 4, [])
     for time in range(11):
         start = 0 if time < 4 else ((time - 4) // step + 1) * step
         hidden = model.eval().step(batch.inputs[:, start : time + 1]).hidden[:, -1]
@@ -98,9 +94,7 @@ def test_bf16_training_follows_float32(backbone, lexicon, corpus):
     losses = []
     for precision in "32-true", "bf16-mixed":
         seed_everything(0, verbose=False)
-        model = new_model(
-            backbone, plugin(lexicon), regularizers=[plugin("CosReg")(), plugin("GradientClipping")()]
-        )
+        model = new_model(backbone, plugin(lexicon), regularizers=[plugin("CosReg")(), plugin("GradientClipping")()])
         trainer(precision=precision).fit(model, TextData(corpus, batch_size=8, segment=8))
         losses.append(model.results["nll"])
     assert losses[0] != losses[1]

@@ -8,17 +8,7 @@ import pytest
 import torch
 import yaml
 
-from helpers import (
-    TINY,
-    assert_identical,
-    measure,
-    nextword,
-    process,
-    read_table,
-    refusal,
-    sentences,
-    weights,
-)
+from helpers import TINY, assert_identical, measure, nextword, process, read_table, refusal, sentences, weights
 from nextword import load
 
 
@@ -48,13 +38,11 @@ def test_a_run_folder_and_the_two_streams(corpus):
 
 
 def test_a_new_fit_never_overwrites_an_old_one(corpus):
-    runs = [
-        nextword("fit", *TINY["lstm"], "--data.path", corpus, f"--model.width={width}").strip()
-        for width in (6, 8)
+    runs = [nextword("fit", *TINY["lstm"], "--data.path", corpus, f"--model.width={width}").strip() for width in (6, 8)]
+    assert [yaml.safe_load(Path(run, "config.yaml").read_text())["model"]["init_args"]["width"] for run in runs] == [
+        6,
+        8,
     ]
-    assert [
-        yaml.safe_load(Path(run, "config.yaml").read_text())["model"]["init_args"]["width"] for run in runs
-    ] == [6, 8]
     assert "already holds a run" in refusal("fit", *TINY["lstm"], "--run_dir", runs[0])
 
 
@@ -74,11 +62,7 @@ def test_best_is_the_best_validation(corpus):
         "--model.optimizer.lr=1",
         "--model.schedule=Constant",
     )
-    losses = [
-        float(row["val/nll"])
-        for row in read_table(Path("run/metrics.csv").read_text(), ",")
-        if row["val/nll"]
-    ]
+    losses = [float(row["val/nll"]) for row in read_table(Path("run/metrics.csv").read_text(), ",") if row["val/nll"]]
     assert min(losses) < losses[-1]
     for name, expected in ("best", min(losses)), ("last", losses[-1]):
         assert measure(f"run/{name}.ckpt", "--data.streams=10", command="validate")["nll"] == expected
@@ -94,10 +78,7 @@ def test_a_checkpoint_is_enough_by_itself(tokenizer, corpus, monkeypatch):
     shutil.move("corpus/test.txt", "text.txt")
     shutil.rmtree("corpus")
     monkeypatch.setenv("NEXTWORD_CACHE", "empty")
-    assert (
-        json.loads(nextword("test", "--ckpt_path=alone/model.ckpt", "--data.path=text.txt"))["nll"]
-        == expected
-    )
+    assert json.loads(nextword("test", "--ckpt_path=alone/model.ckpt", "--data.path=text.txt"))["nll"] == expected
     assert torch.load("alone/model.ckpt", weights_only=True)["format_version"] == 1
 
 
@@ -120,11 +101,7 @@ def test_the_command_line_beats_the_checkpoint(trained):
 
 def test_a_recipes_test_time_settings_apply_below_the_command_line(trained):
     run = trained("transformer-xl", '--at_test={"model.backbone.memory": 30, "data.segment": 3}')
-    assert (load(run).task.backbone.memory, load(run).segment, measure(run)["protocol"]["segment"]) == (
-        30,
-        3,
-        3,
-    )
+    assert (load(run).task.backbone.memory, load(run).segment, measure(run)["protocol"]["segment"]) == (30, 3, 3)
     assert measure(run, "--data.segment=5")["protocol"]["segment"] == 5
 
 

@@ -24,10 +24,7 @@ def compare(*runs):
 
 def test_seeds_share_a_row_and_comparable_runs_get_no_note(result):
     kn = result("kn", ["kneser-ney"])
-    seeds = [
-        result("s1", ["lstm"])["perplexity"],
-        result("s2", ["lstm", "--seed_everything=2"])["perplexity"],
-    ]
+    seeds = [result("s1", ["lstm"])["perplexity"], result("s2", ["lstm", "--seed_everything=2"])["perplexity"]]
     first, second = compare("kn", "s1", "s2")
     assert (second["run"], second["seeds"], second["note"], first["perplexity_sd"]) == ("s1, s2", "2", "", "")
     assert float(second["perplexity"]) == pytest.approx(statistics.mean(seeds))
@@ -52,15 +49,8 @@ def test_a_smaller_vocabulary_is_flagged_with_its_unknown_rate(result):
 def test_another_text_or_protocol_is_flagged(result):
     Path("other.txt").write_text("the owl\n")
     result("base", ["lstm"])
-    changes = {
-        "text": "--data.path=other.txt",
-        "context": "--data.context=sentence",
-        "streams": "--data.streams=3",
-    }
-    changes |= {
-        "DynamicEvaluation": "--model.adapters+=DynamicEvaluation",
-        "part": "--trainer.limit_test_batches=1",
-    }
+    changes = {"text": "--data.path=other.txt", "context": "--data.context=sentence", "streams": "--data.streams=3"}
+    changes |= {"DynamicEvaluation": "--model.adapters+=DynamicEvaluation", "part": "--trainer.limit_test_batches=1"}
     for name, option in changes.items():
         result(name, ["lstm"], option)
     _, *rows = compare("base", *changes)
@@ -71,14 +61,10 @@ def test_another_text_or_protocol_is_flagged(result):
 def test_the_interval_is_paired_and_matches_the_normal_approximation(trained):
     draw, record = np.random.default_rng(0), measure(trained("lstm"))
     hard, change = draw.exponential(20, 2000), draw.normal(0.3, 1, 2000)
-    first, second = (
-        Group([Result("", record, np.stack([nll, np.full(2000, 10)]))]) for nll in (hard, hard + change)
-    )
+    first, second = (Group([Result("", record, np.stack([nll, np.full(2000, 10)]))]) for nll in (hard, hard + change))
     interval = paired_bootstrap(first, second)
     slope = np.exp((hard + change).mean() / 10) / 10  # of the perplexity, for a line's loss
-    assert interval.difference == pytest.approx(
-        np.exp((hard + change).mean() / 10) - np.exp(hard.mean() / 10)
-    )
+    assert interval.difference == pytest.approx(np.exp((hard + change).mean() / 10) - np.exp(hard.mean() / 10))
     assert interval.low < interval.difference < interval.high
     assert 0.9 < (interval.high - interval.low) / (2 * 1.96 * slope / 2000**0.5) < 1.4
     assert paired_bootstrap(first, first)[1:] == (0, 0, 0)

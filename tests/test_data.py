@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from helpers import sentences, shared, write_corpus
 from nextword import TextData, UserError
 from nextword.data import builtin, text
+from nextword.data.records import Table
 from nextword.data.source import Source
 from nextword.data.tokenizers import TOKENIZERS
 
@@ -58,9 +59,7 @@ VARIANTS = {
 @pytest.mark.parametrize("tokenizer", ["word", "byte"])
 @pytest.mark.parametrize("name", VARIANTS)
 def test_a_file_as_people_save_it_gives_the_clean_files_result(name, tokenizer):
-    assert loaded(name, VARIANTS[name], tokenizer=tokenizer) == loaded(
-        "clean.txt", TEXT.encode(), tokenizer=tokenizer
-    )
+    assert loaded(name, VARIANTS[name], tokenizer=tokenizer) == loaded("clean.txt", TEXT.encode(), tokenizer=tokenizer)
 
 
 @pytest.mark.parametrize(
@@ -107,9 +106,7 @@ def test_the_size_of_a_block_changes_nothing(kind, sample, block, tmp_path_facto
     assert "".join(blocks) == "".join(line + "\n" for line in lines if line.strip())
     if max(map(len, sample.split()), default=0) < 4:
         tokenizer = TOKENIZERS[kind].learn(lambda: ["ab ab é é 今 今\n"], None, None)
-        assert [n for part in blocks for n in tokenizer.encode(part)] == tokenizer.encode(
-            "".join(blocks)
-        ).tolist()
+        assert [n for part in blocks for n in tokenizer.encode(part)] == tokenizer.encode("".join(blocks)).tolist()
 
 
 @pytest.mark.parametrize("separator", ["\n", " "])
@@ -117,11 +114,7 @@ def test_one_file_is_split_without_loss(separator):
     words = [f"w{number}" for number in range(100)]
     Path("one.txt").write_text(separator.join(words))
     data = TextData("one.txt", min_count=1)
-    assert ["".join(data.source(name).blocks()).split() for name in SPLITS] == [
-        words[:90],
-        words[90:95],
-        words[95:],
-    ]
+    assert ["".join(data.source(name).blocks()).split() for name in SPLITS] == [words[:90], words[90:95], words[95:]]
     assert "w99" not in data.tokenizer.index
 
 
@@ -136,11 +129,7 @@ def test_a_folders_file_names_give_the_splits():
     for name, content in names.items():
         Path(name).write_text(content)
     data = TextData(".")
-    assert [data.tokenizer.decode(data.split(name).tokens) for name in SPLITS] == [
-        "a a\nb b\n",
-        "a\n",
-        "b <unk>\n",
-    ]
+    assert [data.tokenizer.decode(data.split(name).tokens) for name in SPLITS] == ["a a\nb b\n", "a\n", "b <unk>\n"]
 
 
 def test_a_missing_validation_file_is_cut_from_the_training_text():
@@ -176,3 +165,15 @@ def test_the_built_in_corpus_repeats_no_sentence():
 def test_published_token_counts(name, tokens, words):
     data = TextData(shared(name))
     assert ([len(data.split(split)) for split in SPLITS], len(data.tokenizer)) == (tokens, words)
+
+
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [
+        ('1\t"Look, an owl\n2\tsaid he"\n3\t"Oh" no\n', ['"Look, an owl', 'said he"', '"Oh" no']),
+        ('1\t"two\nlines"\n2\t"a\ttab"\n3\t"say ""so"""\n', ["two\nlines", "a\ttab", 'say "so"']),
+    ],
+)
+def test_quotation_marks_in_a_tsv_are_text_unless_a_spreadsheet_put_them_there(rows, expected):
+    Path("a.tsv").write_text("id\ttext\n" + rows)
+    assert [cells[1] for cells in Table("a.tsv", "text")] == expected

@@ -25,10 +25,7 @@ PROBS = torch.tensor([0.1, 0.5, 0.15, 0.25])
     ],
 )
 def test_sampling_frequencies(sampler, expected):
-    found, expected = (
-        sampler(PROBS.log().expand(20_000, 4)).bincount(minlength=4) / 20_000,
-        torch.as_tensor(expected),
-    )
+    found, expected = (sampler(PROBS.log().expand(20_000, 4)).bincount(minlength=4) / 20_000, torch.as_tensor(expected))
     assert found.tolist() == pytest.approx(expected.tolist(), abs=0.012)
     assert (found == 0).equal(expected == 0)
 
@@ -49,10 +46,7 @@ def test_a_wide_beam_equals_exhaustive_search(backbone, length_penalty):
             if 3 not in path[:-1] and (path[-1] == 3 or length == 3):
                 hidden = Cursor(model, 3).read(torch.tensor([[*prompt, *path[:-1]]]))[0, 1:]
                 scored.append(
-                    (
-                        -model.lexicon.nll(hidden, torch.tensor(path)).sum().item() / length**length_penalty,
-                        list(path),
-                    )
+                    (-model.lexicon.nll(hidden, torch.tensor(path)).sum().item() / length**length_penalty, list(path))
                 )
     found = beam_search(Cursor(model, 3), torch.tensor(prompt), 3, 64, stop=3, length_penalty=length_penalty)
     assert [hypothesis.tokens for hypothesis in found] == [path for _, path in sorted(scored, reverse=True)]

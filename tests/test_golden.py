@@ -53,12 +53,7 @@ def in_our_order(name, value):
 def onlstm(config, prefix=""):
     width, *hidden = config["layer_sizes"]
     model = ONLSTM(width, config["chunk_size"], config["weight_drop"], hidden=hidden).double().eval()
-    names = {
-        "ih.0.weight": "weight_ih",
-        "ih.0.bias": "bias_ih",
-        "hh.weight": "weight_hh",
-        "hh.bias": "bias_hh",
-    }
+    names = {"ih.0.weight": "weight_ih", "ih.0.bias": "bias_ih", "hh.weight": "weight_hh", "hh.bias": "bias_hh"}
     return model, {
         f"{prefix}cells.{index}.{theirs}": [getattr(layer, ours)]
         for index, layer in enumerate(model.layers)
@@ -71,13 +66,9 @@ def test_onlstm_layers(name):
     golden, (model, parameters) = Arrays(name), onlstm(CONFIGS[name])
     golden.load(parameters)
     layers = range(len(model.layers))
-    inputs = {
-        key: golden[key].requires_grad_() for key in ["x", *(f"{s}0.{i}" for i in layers for s in "hc")]
-    }
+    inputs = {key: golden[key].requires_grad_() for key in ["x", *(f"{s}0.{i}" for i in layers for s in "hc")]}
     for index, layer in enumerate(model.layers):
-        layer.register_forward_hook(
-            lambda _, __, out, i=index: golden.expect(f"out.{i}", out.hidden.transpose(0, 1))
-        )
+        layer.register_forward_hook(lambda _, __, out, i=index: golden.expect(f"out.{i}", out.hidden.transpose(0, 1)))
 
     output = model(inputs["x"].transpose(0, 1), tuple((inputs[f"h0.{i}"], inputs[f"c0.{i}"]) for i in layers))
     golden.expect("dist_forget", output.extras["distances"].permute(2, 1, 0))
@@ -156,9 +147,7 @@ def adaptive_softmax(config):
         tied_projections=config["tie_projs"],
     ).double()
     parameters = {f"word_emb.emb_projs.{c}": [projection] for c, projection in enumerate(lexicon.projections)}
-    parameters |= {
-        f"crit.out_projs.{c}": [projection] for c, projection in lexicon.output_projections.items()
-    }
+    parameters |= {f"crit.out_projs.{c}": [projection] for c, projection in lexicon.output_projections.items()}
     if config["cutoffs"]:
         parameters |= {"crit.cluster_weight": [lexicon.gates], "crit.cluster_bias": [lexicon.gate_bias]}
     for c, table in enumerate(lexicon.tables):

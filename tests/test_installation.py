@@ -53,8 +53,7 @@ def test_it_trains_when_installed_outside_the_checkout(source, corpus, tmp_path)
     there = {"cwd": "empty", "env": os.environ | {"PYTHONPATH": str(tmp_path / "site")}}
     script = "import nextword.configs as c, nextword_plugins as p; print(c.shipped()['lstm'], p.__file__, sep='\\n')"
     assert all(
-        Path(path).is_relative_to(tmp_path / "site")
-        for path in run(sys.executable, "-c", script, **there).splitlines()
+        Path(path).is_relative_to(tmp_path / "site") for path in run(sys.executable, "-c", script, **there).splitlines()
     )
     run(tmp_path / "site/bin/nextword", "fit", *TINY["lstm"], "--data.path", corpus, "--run_dir=run", **there)
     assert Path("empty/run/best.ckpt").exists()

@@ -33,20 +33,14 @@ def after(model, history):
 def plain_kneser_ney(text, order, vocabulary):
     """The textbook definition, with dictionaries."""
     lines = [("<s>", *line.split(), "\n") for line in text.splitlines()]
-    counts = Counter(
-        line[i : i + n] for line in lines for n in range(1, order + 1) for i in range(len(line) - n + 1)
-    )
+    counts = Counter(line[i : i + n] for line in lines for n in range(1, order + 1) for i in range(len(line) - n + 1))
     extended = Counter(gram[1:] for gram in counts)
-    adjusted = {
-        g: c if len(g) == order or g[0] == "<s>" else extended[g] for g, c in counts.items() if g != ("<s>",)
-    }
+    adjusted = {g: c if len(g) == order or g[0] == "<s>" else extended[g] for g, c in counts.items() if g != ("<s>",)}
 
     def discount(n, count):
         t = Counter(a for gram, a in adjusted.items() if len(gram) == n)
         found = (
-            [k - (k + 1) * t[1] / (t[1] + 2 * t[2]) * t[k + 1] / t[k] for k in (1, 2, 3)]
-            if t[1] * t[2] * t[3]
-            else [0]
+            [k - (k + 1) * t[1] / (t[1] + 2 * t[2]) * t[k + 1] / t[k] for k in (1, 2, 3)] if t[1] * t[2] * t[3] else [0]
         )
         return [0, *(found if min(found) > 0 else [0.5, 1, 1.5])][min(count, 3)]
 
@@ -58,9 +52,7 @@ def plain_kneser_ney(text, order, vocabulary):
         own, spared = seen.get(word, 0), sum(discount(len(history) + 1, a) for a in seen.values())
         return (own - discount(len(history) + 1, own) + spared * lower) / sum(seen.values())
 
-    return lambda history: {
-        w: p(w, ("<s>", *history.split())[1 - order :] if order > 1 else ()) for w in vocabulary
-    }
+    return lambda history: {w: p(w, ("<s>", *history.split())[1 - order :] if order > 1 else ()) for w in vocabulary}
 
 
 @given(
@@ -72,9 +64,7 @@ def test_sorted_tensors_equal_the_textbook_definition(lines, order, history):
     text = "".join(" ".join(line) + "\n" for line in lines)
     model = kneser_ney(text, order)
     found = after(model, " ".join(history))
-    assert found == pytest.approx(
-        plain_kneser_ney(text, order, model.tokenizer.tokens)(" ".join(history)), rel=1e-5
-    )
+    assert found == pytest.approx(plain_kneser_ney(text, order, model.tokenizer.tokens)(" ".join(history)), rel=1e-5)
     assert sum(found.values()) == pytest.approx(1, abs=1e-5)
 
 
@@ -109,16 +99,12 @@ def test_the_lowest_order_counts_contexts():
 
 def test_neither_context_rule_nor_segment_changes_the_figure(trained):
     run = trained("kneser-ney")
-    assert measure(run, "--data.context=sentence", "--data.segment=3")["nll"] == pytest.approx(
-        measure(run)["nll"]
-    )
+    assert measure(run, "--data.context=sentence", "--data.segment=3")["nll"] == pytest.approx(measure(run)["nll"])
 
 
 @pytest.mark.parametrize(("order", "valid", "test"), [(5, 148.01, 141.19), (3, 157.77, 148.28)])
 def test_ptb_equals_kenlm(order, valid, test):
-    nextword(
-        "fit", "--config=kneser-ney", "--model.order", order, "--data.path", shared("ptb"), "--run_dir=run"
-    )
+    nextword("fit", "--config=kneser-ney", "--model.order", order, "--data.path", shared("ptb"), "--run_dir=run")
     assert measure("run", command="validate")["perplexity"] == pytest.approx(valid, abs=0.05)
     assert measure("run")["perplexity"] == pytest.approx(test, abs=0.05)
 
@@ -139,9 +125,7 @@ def test_an_exported_file_reads_back_the_same(name, trained):
     run = trained("kneser-ney")
     nextword("export", "--ckpt_path", run, "--output", name)
     back = imported(name)
-    assert log10_probabilities(back, HELD_OUT) == pytest.approx(
-        log10_probabilities(load(run), HELD_OUT), abs=1e-5
-    )
+    assert log10_probabilities(back, HELD_OUT) == pytest.approx(log10_probabilities(load(run), HELD_OUT), abs=1e-5)
     assert back.task.tokenizer.fingerprint == load(run).task.tokenizer.fingerprint
     assert "exists already" in refusal("export", "--ckpt_path", run, "--output", name)
 
@@ -190,8 +174,7 @@ ngram 2=2
 
 
 @pytest.mark.parametrize(
-    "content",
-    [ARPA.encode(), ("made by hand\n" + ARPA).replace("\n", "\r\n").replace("\t", " ").encode("utf-16")],
+    "content", [ARPA.encode(), ("made by hand\n" + ARPA).replace("\n", "\r\n").replace("\t", " ").encode("utf-16")]
 )
 def test_a_hand_worked_file(content):
     Path("owl.arpa").write_bytes(content)
@@ -225,26 +208,16 @@ def test_only_an_ngram_model_of_words_exports(trained):
 def features(history, word):
     """Order 3 with one skip, spelt out."""
     h = ["<s>", *history]
-    return [
-        ("bigram", h[-1], word),
-        *([("trigram", *h[-2:], word), ("skip", h[-2], word)] if history else []),
-    ]
+    return [("bigram", h[-1], word), *([("trigram", *h[-2:], word), ("skip", h[-2], word)] if history else [])]
 
 
 def test_maxent_meets_the_optimum_of_a_plain_implementation():
     lines, variance = [line.split() for line in sentences(12, 0)], 1.5
     data = TextData(
-        write_corpus("corpus", train="\n".join(map(" ".join, lines))),
-        context="sentence",
-        batch_size=99,
-        min_count=1,
+        write_corpus("corpus", train="\n".join(map(" ".join, lines))), context="sentence", batch_size=99, min_count=1
     )
     lbfgs = partial(
-        torch.optim.LBFGS,
-        max_iter=200,
-        line_search_fn="strong_wolfe",
-        tolerance_change=1e-14,
-        tolerance_grad=1e-10,
+        torch.optim.LBFGS, max_iter=200, line_search_fn="strong_wolfe", tolerance_change=1e-14, tolerance_grad=1e-10
     )
     model = plugin("MaxEnt")(3, 1, regularizers=[plugin("GaussianPrior")(variance)], optimizer=lbfgs)
     trainer(precision="64-true").fit(model, data)
@@ -252,9 +225,7 @@ def test_maxent_meets_the_optimum_of_a_plain_implementation():
     words = model.tokenizer.tokens
     events = [(line[:i], word) for line in lines for i, word in enumerate([*line, "\n"])]
     names = [*words, *{feature for event in events for feature in features(*event)}]
-    active = torch.tensor(
-        [[[n == w or n in features(h, w) for n in names] for w in words] for h, _ in events]
-    ).double()
+    active = torch.tensor([[[n == w or n in features(h, w) for n in names] for w in words] for h, _ in events]).double()
     targets = torch.tensor([words.index(word) for _, word in events])
     weights = torch.zeros(len(names), dtype=torch.float64, requires_grad=True)
 

@@ -16,15 +16,11 @@ from nextword.data.cache import Split
 from nextword.evaluation import token_losses
 from nextword.metrics import Likelihood
 
-TEXT_23 = (
-    "the owl sees a fox\na hen\nthe old barn finds the red moon\na fox hunts the owl\n"  # 19 words, 4 ends
-)
+TEXT_23 = "the owl sees a fox\na hen\nthe old barn finds the red moon\na fox hunts the owl\n"  # 19 words, 4 ends
 
 
 def split_of(tokens):
-    return Split(
-        np.array(tokens, np.int32), eos=0, bytes=2 * len(tokens), characters=len(tokens), fingerprint=""
-    )
+    return Split(np.array(tokens, np.int32), eos=0, bytes=2 * len(tokens), characters=len(tokens), fingerprint="")
 
 
 @given(
@@ -44,8 +40,7 @@ def test_every_token_is_a_target_once(tokens, rows, segment, processes, sentence
         for share in shares
         for batch in share
         for triple in zip(
-            *(batch.real(part).tolist() for part in (batch.positions, batch.inputs, batch.targets)),
-            strict=True,
+            *(batch.real(part).tolist() for part in (batch.positions, batch.inputs, batch.targets)), strict=True
         )
     ]
     assert sorted(seen) == list(zip(range(len(tokens)), [0, *tokens], tokens, strict=False))
@@ -70,9 +65,7 @@ def test_the_figure_is_that_of_one_plain_pass_from_eos():
     model = new_model()
     result = run_test(model, segment=5)
     ids = torch.tensor(model.tokenizer.encode("\n" + TEXT_23)).long()
-    logits = (
-        model.eval().step(ids[None, :-1]).hidden[0] @ model.lexicon.embedding.weight.T + model.lexicon.bias
-    )
+    logits = model.eval().step(ids[None, :-1]).hidden[0] @ model.lexicon.embedding.weight.T + model.lexicon.bias
     nll = torch.nn.functional.cross_entropy(logits, ids[1:]).item()
     assert result["nll"] == pytest.approx(nll)
     assert result["perplexity"] == pytest.approx(math.exp(nll))
@@ -92,9 +85,7 @@ def test_padding_is_not_scored_and_id_0_is(backbone):
     output = model.predict(together, None)
     assert together.size == 9
     assert (output.nll > 0).sum(1).tolist() == [3, 6]
-    torch.testing.assert_close(
-        output.nll[:1, :3], model.predict(Batch.of([short], model.tokenizer.eos), None).nll
-    )
+    torch.testing.assert_close(output.nll[:1, :3], model.predict(Batch.of([short], model.tokenizer.eos), None).nll)
 
     repadded = model.predict(replace(together, inputs=together.inputs.masked_fill(~together.mask, 7)), None)
     assert_identical((output.nll, output.state), (repadded.nll, repadded.state))

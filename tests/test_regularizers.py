@@ -63,16 +63,10 @@ def test_every_backbone_trains_with_every_regularizer(backbone, corpus):
 def test_all_regularizers_train_together(context, precision, corpus):
     names = [name for name in REGULARIZERS if context == "stream" or name != "VariableBPTT"]
     model = fit(
-        corpus,
-        *(plugin(n, **REGULARIZERS[n])() for n in names),
-        context=context,
-        precision=precision,
-        max_epochs=2,
+        corpus, *(plugin(n, **REGULARIZERS[n])() for n in names), context=context, precision=precision, max_epochs=2
     )
     assert math.isfinite(model.results["nll"])
-    assert all(
-        parameter.grad.abs().sum() > 0 for parameter in model.parameters() if parameter.grad is not None
-    )
+    assert all(parameter.grad.abs().sum() > 0 for parameter in model.parameters() if parameter.grad is not None)
 
 
 @pytest.mark.parametrize("name", REGULARIZERS)
@@ -94,9 +88,7 @@ def test_no_reported_loss_includes_a_penalty(corpus):
 
 def test_cosreg_equals_the_sum_over_pairs_with_its_gradient():
     vectors = (torch.randn(9, 4, dtype=torch.float64) + 1).requires_grad_()
-    pairs = (
-        sum(F.cosine_similarity(vectors[i], vectors[j], 0) for i in range(9) for j in range(9) if i != j) / 81
-    )
+    pairs = sum(F.cosine_similarity(vectors[i], vectors[j], 0) for i in range(9) for j in range(9) if i != j) / 81
     fast = mean_cosine(vectors)
     torch.testing.assert_close(
         (fast, *torch.autograd.grad(fast, vectors)), (pairs, *torch.autograd.grad(pairs, vectors))
@@ -122,12 +114,8 @@ def test_clipping_limits_the_step_and_logs_the_norm_before(corpus):
     gradient = (start - flat(fit(corpus, max_steps=1))) / 0.5
     by_norm = fit(corpus, plugin("GradientClipping")(norm=0.01), max_steps=1)
     by_value = fit(corpus, plugin("GradientClipping")(norm=None, value=0.001), max_steps=1)
-    torch.testing.assert_close(
-        (start - flat(by_norm)) / 0.5, gradient * 0.01 / gradient.norm(), atol=1e-6, rtol=0
-    )
-    torch.testing.assert_close(
-        (start - flat(by_value)) / 0.5, gradient.clamp(-0.001, 0.001), atol=1e-6, rtol=0
-    )
+    torch.testing.assert_close((start - flat(by_norm)) / 0.5, gradient * 0.01 / gradient.norm(), atol=1e-6, rtol=0)
+    torch.testing.assert_close((start - flat(by_value)) / 0.5, gradient.clamp(-0.001, 0.001), atol=1e-6, rtol=0)
     for model in by_norm, by_value:
         assert model.meter.latest["gradient_norm"] == pytest.approx(gradient.norm().item(), rel=1e-4)
 
@@ -157,17 +145,12 @@ def test_sampling_decides_token_by_token(two_pass):
 
 def test_sampling_at_rate_zero_is_plain_training(corpus):
     never = plugin("ScheduledSampling")(floor=1)
-    assert_identical(
-        flat(fit(corpus, never, settings={"dropout": 0.3})), flat(fit(corpus, settings={"dropout": 0.3}))
-    )
+    assert_identical(flat(fit(corpus, never, settings={"dropout": 0.3})), flat(fit(corpus, settings={"dropout": 0.3})))
 
 
 @pytest.mark.parametrize("backbone", BACKBONES)
 def test_a_roll_in_predicts_from_the_mixed_prefix(backbone):
-    model, batch = (
-        built_model(backbone, init_range=1.0),
-        Batch.of(torch.randint(11, (3, 10)).tolist(), eos=11),
-    )
+    model, batch = (built_model(backbone, init_range=1.0), Batch.of(torch.randint(11, (3, 10)).tolist(), eos=11))
     own, expected = torch.rand(3, 10) < 0.6, batch.inputs.clone()
     for time in range(1, 10):
         likeliest = model.lexicon.log_probs(model.step(expected[:, :time]).hidden[:, -1]).argmax(-1)
@@ -189,9 +172,7 @@ def test_dagger_keeps_every_round_and_trains_on_all(corpus):
     for epoch, batch in seen:
         assert batch.real(batch.targets).equal(gold[batch.real(batch.positions) + 1])
         for inputs, positions, mask in zip(batch.inputs, batch.positions, batch.mask, strict=True):
-            (source,) = [
-                i for i, tokens in rounds.items() if inputs[mask].equal(tokens[positions[mask]].long())
-            ]
+            (source,) = [i for i, tokens in rounds.items() if inputs[mask].equal(tokens[positions[mask]].long())]
             used[epoch].add(source)
     assert used == {0: {0}, 1: {0, 1}, 2: {0, 1, 2}}
 
@@ -280,18 +261,8 @@ def scripted(losses):
 
 
 def test_ntasgd_averages_the_steps_after_the_trigger_and_trains_on_the_raw_weights(corpus):
-    losses = [
-        5,
-        4,
-        4.5,
-        3.9,
-        4.2,
-        1,
-        1,
-    ]  # with patience 2, 4.2 is the first that is worse than those further back
-    model = fit(
-        corpus, scripted(losses), plugin("NTASGD")(patience=2), max_epochs=7, callbacks=[record := Record()]
-    )
+    losses = [5, 4, 4.5, 3.9, 4.2, 1, 1]  # with patience 2, 4.2 is the first that is worse than those further back
+    model = fit(corpus, scripted(losses), plugin("NTASGD")(patience=2), max_epochs=7, callbacks=[record := Record()])
     iterates = torch.stack([step[2] for step in record.steps])
     assert_identical(iterates[-1], flat(fit(corpus, max_epochs=7)))
     torch.testing.assert_close(flat(model), iterates[len(iterates) * 5 // 7 :].mean(0))
@@ -310,13 +281,7 @@ def test_ntasgd_validates_the_average_even_with_an_unused_parameter(corpus):
 
 
 def test_fine_tuning_stops_at_a_stall_and_a_restart_forgets_the_average(corpus):
-    stopped = fit(
-        corpus, scripted([3, 2, 2.5, 1, 1]), plugin("NTASGD")(patience=0, finetune=True), max_epochs=5
-    )
+    stopped = fit(corpus, scripted([3, 2, 2.5, 1, 1]), plugin("NTASGD")(patience=0, finetune=True), max_epochs=5)
     assert stopped.trainer.current_epoch == 3
-    model = fit(
-        corpus, plugin("NTASGD")(finetune=True, restart_epoch=2), max_epochs=3, callbacks=[record := Record()]
-    )
-    torch.testing.assert_close(
-        flat(model), torch.stack([step[2] for step in record.steps]).chunk(3)[2].mean(0)
-    )
+    model = fit(corpus, plugin("NTASGD")(finetune=True, restart_epoch=2), max_epochs=3, callbacks=[record := Record()])
+    torch.testing.assert_close(flat(model), torch.stack([step[2] for step in record.steps]).chunk(3)[2].mean(0))

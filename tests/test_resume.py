@@ -32,11 +32,7 @@ CASES = {
         "--trainer.val_check_interval=2",
     ],
     "sentences": [*TINY["onlstm"], "--data.context=sentence", "--trainer.accumulate_grad_batches=2"],
-    "rare validation": [
-        *TINY["maxent"],
-        "--trainer.check_val_every_n_epoch=2",
-        "--trainer.limit_train_batches=2",
-    ],
+    "rare validation": [*TINY["maxent"], "--trainer.check_val_every_n_epoch=2", "--trainer.limit_train_batches=2"],
 }
 
 
@@ -55,9 +51,7 @@ def ending(run):
 
 def validations(run):
     return [
-        (row["step"], row["val/nll"])
-        for row in read_table(Path(run, "metrics.csv").read_text(), ",")
-        if row["val/nll"]
+        (row["step"], row["val/nll"]) for row in read_table(Path(run, "metrics.csv").read_text(), ",") if row["val/nll"]
     ]
 
 

@@ -56,9 +56,7 @@ def test_words_keep_their_spelling_and_offsets(options, trained):
     assert [row.word for row in rows] == ["The", "cafe\u0301", "re-opened,", "今天", "<eos>"]
     assert [line[row.start : row.end] for row in rows] == [*line.split(), ""]
     assert [row.unknown for row in rows[:2]] == [False, False]
-    assert [row.surprisal for row in rows] == [
-        row.surprisal for row in model.score(line.replace("e\u0301", "é"))
-    ]
+    assert [row.surprisal for row in rows] == [row.surprisal for row in model.score(line.replace("e\u0301", "é"))]
 
 
 @pytest.fixture
@@ -89,18 +87,11 @@ def test_totals_and_bases(score):
 def test_a_table_keeps_its_other_columns(score):
     clean = score('item,sentence,word\n7,"the owl, too",x\n8,,y\n', "--column=sentence", name="a.csv")
     rows = read_table(clean)
-    assert [(row["word"], row["item"], row["input_word"]) for row in rows[1::3]] == [
-        ("owl,", "7", "x"),
-        ("", "8", "y"),
-    ]
+    assert [(row["word"], row["item"], row["input_word"]) for row in rows[1::3]] == [("owl,", "7", "x"), ("", "8", "y")]
     assert rows[-1]["surprisal"] == ""
-    semicolons = "Stimuli;;\r\n\r\nitem;Sentence;word\r\n7;the owl, too;x\r\n;;\r\n8;;y\r\n".encode(
-        "utf-8-sig"
-    )
+    semicolons = "Stimuli;;\r\n\r\nitem;Sentence;word\r\n7;the owl, too;x\r\n;;\r\n8;;y\r\n".encode("utf-8-sig")
     assert score(semicolons, "--column=sentence", name="b.csv") == clean
-    assert (
-        score("item\tsentence\tword\n7\tthe owl, too\tx\n8\t\ty", "--column=sentence", name="c.tsv") == clean
-    )
+    assert score("item\tsentence\tword\n7\tthe owl, too\tx\n8\t\ty", "--column=sentence", name="c.tsv") == clean
     assert "--column" in score("item,sentence\n", name="d.csv", ask=refusal)
     assert "item,sentence" in score("item,sentence\n", "--column=text", name="d.csv", ask=refusal)
 

@@ -96,10 +96,7 @@ def test_text8_is_characters_with_no_line_end(publish):
 
 
 def test_wikitext_103_counts_blank_lines(publish):
-    publish(
-        "wikitext-103",
-        {f"wikitext-103/wiki.{s}.tokens": b" \n a <unk> \n \n" for s in ("train", "valid", "test")},
-    )
+    publish("wikitext-103", {f"wikitext-103/wiki.{s}.tokens": b" \n a <unk> \n \n" for s in ("train", "valid", "test")})
     assert lengths(TextData("wikitext-103")) == [5, 5, 5]
 
 
@@ -131,10 +128,7 @@ def test_a_wrong_file_is_never_kept(publish):
 
 def test_offline_the_error_says_which_files_go_where():
     message = refusal("fit", "--config", "ptb/zaremba-small")
-    assert (
-        f"put ptb.train.txt, ptb.valid.txt, ptb.test.txt in {Path('cache/downloads/ptb').absolute()}"
-        in message
-    )
+    assert f"put ptb.train.txt, ptb.valid.txt, ptb.test.txt in {Path('cache/downloads/ptb').absolute()}" in message
 
 
 def test_a_file_that_was_put_there_by_hand_is_used(publish, mirror):

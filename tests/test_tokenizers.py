@@ -63,9 +63,6 @@ def test_bytes_and_bpe_lose_nothing(text):
 @pytest.mark.parametrize("kind", TOKENIZERS)
 def test_a_tokenizer_is_repeatable_and_restored_from_its_settings(kind):
     tokenizer = learn(TOKENIZERS[kind], TEXT, lowercase=True)
-    for other in (
-        restore(tokenizer.tokens, tokenizer.settings()),
-        learn(TOKENIZERS[kind], TEXT, lowercase=True),
-    ):
+    for other in (restore(tokenizer.tokens, tokenizer.settings()), learn(TOKENIZERS[kind], TEXT, lowercase=True)):
         assert other.encode("The Owl, 今天\n").tolist() == tokenizer.encode("the owl, 今天\n").tolist()
         assert other.fingerprint == tokenizer.fingerprint

@@ -37,9 +37,7 @@ def test_cosine_spans_the_epochs_or_else_the_steps(corpus):
     wave = [(1 + math.cos(math.pi * step / 4)) / 2 for step in range(4)]
     assert rates(Cosine(), corpus, max_epochs=2, limit_train_batches=4, accumulate_grad_batches=2) == wave
     assert rates(Cosine(), corpus, max_epochs=4, max_steps=3) == wave[:3]
-    assert rates(Cosine(floor=0.5), corpus, max_epochs=None, max_steps=4) == [
-        0.5 + share / 2 for share in wave
-    ]
+    assert rates(Cosine(floor=0.5), corpus, max_epochs=None, max_steps=4) == [0.5 + share / 2 for share in wave]
 
 
 def test_step(corpus):
@@ -47,14 +45,7 @@ def test_step(corpus):
 
 
 def test_plateau(corpus):
-    assert rates(Plateau(patience=1, divisor=2), corpus, [3, 4, 2, 4, 4, 4], max_epochs=6) == [
-        1,
-        1,
-        1,
-        1,
-        1,
-        0.5,
-    ]
+    assert rates(Plateau(patience=1, divisor=2), corpus, [3, 4, 2, 4, 4, 4], max_epochs=6) == [1, 1, 1, 1, 1, 0.5]
 
 
 @pytest.mark.parametrize(
@@ -99,9 +90,7 @@ def test_state_runs_on_through_validations_and_starts_afresh_each_epoch(corpus):
     fitting = trainer(max_epochs=2, val_check_interval=2)
     fitting.fit(new_model(regularizers=[Watch()]), TextData(corpus, batch_size=8, segment=8))
     for index, output in enumerate(outputs):
-        assert_identical(
-            output.initial, outputs[index - 1].state if index % fitting.num_training_batches else None
-        )
+        assert_identical(output.initial, outputs[index - 1].state if index % fitting.num_training_batches else None)
 
 
 def test_lightnings_callbacks_see_the_metrics(corpus):
@@ -112,6 +101,4 @@ def test_lightnings_callbacks_see_the_metrics(corpus):
 
 def test_a_loss_that_is_not_finite_stops_the_run(corpus):
     with pytest.raises(UserError, match=r"not finite at step \d"):
-        trainer().fit(
-            new_model(optimizer=partial(SGD, lr=math.inf)), TextData(corpus, batch_size=4, segment=8)
-        )
+        trainer().fit(new_model(optimizer=partial(SGD, lr=math.inf)), TextData(corpus, batch_size=4, segment=8))

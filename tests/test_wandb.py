@@ -35,9 +35,7 @@ def test_config_metrics_and_samples_under_one_id(corpus, monkeypatch):
     nextword("fit", "--ckpt_path=run/last.ckpt", "--trainer.max_steps=6")
     tested = json.loads(nextword("test", "--ckpt_path=run/last.ckpt"))
 
-    logged = [
-        record for path in sorted(Path("run/wandb").glob("offline-run-*/*.wandb")) for record in records(path)
-    ]
+    logged = [record for path in sorted(Path("run/wandb").glob("offline-run-*/*.wandb")) for record in records(path)]
     runs = [record.run for record in logged if record.HasField("run")]
     assert len(runs) == 3
     assert len({run.run_id for run in runs}) == 1
@@ -55,8 +53,7 @@ def test_config_metrics_and_samples_under_one_id(corpus, monkeypatch):
     ]
 
     tables = [
-        json.loads(path.read_text())
-        for path in Path("run/wandb").glob("offline-run-*/files/media/table/samples*")
+        json.loads(path.read_text()) for path in Path("run/wandb").glob("offline-run-*/files/media/table/samples*")
     ]
     assert sorted(table["data"][0][0] for table in tables) == [3, 6]
     assert all("owl" in " ".join(text for _, text in table["data"]) for table in tables)

@@ -35,9 +35,7 @@ def read(name: str, folder: Path = Path(), seen: tuple[Path, ...] = ()) -> list[
         except yaml.YAMLError as error:
             mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None)
             line = f", line {mark.line + 1}" if mark else ""
-            raise UserError(
-                f"{path}{line} is not valid YAML: {problem or str(error).splitlines()[0]}."
-            ) from None
+            raise UserError(f"{path}{line} is not valid YAML: {problem or str(error).splitlines()[0]}.") from None
     require(isinstance(config, dict), f"{path} holds no settings. `nextword configs lstm` prints an example.")
     base = config.pop("extends", None)
     return [*(read(str(base), path.parent, (*seen, path.resolve())) if base else []), config]
@@ -57,4 +55,4 @@ class _Loader(yaml.SafeLoader):
 _Loader.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), [*"-+0123456789"]
 )
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", yaml.SafeLoader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)

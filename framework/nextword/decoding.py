@@ -127,18 +127,14 @@ def beam_search(
         finished = sorted(finished, key=lambda hypothesis: -hypothesis.score)[:beams]
 
         totals, paths, tokens = totals[~ended], paths[~ended], words[~ended, None]
-        if not len(totals) or (
-            len(finished) == beams and totals[0] / max_tokens**length_penalty < finished[-1].score
-        ):
+        if not len(totals) or (len(finished) == beams and totals[0] / max_tokens**length_penalty < finished[-1].score):
             break
         cursor.select(rows[~ended])
     return finished
 
 
 @torch.no_grad()
-def roll_in(
-    task: LanguageModel, batch: Batch, own: Tensor, sampler: Sampler, two_pass: bool = False
-) -> Tensor:
+def roll_in(task: LanguageModel, batch: Batch, own: Tensor, sampler: Sampler, two_pass: bool = False) -> Tensor:
     """The batch's inputs [B,T], with the model's own prediction wherever `own` [B,T] is true.
 
     A row's first input is always gold. Predictions are made without dropout, from `task.carried`, and
@@ -169,8 +165,4 @@ def roll_in(
 
 
 def _without(log_probs: Tensor, banned: int | None) -> Tensor:
-    return (
-        log_probs
-        if banned is None
-        else log_probs.index_fill(-1, log_probs.new_tensor(banned).long(), -math.inf)
-    )
+    return log_probs if banned is None else log_probs.index_fill(-1, log_probs.new_tensor(banned).long(), -math.inf)

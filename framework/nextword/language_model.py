@@ -41,9 +41,7 @@ class LanguageModel(Task):
 
     def build_modules(self) -> None:
         self.backbone = self.make_backbone(self.width)
-        self.lexicon = self.make_lexicon(
-            len(self.tokenizer), self.width, self.backbone.output_width or self.width
-        )
+        self.lexicon = self.make_lexicon(len(self.tokenizer), self.width, self.backbone.output_width or self.width)
         if self.init_range:
             for parameter in self.parameters():
                 nn.init.uniform_(parameter, -self.init_range, self.init_range)

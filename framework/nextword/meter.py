@@ -31,7 +31,7 @@ class Meter(Callback):
     def on_train_batch_start(self, *_: Any) -> None:
         self._began = time.perf_counter()
 
-    def on_train_batch_end(self, trainer: Trainer, task: Any, *_: Any) -> None:
+    def on_train_batch_end(self, trainer: Any, task: Any, *_: Any) -> None:
         self._window_seconds += time.perf_counter() - self._began
         self._window_batches += 1
         if self._window_batches >= trainer.log_every_n_steps * trainer.accumulate_grad_batches:
@@ -53,9 +53,7 @@ class Meter(Callback):
             rows.append([sum(v * w for v, w in zip(values, weights, strict=True)), sum(weights)])
         sums = torch.tensor(rows, dtype=torch.float64, device=task.device)
         (_, tokens), *totals = trainer.strategy.reduce(sums, reduce_op="sum").tolist()
-        self.latest = {
-            name: total / weight for name, (total, weight) in zip(self._notes, totals, strict=True)
-        }
+        self.latest = {name: total / weight for name, (total, weight) in zip(self._notes, totals, strict=True)}
         self.seconds += self._window_seconds
         self.tokens += int(tokens)
         self.latest |= {"tokens_per_second": tokens / self._window_seconds, "tokens": self.tokens}

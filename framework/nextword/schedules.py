@@ -71,9 +71,7 @@ class Cosine(Schedule):
         total = self.steps or (by_epochs if by_epochs > 0 else trainer.max_steps)
         require(total > 0, "Cosine needs an end: set --trainer.max_epochs or --trainer.max_steps.")
         if self.total not in (0, total):
-            log.warning(
-                f"The cosine schedule now ends at step {total:,}, not {self.total:,}: the rate changes."
-            )
+            log.warning(f"The cosine schedule now ends at step {total:,}, not {self.total:,}: the rate changes.")
         self.total = total
 
     def decay(self, trainer: Trainer) -> float:

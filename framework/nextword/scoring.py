@@ -106,9 +106,7 @@ class Scorer:
                 nll = -log_probs.gather(1, words[:, None])[:, 0]
                 entropy = -(log_probs.exp() * log_probs).nansum(1)
                 boundary = (
-                    torch.zeros_like(nll)
-                    if self.boundaries is None
-                    else -log_probs[:, self.boundaries].logsumexp(1)
+                    torch.zeros_like(nll) if self.boundaries is None else -log_probs[:, self.boundaries].logsumexp(1)
                 )
                 figures.append(torch.stack([nll, entropy, boundary], 1))
             parts.append(torch.cat(figures).view(*targets.shape, 3))
@@ -118,25 +116,12 @@ class Scorer:
         tokenizer = self.task.tokenizer
         nll, entropy, boundary = (figures.double() / self.nats).T.tolist()
         firsts = [0, *accumulate(map(len, line.units))]
-        moved = [
-            boundary[i] if 0 < i < len(line.tokens) and self.ends_word[line.tokens[i]] else 0.0
-            for i in firsts
-        ]
+        moved = [boundary[i] if 0 < i < len(line.tokens) and self.ends_word[line.tokens[i]] else 0.0 for i in firsts]
         rows = []
         for index, (unit, (start, end)) in enumerate(zip(line.units, line.spans, strict=True)):
             first = firsts[index]
             surprisal = sum(nll[first : firsts[index + 1]]) - moved[index] + moved[index + 1]
             spaces = next((i for i, t in enumerate(unit) if not tokenizer.tokens[t].isspace()), len(unit) - 1)
             word = line.text[start:end] or "<eos>"
-            rows.append(
-                Row(
-                    line.number,
-                    word,
-                    start,
-                    end,
-                    surprisal,
-                    entropy[first + spaces],
-                    tokenizer.unk in unit,
-                )
-            )
+            rows.append(Row(line.number, word, start, end, surprisal, entropy[first + spaces], tokenizer.unk in unit))
         return rows

@@ -180,9 +180,7 @@ class Task(LightningModule):
     def _begin_pass(self, split: str) -> None:
         adapters = [] if self.trainer.state.fn == TrainerFn.FITTING else self.adapters
         self.calibrations = [
-            adapter.calibrate(
-                self, self.data, partial(token_losses, self, self.data, "valid", adapters[:index])
-            )
+            adapter.calibrate(self, self.data, partial(token_losses, self, self.data, "valid", adapters[:index]))
             for index, adapter in enumerate(adapters)
         ]
         # In a tuple the metric is no submodule, so no change of the model's dtype reaches it.

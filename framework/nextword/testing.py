@@ -22,7 +22,7 @@ from lightning.pytorch import Trainer
 from torch import Tensor
 
 from nextword import registry
-from nextword.contracts import Adapter, Backbone, Lexicon, Regularizer, map_state
+from nextword.contracts import Adapter, Backbone, Lexicon, Regularizer, State, map_state
 from nextword.data.batches import Batch
 from nextword.data.module import TextData
 from nextword.errors import UserError
@@ -56,11 +56,7 @@ def check(plugin: type, width: int = 40, **settings: Any) -> list[Result]:
     checks = {"regularizer": MODEL_CHECKS + REGULARIZER_CHECKS, "adapter": ADAPTER_CHECKS}.get(
         kind(plugin), MODEL_CHECKS
     )
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        torch.random.fork_rng(devices=[]),
-        warnings.catch_warnings(),
-    ):
+    with tempfile.TemporaryDirectory() as folder, torch.random.fork_rng(devices=[]), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         torch.manual_seed(0)
         subject = Subject(plugin, width, settings, Path(folder))
@@ -99,6 +95,12 @@ def _expect_equal(one: Tensor, other: Tensor, problem: str) -> None:
     _expect(one.shape == other.shape and torch.allclose(one, other, rtol=1e-5, atol=2e-5), problem)
 
 
+def _tensors(state: State) -> list[Tensor]:
+    if isinstance(state, tuple):
+        return [tensor for part in state for tensor in _tensors(part)]
+    return [] if state is None else [state]
+
+
 @dataclass
 class Subject:
     """A plugin within a whole model."""
@@ -134,15 +136,11 @@ class Subject:
     def train(self) -> None:
         self.task = self.new_task()
         quiet: Any = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
-        Trainer(accelerator="cpu", max_epochs=2, enable_checkpointing=False, **quiet).fit(
-            self.task, self.new_data()
-        )
+        Trainer(accelerator="cpu", max_epochs=2, enable_checkpointing=False, **quiet).fit(self.task, self.new_data())
         self.task.eval()
         self.tokens = torch.randint(len(self.task.tokenizer), (3, 12))
 
-    def read(
-        self, tokens: Tensor, state: Any = None, task: LanguageModel | None = None
-    ) -> tuple[Tensor, Any]:
+    def read(self, tokens: Tensor, state: Any = None, task: LanguageModel | None = None) -> tuple[Tensor, Any]:
         """The log-probabilities [B,T,V] after each token, and the state."""
         task = task or self.task
         output = task.step(tokens, state)
@@ -171,9 +169,7 @@ def causal(subject: Subject) -> None:
     for seen in 1, 5, 11:
         changed = subject.tokens.clone()
         changed[:, seen:] = (changed[:, seen:] + 1) % whole.size(-1)
-        _expect_equal(
-            whole[:, :seen], subject.read(changed)[0][:, :seen], "a later token changes an earlier output"
-        )
+        _expect_equal(whole[:, :seen], subject.read(changed)[0][:, :seen], "a later token changes an earlier output")
 
 
 def cut_invariant(subject: Subject) -> None:
@@ -190,14 +186,10 @@ def rows_independent(subject: Subject) -> None:
     first, rest = subject.tokens.split([5, 7], 1)
     together, state = subject.read(first)
     _expect_equal(together[1:2], subject.read(first[1:2])[0], "a row's output depends on the other rows")
-    map_state(
-        lambda t: _expect(t.dim() and len(t) == 3, "a tensor in the state is not batch-first") or t, state
-    )  # type: ignore
+    _expect(all(t.dim() and len(t) == 3 for t in _tensors(state)), "a tensor in the state is not batch-first")
     rows = torch.tensor([2, 0, 0, 1])
     reordered, _ = subject.read(rest[rows], map_state(lambda tensor: tensor[rows], state))
-    _expect_equal(
-        subject.read(rest, state)[0][rows], reordered, "the state cannot be reordered by row and used again"
-    )
+    _expect_equal(subject.read(rest, state)[0][rows], reordered, "the state cannot be reordered by row and used again")
 
 
 def padding_ignored(subject: Subject) -> None:
@@ -210,9 +202,7 @@ def padding_ignored(subject: Subject) -> None:
 def carry_ends_the_gradient(subject: Subject) -> None:
     with torch.enable_grad():
         carried = subject.task.carry(subject.task.step(subject.tokens).state)
-    map_state(
-        lambda t: _expect(not t.requires_grad, "`carry` returns a tensor that is not detached") or t, carried
-    )  # type: ignore
+    _expect(not any(t.requires_grad for t in _tensors(carried)), "`carry` returns a tensor that is not detached")
     subject.read(subject.tokens, carried)
 
 
@@ -222,9 +212,7 @@ def gradients_reach_every_parameter(subject: Subject) -> None:
         with torch.enable_grad():
             loss = subject.task.predict(subject.batch(), None).nll.sum()
         gradients = torch.autograd.grad(loss, list(trainable.values()), allow_unused=True)
-        dead = [
-            name for name, g in zip(trainable, gradients, strict=True) if g is None or not g.abs().sum() > 0
-        ]
+        dead = [name for name, g in zip(trainable, gradients, strict=True) if g is None or not g.abs().sum() > 0]
         _expect(not dead, f"no gradient reaches {', '.join(dead)}")
 
 
@@ -234,9 +222,7 @@ def probabilities_sum_to_one(subject: Subject) -> None:
     _expect_equal(log_probs.exp().sum(-1).float(), torch.ones(3, 12), "`log_probs` is not normalised")
     targets = subject.tokens.roll(1, 0)
     nll = subject.task.lexicon.nll(subject.task.step(subject.tokens).hidden.flatten(0, 1), targets.flatten())
-    _expect_equal(
-        nll, -log_probs.gather(-1, targets[..., None]).flatten(), "`nll` disagrees with `log_probs`"
-    )
+    _expect_equal(nll, -log_probs.gather(-1, targets[..., None]).flatten(), "`nll` disagrees with `log_probs`")
 
 
 def _through_a_file(value: Any) -> Any:
@@ -251,9 +237,7 @@ def survives_save_and_load(subject: Subject) -> None:
     for new, old in zip(copy.regularizers, subject.task.regularizers, strict=True):
         new.load_state_dict(_through_a_file(old.state_dict()))
     loaded, _ = subject.read(subject.tokens, task=copy.eval())
-    _expect_equal(
-        subject.read(subject.tokens)[0], loaded, "the `state_dict` does not hold all that the model is"
-    )
+    _expect_equal(subject.read(subject.tokens)[0], loaded, "the `state_dict` does not hold all that the model is")
 
 
 def hooks_leave_the_weights_and_targets(subject: Subject) -> None:
@@ -267,13 +251,8 @@ def hooks_leave_the_weights_and_targets(subject: Subject) -> None:
 
 def penalty_has_a_gradient(subject: Subject) -> None:
     with torch.enable_grad():
-        penalty = subject.task.regularizers[0].penalty(
-            subject.task, subject.task.predict(subject.batch(), None)
-        )
-    _expect(
-        penalty is None or (penalty.dim() == 0 and penalty.requires_grad),
-        "it must be a scalar with a gradient",
-    )
+        penalty = subject.task.regularizers[0].penalty(subject.task, subject.task.predict(subject.batch(), None))
+    _expect(penalty is None or (penalty.dim() == 0 and penalty.requires_grad), "it must be a scalar with a gradient")
 
 
 def _adapted_losses(subject: Subject, text: str) -> Tensor:
@@ -288,12 +267,8 @@ def _adapted_losses(subject: Subject, text: str) -> Tensor:
 def adapted_probabilities_are_causal_and_sum_to_one(subject: Subject) -> None:
     text = " ".join(WORDS * 2) + " "
     losses = torch.stack([_adapted_losses(subject, text + last) for last in subject.task.tokenizer.tokens])
-    _expect_equal(
-        losses[:, :-1], losses[:1, :-1].expand(len(losses), -1), "a later token changes an earlier loss"
-    )
-    _expect(
-        abs(losses[:, -1].neg().exp().sum() - 1) < 1e-4, "the last token's probabilities do not sum to one"
-    )
+    _expect_equal(losses[:, :-1], losses[:1, :-1].expand(len(losses), -1), "a later token changes an earlier loss")
+    _expect(abs(losses[:, -1].neg().exp().sum() - 1) < 1e-4, "the last token's probabilities do not sum to one")
 
 
 def leaves_the_model_as_it_was(subject: Subject) -> None:

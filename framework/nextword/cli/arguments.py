@@ -31,9 +31,7 @@ def gather(command: str, given: Sequence[str]) -> Request:
     while remaining:
         flag, equals, value = (argument := remaining.pop(0)).partition("=")
         if flag in ("-c", "--config"):
-            require(
-                equals or remaining, "--config needs a file or a name. `nextword configs` lists the names."
-            )
+            require(equals or remaining, "--config needs a file or a name. `nextword configs` lists the names.")
             name = value if equals else remaining.pop(0)
             label, files = Path(name).stem, configs.read(name)
             arguments += as_arguments(files)
@@ -52,11 +50,7 @@ def gather(command: str, given: Sequence[str]) -> Request:
         request.path = checkpoint.locate(str(start), "last.ckpt" if request.resuming else "best.ckpt")
         request.saved = checkpoint.read(request.path)
         base.append(_stored(command, request.saved["config"], named))
-    elif (
-        command != "fit"
-        and not any("help" in name or name == "print_config" for name in named)
-        and "-h" not in given
-    ):
+    elif command != "fit" and not any("help" in name or name == "print_config" for name in named) and "-h" not in given:
         raise UserError(f"`nextword {command}` needs a trained model: --ckpt_path RUN/best.ckpt.")
     elif not named.keys() & {"model", "model.class_path"}:
         base += configs.read(DEFAULT_CONFIG)

@@ -99,11 +99,7 @@ def markdown(rows: list[dict[str, str]], notes: list[str], out: IO[str]) -> None
     def escaped(text: str) -> str:
         return re.sub(r"[\\`*_|<>&]|\](?=\()", r"\\\g<0>", text)
 
-    lines = [
-        list(rows[0]),
-        [":--"] + ["--:"] * (len(rows[0]) - 1),
-        *(map(escaped, row.values()) for row in rows),
-    ]
+    lines = [list(rows[0]), [":--"] + ["--:"] * (len(rows[0]) - 1), *(map(escaped, row.values()) for row in rows)]
     for cells in lines:
         print("| " + " | ".join(cells) + " |", file=out)
     for note in notes:

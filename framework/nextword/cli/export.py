@@ -9,9 +9,7 @@ from nextword.errors import require
 
 def run(command: str, arguments: list[str], out: IO[str]) -> None:
     parser = model_parser(command, __doc__)
-    parser.add_argument(
-        "--output", type=str, required=True, help="The file to write. With .gz it is compressed."
-    )
+    parser.add_argument("--output", type=str, required=True, help="The file to write. With .gz it is compressed.")
     model, options = parse_and_load(parser, arguments)
     path = Path(options["output"]).expanduser()
     require(not path.exists(), f"{path} exists already. Remove it, or choose another --output.")

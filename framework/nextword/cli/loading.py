@@ -12,9 +12,7 @@ from nextword.runs.parser import Parser
 def model_parser(command: str, description: str | None) -> Parser:
     epilog = "Options such as --model.backbone.memory 1600 or --data.segment 128 beat the checkpoint's."
     parser = Parser(prog=f"nextword {command}", description=description, epilog=epilog)
-    parser.add_argument(
-        "--ckpt_path", type=str, required=True, help="A checkpoint, or a run folder for its best.ckpt."
-    )
+    parser.add_argument("--ckpt_path", type=str, required=True, help="A checkpoint, or a run folder for its best.ckpt.")
     parser.add_argument("--device", type=str, default="cpu", help="Where to compute, such as cuda.")
     return parser
 

@@ -35,24 +35,17 @@ def main(arguments: Sequence[str] | None = None) -> None:
         results.reconfigure(encoding="utf-8", errors="replace")
     handler, log = logging.StreamHandler(), logging.getLogger("nextword")
     log.handlers, log.propagate = [handler], False
-    log.setLevel(
-        logging.ERROR if os.environ.get("RANK", os.environ.get("LOCAL_RANK", "0")) != "0" else logging.INFO
-    )
+    log.setLevel(logging.ERROR if os.environ.get("RANK", os.environ.get("LOCAL_RANK", "0")) != "0" else logging.INFO)
     try:
         if command in ("-h", "--help"):
             print(usage())
         elif command == "--version":
             print(metadata.version("nextword"))
         elif command not in COMMANDS:
-            raise UserError(
-                f"There is no command {command}.{suggest(command, COMMANDS)} See `nextword --help`."
-            )
+            raise UserError(f"There is no command {command}.{suggest(command, COMMANDS)} See `nextword --help`.")
         else:
             asks_for_text = any(
-                a in ("-h", "--help")
-                or a.endswith(".help")
-                or ".help=" in a
-                or a.startswith("--print_config")
+                a in ("-h", "--help") or a.endswith(".help") or ".help=" in a or a.startswith("--print_config")
                 for a in arguments
             )
             with redirect_stdout(results if asks_for_text else sys.stderr):

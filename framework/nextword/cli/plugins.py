@@ -14,9 +14,7 @@ from nextword.errors import UserError, require
 def run(command: str, arguments: list[str], out: IO[str]) -> None:
     parser = ArgumentParser(f"nextword {command}", description=__doc__)
     parser.add_argument("--check", metavar="NAME", help="run the contract's checks on this plugin")
-    parser.add_argument(
-        "--settings", default="{}", help="its arguments for the check, as in '{layers: 3, width: 64}'"
-    )
+    parser.add_argument("--settings", default="{}", help="its arguments for the check, as in '{layers: 3, width: 64}'")
     options = parser.parse_args(arguments)
     if options.check:
         check(options.check, options.settings, out)
@@ -48,12 +46,7 @@ def check(name: str, settings: str, out: IO[str]) -> None:
     require(isinstance(parsed, dict), "--settings takes a mapping, such as '{layers: 3}'.")
     results = testing.check(registry.load(name), **parsed)
     for result in results:
-        print(
-            f"FAIL  {result.check}: {result.problem}" if result.problem else f"ok    {result.check}", file=out
-        )
+        print(f"FAIL  {result.check}: {result.problem}" if result.problem else f"ok    {result.check}", file=out)
     if any(result.problem for result in results):
-        print(
-            f"{name} from {registry.distribution(registry.installed()[name][0])} breaks its contract.",
-            file=out,
-        )
+        print(f"{name} from {registry.distribution(registry.installed()[name][0])} breaks its contract.", file=out)
         raise SystemExit(1)

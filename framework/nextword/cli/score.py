@@ -18,17 +18,8 @@ TOTALS = ("line", "text", "words", "surprisal", "unknown")
 def run(command: str, arguments: list[str], out: IO[str]) -> None:
     parser = model_parser(command, __doc__)
     add = parser.add_argument
-    add(
-        "--input",
-        type=str,
-        default="-",
-        help="A text file with one sentence on each line. By default standard input.",
-    )
-    add(
-        "--column",
-        type=str | None,
-        help="Read the input as CSV or TSV, score this column and keep the others.",
-    )
+    add("--input", type=str, default="-", help="A text file with one sentence on each line. By default standard input.")
+    add("--column", type=str | None, help="Read the input as CSV or TSV, score this column and keep the others.")
     add("--encoding", type=str | None, help="The input's encoding, where that is not UTF-8 or UTF-16.")
     add("--base", type=str, default="2", help="The base of the logarithm: 2 for bits, e for nats, or 10.")
     add("--totals", type=bool, default=False, help="Give one row for each line, not for each word.")
@@ -46,14 +37,8 @@ def run(command: str, arguments: list[str], out: IO[str]) -> None:
         table = Table(path, column, options["encoding"])
         header, records, index = table.header, table, table.column
     else:
-        require(
-            suffix(path) not in DELIMITED, f"{path} is a table. Say which column to score with --column NAME."
-        )
-        header, records, index = (
-            ["text"],
-            _peeked([line] for line in read_lines(path, options["encoding"])),
-            0,
-        )
+        require(suffix(path) not in DELIMITED, f"{path} is a table. Say which column to score with --column NAME.")
+        header, records, index = (["text"], _peeked([line] for line in read_lines(path, options["encoding"])), 0)
 
     def others(cells: list[str]) -> list[str]:
         return cells[:index] + cells[index + 1 :]
@@ -70,15 +55,7 @@ def run(command: str, arguments: list[str], out: IO[str]) -> None:
             write([number, record[index], len(rows) - 1, round(total, 6), unknown, *others(record)])
         else:
             for row in rows:
-                write(
-                    [
-                        *row[:4],
-                        round(row.surprisal, 6),
-                        round(row.entropy, 6),
-                        int(row.unknown),
-                        *others(record),
-                    ]
-                )
+                write([*row[:4], round(row.surprisal, 6), round(row.entropy, 6), int(row.unknown), *others(record)])
 
 
 def _peeked(records: Iterable[list[str]]) -> Iterable[list[str]]:

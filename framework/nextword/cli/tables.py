@@ -7,9 +7,7 @@ from typing import IO
 
 from nextword.errors import printable
 
-FORMULA = re.compile(
-    r"\s*(=.|[-+@].*[(|!])"
-)  # what a spreadsheet would compute; "-" and "@-@" are mere words
+FORMULA = re.compile(r"\s*(=.|[-+@].*[(|!])")  # what a spreadsheet would compute; "-" and "@-@" are mere words
 
 
 def row_writer(out: IO[str], delimiter: str, raw: bool = False) -> Callable[[Iterable[object]], None]:

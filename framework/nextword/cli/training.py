@@ -35,8 +35,7 @@ def run(command: str, arguments: list[str], out: IO[str]) -> None:
     logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
     logging.getLogger("lightning.fabric").setLevel(logging.WARNING)
     warnings.filterwarnings(
-        "ignore",
-        ".*(smaller than the logging interval|LeafSpec|in eval mode at the start|will run with no optimizer)",
+        "ignore", ".*(smaller than the logging interval|LeafSpec|in eval mode at the start|will run with no optimizer)"
     )
     torch.set_flush_denormal(True)  # vanishing gradients would otherwise slow a CPU many times over
     try:
@@ -82,22 +81,9 @@ class TrainingCLI(LightningCLI):
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         add = parser.add_argument
         add("--run_dir", type=str | None, help="The folder of a new run. By default a new one under runs/.")
-        add(
-            "--init_from",
-            type=str | None,
-            help="Start a new run from this checkpoint's weights and settings.",
-        )
-        add(
-            "--save_minutes",
-            type=float,
-            default=10.0,
-            help="The longest time between two saves of last.ckpt.",
-        )
-        add(
-            "--wandb",
-            type=Literal["offline", "online", "disabled"] | None,
-            help="By default WANDB_MODE, or offline.",
-        )
+        add("--init_from", type=str | None, help="Start a new run from this checkpoint's weights and settings.")
+        add("--save_minutes", type=float, default=10.0, help="The longest time between two saves of last.ckpt.")
+        add("--wandb", type=Literal["offline", "online", "disabled"] | None, help="By default WANDB_MODE, or offline.")
         add(
             "--at_test",
             type=dict[str, int | float | bool | str | None],
@@ -130,9 +116,7 @@ class TrainingCLI(LightningCLI):
         saved, path = self.request.saved, self.request.path
         new_run = self.command == "fit" and not self.request.resuming
         self.run_id = uuid.uuid4().hex[:12] if new_run or not saved else saved["run_id"]
-        self.folder = (
-            path.parent if path and not new_run else folder.new_name(self.request.label, self.run_id)
-        )
+        self.folder = path.parent if path and not new_run else folder.new_name(self.request.label, self.run_id)
         self.new_folder = new_run
         if self.request.resuming and path and self.command == "fit":
             elsewhere = self.options.run_dir and Path(self.options.run_dir).resolve() != path.parent.resolve()
@@ -154,18 +138,14 @@ class TrainingCLI(LightningCLI):
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         options = self._get(self.config_init, "trainer")
         callbacks: list[Callback] = _listed(options["callbacks"])
-        if options["enable_progress_bar"] is not False and not any(
-            isinstance(c, ProgressBar) for c in callbacks
-        ):
+        if options["enable_progress_bar"] is not False and not any(isinstance(c, ProgressBar) for c in callbacks):
             callbacks.append(Progress())
         if self.command == "fit" and options["enable_checkpointing"] is not False:
             facts = {"config": self.resolved, "run_id": self.run_id}
             callbacks += [Samples(), Saver(self.folder, facts, self.options.save_minutes)]
         if options["accelerator"] == "auto" and not torch.cuda.is_available():
             kwargs["accelerator"] = "cpu"  # not Apple's MPS, which has no float64
-        trainer = super().instantiate_trainer(
-            callbacks=callbacks, logger=self._loggers(options["logger"]), **kwargs
-        )
+        trainer = super().instantiate_trainer(callbacks=callbacks, logger=self._loggers(options["logger"]), **kwargs)
         trainer.strategy.checkpoint_io = checkpoint.SafeCheckpointIO()
         return trainer
 
@@ -188,9 +168,7 @@ class TrainingCLI(LightningCLI):
             given, stored = self.resolved["data"]["init_args"], saved["config"]["data"]["init_args"]
             for name in TOKENIZER_SETTINGS:
                 fits = given[name] in (stored[name], saved["tokenizer"]["kind"])
-                require(
-                    fits, f"--data.{name} cannot change: the checkpoint's weights belong to its vocabulary."
-                )
+                require(fits, f"--data.{name} cannot change: the checkpoint's weights belong to its vocabulary.")
             checkpoint.restore(task, saved)
             if self.command != "fit":
                 task.on_load_checkpoint(saved)
@@ -209,24 +187,17 @@ class TrainingCLI(LightningCLI):
             folder.write_config(self.folder, self.resolved)
         if saved and self.request.resuming:
             MetricsFile(self.folder).rewind(saved["global_step"])
-        parameters = sum(parameter.numel() for parameter in model.parameters())  # n-grams come later
-        log.info(
-            f"Training in {self.folder}: {len(datamodule.split('train')):,} tokens, a vocabulary of "
-            f"{len(model.tokenizer):,}" + (f", {parameters:,} parameters." if parameters else ".")
-        )
+        tokens = len(datamodule.split("train"))
+        log.info(f"Training in {self.folder} on {tokens:,} tokens, with a vocabulary of {len(model.tokenizer):,}.")
         try:
-            trainer.fit(
-                model, datamodule=datamodule, ckpt_path=self.request.path if self.request.resuming else None
-            )
+            trainer.fit(model, datamodule=datamodule, ckpt_path=self.request.path if self.request.resuming else None)
         except Exception as error:
             if self.new_folder and trainer.is_global_zero and not trainer.global_step:
                 folder.discard(self.folder)
             elif saved and not self.new_folder and trainer.is_global_zero and not model.meter.latest:
                 folder.write_config(self.folder, saved["config"])
             if isinstance(error, ValueError) and trainer.fit_loop.epoch_loop.total_batch_idx < 0:
-                raise UserError(
-                    " ".join(str(error).split())
-                ) from error  # the optimizer or the loop refuses a setting
+                raise UserError(" ".join(str(error).split())) from error  # the optimizer or the loop refuses a setting
             raise
         if saved and self.request.resuming and not model.meter.latest:
             log.warning(

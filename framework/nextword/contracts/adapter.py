@@ -23,9 +23,7 @@ class Adapter(ABC):
         """An instance that `nextword.testing` can try on `task` and a text of some twenty tokens."""
         return cls()
 
-    def calibrate(
-        self, task: LanguageModel, data: TextData, valid_nll: Callable[[], Tensor]
-    ) -> dict[str, Any]:
+    def calibrate(self, task: LanguageModel, data: TextData, valid_nll: Callable[[], Tensor]) -> dict[str, Any]:
         """Fit settings on validation data, and return them for the record.
 
         `valid_nll()` gives the loss of each validation token under the model and the adapters before this one.

@@ -12,9 +12,7 @@ def sentences() -> list[str]:
     found: dict[str, None] = {}
     for _, topic in sorted(topics.items()):
         for paragraph in re.split(r"\n\s*\n", topic):
-            if re.search(
-                r"::=|>>>|\+--|^\s*\||[*=~^-]{4}", paragraph, re.MULTILINE
-            ):  # grammar, tables, titles
+            if re.search(r"::=|>>>|\+--|^\s*\||[*=~^-]{4}", paragraph, re.MULTILINE):  # grammar, tables, titles
                 continue
             for sentence in re.split(r"(?<=[.?!])\s+(?=[A-Z])", re.sub(r'["*“”]', "", paragraph)):
                 words = re.findall(r"\w+(?:[’.-]\w+)*|[^\w\s]+", sentence)

@@ -30,8 +30,7 @@ def find_files(folder: Path) -> dict[str, tuple[Path, ...]]:
             if names:
                 found[names[-1]] = (*found.get(names[-1], ()), path)
     require(
-        found,
-        f"No file in {folder} has train, valid, dev or test in its name. Rename them, or give one text file.",
+        found, f"No file in {folder} has train, valid, dev or test in its name. Rename them, or give one text file."
     )
     for name, paths in found.items():
         if len(paths) > 1:
@@ -64,6 +63,4 @@ def hold_out(source: Source, names: list[str]) -> dict[str, Source]:
             done += len(units)
 
     folder = cached("splits", [source.key(), names], fill)
-    return {
-        name: replace(source, paths=(folder / f"{name}.txt",), encoding=None) for name in ["train", *names]
-    }
+    return {name: replace(source, paths=(folder / f"{name}.txt",), encoding=None) for name in ["train", *names]}

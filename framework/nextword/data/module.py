@@ -66,12 +66,7 @@ class TextData(LightningDataModule):
         require_positive(min_count=min_count)
         require((vocabulary_size or 3) > 2, "vocabulary_size must leave room beside <eos> and <unk>.")
         self.path, self.context, self.encoding, self.verbatim = path, context, encoding, verbatim
-        self.batch_size, self.segment, self.streams, self.fit_streams = (
-            batch_size,
-            segment,
-            streams,
-            fit_streams,
-        )
+        self.batch_size, self.segment, self.streams, self.fit_streams = (batch_size, segment, streams, fit_streams)
         self.column = column
         # A file or folder of the same name comes before a standard corpus.
         self.standard = None if Path(str(path)).exists() else standard.CORPORA.get(str(path))
@@ -139,9 +134,7 @@ class TextData(LightningDataModule):
     def _source(self, paths: tuple[Path, ...]) -> Source:
         verbatim = self.verbatim
         if verbatim is None:
-            verbatim = (
-                bool(self.standard) or ".tokens" in paths[0].suffixes or standard.is_standard_file(paths[0])
-            )
+            verbatim = bool(self.standard) or ".tokens" in paths[0].suffixes or standard.is_standard_file(paths[0])
         return Source(paths, self.encoding, verbatim, verbatim and self.kind == "byte", self.column)
 
     def state_dict(self) -> dict[str, Any]:
@@ -184,8 +177,4 @@ class TextData(LightningDataModule):
         return self.evaluation_batches(name, streams, self.trainer.global_rank, self.trainer.world_size)
 
     def _groups(self, split: Split, rows: int) -> list[Group]:
-        return (
-            stream_groups(split, rows)
-            if self.context == "stream"
-            else sentence_groups(split, rows, self.segment)
-        )
+        return stream_groups(split, rows) if self.context == "stream" else sentence_groups(split, rows, self.segment)

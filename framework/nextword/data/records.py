@@ -2,8 +2,10 @@
 
 import csv
 import json
-from collections.abc import Iterator
-from itertools import islice
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain, islice, product
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,7 @@ from nextword.data.text import normalize, read_lines
 from nextword.errors import UserError, require
 
 DELIMITED, JSON_LINES, PARQUET = {".csv", ".tsv"}, {".jsonl", ".ndjson", ".json"}, {".parquet"}
-TITLE_ROWS = 20  # how far down a header is looked for
+LOOK_AHEAD = 20  # lines in which a header is looked for, or the end of a quoted cell of a TSV
 
 
 def suffix(path: Path | str) -> str:
@@ -23,57 +25,67 @@ def is_table(path: Path) -> bool:
 
 
 class Table:
-    """A delimited file. Its header is the first row that names the wanted column, which also settles the delimiter."""
+    """A delimited file. Its header is the first row that names the wanted column, and settles the delimiter."""
 
     def __init__(self, path: Path | str, column: str, encoding: str | None = None) -> None:
-        self.path, self._lines = path, read_lines(path, encoding)
+        self.path, self._lines = path, enumerate(read_lines(path, encoding), 1)
         csv.field_size_limit(1 << 30)
         first = ""
-        for self._skipped, line in enumerate(islice(self._lines, TITLE_ROWS), 1):  # noqa: B020
+        for _, line in islice(self._lines, LOOK_AHEAD):
             first = first or line
-            for self._delimiter in ",;\t" if suffix(path) == ".csv" else "\t,;":
-                cells = [cell.strip() for cell in next(csv.reader([line], delimiter=self._delimiter))]
-                for fold in normalize, lambda name: normalize(name).casefold():
-                    if fold(column) in map(fold, cells):
-                        while not cells[-1]:
-                            cells.pop()
-                        self.header, self.column = cells, [*map(fold, cells)].index(fold(column))
-                        return
+            for delimiter, fold in product(",;\t" if suffix(path) == ".csv" else "\t,;", [str, str.casefold]):
+                cells = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter))]
+                names, wanted = [fold(normalize(cell)) for cell in cells], fold(normalize(column))
+                if wanted in names:
+                    self._delimiter, self._width, self.column = delimiter, len(cells), names.index(wanted)
+                    self.header = cells[: max(index for index, cell in enumerate(cells) if cell) + 1]
+                    return
         raise UserError(f"{path} has no column named {column}. Its first row is: {first[:200]}")
 
     def __iter__(self) -> Iterator[list[str]]:
-        """The rows that are not blank, each as long as the header."""
+        """The rows that are not blank, each as long as the header, without spaces around the cells."""
         width = len(self.header)
-        try:
-            for line, cells in self._rows():
-                require(
-                    not any(cell.strip() for cell in cells[width:]),
-                    f"{self.path}, line {line}: {len(cells)} cells under a header of {width}. "
-                    "Put quotes around a cell that contains the delimiter.",
-                )
-                if any(cell.strip() for cell in cells):
-                    yield (cells + [""] * width)[:width]
-        except csv.Error as error:
-            raise UserError(
-                f"{self.path}, line {self._line}: {error}. Is a quotation mark left open?"
-            ) from None
+        for line, row in self._tab_rows() if self._delimiter == "\t" else self._csv_rows():
+            cells = [cell.strip() for cell in row]
+            require(
+                not any(cells[width:]),
+                f"{self.path}, line {line}: {len(cells)} cells under a header of {width}. "
+                "Put quotes around a cell that contains the delimiter.",
+            )
+            if any(cells):
+                yield (cells + [""] * width)[:width]
 
-    def _rows(self) -> Iterator[tuple[int, list[str]]]:
-        if self._delimiter == "\t":
-            # Tab-separated text is seldom quoted, so a quotation mark counts only if it wraps a whole cell.
-            for self._line, line in enumerate(self._lines, self._skipped + 1):  # noqa: B020
-                yield self._line, [_unquote(cell) for cell in line.split("\t")]
-            return
-        reader = csv.reader(
-            (line + "\n" for line in self._lines),
-            delimiter=self._delimiter,
-            strict=True,
-            skipinitialspace=True,
-        )
-        self._line = self._skipped + 1
-        for cells in reader:
-            yield self._line, cells
-            self._line = self._skipped + reader.line_num + 1
+    def _csv_rows(self) -> Iterator[tuple[int, list[str]]]:
+        for number, line in self._lines:
+            rest = (later for _, later in self._lines)  # read only if a quoted cell runs on
+            try:
+                yield number, self._parse(chain([line], rest))
+            except csv.Error as error:
+                raise UserError(f"{self.path}, line {number}: {error}. Is a quotation mark left open?") from None
+
+    def _tab_rows(self) -> Iterator[tuple[int, list[str]]]:
+        """Tab-separated text is seldom quoted, and may begin with a quotation mark of its own.
+
+        So quotes count only where they wrap a whole cell, or where they mend rows of the wrong width.
+        """
+        ahead = deque(islice(self._lines, LOOK_AHEAD))
+        while ahead:
+            number, line = ahead[0]
+            cells, used = [_unquote(cell) for cell in line.split("\t")], 1
+            with suppress(csv.Error):
+                quoted = self._parse(later for _, later in ahead) if '"' in line else []
+                spanned = [later for _, later in islice(ahead, "".join(quoted).count("\n") + 1)]
+                if len(quoted) == self._width and any(part.count("\t") + 1 != self._width for part in spanned):
+                    cells, used = quoted, len(spanned)
+            yield number, cells
+            for _ in range(used):
+                ahead.popleft()
+            ahead.extend(islice(self._lines, used))
+
+    def _parse(self, lines: Iterable[str]) -> list[str]:
+        """The first row of these lines."""
+        ended = (line + "\n" for line in lines)
+        return next(csv.reader(ended, delimiter=self._delimiter, strict=True, skipinitialspace=True))
 
 
 def _unquote(cell: str) -> str:
@@ -104,9 +116,7 @@ def _json_lines(path: Path, column: str, encoding: str | None) -> Iterator[Any]:
                 record = json.loads(line)
             except (json.JSONDecodeError, RecursionError):
                 record = None
-            require(
-                isinstance(record, dict), f"{path}, line {number}: expected one JSON object on each line."
-            )
+            require(isinstance(record, dict), f"{path}, line {number}: expected one JSON object on each line.")
             if column not in record:
                 raise UserError(
                     f"{path}, line {number}: no field {column}. Name one with --data.column: {', '.join(record)}."
@@ -114,9 +124,7 @@ def _json_lines(path: Path, column: str, encoding: str | None) -> Iterator[Any]:
             value = record[column]
             # JSON can spell half a surrogate pair, as when an emoji was cut in two. That is not a character.
             yield (
-                value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-                if isinstance(value, str)
-                else value
+                value.encode("utf-16", "surrogatepass").decode("utf-16", "replace") if isinstance(value, str) else value
             )
 
 
@@ -126,10 +134,7 @@ def _parquet(path: Path, column: str) -> Iterator[Any]:
     try:
         with parquet.ParquetFile(path) as file:
             names = file.schema_arrow.names
-            require(
-                column in names,
-                f"{path} has no column {column}. Name one with --data.column: {', '.join(names)}.",
-            )
+            require(column in names, f"{path} has no column {column}. Name one with --data.column: {', '.join(names)}.")
             for batch in file.iter_batches(1024, columns=[column]):
                 yield from batch.column(0).to_pylist()
     except ArrowException as error:

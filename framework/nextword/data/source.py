@@ -40,7 +40,7 @@ class Source:
             errors = "surrogateescape" if self.binary else "strict"
             blocks = read_blocks(path, self.encoding, newline="" if self.verbatim else None, errors=errors)
         for block in blocks:
-            require(self.binary or "\0" not in block, f"{path} is a binary file, not text.")
+            require(self.binary or "\0" not in block, f"{path} holds a NUL byte, so it is a binary file, not text.")
             yield block
 
 

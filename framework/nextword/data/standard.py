@@ -27,9 +27,7 @@ class Download(NamedTuple):
 @dataclass(frozen=True)
 class Corpus:
     downloads: tuple[Download, ...]
-    unpack: Callable[[Path, Path], None] | None = (
-        None  # (archive, folder): writes files that name their splits
-    )
+    unpack: Callable[[Path, Path], None] | None = None  # (archive, folder): writes files that name their splits
     tokenizer: str = "word"
     min_count: int | None = None
 
@@ -49,11 +47,7 @@ def _unpack_90_5_5(archive: Path, folder: Path) -> None:
     with zipfile.ZipFile(archive) as members:
         text = members.read(members.namelist()[0])
     held = len(text) // 20
-    for split, part in {
-        "train": text[: -2 * held],
-        "valid": text[-2 * held : -held],
-        "test": text[-held:],
-    }.items():
+    for split, part in {"train": text[: -2 * held], "valid": text[-2 * held : -held], "test": text[-held:]}.items():
         (folder / f"{split}.txt").write_bytes(part)
 
 
@@ -63,9 +57,7 @@ def _unpack_lm1b(archive: Path, folder: Path) -> None:
         for member in members:
             path = PurePosixPath(member.name)
             shard = (
-                re.fullmatch(r"news\.en-(\d+)-of-00100", path.name)
-                if path.parent.name.startswith("training")
-                else None
+                re.fullmatch(r"news\.en-(\d+)-of-00100", path.name) if path.parent.name.startswith("training") else None
             )
             name = f"train-{shard[1]}.txt" if shard else held_out.get(path.name)
             if name and member.isfile() and (source := members.extractfile(member)):
@@ -167,9 +159,7 @@ CORPORA = {
 
 def is_standard_file(path: Path) -> bool:
     """Whether this is a standard corpus's file, under whatever name."""
-    return any(
-        download.sha256 == digest(path) for corpus in CORPORA.values() for download in corpus.downloads
-    )
+    return any(download.sha256 == digest(path) for corpus in CORPORA.values() for download in corpus.downloads)
 
 
 def fetch(name: str) -> Path:
@@ -199,9 +189,7 @@ def _download(name: str, folder: Path) -> None:
 
             pooch.get_logger().setLevel(logging.WARNING)
             url = f"{mirror.rstrip('/')}/{name}/{file}" if mirror else url
-            downloader = pooch.HTTPDownloader(
-                progressbar=True, headers={"User-Agent": "nextword"}, timeout=30
-            )
+            downloader = pooch.HTTPDownloader(progressbar=True, headers={"User-Agent": "nextword"}, timeout=30)
             try:
                 pooch.retrieve(url, sha256, file, folder, downloader=downloader)
             except (OSError, ValueError) as error:

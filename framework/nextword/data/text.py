@@ -30,7 +30,7 @@ def open_text(path: Path | str, encoding: str | None = None, **options: Any) -> 
     """Open a file, a gzipped file or "-" for standard input. Wrong guesses raise; they never garble."""
     try:
         with sys.stdin.buffer if str(path) == "-" else open(path, "rb") as file:
-            stream: Any = file if isinstance(file, io.BufferedReader) else io.BufferedReader(file)  # type: ignore
+            stream: Any = file if isinstance(file, io.BufferedReader) else io.BufferedReader(file)
             if stream.peek(2)[:2] == b"\x1f\x8b":
                 stream = gzip.GzipFile(fileobj=stream)
             yield io.TextIOWrapper(stream, _encoding(stream.peek(4096)[:4096], encoding), **options)
@@ -82,7 +82,7 @@ def read_lines(path: Path | str, encoding: str | None = None) -> Iterator[str]:
     """Each line as it was typed, blank ones too, without its line end."""
     with open_text(path, encoding) as file:
         for line in file:
-            require("\0" not in line, f"{path} is a binary file, not text.")
+            require("\0" not in line, f"{path} holds a NUL byte, so it is a binary file, not text.")
             yield line.removesuffix("\n")
 
 

@@ -77,9 +77,7 @@ class Tokenizer:
         counts = cls([EOS], **settings).count(blocks)
         cls._check(counts)
         min_count = min_count or (1 if UNK in counts else 2)  # the model can learn <unk> only by seeing it
-        frequent = [
-            t for t in _by_frequency(counts, counts) if counts[t] >= min_count and t not in (EOS, UNK)
-        ]
+        frequent = [t for t in _by_frequency(counts, counts) if counts[t] >= min_count and t not in (EOS, UNK)]
         kept = frequent[: size - 2 if size else None]
         counts[UNK] = counts.total() - counts[EOS] - sum(counts[token] for token in kept)
         return cls(_by_frequency([EOS, UNK, *kept], counts), **settings)
@@ -96,9 +94,7 @@ class Word(Tokenizer):
     _marks = re.escape(string.punctuation + "“”‘’„«»—–…¿¡")
     _word_or_mark = re.compile(rf"<unk>|\n|[^\s{_marks}]+(?:['’.-][^\s{_marks}]+)*|\S")
 
-    def __init__(
-        self, tokens: Sequence[str], lowercase: bool = False, split_punctuation: bool = False
-    ) -> None:
+    def __init__(self, tokens: Sequence[str], lowercase: bool = False, split_punctuation: bool = False) -> None:
         super().__init__(tokens, lowercase)
         self.split_punctuation = split_punctuation
 
@@ -193,9 +189,7 @@ class BPE(Byte):
     def learn(cls, blocks: Blocks, size: int | None, min_count: int | None, **settings: Any) -> Self:
         import tokenizers
 
-        require(
-            size is None or size >= 256, f"BPE starts from 256 bytes, so vocabulary_size {size} is too small."
-        )
+        require(size is None or size >= 256, f"BPE starts from 256 bytes, so vocabulary_size {size} is too small.")
         trainer = tokenizers.trainers.BpeTrainer(
             vocab_size=size or 4000,
             min_frequency=min_count or 2,

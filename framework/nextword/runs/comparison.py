@@ -27,13 +27,7 @@ class Result:
     def read(cls, given: str) -> "Result":
         path = Path(given)
         require(path.exists(), f"{given} does not exist.")
-        path = (
-            path.parent / "test.json"
-            if path.suffix == ".ckpt"
-            else path / "test.json"
-            if path.is_dir()
-            else path
-        )
+        path = path.parent / "test.json" if path.suffix == ".ckpt" else path / "test.json" if path.is_dir() else path
         require(path.exists(), f"{given} has not been tested. Run: nextword test --ckpt_path {given}")
         try:
             record = json.loads(path.read_bytes())
@@ -83,9 +77,7 @@ class Group(list[Result]):
         def settings(record: dict[str, Any]) -> Any:  # what adapters were given is part of the model
             return record["training"]["settings"], record["model"], record["protocol"] | {"adapters": None}
 
-        new_seed = all(
-            other.record["training"]["seed"] != result.record["training"]["seed"] for other in self
-        )
+        new_seed = all(other.record["training"]["seed"] != result.record["training"]["seed"] for other in self)
         return new_seed and settings(self.record) == settings(result.record)
 
 
@@ -107,7 +99,7 @@ def caveats(first: Group, other: Group) -> list[str]:
     if a["text"] != b["text"]:
         notes.append(f"another text than {first.name}, so no figure is comparable")
     if a["vocabulary"] != b["vocabulary"]:
-        note = f"another vocabulary than {first.name} ({b['vocabulary_size']:,} against {a['vocabulary_size']:,} tokens)"
+        note = f"another vocabulary than {first.name} ({b['vocabulary_size']:,} against {a['vocabulary_size']:,})"
         note += ", so perplexity is not comparable"
         if first.record["unknown"] or other.record["unknown"]:
             note += "; unknown words are cheap, so bits per byte favours the run with more of them"
@@ -141,14 +133,10 @@ def paired_bootstrap(first: Group, other: Group) -> Interval | None:
 
     def difference(lines: np.ndarray) -> float:
         nll_a, nll_b = a[0, lines].sum() / a[1, lines].sum(), b[0, lines].sum() / a[1, lines].sum()
-        return float(
-            np.exp(nll_b) - np.exp(nll_a) if same_tokens else (nll_b - nll_a) * bits_per_byte_per_nat
-        )
+        return float(np.exp(nll_b) - np.exp(nll_a) if same_tokens else (nll_b - nll_a) * bits_per_byte_per_nat)
 
     draw, count = np.random.default_rng(0), a.shape[1]
     if count < 10:  # too few to resample
         return None
-    low, high = np.percentile(
-        [difference(draw.integers(count, size=count)) for _ in range(RESAMPLES)], [2.5, 97.5]
-    )
+    low, high = np.percentile([difference(draw.integers(count, size=(count,))) for _ in range(RESAMPLES)], [2.5, 97.5])
     return Interval("perplexity" if same_tokens else "bits_per_byte", difference(np.arange(count)), low, high)

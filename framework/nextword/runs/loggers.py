@@ -63,23 +63,16 @@ class MetricsFile(Logger):
             file.write(text.getvalue().encode())
 
 
-def wandb_logger(
-    folder: Path, run_id: str, mode: str | None, config: dict[str, Any] | None
-) -> WandbLogger | None:
+def wandb_logger(folder: Path, run_id: str, mode: str | None, config: dict[str, Any] | None) -> WandbLogger | None:
     """Offline unless `mode` or WANDB_MODE says otherwise. It never prompts."""
     mode = mode or os.environ.get("WANDB_MODE") or "offline"
     mode = {"dryrun": "offline", "run": "online"}.get(mode, mode)
-    require(
-        mode in ("offline", "online", "disabled"),
-        f"WANDB_MODE must be offline, online or disabled, not {mode}.",
-    )
+    require(mode in ("offline", "online", "disabled"), f"WANDB_MODE must be offline, online or disabled, not {mode}.")
     if mode == "disabled":
         return None
     if mode == "offline":
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
-    require(
-        mode == "offline" or _has_key(), "wandb has no API key. Run `wandb login`, or leave wandb offline."
-    )
+    require(mode == "offline" or _has_key(), "wandb has no API key. Run `wandb login`, or leave wandb offline.")
     logger = WandbLogger(
         name=os.environ.get("WANDB_NAME", folder.absolute().name),
         project=os.environ.get("WANDB_PROJECT", "nextword"),

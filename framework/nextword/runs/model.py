@@ -39,9 +39,7 @@ class Model:
             blank_lines: Score a blank line as <eos>, and do not pass over it.
         """
         lines = io.StringIO(text, newline=None) if isinstance(text, str) else text
-        scored = Scorer(self.task, self.segment, carry, base)(
-            (line.rstrip("\r\n") for line in lines), blank_lines
-        )
+        scored = Scorer(self.task, self.segment, carry, base)((line.rstrip("\r\n") for line in lines), blank_lines)
         return [row for rows in scored for row in rows]
 
     def generate(self, prompt: str = "", **options: Any) -> str:
@@ -93,8 +91,7 @@ class Model:
 
         if beams:
             require(
-                sampler == Sampler(),
-                "Beam search does not sample: leave out greedy, temperature, top_k and top_p.",
+                sampler == Sampler(), "Beam search does not sample: leave out greedy, temperature, top_k and top_p."
             )
             require(count <= beams, f"{beams} beams cannot give {count} results.")
             found = beam_search(
@@ -136,9 +133,7 @@ def load(
     parser.add_subclass_arguments(TextData, "data")
     stored = as_arguments([{"model": config["model"], "data": config["data"]}], config["at_test"])
     given = as_arguments(options=options) if isinstance(options, Mapping) else list(options)
-    with torch.random.fork_rng(
-        devices=[]
-    ):  # initialising weights must not disturb the caller's random numbers
+    with torch.random.fork_rng(devices=[]):  # initialising weights must not disturb the caller's random numbers
         parts = parser.instantiate(parser.parse_args(stored + given))
         checkpoint.restore(parts.model, saved)
     return Model(parts.model.to(device).eval(), parts.data.context, parts.data.segment)

@@ -42,18 +42,10 @@ class Parser(LightningArgumentParser):
             known += ["--model.optimizer", "--model.schedule"]  # where users of LightningCLI look for --optimizer
             return f"There is no option {flag[1]}.{suggest(flag[1], known)} See --help."
         # A value that fits none of its types gets a reason for each, nested by key. Keep the telling ones.
-        keys = ".".join(
-            re.findall(r'Parser key "([\w.+]+)":', message) + re.findall(r"In ([\w.+]+):", message)
-        )
-        message = re.sub(
-            r'Parser key "[\w.+]+":|In [\w.+]+:|Given value: (NestedArg|Namespace|[\[{]).*', "", message
-        )
-        noise = (
-            r"NoneType|Does not validate against|Subtypes:|Given value type|^Errors:|Problem with given class"
-        )
-        lines = [
-            re.sub(r"<class '([\w.]+)'>|typing\.", r"\1", line).strip(" -") for line in message.splitlines()
-        ]
+        keys = ".".join(re.findall(r'Parser key "([\w.+]+)":', message) + re.findall(r"In ([\w.+]+):", message))
+        message = re.sub(r'Parser key "[\w.+]+":|In [\w.+]+:|Given value: (NestedArg|Namespace|[\[{]).*', "", message)
+        noise = r"NoneType|Does not validate against|Subtypes:|Given value type|^Errors:|Problem with given class"
+        lines = [re.sub(r"<class '([\w.]+)'>|typing\.", r"\1", line).strip(" -") for line in message.splitlines()]
         reason = " ".join(dict.fromkeys(line for line in lines if line and not re.search(noise, line)))
         reason = reason.replace("a int", "an integer")
         if keys and reason.endswith("is not accepted"):
@@ -69,12 +61,7 @@ def _unknown_class(name: str) -> str:
     if name in registry.installed():
         registry.load(name)  # raises if the plugin is broken
         return f"{name} is another kind of plugin than this option takes. `nextword plugins` lists the kinds."
-    classes = [
-        key
-        for module in (torch.optim, schedules)
-        for key, cls in vars(module).items()
-        if isinstance(cls, type)
-    ]
+    classes = [key for module in (torch.optim, schedules) for key, cls in vars(module).items() if isinstance(cls, type)]
     hint = suggest(name, [*registry.installed(), *classes])
     return f"No plugin or class named {name} is installed.{hint} `nextword plugins` lists the plugins."
 
@@ -88,9 +75,7 @@ def import_plugins(args: Sequence[str]) -> None:
                 registry.load(name)
 
 
-def as_arguments(
-    configs: Sequence[Mapping[str, Any]] = (), options: Mapping[str, Any] | None = None
-) -> list[str]:
+def as_arguments(configs: Sequence[Mapping[str, Any]] = (), options: Mapping[str, Any] | None = None) -> list[str]:
     """Command-line arguments for whole configs, followed by single options."""
     arguments = [f"--config={json.dumps(config, ensure_ascii=False)}" for config in configs]
     for name, value in (options or {}).items():
@@ -101,7 +86,5 @@ def as_arguments(
 def with_short_names(config: Any) -> Any:
     """A resolved config, with plugins under their names and not their import paths."""
     if isinstance(config, dict):
-        return {
-            k: registry.short_name(v) if k == "class_path" else with_short_names(v) for k, v in config.items()
-        }
+        return {k: registry.short_name(v) if k == "class_path" else with_short_names(v) for k, v in config.items()}
     return [with_short_names(item) for item in config] if isinstance(config, list) else config

@@ -33,28 +33,21 @@ class Progress(ProgressBar):
     def _bar(self, title: str, total: float, done: int = 0) -> Any:
         hidden = self.hidden or not sys.stderr.isatty()
         return tqdm(
-            desc=title,
-            total=total,
-            initial=done,
-            unit="batch",
-            leave=False,
-            dynamic_ncols=True,
-            disable=hidden,
+            desc=title, total=total, initial=done, unit="batch", leave=False, dynamic_ncols=True, disable=hidden
         )
+
+    def on_train_start(self, trainer: Trainer, task: Any) -> None:
+        if count := sum(parameter.numel() for parameter in task.parameters() if parameter.requires_grad):
+            self.print(f"{count:,} parameters, {trainer.num_training_batches:,} batches in an epoch.")
 
     def on_train_batch_end(self, trainer: Trainer, task: Any, outputs: Any, batch: Any, index: int) -> None:
         if self.training is None:  # not on_train_epoch_start, which a resumed run skips
-            self.training = self._bar(
-                f"Epoch {trainer.current_epoch + 1}", trainer.num_training_batches, index
-            )
+            self.training = self._bar(f"Epoch {trainer.current_epoch + 1}", trainer.num_training_batches, index)
         self.training.set_postfix_str(_training_figures(task), refresh=False)
         self.training.update()
-        if (
-            self.training.disable and time.monotonic() - self.printed_at > 60
-        ):  # a log file gets a line a minute
-            self.print(
-                f"Epoch {trainer.current_epoch + 1}, batch {index + 1:,} of {trainer.num_training_batches:,}: {_training_figures(task)}"
-            )
+        if self.training.disable and time.monotonic() - self.printed_at > 60:  # a log file gets a line a minute
+            place = f"Epoch {trainer.current_epoch + 1}, batch {index + 1:,} of {trainer.num_training_batches:,}"
+            self.print(f"{place}: {_training_figures(task)}")
 
     def on_train_epoch_end(self, *_: Any) -> None:
         if self.training is not None:
@@ -99,5 +92,5 @@ class Samples(Callback):
             if isinstance(logger, WandbLogger) and trainer.is_global_zero and not trainer.sanity_checking:
                 with trainer.precision_plugin.forward_context():
                     texts = Model(task, task.data.context, task.data.segment).generate_many(3, seed=0)
-                rows = [[trainer.global_step, text] for text in texts]
+                rows: list[list[Any]] = [[trainer.global_step, text] for text in texts]
                 logger.log_text("samples", ["step", "text"], rows, step=trainer.global_step)

@@ -13,9 +13,7 @@ from nextword.files import losses_path, replacing
 from nextword.task import Task
 
 
-def describe(
-    task: Task, data: TextData, split: str, config: dict[str, Any], saved: dict[str, Any]
-) -> dict[str, Any]:
+def describe(task: Task, data: TextData, split: str, config: dict[str, Any], saved: dict[str, Any]) -> dict[str, Any]:
     """The record of the task's latest pass, under `config`, with the weights of the checkpoint `saved`."""
     text, model = data.split(split), config["model"]
     adapters = model["init_args"].get("adapters") or []
@@ -55,12 +53,7 @@ def _fingerprint(config: dict[str, Any]) -> str:
     trainer = config.get("trainer", {})
     budget = ["max_epochs", "max_steps", "max_time", "limit_train_batches", "accumulate_grad_batches"]
     shaping = ["devices", "num_nodes", "precision", "val_check_interval", "gradient_clip_val"]
-    settings = [
-        config["model"],
-        config["data"],
-        config.get("init_from"),
-        [trainer.get(k) for k in budget + shaping],
-    ]
+    settings = [config["model"], config["data"], config.get("init_from"), [trainer.get(k) for k in budget + shaping]]
     return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]
 
 

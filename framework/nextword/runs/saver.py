@@ -35,9 +35,7 @@ class Saver(Checkpoint):
     def on_train_start(self, trainer: Trainer, task: Any) -> None:
         # Read from the file itself: it can be newer than the checkpoint that a run resumes from.
         found = trainer.is_global_zero and self.best.exists()
-        self.best_nll = trainer.strategy.broadcast(
-            checkpoint.read(self.best)["best_nll"] if found else math.inf
-        )
+        self.best_nll = trainer.strategy.broadcast(checkpoint.read(self.best)["best_nll"] if found else math.inf)
         self._saved_at = time.monotonic()
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
@@ -49,11 +47,7 @@ class Saver(Checkpoint):
         if _validation_due(trainer) or not _updated(trainer):
             return
         wanted = self.signal or time.monotonic() - self._saved_at > 60 * self.minutes
-        if (
-            trainer.strategy.reduce_boolean_decision(bool(wanted), all=False)
-            or ending
-            or _ends_epoch(trainer)
-        ):
+        if trainer.strategy.reduce_boolean_decision(bool(wanted), all=False) or ending or _ends_epoch(trainer):
             self._save_last(trainer, task)
         if ending:
             # Validate the final weights too, so that they can be the best. An unbroken run would not
@@ -83,9 +77,7 @@ class Saver(Checkpoint):
             trainer.save_checkpoint(self.last, weights_only=False)
         self._saved_at = time.monotonic()
         if trainer.strategy.reduce_boolean_decision(bool(self.signal), all=False):
-            log.warning(
-                f"\nStopped at step {trainer.global_step}. Resume with: nextword fit --ckpt_path {self.last}"
-            )
+            log.warning(f"\nStopped at step {trainer.global_step}. Resume with: nextword fit --ckpt_path {self.last}")
             raise SystemExit(128 + (self.signal or signal.SIGTERM))
 
     def _note_signal(self, number: int, frame: Any) -> None:

@@ -48,24 +48,15 @@ class NeuralCache(Adapter):
         hidden, targets = output.hidden.to(output.nll.dtype), output.batch.targets
         if output.batch.fresh:
             self.keys, self.words, self.passed = hidden[:, :0], targets[:, :0], 0
-        keys, words = (
-            torch.cat([self.keys, hidden], 1),
-            torch.cat([self.words, targets], 1),
-        )  # [B,m+T,H], [B,m+T]
+        keys, words = (torch.cat([self.keys, hidden], 1), torch.cat([self.words, targets], 1))  # [B,m+T,H], [B,m+T]
         T, places = targets.size(1), torch.arange(keys.size(1), device=keys.device)
         distance = places[-T:, None] - places  # [T,m+T]
 
-        scores = (self.theta * hidden @ keys.mT).masked_fill(
-            (distance < 1) | (distance > self.window), -math.inf
-        )
+        scores = (self.theta * hidden @ keys.mT).masked_fill((distance < 1) | (distance > self.window), -math.inf)
         hits = scores.masked_fill(words[:, None] != targets[..., None], -math.inf)
         log_cache = hits.logsumexp(-1) - scores.logsumexp(-1)
         mixed = -torch.logaddexp(math.log(1 - self.weight) - output.nll, math.log(self.weight) + log_cache)
 
         active = self.passed + places[:T] > (self.window if self.wait else 0)
-        self.keys, self.words, self.passed = (
-            keys[:, -self.window :],
-            words[:, -self.window :],
-            self.passed + T,
-        )
+        self.keys, self.words, self.passed = (keys[:, -self.window :], words[:, -self.window :], self.passed + T)
         return mixed.where(active, output.nll)

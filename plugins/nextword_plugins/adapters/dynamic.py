@@ -11,7 +11,7 @@ from nextword.errors import require, require_fraction, require_positive
 
 
 class DynamicEvaluation(Adapter):
-    """Learns from each segment of the test text once it is scored (Krause et al., 2018). The checkpoint is untouched."""
+    """Learns from each segment of the test text once it is scored (Krause et al., 2018)."""
 
     def __init__(self, lr: float = 0.1, decay: float = 0.002) -> None:
         """
@@ -25,25 +25,17 @@ class DynamicEvaluation(Adapter):
 
     def begin(self, task: LanguageModel, data: TextData, split: str) -> None:
         self.parameters = [parameter for parameter in task.parameters() if parameter.requires_grad]
-        require(
-            self.parameters,
-            f"DynamicEvaluation takes gradient steps, and {type(task).__name__} has no gradient.",
-        )
+        require(self.parameters, f"DynamicEvaluation takes gradient steps, and {type(task).__name__} has no gradient.")
         require(
             data.context == "stream" and data.streams == 1,
             "DynamicEvaluation reads the text in order, so it needs --data.context stream and --data.streams 1.",
         )
-        require(
-            not torch.is_inference_mode_enabled(), "DynamicEvaluation needs Trainer(inference_mode=False)."
-        )
+        require(not torch.is_inference_mode_enabled(), "DynamicEvaluation needs Trainer(inference_mode=False).")
         self.trained = [parameter.detach().clone() for parameter in self.parameters]
 
     def adapt(self, task: LanguageModel, output: Prediction) -> Tensor:
         if output.batch.size:
-            with (
-                torch.enable_grad(),
-                torch.backends.cudnn.flags(enabled=False),
-            ):  # cuDNN: no backward in eval mode
+            with torch.enable_grad(), torch.backends.cudnn.flags(enabled=False):  # cuDNN: no backward in eval mode
                 loss = task.predict(output.batch, output.initial).nll.sum() / output.batch.size
             gradients = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
             for parameter, trained, gradient in zip(self.parameters, self.trained, gradients, strict=True):

@@ -38,9 +38,7 @@ class Interpolation(Adapter):
         example.models = [nextword.Model(task, segment=3)]
         return example
 
-    def calibrate(
-        self, task: LanguageModel, data: TextData, valid_nll: Callable[[], Tensor]
-    ) -> dict[str, Any]:
+    def calibrate(self, task: LanguageModel, data: TextData, valid_nll: Callable[[], Tensor]) -> dict[str, Any]:
         self.models = self.models or [nextword.load(run, device=task.device) for run in self.runs]
         for run, model in zip(self.runs, self.models, strict=True):
             same = model.task.tokenizer.fingerprint == task.tokenizer.fingerprint
@@ -49,13 +47,11 @@ class Interpolation(Adapter):
                 f"{run} has another vocabulary, so it cannot be mixed in. Train both on the same text and tokenizer.",
             )
         if self.weights is not None:
-            self.shares = torch.tensor(self.weights, dtype=torch.float64, device=task.device) / sum(
-                self.weights
-            )
+            self.shares = torch.tensor(self.weights, dtype=torch.float64, device=task.device) / sum(self.weights)
         else:
             require(
                 data.source("valid") != data.source("test"),
-                "Interpolation fits its weights on validation text, and one file has none. Give a folder, or the weights.",
+                "One file has no validation text to fit Interpolation on. Give a folder, or the weights.",
             )
             self.shares = fit_weights(torch.cat([valid_nll()[None], self._others(data, "valid")]))
         return {"weights": self.shares.tolist()}

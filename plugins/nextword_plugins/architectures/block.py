@@ -8,9 +8,7 @@ from torch import Tensor, nn
 class Block(nn.Module):
     """Attention, then a feed-forward layer, each with a residual connection and a layer norm."""
 
-    def __init__(
-        self, width: int, heads: int, head_width: int, inner: int, dropout: float, pre_norm: bool
-    ) -> None:
+    def __init__(self, width: int, heads: int, head_width: int, inner: int, dropout: float, pre_norm: bool) -> None:
         super().__init__()
         self.heads, self.head_width, self.pre_norm = heads, head_width, pre_norm
         self.query = nn.Linear(width, heads * head_width, bias=False)

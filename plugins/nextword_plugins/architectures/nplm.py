@@ -19,12 +19,7 @@ class NPLM(Backbone):
     """The feed-forward neural language model (Bengio et al., 2003)."""
 
     def __init__(
-        self,
-        width: int,
-        order: int = 5,
-        hidden: int | None = None,
-        direct: bool = False,
-        dropout: float = 0.0,
+        self, width: int, order: int = 5, hidden: int | None = None, direct: bool = False, dropout: float = 0.0
     ) -> None:
         """
         Args:

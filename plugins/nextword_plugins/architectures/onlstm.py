@@ -34,10 +34,7 @@ class ONLSTM(Recurrent):
         super().__init__(width, **kwargs)
 
     def make_layer(self, inputs: int, outputs: int) -> nn.Module:
-        require(
-            outputs % self.chunk_size == 0,
-            f"chunk_size {self.chunk_size} does not divide the width {outputs}.",
-        )
+        require(outputs % self.chunk_size == 0, f"chunk_size {self.chunk_size} does not divide the width {outputs}.")
         return OrderedLayer(inputs, outputs // self.chunk_size, self.chunk_size, self.weight_drop)
 
 
@@ -79,6 +76,4 @@ class OrderedLayer(nn.Module):
             masters.append(master)
 
         written, erased = (1 - torch.stack(masters, 1).mean((3, 4))).unbind(2)  # [B,T] each
-        return Output(
-            torch.stack(hidden, 1), (h, c.flatten(1)), {"distances": erased, "input_distances": written}
-        )
+        return Output(torch.stack(hidden, 1), (h, c.flatten(1)), {"distances": erased, "input_distances": written})

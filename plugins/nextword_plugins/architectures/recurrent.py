@@ -50,11 +50,7 @@ class Recurrent(Backbone):
         super().__init__()
         require_positive(layers=layers)
         require_fraction(dropout=dropout, input_dropout=input_dropout, output_dropout=output_dropout)
-        widths = (
-            hidden
-            if isinstance(hidden, list)
-            else [width if hidden is None else hidden] * (layers - 1) + [width]
-        )
+        widths = hidden if isinstance(hidden, list) else [width if hidden is None else hidden] * (layers - 1) + [width]
         require(widths and min(widths) > 0, f"hidden must give positive widths, not {hidden}.")
         self.output_width = widths[-1]
         self.layers = nn.ModuleList(map(self.make_layer, [width, *widths], widths))
@@ -70,12 +66,8 @@ class Recurrent(Backbone):
         for index, layer in enumerate(self.layers):
             outputs.append(layer(self.dropouts[index](x), state[index] if state else None))
             x = outputs[-1].hidden
-        extras = {
-            name: torch.stack([output.extras[name] for output in outputs], -1) for name in outputs[0].extras
-        }
-        return Output(
-            self.dropouts[-1](x), tuple(output.state for output in outputs), extras | {"undropped": x}
-        )
+        extras = {name: torch.stack([output.extras[name] for output in outputs], -1) for name in outputs[0].extras}
+        return Output(self.dropouts[-1](x), tuple(output.state for output in outputs), extras | {"undropped": x})
 
     def recurrent_weights(self) -> dict[str, Tensor]:
         return {name: weight for name, weight in self.named_parameters() if "weight_hh" in name}

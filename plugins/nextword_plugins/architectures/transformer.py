@@ -88,9 +88,7 @@ class Transformer(Backbone):
             extended.append(torch.cat([caches[index], key_value], 2) if caches else key_value)
             key, value = extended[-1].chunk(2, 1)
             rate = self.attention_dropout * self.training
-            heads = F.scaled_dot_product_attention(
-                block.by_head(block.query(z)), key, value, visible, rate, not m
-            )
+            heads = F.scaled_dot_product_attention(block.by_head(block.query(z)), key, value, visible, rate, not m)
             x = block.finish(x, heads)
         return x, tuple(extended)
 

@@ -54,10 +54,7 @@ class TransformerXL(Backbone):
         require_positive(layers=layers, heads=heads, head_width=head_width, inner=inner, clamp=clamp)
         require_fraction(dropout=dropout, attention_dropout=attention_dropout)
         require(width % 2 == 0, f"Sinusoid positions need an even width, not {width}.")
-        require(
-            head_width or width % heads == 0,
-            f"{heads} heads do not divide the width {width}; set head_width.",
-        )
+        require(head_width or width % heads == 0, f"{heads} heads do not divide the width {width}; set head_width.")
         require(memory >= same_length, f"memory must be at least {int(same_length)}, not {memory}.")
         head_width = head_width or width // heads
         self.memory, self.same_length, self.clamp = memory, same_length, clamp
@@ -65,9 +62,7 @@ class TransformerXL(Backbone):
         self.blocks = nn.ModuleList(
             Block(width, heads, head_width, inner or 4 * width, dropout, pre_norm) for _ in range(layers)
         )
-        self.distance_keys = nn.ModuleList(
-            nn.Linear(width, heads * head_width, bias=False) for _ in range(layers)
-        )
+        self.distance_keys = nn.ModuleList(nn.Linear(width, heads * head_width, bias=False) for _ in range(layers))
         self.content_bias = nn.Parameter(torch.randn(heads, head_width) * init_std)  # the paper's u
         self.distance_bias = nn.Parameter(torch.randn(heads, head_width) * init_std)  # the paper's v
         self.dropout = nn.Dropout(dropout)

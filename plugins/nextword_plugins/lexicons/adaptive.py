@@ -58,9 +58,7 @@ class AdaptiveSoftmax(Lexicon):
             return nn.Parameter(torch.randn(shape) * std)
 
         shapes = [(end - start, w) for (start, end), w in zip(self.clusters, widths, strict=True)]
-        self.tables = nn.ModuleList(
-            nn.Embedding(*shape, _weight=normal(init_std, *shape)) for shape in shapes
-        )
+        self.tables = nn.ModuleList(nn.Embedding(*shape, _weight=normal(init_std, *shape)) for shape in shapes)
         self.output_tables = nn.ParameterList([] if tied else [normal(init_std, *shape) for shape in shapes])
         self.biases = nn.ParameterList(torch.zeros(rows) for rows, _ in shapes)
         self.gates = normal(init_std, len(cutoffs), widths[0]) if cutoffs else None
@@ -72,12 +70,8 @@ class AdaptiveSoftmax(Lexicon):
         inputs = (widths[:1] if self.shared else widths) if self.projected else []
         self.projections = nn.ParameterList(normal(init_std / 2, width, w) for w in inputs)
         own = [c for c, tie in enumerate(tied_projections) if self.projected and not tie]
-        require(
-            hidden == width or len(own) == len(widths), "Tied projections need equal input and output widths."
-        )
-        self.output_projections = nn.ParameterDict(
-            {str(c): normal(init_std / 2, hidden, widths[c]) for c in own}
-        )
+        require(hidden == width or len(own) == len(widths), "Tied projections need equal input and output widths.")
+        self.output_projections = nn.ParameterDict({str(c): normal(init_std / 2, hidden, widths[c]) for c in own})
 
     def embed(self, tokens: Tensor) -> Tensor:
         x = self.biases[0].new_zeros(*tokens.shape, self.width)
@@ -89,9 +83,7 @@ class AdaptiveSoftmax(Lexicon):
 
     def log_probs(self, hidden: Tensor) -> Tensor:
         head, first = self._within(0, hidden), self.clusters[0][1]
-        tails = [
-            head[..., first + c - 1, None] + self._within(c, hidden) for c in range(1, len(self.clusters))
-        ]
+        tails = [head[..., first + c - 1, None] + self._within(c, hidden) for c in range(1, len(self.clusters))]
         return torch.cat([head[..., :first], *tails], -1)
 
     def nll(self, hidden: Tensor, targets: Tensor) -> Tensor:
@@ -102,9 +94,7 @@ class AdaptiveSoftmax(Lexicon):
         for c, (start, end) in enumerate(self.clusters[1:], 1):
             inside = (targets >= start) & (targets < end)
             in_head[inside] = first + c - 1
-            nll[inside] = F.nll_loss(
-                self._within(c, hidden[inside]), targets[inside] - start, reduction="none"
-            )
+            nll[inside] = F.nll_loss(self._within(c, hidden[inside]), targets[inside] - start, reduction="none")
         return nll - head.gather(-1, in_head[..., None])[..., 0]
 
     def word_vectors(self) -> Tensor:

@@ -12,13 +12,7 @@ class Softmax(Lexicon):
     """An embedding and a softmax over the whole vocabulary, tied or not."""
 
     def __init__(
-        self,
-        size: int,
-        width: int,
-        hidden: int,
-        tied: bool = True,
-        init_range: float = 0.1,
-        zipf_bias: bool = False,
+        self, size: int, width: int, hidden: int, tied: bool = True, init_range: float = 0.1, zipf_bias: bool = False
     ) -> None:
         """
         Args:

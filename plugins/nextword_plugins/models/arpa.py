@@ -36,9 +36,7 @@ def entries(path: Path, encoding: str | None) -> Iterator[tuple[list[str], float
             begun = begun or line == "\\data\\"
         elif line == "\\end\\":
             wrong = [n for n, left in declared.items() if left]
-            require(
-                not wrong, f"{path} has another number of {wrong and wrong[0]}-grams than its header says."
-            )
+            require(not wrong, f"{path} has another number of {wrong and wrong[0]}-grams than its header says.")
             return
         elif section := re.fullmatch(r"\\(\d+)-grams:", line):
             order = int(section[1])
@@ -58,9 +56,7 @@ def entries(path: Path, encoding: str | None) -> Iterator[tuple[list[str], float
             declared[order] -= 1
             yield fields[1 : order + 1], log_p, log_backoff
     raise UserError(
-        f"{path} is cut short: it has no \\end\\."
-        if begun
-        else f"{path} is no ARPA file: it has no \\data\\."
+        f"{path} is cut short: it has no \\end\\." if begun else f"{path} is no ARPA file: it has no \\data\\."
     )
 
 
@@ -69,12 +65,8 @@ def read_tokenizer(path: Path, encoding: str | None = None) -> Tokenizer:
     log_p = {_own_name(word): value for (word,), value, _ in unigrams}
     require(EOS in log_p, f"{path} has no </s> among its words.")
     if UNK not in log_p:
-        log.warning(
-            f"{path} has no <unk>, so an unknown word gets log10 probability {MISSING_UNK:g}, as in KenLM."
-        )
-    return Word(
-        sorted((log_p.keys() | {UNK}) - {"<s>"}, key=lambda word: (-log_p.get(word, MISSING_UNK), word))
-    )
+        log.warning(f"{path} has no <unk>, so an unknown word gets log10 probability {MISSING_UNK:g}, as in KenLM.")
+    return Word(sorted((log_p.keys() | {UNK}) - {"<s>"}, key=lambda word: (-log_p.get(word, MISSING_UNK), word)))
 
 
 def read(path: Path, model: Backoff, tokenizer: Tokenizer, encoding: str | None = None) -> None:
@@ -86,9 +78,7 @@ def read(path: Path, model: Backoff, tokenizer: Tokenizer, encoding: str | None 
         try:
             ids[len(words) - 1].extend([index[_own_name(word)] for word in words])
         except KeyError as error:
-            raise UserError(
-                f"{path}: {error.args[0]} in '{' '.join(words)}' is not among the 1-grams."
-            ) from None
+            raise UserError(f"{path}: {error.args[0]} in '{' '.join(words)}' is not among the 1-grams.") from None
         values[len(words) - 1].extend(numbers)
     for absent in {model.start, index[UNK]} - set(ids[0]):
         ids[0].append(absent)
@@ -98,8 +88,7 @@ def read(path: Path, model: Backoff, tokenizer: Tokenizer, encoding: str | None 
         ngrams = torch.from_numpy(np.array(ids[order - 1])).view(-1, order).to(table.keys.device)
         rows, counts = table.collect(walk(model.tables, ngrams[:, :-1]), ngrams[:, -1])
         require(
-            (rows >= 0).all(),
-            f"{path} has a {order}-gram whose first {order - 1} words are not listed themselves.",
+            (rows >= 0).all(), f"{path} has a {order}-gram whose first {order - 1} words are not listed themselves."
         )
         require((counts == 1).all(), f"{path} lists a {order}-gram twice.")
         columns = torch.from_numpy(np.array(values[order - 1])).view(-1, 2).T * LN10
@@ -109,13 +98,10 @@ def read(path: Path, model: Backoff, tokenizer: Tokenizer, encoding: str | None 
 
 
 def write(path: Path, model: Backoff, tokenizer: Tokenizer) -> None:
-    require(
-        tokenizer.kind == "word", f"ARPA files hold words, and this model's tokens are {tokenizer.kind}s."
-    )
+    require(tokenizer.kind == "word", f"ARPA files hold words, and this model's tokens are {tokenizer.kind}s.")
     for word in "<s>", "</s>":
         require(
-            word not in tokenizer.index,
-            f"ARPA reserves {word}, which is a word of this text. Remove it and fit again.",
+            word not in tokenizer.index, f"ARPA reserves {word}, which is a word of this text. Remove it and fit again."
         )
     names = ["</s>" if token == EOS else token for token in tokenizer.tokens] + ["<s>"]
     tables = [table for table in model.tables if len(table)]
@@ -133,9 +119,7 @@ def write(path: Path, model: Backoff, tokenizer: Tokenizer) -> None:
             if order < len(tables):
                 ends = [f"\t{weight:.8g}\n" for weight in (table.values["log_backoff"] / LN10).tolist()]
             file.write(f"\n\\{order}-grams:\n".encode())
-            file.writelines(
-                f"{p:.8g}\t{text}{end}".encode() for p, text, end in zip(log_p, spelt, ends, strict=True)
-            )
+            file.writelines(f"{p:.8g}\t{text}{end}".encode() for p, text, end in zip(log_p, spelt, ends, strict=True))
         file.write(b"\n\\end\\\n")
 
 

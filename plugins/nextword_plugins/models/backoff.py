@@ -20,8 +20,9 @@ class Backoff(NgramLexicon):
         super().__init__(size, eos)
         self.tables: Any = nn.ModuleList(Table(size + 1, "log_p", "log_backoff") for _ in range(order - 1))
         self.tables.append(Table(size + 1, "log_p"))
-        self.tables[0].hold(torch.arange(size + 1))
-        self.tables[0].values["log_p"].fill_(-math.log(size))  # uniform, until it is estimated or read
+        unigrams: Any = self.tables[0]
+        unigrams.hold(torch.arange(size + 1))
+        unigrams.values["log_p"].fill_(-math.log(size))  # uniform, until it is estimated or read
 
     def contexts(self, history: Tensor) -> Iterator[tuple[Tensor, Tensor, Table]]:
         """From the shortest context up: its row [N], its log back-off weight [N], and the table that continues it."""

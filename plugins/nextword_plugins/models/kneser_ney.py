@@ -63,8 +63,7 @@ class KneserNey(LanguageModel):
 
     def setup(self, stage: str) -> None:
         require(
-            stage != "fit" or self.trainer.world_size == 1,
-            "Kneser-Ney counts in one process: use --trainer.devices 1.",
+            stage != "fit" or self.trainer.world_size == 1, "Kneser-Ney counts in one process: use --trainer.devices 1."
         )
         super().setup(stage)
 
@@ -126,12 +125,8 @@ def adjusted_counts(model: Backoff, tokens: Tensor) -> tuple[list[Tensor], list[
 def discounts(counts: Tensor, order: int) -> Tensor:
     """D(0) to D(3), from how many n-grams have each adjusted count."""
     t = counts.clamp(max=5).bincount(minlength=6).tolist()
-    found = (
-        [k - (k + 1) * t[1] / (t[1] + 2 * t[2]) * t[k + 1] / t[k] for k in (1, 2, 3)] if all(t[1:4]) else []
-    )
+    found = [k - (k + 1) * t[1] / (t[1] + 2 * t[2]) * t[k + 1] / t[k] for k in (1, 2, 3)] if all(t[1:4]) else []
     if not found or min(found) <= 0:
-        log.warning(
-            f"Too little text to estimate the discounts of order {order}; using {FALLBACK_DISCOUNTS}."
-        )
+        log.warning(f"Too little text to estimate the discounts of order {order}; using {FALLBACK_DISCOUNTS}.")
         found = list(FALLBACK_DISCOUNTS)
     return counts.new_tensor([0, *found], dtype=torch.float64)

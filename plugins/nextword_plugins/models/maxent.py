@@ -37,9 +37,7 @@ class Features(NgramLexicon):
 
     def collect(self, history: Tensor, words: Tensor) -> None:
         """Make a feature of every pair of context [N,n] and next word [N] that occurs."""
-        self.log_unigram = (
-            (words.bincount(minlength=self.size) + 0.5).log().log_softmax(0).to(self.log_unigram)
-        )
+        self.log_unigram = (words.bincount(minlength=self.size) + 0.5).log().log_softmax(0).to(self.log_unigram)
         for template, tables, features in zip(self.templates, self.contexts, self.features, strict=True):
             rows = torch.zeros_like(words)
             for table, column in zip(tables, template, strict=True):

@@ -40,9 +40,7 @@ class Table(nn.Module):
         A negative prefix or word means that there is no n-gram; its row is -1.
         """
         present = (prefixes >= 0) & (words >= 0)
-        keys, rows, counts = (prefixes * self.words + words)[present].unique(
-            return_inverse=True, return_counts=True
-        )
+        keys, rows, counts = (prefixes * self.words + words)[present].unique(return_inverse=True, return_counts=True)
         self.hold(keys)
         return torch.full_like(words, -1).masked_scatter(present, rows), counts
 

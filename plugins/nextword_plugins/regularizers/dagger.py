@@ -45,9 +45,7 @@ class DAgger(Regularizer):
         rolled, positions = roll_in(task, batch, own, self.sampler), batch.positions.cpu()
         self.rollouts[epoch][batch.real(batch.positions).cpu()] = batch.real(rolled).int().cpu()
 
-        rounds = torch.stack(
-            [batch.inputs.cpu(), *(inputs[positions] for inputs in self.rollouts.values())]
-        )  # [R,B,T]
+        rounds = torch.stack([batch.inputs.cpu(), *(inputs[positions] for inputs in self.rollouts.values())])  # [R,B,T]
         rows = torch.arange(len(positions))
         drawn = rounds[torch.randint(len(rounds), rows.shape), rows].to(self._device)
         return replace(batch, inputs=drawn.where(drawn >= 0, batch.inputs))

@@ -19,9 +19,7 @@ class EmbeddingDropout(Regularizer):
         self.rate = rate
 
     def check(self, task: LanguageModel) -> None:
-        require(
-            _tables(task), f"EmbeddingDropout acts on an nn.Embedding, and {type(task).__name__} has none."
-        )
+        require(_tables(task), f"EmbeddingDropout acts on an nn.Embedding, and {type(task).__name__} has none.")
 
     def perturb(self, task: LanguageModel) -> dict[str, Tensor]:
         return {name: w * F.dropout(w.new_ones(len(w), 1), self.rate) for name, w in _tables(task).items()}

@@ -1,4 +1,4 @@
-"""Non-monotonically triggered averaged SGD, from Merity et al. (2018), "Regularizing and Optimizing LSTM Language Models".
+"""NT-ASGD, from Merity et al. (2018), "Regularizing and Optimizing LSTM Language Models".
 
 Training never leaves the raw weights or the optimizer that it began with. Once validation stalls, the mean
 of all later weights is kept beside them, and that mean is what is validated and saved as the model.
@@ -67,9 +67,7 @@ class NTASGD(Regularizer):
         if stalled and self.finetune:
             trainer.should_stop = True
         elif stalled and not self.averaging:
-            log.info(
-                f"Validation has stalled, so the weights are averaged from step {trainer.global_step:,}."
-            )
+            log.info(f"Validation has stalled, so the weights are averaged from step {trainer.global_step:,}.")
             self.averaging = True
 
     def on_fit_end(self, trainer: Trainer, task: Any) -> None:
@@ -86,12 +84,8 @@ class NTASGD(Regularizer):
 
     def on_save_checkpoint(self, trainer: Trainer, task: Any, checkpoint: dict[str, Any]) -> None:
         if self.average:
-            checkpoint["callbacks"][self.state_key]["raw"] = [
-                parameter.detach() for parameter in task.parameters()
-            ]
-            means = {
-                id(parameter): mean for parameter, mean in zip(task.parameters(), self.average, strict=True)
-            }
+            checkpoint["callbacks"][self.state_key]["raw"] = [parameter.detach() for parameter in task.parameters()]
+            means = {id(parameter): mean for parameter, mean in zip(task.parameters(), self.average, strict=True)}
             for name, parameter in task.named_parameters(remove_duplicate=False):
                 checkpoint["state_dict"][name] = means[id(parameter)]
 

@@ -37,9 +37,7 @@ class ScheduledSampling(Regularizer):
             two_pass: Make all predictions in one pass over the gold text (Mihaylova & Martins, 2019).
                 This is faster, but no prediction sees the ones before it.
         """
-        self.k = (
-            {"linear": 1.0, "exponential": 0.9999, "inverse_sigmoid": 1000.0}[schedule] if k is None else k
-        )
+        self.k = {"linear": 1.0, "exponential": 0.9999, "inverse_sigmoid": 1000.0}[schedule] if k is None else k
         require_positive(k=self.k)
         require(schedule != "exponential" or self.k <= 1, f"The exponential schedule needs k ≤ 1, not {k}.")
         require(schedule != "inverse_sigmoid" or self.k >= 1, f"The inverse sigmoid needs k ≥ 1, not {k}.")

@@ -1,4 +1,4 @@
-"""Temporal activation regularization, from Merity et al. (2017), "Revisiting Activation Regularization for Language RNNs"."""
+"""TAR, from Merity et al. (2017), "Revisiting Activation Regularization for Language RNNs"."""
 
 from torch import Tensor
 

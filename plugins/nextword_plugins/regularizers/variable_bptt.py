@@ -30,8 +30,7 @@ class VariableBPTT(Regularizer):
 
     def setup(self, trainer: Trainer, task: Any, stage: str) -> None:
         require(
-            task.data.context == "stream",
-            "VariableBPTT moves the cuts in a stream, so it needs --data.context stream.",
+            task.data.context == "stream", "VariableBPTT moves the cuts in a stream, so it needs --data.context stream."
         )
         task.data.cut = self.cut
 
