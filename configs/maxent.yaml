@@ -6,10 +6,10 @@ model:
     skips: 2
     regularizers:
       - class_path: GaussianPrior
-        init_args: {variance: 2.0}
+        init_args: {variance: 4.0}
     optimizer:
       class_path: Adagrad
-      init_args: {lr: 0.3, initial_accumulator_value: 1.0e-7}
+      init_args: {lr: 1.0, initial_accumulator_value: 1.0e-6}
 data:
   init_args: {batch_size: 64, segment: 16}
 trainer:
