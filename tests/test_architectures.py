@@ -7,7 +7,7 @@ from helpers import BACKBONES, assert_identical, built_model, new_model, plugin,
 from nextword import Batch, TextData, UserError
 from nextword.decoding import Cursor
 from nextword.evaluation import token_losses
-from nextword_plugins.architectures.recurrent import Dropout
+from nextword_plugins.kernels.dropout import Dropout
 
 
 @pytest.mark.parametrize("name", ["RNN", "GRU", "LSTM"])
@@ -57,7 +57,7 @@ def test_transformer_xl_remembers_the_last_positions():
     x = torch.arange(1.0, 10)[None, :, None].expand(1, 9, 4)
     for segment in x.split(3, 1):
         state = backbone.carry(backbone(segment, state).state)
-    assert (state[0][0, :, 0] / 4**0.5).tolist() == [5, 6, 7, 8, 9]
+    assert (state[0][0][0, :, 0] / 4**0.5).tolist() == [5, 6, 7, 8, 9]
 
 
 @pytest.mark.parametrize("backbone", [name for name in BACKBONES if name != "Transformer"])

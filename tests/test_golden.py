@@ -13,7 +13,7 @@ from nextword_plugins.architectures.transformer_xl import TransformerXL
 from nextword_plugins.lexicons.adaptive import AdaptiveSoftmax
 from nextword_plugins.lexicons.softmax import Softmax
 
-pytestmark = pytest.mark.golden
+pytestmark = [pytest.mark.golden, pytest.mark.parametrize("reference", [True, False], ids=["reference", "fast"])]
 
 FOLDER = Path(os.environ.get("NEXTWORD_GOLDEN") or Path(__file__).parent / "golden").absolute()
 CONFIGS = json.loads((FOLDER / "configs.json").read_text())
@@ -50,9 +50,9 @@ def in_our_order(name, value):
     return value.flip(0) if name.startswith("crit.cluster_") else value  # the authors' gates run backwards
 
 
-def onlstm(config, prefix=""):
+def onlstm(config, reference, prefix=""):
     width, *hidden = config["layer_sizes"]
-    model = ONLSTM(width, config["chunk_size"], config["weight_drop"], hidden=hidden).double().eval()
+    model = ONLSTM(width, config["chunk_size"], config["weight_drop"], reference, hidden=hidden).double().eval()
     names = {"ih.0.weight": "weight_ih", "ih.0.bias": "bias_ih", "hh.weight": "weight_hh", "hh.bias": "bias_hh"}
     return model, {
         f"{prefix}cells.{index}.{theirs}": [getattr(layer, ours)]
@@ -62,8 +62,8 @@ def onlstm(config, prefix=""):
 
 
 @pytest.mark.parametrize("name", [n for n, c in CONFIGS.items() if "layer_sizes" in c and "n_token" not in c])
-def test_onlstm_layers(name):
-    golden, (model, parameters) = Arrays(name), onlstm(CONFIGS[name])
+def test_onlstm_layers(name, reference):
+    golden, (model, parameters) = Arrays(name), onlstm(CONFIGS[name], reference)
     golden.load(parameters)
     layers = range(len(model.layers))
     inputs = {key: golden[key].requires_grad_() for key in ["x", *(f"{s}0.{i}" for i in layers for s in "hc")]}
@@ -88,9 +88,9 @@ def test_onlstm_layers(name):
 
 
 @pytest.mark.parametrize("name", [n for n, c in CONFIGS.items() if "layer_sizes" in c and "n_token" in c])
-def test_onlstm_language_model(name):
+def test_onlstm_language_model(name, reference):
     config, golden = CONFIGS[name], Arrays(name)
-    model, parameters = onlstm(config, "rnn.")
+    model, parameters = onlstm(config, reference, "rnn.")
     lexicon = Softmax(config["n_token"], config["layer_sizes"][0], config["layer_sizes"][-1]).double()
     golden.load(parameters | {"encoder.weight": [lexicon.embedding.weight], "decoder.bias": [lexicon.bias]})
     golden.expect("param.decoder.weight", lexicon.word_vectors())
@@ -102,7 +102,7 @@ def test_onlstm_language_model(name):
     assert not golden.unused
 
 
-def transformer_xl(config):
+def transformer_xl(config, reference):
     model = (
         TransformerXL(
             config["d_model"],
@@ -114,6 +114,7 @@ def transformer_xl(config):
             same_length=config["same_length"],
             clamp=config["clamp_len"] if config["clamp_len"] > 0 else None,
             pre_norm=config["pre_lnorm"],
+            reference=reference,
         )
         .double()
         .eval()
@@ -160,9 +161,9 @@ def adaptive_softmax(config):
 
 
 @pytest.mark.parametrize("name", [n for n, c in CONFIGS.items() if "d_model" in c])
-def test_transformer_xl(name):
+def test_transformer_xl(name, reference):
     config, golden = CONFIGS[name], Arrays(name)
-    (model, parameters), (lexicon, more) = transformer_xl(config), adaptive_softmax(config)
+    (model, parameters), (lexicon, more) = transformer_xl(config, reference), adaptive_softmax(config)
     parameters |= more
     golden.load(parameters)
     for alias, owner in config["tied"].items():
@@ -176,7 +177,7 @@ def test_transformer_xl(name):
         hidden.append(output.hidden)
         state = model.carry(output.state)
         if config["mem_len"]:
-            golden.expect(f"mem.{index}", torch.stack(state).transpose(1, 2))
+            golden.expect(f"mem.{index}", torch.stack(state[0]).transpose(1, 2))
     hidden = torch.cat(hidden, 1)
     nll = lexicon.nll(hidden, tokens[:, 1:])
     golden.expect("hidden", hidden.transpose(0, 1))

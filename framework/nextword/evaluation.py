@@ -31,6 +31,8 @@ class Pass:
         self.state = self.task.carry(output.state)
         for adapter in self.adapters:
             output.nll = adapter.adapt(self.task, output).masked_fill(~batch.mask, 0)
+            if adapter.changes_weights:
+                self.state = self.task.backbone.refresh(self.state)
         return output.nll
 
     def close(self) -> None:

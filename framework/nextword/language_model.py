@@ -42,9 +42,13 @@ class LanguageModel(Task):
     def build_modules(self) -> None:
         self.backbone = self.make_backbone(self.width)
         self.lexicon = self.make_lexicon(len(self.tokenizer), self.width, self.backbone.output_width or self.width)
+        self.lexicon.size = len(self.tokenizer)
         if self.init_range:
             for parameter in self.parameters():
                 nn.init.uniform_(parameter, -self.init_range, self.init_range)
+
+    def compile_parts(self) -> None:
+        self.backbone.compile()
 
     def start(self, batch: Batch) -> State:
         return None
@@ -63,5 +67,5 @@ class LanguageModel(Task):
         # Padding follows a row's text, so a causal model's real positions never see it.
         inputs = (batch.inputs.masked_fill(~batch.mask, self.tokenizer.eos), state)
         output = functional_call(self, weights, inputs) if weights else self.step(*inputs)
-        nll = batch.spread(self.lexicon.nll(batch.real(output.hidden), batch.real(batch.targets)))
-        return Prediction(output.hidden, output.state, output.extras, batch=batch, nll=nll, initial=state)
+        nll, total = self.lexicon.losses(batch.real(output.hidden), batch.real(batch.targets))
+        return Prediction(**vars(output), batch=batch, nll=batch.spread(nll), total=total, initial=state)

@@ -81,6 +81,9 @@ class Task(LightningModule):
         """The vocabulary of a new model: the training text's, unless the model brings its own."""
         return data.tokenizer
 
+    def compile_parts(self) -> None:
+        """Run what gains from it through `torch.compile`, keeping the parameters' names."""
+
     def export(self, path: Path) -> None:
         """Write the model in a format that other tools read."""
         raise UserError(f"{type(self).__name__} has no format to export to. KneserNey exports ARPA files.")
@@ -141,7 +144,7 @@ class Task(LightningModule):
         output = self.predict(batch, self.carried, weights)
         self.carried = self.carry(output.state)
 
-        loss = output.nll.sum() / max(batch.size, 1)
+        loss = output.total / max(batch.size, 1)
         self.meter.note("loss", loss, batch.size)
         for regularizer in self.regularizers:
             if (penalty := regularizer.penalty(self, output)) is not None:

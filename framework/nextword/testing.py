@@ -22,33 +22,19 @@ from lightning.pytorch import Trainer
 from torch import Tensor
 
 from nextword import registry
-from nextword.contracts import Adapter, Backbone, Lexicon, Regularizer, State, map_state
+from nextword.catalogue import kind
+from nextword.contracts import State, map_state
 from nextword.data.batches import Batch
 from nextword.data.module import TextData
-from nextword.errors import UserError
 from nextword.evaluation import token_losses
 from nextword.language_model import LanguageModel
 
-KINDS = {
-    Backbone: "backbone",
-    Lexicon: "lexicon",
-    Regularizer: "regularizer",
-    Adapter: "adapter",
-    LanguageModel: "model",
-}
 WORDS = "abcdefgh"
 
 
 class Result(NamedTuple):
     check: str
     problem: str | None  # None if it passed
-
-
-def kind(plugin: type) -> str:
-    for base, name in KINDS.items():
-        if issubclass(plugin, base):
-            return name
-    raise UserError(f"{plugin.__name__} is none of {', '.join(base.__name__ for base in KINDS)}.")
 
 
 def check(plugin: type, width: int = 40, **settings: Any) -> list[Result]:

@@ -65,6 +65,7 @@ def _stored(command: str, config: dict[str, Any], named: dict[str, Any]) -> dict
     config = copy.deepcopy(config)
     if command != "fit":  # a model that was trained on eight GPUs must test on a laptop
         config.pop("trainer", None)
+        config.pop("compile", None)
     if "WANDB_MODE" in os.environ:
         config.pop("wandb", None)
     if "data.path" in named:  # these describe the old files

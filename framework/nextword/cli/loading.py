@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from nextword import machine
 from nextword.errors import UserError
 from nextword.runs.model import Model, load
 from nextword.runs.parser import Parser
@@ -19,16 +20,15 @@ def model_parser(command: str, description: str | None) -> Parser:
 
 def parse_and_load(parser: Parser, arguments: list[str]) -> tuple[Model, dict[str, Any]]:
     """The model, and the command's own options."""
-    switches = parser.switches()
     own, overrides, remaining = [], [], list(arguments)
     while remaining:
         argument = remaining.pop(0)
         if argument.startswith(("--model.", "--data.")):
             overrides += [argument] if "=" in argument or not remaining else [argument, remaining.pop(0)]
-        else:  # a switch needs no value: --greedy is --greedy true
-            bare = argument in switches and (not remaining or remaining[0].startswith("--"))
-            own.append(f"{argument}=true" if bare else argument)
+        else:
+            own.append(argument)
     options = parser.parse_args(own).as_dict()
+    machine.tune()
     try:
         device = torch.empty(0, device=options.pop("device")).device
     except (RuntimeError, AssertionError) as error:

@@ -1,14 +1,14 @@
 """List the installed plugins, or check that one keeps its contract."""
 
-import inspect
 import logging
 from argparse import ArgumentParser
 from typing import IO
 
 import yaml
 
-from nextword import registry, testing
-from nextword.errors import UserError, require
+from nextword import registry
+from nextword.catalogue import describe
+from nextword.errors import require
 
 
 def run(command: str, arguments: list[str], out: IO[str]) -> None:
@@ -26,11 +26,7 @@ def catalogue(out: IO[str]) -> None:
     rows = []
     for name, entries in registry.installed().items():
         for entry in entries:
-            try:
-                plugin = registry.load_entry(entry)
-                kind, summary = testing.kind(plugin), (inspect.getdoc(plugin) or "").partition("\n")[0]
-            except UserError as error:
-                kind, summary = "broken", " ".join(str(error).split())
+            kind, summary = describe(entry)
             rows.append((kind, name, registry.distribution(entry), summary))
     widths = [max(len(row[column]) for row in rows) for column in range(3)]
     for *cells, summary in sorted(rows, key=lambda row: row[0]):
@@ -38,6 +34,8 @@ def catalogue(out: IO[str]) -> None:
 
 
 def check(name: str, settings: str, out: IO[str]) -> None:
+    from nextword import testing
+
     logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
     try:
         parsed = yaml.safe_load(settings)

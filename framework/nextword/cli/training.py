@@ -16,6 +16,7 @@ from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import Logger
 
+from nextword import machine
 from nextword.cli.arguments import Request, gather
 from nextword.data.module import TextData
 from nextword.errors import UserError, require
@@ -37,7 +38,9 @@ def run(command: str, arguments: list[str], out: IO[str]) -> None:
     warnings.filterwarnings(
         "ignore", ".*(smaller than the logging interval|LeafSpec|in eval mode at the start|will run with no optimizer)"
     )
-    torch.set_flush_denormal(True)  # vanishing gradients would otherwise slow a CPU many times over
+    machine.tune()
+    if command == "fit":
+        machine.allow_tf32()
     try:
         TrainingCLI(command, gather(command, arguments), out)
     except MisconfigurationException as error:
@@ -82,6 +85,7 @@ class TrainingCLI(LightningCLI):
         add = parser.add_argument
         add("--run_dir", type=str | None, help="The folder of a new run. By default a new one under runs/.")
         add("--init_from", type=str | None, help="Start a new run from this checkpoint's weights and settings.")
+        add("--compile", type=bool, default=False, help="Run the backbone through torch.compile.")
         add("--save_minutes", type=float, default=10.0, help="The longest time between two saves of last.ckpt.")
         add("--wandb", type=Literal["offline", "online", "disabled"] | None, help="By default WANDB_MODE, or offline.")
         add(
@@ -176,6 +180,8 @@ class TrainingCLI(LightningCLI):
         else:
             task.build(task.choose_tokenizer(data))
         data.tokenizer = task.tokenizer
+        if self.options.compile:
+            task.compile_parts()
         for name in {"fit": ["train", "valid"], "validate": ["valid"], "test": ["test"]}[self.command]:
             data.split(name)
 

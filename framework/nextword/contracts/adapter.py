@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 class Adapter(ABC):
     """Changes the probabilities that `validate` and `test` score. It may use a target only after scoring it."""
 
+    changes_weights = False
+    """Whether `adapt` changes the model's weights."""
+
     @classmethod
     def example(cls, task: LanguageModel) -> Self:
         """An instance that `nextword.testing` can try on `task` and a text of some twenty tokens."""

@@ -25,6 +25,7 @@ class Prediction(Output):
 
     batch: Batch
     nll: Tensor  # [B,T] in nats; 0 on padding
+    total: Tensor  # the sum of `nll`, with a cheaper gradient
     initial: State  # the state that the batch began from
 
 
@@ -47,6 +48,10 @@ class Backbone(nn.Module, ABC):
     def carry(self, state: Any) -> State:
         """Return what survives the end of a segment."""
         return map_state(Tensor.detach, state)
+
+    def refresh(self, state: Any) -> State:
+        """Return the state without what it caches from the weights, which have changed since it was made."""
+        return state
 
     def recurrent_weights(self) -> dict[str, Tensor]:
         """The hidden-to-hidden matrices by parameter name, if there are any."""

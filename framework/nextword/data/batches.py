@@ -21,7 +21,7 @@ class Batch:
     targets: Tensor  # [B,T]
     mask: Tensor  # [B,T]: false on the padding after a row's end
     positions: Tensor  # [B,T]: where each target stands in its split
-    size: int  # the number of real targets
+    places: Tensor  # [size]: where the real targets are, in a flattened [B,T]
     fresh: bool = True  # whether the rows begin here, or continue the previous batch
     weight: float = 1.0  # of its mean loss, against other batches and processes in the same update
 
@@ -31,17 +31,23 @@ class Batch:
         targets = torch.nn.utils.rnn.pad_sequence([torch.as_tensor(row).long() for row in rows], True, eos)
         mask = torch.arange(targets.size(1)) < torch.tensor([len(row) for row in rows])[:, None]
         inputs = torch.nn.functional.pad(targets[:, :-1], (1, 0), value=eos)
-        return cls(inputs, targets, mask, mask.flatten().cumsum(0).view_as(mask) - 1, int(mask.sum()))
+        return cls(inputs, targets, mask, mask.flatten().cumsum(0).view_as(mask) - 1, mask.flatten().nonzero()[:, 0])
+
+    @property
+    def size(self) -> int:
+        """The number of real targets."""
+        return len(self.places)
 
     def real(self, values: Tensor) -> Tensor:
-        """[B,T,...] -> [size,...], without the padding."""
-        return values.flatten(0, 1) if self.size == self.mask.numel() else values[self.mask]
+        """[B,T,...] -> [size,...], without the padding. Indexing by the mask would make the host wait for a GPU."""
+        values = values.flatten(0, 1)
+        return values if self.size == len(values) else values.index_select(0, self.places)
 
     def spread(self, values: Tensor) -> Tensor:
         """[size] -> [B,T], with zeros on the padding."""
-        if self.size == self.mask.numel():
-            return values.view(self.mask.shape)
-        return values.new_zeros(self.mask.shape).masked_scatter(self.mask, values)
+        if self.size < self.mask.numel():
+            values = values.new_zeros(self.mask.numel()).index_copy(0, self.places, values)
+        return values.view(self.mask.shape)
 
     def to(self, device: torch.device, **options: Any) -> Self:
         tensors = {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
@@ -149,6 +155,6 @@ class Batches:
             targets=torch.tensor(self.split.tokens[positions], dtype=torch.long),
             mask=torch.from_numpy(mask),
             positions=torch.from_numpy(positions),
-            size=int(mask.sum()),
+            places=torch.from_numpy(np.flatnonzero(mask)),
             fresh=segment.offset == 0,
         )

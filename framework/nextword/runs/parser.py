@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import pairwise
 from typing import Any, NoReturn
 
 from lightning.pytorch.cli import LightningArgumentParser
@@ -24,12 +25,14 @@ class Parser(LightningArgumentParser):
         if kwargs.get("namespace") is not None:
             # This parses one class's option for an outer parser, which spells null the Python way.
             args = args and [re.sub(r"^(--[\w.]+)=None$", r"\1=null", argument) for argument in args]
-        return super().parse_args(args, *rest, **kwargs)
+        return super().parse_args(args and self._with_switches_set(args), *rest, **kwargs)
 
-    def switches(self) -> set[str]:
-        """The options that take true or false."""
-        boolean = [a for a in self._actions if getattr(a, "_typehint", None) in (bool, bool | None)]
-        return {option for action in boolean for option in action.option_strings}
+    def _with_switches_set(self, args: Sequence[str]) -> list[str]:
+        """An option that takes true or false needs no value: --greedy is --greedy true."""
+        boolean = [action for action in self._actions if getattr(action, "_typehint", None) in (bool, bool | None)]
+        switches = {option for action in boolean for option in action.option_strings}
+        pairs = pairwise([*args, "--"])
+        return [f"{arg}=true" if arg in switches and following.startswith("--") else arg for arg, following in pairs]
 
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         raise UserError(self._explain(message))

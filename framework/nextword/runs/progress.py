@@ -4,6 +4,7 @@ import sys
 import time
 from typing import Any
 
+import torch
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.loggers import WandbLogger
@@ -90,7 +91,8 @@ class Samples(Callback):
     def on_validation_end(self, trainer: Trainer, task: Any) -> None:
         for logger in trainer.loggers:
             if isinstance(logger, WandbLogger) and trainer.is_global_zero and not trainer.sanity_checking:
-                with trainer.precision_plugin.forward_context():
+                # A few samples are not worth compiling a model for their shapes.
+                with trainer.precision_plugin.forward_context(), torch.compiler.set_stance("force_eager"):
                     texts = Model(task, task.data.context, task.data.segment).generate_many(3, seed=0)
                 rows: list[list[Any]] = [[trainer.global_step, text] for text in texts]
                 logger.log_text("samples", ["step", "text"], rows, step=trainer.global_step)

@@ -13,6 +13,8 @@ from nextword.errors import require, require_fraction, require_positive
 class DynamicEvaluation(Adapter):
     """Learns from each segment of the test text once it is scored (Krause et al., 2018)."""
 
+    changes_weights = True
+
     def __init__(self, lr: float = 0.1, decay: float = 0.002) -> None:
         """
         Args:
@@ -36,7 +38,7 @@ class DynamicEvaluation(Adapter):
     def adapt(self, task: LanguageModel, output: Prediction) -> Tensor:
         if output.batch.size:
             with torch.enable_grad(), torch.backends.cudnn.flags(enabled=False):  # cuDNN: no backward in eval mode
-                loss = task.predict(output.batch, output.initial).nll.sum() / output.batch.size
+                loss = task.predict(output.batch, output.initial).total / output.batch.size
             gradients = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
             for parameter, trained, gradient in zip(self.parameters, self.trained, gradients, strict=True):
                 parameter.lerp_(trained, self.decay).sub_(gradient, alpha=self.lr)

@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 from torch import Tensor, nn
 
+from nextword_plugins.kernels.dropout import Dropout
+
 
 class Block(nn.Module):
     """Attention, then a feed-forward layer, each with a residual connection and a layer norm."""
@@ -16,7 +18,7 @@ class Block(nn.Module):
         self.merge = nn.Linear(heads * head_width, width, bias=False)
         self.expand, self.contract = nn.Linear(width, inner), nn.Linear(inner, width)
         self.norm1, self.norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
 
     def by_head(self, x: Tensor) -> Tensor:
         """[B,T,n·e] -> [B,n,T,e]"""
@@ -34,7 +36,7 @@ class Block(nn.Module):
         return self.norm2(x + self.feed_forward(x))
 
     def feed_forward(self, x: Tensor) -> Tensor:
-        return self.dropout(self.contract(self.dropout(self.expand(x).relu())))
+        return self.dropout(self.contract(self.dropout(self.expand(x).relu_())))
 
 
 def initializer(std: float) -> Callable[[nn.Module], None]:

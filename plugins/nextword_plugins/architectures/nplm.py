@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from nextword import Backbone, Output
 from nextword.errors import require, require_fraction, require_positive
 from nextword_plugins.architectures.window import Window
+from nextword_plugins.kernels.dropout import Dropout
 
 
 class NPLM(Backbone):
@@ -34,7 +35,7 @@ class NPLM(Backbone):
         require_fraction(dropout=dropout)
         self.window, self.direct = Window(width, order - 1), direct
         self.layer = nn.Linear((order - 1) * width, hidden or width)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
         self.output_width = self.layer.out_features + direct * self.layer.in_features
 
     def forward(self, x: Tensor, state: Any = None) -> Output:

@@ -13,6 +13,8 @@ from torch.nn import functional as F
 from nextword import Output
 from nextword.errors import require, require_fraction, require_positive
 from nextword_plugins.architectures.recurrent import Recurrent
+from nextword_plugins.kernels.dropout import dropout
+from nextword_plugins.kernels.onlstm import fused_recurrence, gate_kernels
 
 
 class ONLSTM(Recurrent):
@@ -22,26 +24,29 @@ class ONLSTM(Recurrent):
     constituent begins. `extras["input_distances"]` is the share that it writes.
     """
 
-    def __init__(self, width: int, chunk_size: int = 10, weight_drop: float = 0.0, **kwargs: Any) -> None:
+    def __init__(
+        self, width: int, chunk_size: int = 10, weight_drop: float = 0.0, reference: bool = False, **kwargs: Any
+    ) -> None:
         """
         Args:
             chunk_size: Units that share one master gate. It must divide every layer's width.
             weight_drop: The authors' dropout on the recurrent matrix, which scales it down in evaluation.
+            reference: Use the plain code below, and not the fused CPU kernel.
         """
         require_positive(chunk_size=chunk_size)
         require_fraction(weight_drop=weight_drop)
-        self.chunk_size, self.weight_drop = chunk_size, weight_drop
+        self.chunk_size, self.weight_drop, self.reference = chunk_size, weight_drop, reference
         super().__init__(width, **kwargs)
 
     def make_layer(self, inputs: int, outputs: int) -> nn.Module:
         require(outputs % self.chunk_size == 0, f"chunk_size {self.chunk_size} does not divide the width {outputs}.")
-        return OrderedLayer(inputs, outputs // self.chunk_size, self.chunk_size, self.weight_drop)
+        return OrderedLayer(inputs, outputs // self.chunk_size, self.chunk_size, self.weight_drop, self.reference)
 
 
 class OrderedLayer(nn.Module):
-    def __init__(self, inputs: int, chunks: int, chunk_size: int, weight_drop: float) -> None:
+    def __init__(self, inputs: int, chunks: int, chunk_size: int, weight_drop: float, reference: bool) -> None:
         super().__init__()
-        self.chunks, self.chunk_size, self.weight_drop = chunks, chunk_size, weight_drop
+        self.weight_drop, self.reference = weight_drop, reference
         width = chunks * chunk_size
         gates = 2 * chunks + 4 * width  # master input, master forget; output, candidate, input, forget
 
@@ -52,28 +57,34 @@ class OrderedLayer(nn.Module):
         self.weight_hh, self.bias_hh = uniform(width, gates, width), uniform(width, gates)
 
     def forward(self, x: Tensor, state: Any) -> Output:
-        B, K, C = len(x), self.chunks, self.chunk_size
-        h, c = state or (x.new_zeros(B, K * C),) * 2
-        c = c.reshape(B, K, C)
-        weight_hh: Tensor = self.weight_hh
-        if self.weight_drop:  # kept entries stay as they are in training; evaluation uses the expectation
-            weight_hh = F.dropout(weight_hh, self.weight_drop, self.training) * (1 - self.weight_drop)
+        h, c = state or (x.new_zeros(len(x), self.weight_hh.size(1)),) * 2
+        # Weight drop leaves the kept entries as they are in training, so evaluation uses their expectation.
+        weight_hh, scale = dropout(self.weight_hh, self.weight_drop, self.training), 1 - self.weight_drop
+        fusable = not self.reference and x.is_cpu and weight_hh.dtype in (torch.float32, torch.float64)
+        run = fused_recurrence if fusable and gate_kernels() else recurrence
+        hidden, c, masters = run(x, h, c, self.weight_ih, weight_hh, self.bias_ih + self.bias_hh, scale)
+        written, erased = (1 - masters.mean(3)).unbind(2)  # [B,T] each
+        return Output(hidden, (hidden[:, -1], c), {"distances": erased, "input_distances": written})
 
-        hidden, masters = [], []
-        for from_input in F.linear(x, self.weight_ih, self.bias_ih + self.bias_hh).unbind(1):
-            z_master, z = torch.addmm(from_input, h, weight_hh.T).to(c.dtype).split([2 * K, 4 * K * C], 1)
-            master = z_master.view(B, 2, K, 1).softmax(2).cumsum(2)  # cumax: rises to 1 along the chunks
-            unwritten, master_forget = master.unbind(1)  # [B,K,1] each
-            master_input = 1 - unwritten
-            o, g, i, f = z.view(B, 4, K, C).unbind(1)  # [B,K,C] each
 
-            overlap = master_forget * master_input  # where both apply, the plain LSTM gates decide
-            forget = torch.addcmul(master_forget - overlap, f.sigmoid(), overlap)
-            write = torch.addcmul(master_input - overlap, i.sigmoid(), overlap)
-            c = torch.addcmul(forget * c, write, g.tanh())
-            h = (o.sigmoid() * c.tanh()).flatten(1)
-            hidden.append(h)
-            masters.append(master)
+def recurrence(
+    x: Tensor, h: Tensor, c: Tensor, weight_ih: Tensor, weight_hh: Tensor, bias: Tensor, scale: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """x [B,T,D] and h, c [B,H] -> every h [B,T,H], the last c, and the two cumax gates [B,T,2,K]."""
+    B, H = h.shape
+    K = (len(bias) - 4 * H) // 2
+    c, hidden, masters = c.reshape(B, K, -1), [], []
+    for from_input in F.linear(x, weight_ih, bias).unbind(1):
+        z_master, z = torch.addmm(from_input, h, weight_hh.T, alpha=scale).to(c.dtype).split([2 * K, 4 * H], 1)
+        master = z_master.view(B, 2, K, 1).softmax(2).cumsum(2)  # cumax: rises to 1 along the chunks
+        master_input, master_forget = 1 - master[:, 0], master[:, 1]  # [B,K,1] each
+        o, g, i, f = z.view(B, 4, K, -1).unbind(1)  # [B,K,C] each
 
-        written, erased = (1 - torch.stack(masters, 1).mean((3, 4))).unbind(2)  # [B,T] each
-        return Output(torch.stack(hidden, 1), (h, c.flatten(1)), {"distances": erased, "input_distances": written})
+        overlap = master_forget * master_input  # where both apply, the plain LSTM gates decide
+        forget = f.sigmoid() * overlap + master_forget - overlap
+        write = i.sigmoid() * overlap + master_input - overlap
+        c = forget * c + write * g.tanh()
+        h = (o.sigmoid() * c.tanh()).flatten(1)
+        hidden.append(h)
+        masters.append(master[..., 0])
+    return torch.stack(hidden, 1), c.flatten(1), torch.stack(masters, 1)

@@ -9,19 +9,7 @@ from torch import Tensor, nn
 from nextword import Backbone, Output
 from nextword.contracts import map_state
 from nextword.errors import require, require_fraction, require_positive
-
-
-class Dropout(nn.Module):
-    """Dropout on [B,T,D]. When locked, each row keeps one mask for the whole segment (Gal & Ghahramani, 2016)."""
-
-    def __init__(self, rate: float, locked: bool) -> None:
-        super().__init__()
-        self.rate, self.locked = rate, locked
-
-    def forward(self, x: Tensor) -> Tensor:
-        if self.locked and self.training and self.rate:
-            return x * nn.functional.dropout(torch.ones_like(x[:, :1]), self.rate)
-        return nn.functional.dropout(x, self.rate, self.training)
+from nextword_plugins.kernels.dropout import Dropout
 
 
 class Recurrent(Backbone):

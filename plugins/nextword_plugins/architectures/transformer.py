@@ -13,6 +13,7 @@ from torch.nn import functional as F
 from nextword import Backbone, Output, State
 from nextword.errors import require, require_fraction, require_positive
 from nextword_plugins.architectures.block import Block, initializer
+from nextword_plugins.kernels.dropout import Dropout
 
 
 class Transformer(Backbone):
@@ -58,7 +59,7 @@ class Transformer(Backbone):
             Block(width, heads, width // heads, inner or 4 * width, dropout, pre_norm) for _ in range(layers)
         )
         self.norm = nn.LayerNorm(width) if pre_norm else nn.Identity()
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
         self.apply(initializer(init_std))
 
     def forward(self, x: Tensor, state: Any = None) -> Output:

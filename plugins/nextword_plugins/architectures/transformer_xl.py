@@ -4,21 +4,25 @@ Each layer attends over a memory of its own past inputs. Positions enter only as
 query and a key, so that memory stays valid as it moves back, and can be longer at test time.
 """
 
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from nextword import Backbone, Output, State
+from nextword.contracts import map_state
 from nextword.errors import require, require_fraction, require_positive
 from nextword_plugins.architectures.block import Block, initializer
+from nextword_plugins.kernels.dropout import Dropout
+from nextword_plugins.kernels.relative_attention import blocked_attention
 
 
 class TransformerXL(Backbone):
     """A Transformer with segment recurrence and relative positions (Dai et al., 2019).
 
-    Its state holds each layer's past inputs [B,m,D], oldest first.
+    Its state holds each layer's past inputs [B,m,D], oldest first. Where the weights stand still, it also
+    caches their keys and values [B,2n,m,e].
     """
 
     def __init__(
@@ -35,6 +39,7 @@ class TransformerXL(Backbone):
         attention_dropout: float = 0.0,
         pre_norm: bool = False,
         init_std: float = 0.02,
+        reference: bool = False,
     ) -> None:
         """
         Args:
@@ -49,6 +54,7 @@ class TransformerXL(Backbone):
             attention_dropout: The rate on the attention weights.
             pre_norm: Normalise before each sublayer, not after it.
             init_std: The spread of the initial weights.
+            reference: Cache nothing, and use the plain attention below.
         """
         super().__init__()
         require_positive(layers=layers, heads=heads, head_width=head_width, inner=inner, clamp=clamp)
@@ -58,40 +64,64 @@ class TransformerXL(Backbone):
         require(memory >= same_length, f"memory must be at least {int(same_length)}, not {memory}.")
         head_width = head_width or width // heads
         self.memory, self.same_length, self.clamp = memory, same_length, clamp
-        self.attention_dropout = attention_dropout
+        self.attention_dropout, self.reference = attention_dropout, reference
+        self._distance_cache: tuple[Any, list[Tensor]] = None, []
         self.blocks = nn.ModuleList(
             Block(width, heads, head_width, inner or 4 * width, dropout, pre_norm) for _ in range(layers)
         )
         self.distance_keys = nn.ModuleList(nn.Linear(width, heads * head_width, bias=False) for _ in range(layers))
         self.content_bias = nn.Parameter(torch.randn(heads, head_width) * init_std)  # the paper's u
         self.distance_bias = nn.Parameter(torch.randn(heads, head_width) * init_std)  # the paper's v
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
         self.apply(initializer(init_std))
 
     def forward(self, x: Tensor, state: Any = None) -> Output:
-        memories = state or (x[:, :0],) * len(self.blocks)
-        m, T = memories[0].size(1), x.size(1)
-        places = torch.arange(m + T, device=x.device)
-        distance = places[m:, None] - places  # [T,m+T] from each query back to each key
-        hidden_keys = (distance < 0) | (distance >= self.memory) if self.same_length else distance < 0
-        sinusoids = self.dropout(self.sinusoids(places.flip(0), x))  # [1,m+T,D], the farthest first
+        memories, caches = state or ((x[:, :0],) * len(self.blocks), None)
+        frozen = not (self.reference or self.training or torch.is_grad_enabled())
+        count = memories[0].size(1) + x.size(1) + 1
+        distance_keys = self.cached_distance_keys(count, x) if frozen else self.project_distances(count, x)
+        plain = self.reference or not x.is_cpu or torch.compiler.is_compiling()  # a GPU fuses the plain one
+        attend = attention if plain else blocked_attention
+        reach, rate = self.memory if self.same_length else None, self.attention_dropout * self.training
 
         x = self.dropout(x * x.size(-1) ** 0.5)
-        extended = []
+        inputs, keys_values = [], []
         block: Any
-        for block, distance_key, memory in zip(self.blocks, self.distance_keys, memories, strict=True):
-            extended.append(torch.cat([memory, x], 1))
-            z = block.attention_input(extended[-1])  # [B,m+T,D]
-            query = block.by_head(block.query(z[:, m:]))  # [B,n,T,e]
-            key, value = block.by_head(block.key_value(z)).chunk(2, 1)  # [B,n,m+T,e] each
+        for index, block in enumerate(self.blocks):
+            z = block.attention_input(x)
+            past = (
+                caches[index]
+                if frozen and caches
+                else block.by_head(block.key_value(block.attention_input(memories[index])))
+            )
+            inputs.append(torch.cat([memories[index], x], 1))
+            keys_values.append(torch.cat([past, block.by_head(block.key_value(z))], 2))  # [B,2n,m+T,e]
+            key, value = keys_values[-1].chunk(2, 1)
+            query, scale = block.by_head(block.query(z)), block.head_width**-0.5  # [B,n,T,e]
+            content, position = ((query + bias[:, None]) * scale for bias in (self.content_bias, self.distance_bias))
+            x = block.finish(x, attend(content, position, key, value, distance_keys[index], reach, rate))
+        return Output(self.dropout(x), (tuple(inputs), tuple(keys_values) if frozen else None))
 
-            scaled = (query + self.distance_bias[:, None]) * block.head_width**-0.5
-            by_distance = torch.einsum("bnte,nse->bnts", scaled, block.by_head(distance_key(sinusoids))[0])
-            bias = shift(by_distance).masked_fill(hidden_keys, -torch.inf)
-            rate = self.attention_dropout * self.training
-            heads = F.scaled_dot_product_attention(query + self.content_bias[:, None], key, value, bias, rate)
-            x = block.finish(x, heads)
-        return Output(self.dropout(x), tuple(extended))
+    def project_distances(self, count: int, like: Tensor) -> list[Tensor]:
+        """Each layer's keys [1,n,count,e] for the distances count − 1 down to 0."""
+        sinusoids = self.dropout(self.sinusoids(torch.arange(count - 1, -1, -1, device=like.device), like))
+        blocks: Any = self.blocks
+        return [block.by_head(layer(sinusoids)) for block, layer in zip(blocks, self.distance_keys, strict=True)]
+
+    @torch.compiler.disable
+    def cached_distance_keys(self, count: int, like: Tensor) -> list[Tensor]:
+        """The same, computed again only when they are too few or anything that they depend on has changed."""
+        weights = [(w.data_ptr(), w.is_inference() or w._version) for w in self.distance_keys.parameters()]
+        stamp = weights, self.clamp, like.dtype, torch.is_autocast_enabled("cpu"), torch.is_autocast_enabled("cuda")
+        known, keys = self._distance_cache
+        if known != stamp or keys[0].size(2) < count:
+            keys = [key.contiguous() for key in self.project_distances(max(count, self.memory) + 128, like)]
+            self._distance_cache = stamp, keys
+        return [key[:, :, -count:] for key in keys]
+
+    def train(self, mode: bool = True) -> Self:
+        self._distance_cache = None, []  # a fused optimizer's step does not show in a weight's version
+        return super().train(mode)
 
     def sinusoids(self, distances: Tensor, like: Tensor) -> Tensor:
         """[S] -> [1,S,D]: all sines, then all cosines. Half precision could not tell far distances apart."""
@@ -101,13 +131,24 @@ class TransformerXL(Backbone):
         return torch.cat([angles.sin(), angles.cos()], -1).to(like.dtype)[None]
 
     def carry(self, state: Any) -> State:
-        return tuple(inputs[:, max(0, inputs.size(1) - self.memory) :].detach() for inputs in state)
+        start = max(0, state[0][0].size(1) - self.memory)
+        return map_state(lambda tensor: tensor[..., start:, :].detach(), state)
+
+    def refresh(self, state: Any) -> State:
+        return state[0], None
 
 
-def shift(scores: Tensor) -> Tensor:
-    """[...,T,S] by falling distance -> [...,T,S] by key. Entries for future keys are left meaningless.
+def attention(
+    content: Tensor, position: Tensor, key: Tensor, value: Tensor, distance_key: Tensor, reach: int | None, rate: float
+) -> Tensor:
+    """The scaled queries q + u and q + v [B,n,T,e] attend to the keys [B,n,S,e], of which the last T are their own.
 
-    Row i must move left by T − 1 − i. Padding each row by one and reading the memory back S at a time does that.
+    `distance_key` [1,n,S+1,e] is for the distances S down to 0. Only distances below `reach` are seen.
     """
-    T, S = scores.shape[-2:]
-    return F.pad(scores, (1, 0)).flatten(-2)[..., T:].unflatten(-1, (T, S))
+    T, S = content.size(2), key.size(2)
+    places = torch.arange(S, device=key.device)
+    distance = places[-T:, None] - places  # [T,S] from each query back to each key
+    by_distance = position @ distance_key.mT  # [B,n,T,S+1]
+    bias = by_distance.gather(3, (S - distance.clamp(min=0)).expand(*by_distance.shape[:3], S))
+    bias = bias.masked_fill((distance < 0) | (distance >= (reach or S)), -torch.inf)
+    return F.scaled_dot_product_attention(content, key, value, bias, rate, scale=1)

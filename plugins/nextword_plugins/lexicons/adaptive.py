@@ -12,7 +12,8 @@ from torch.nn import functional as F
 
 from nextword import Lexicon
 from nextword.errors import require, require_positive
-from nextword_plugins.lexicons.softmax import log_softmax
+from nextword_plugins.kernels.cross_entropy import cross_entropy, log_softmax
+from nextword_plugins.lexicons.softmax import zipf
 
 
 class AdaptiveSoftmax(Lexicon):
@@ -29,6 +30,7 @@ class AdaptiveSoftmax(Lexicon):
         tied: bool = True,
         tied_projections: bool | list[bool] = True,
         init_std: float = 0.02,
+        zipf_bias: bool = False,
     ) -> None:
         """
         Args:
@@ -39,6 +41,7 @@ class AdaptiveSoftmax(Lexicon):
             tied_projections: Whether the clusters after the first use their input projection on the
                 output side too. Or a list with a choice for every cluster.
             init_std: The spread of the initial tables. Projections get half of it.
+            zipf_bias: Start the output biases at Zipf's law, not at zero.
         """
         super().__init__()
         require_positive(divisor=divisor, embedding_width=embedding_width)
@@ -60,9 +63,11 @@ class AdaptiveSoftmax(Lexicon):
         shapes = [(end - start, w) for (start, end), w in zip(self.clusters, widths, strict=True)]
         self.tables = nn.ModuleList(nn.Embedding(*shape, _weight=normal(init_std, *shape)) for shape in shapes)
         self.output_tables = nn.ParameterList([] if tied else [normal(init_std, *shape) for shape in shapes])
-        self.biases = nn.ParameterList(torch.zeros(rows) for rows, _ in shapes)
+        priors = (zipf(size) if zipf_bias else torch.zeros(size)).tensor_split(cutoffs)
+        self.biases = nn.ParameterList(prior.clone() for prior in priors)
         self.gates = normal(init_std, len(cutoffs), widths[0]) if cutoffs else None
-        self.gate_bias = nn.Parameter(torch.zeros(len(cutoffs))) if cutoffs else None
+        masses = [prior.logsumexp(0) * zipf_bias for prior in priors[1:]]
+        self.gate_bias = nn.Parameter(torch.stack(masses)) if cutoffs else None
 
         # Projections [D, w] between a cluster's width and the model's. Equally wide clusters share the input's.
         self.width, self.shared = width, divisor == 1
@@ -74,28 +79,30 @@ class AdaptiveSoftmax(Lexicon):
         self.output_projections = nn.ParameterDict({str(c): normal(init_std / 2, hidden, widths[c]) for c in own})
 
     def embed(self, tokens: Tensor) -> Tensor:
-        x = self.biases[0].new_zeros(*tokens.shape, self.width)
-        for c, (start, end) in enumerate(self.clusters):
-            inside = (tokens >= start) & (tokens < end)
-            vectors = self.tables[c](tokens[inside] - start)
-            x[inside] = (F.linear(vectors, self._projection(c)) if self.projected else vectors).to(x.dtype)
-        return x
+        x = self.biases[0].new_zeros(tokens.numel(), self.width)
+        for c, (rows, words) in enumerate(self._by_cluster(tokens.flatten())):
+            vectors = self.tables[c](words)
+            x.index_copy_(0, rows, (F.linear(vectors, self._projection(c)) if self.projected else vectors).to(x.dtype))
+        return x.unflatten(0, tokens.shape)
 
     def log_probs(self, hidden: Tensor) -> Tensor:
-        head, first = self._within(0, hidden), self.clusters[0][1]
-        tails = [head[..., first + c - 1, None] + self._within(c, hidden) for c in range(1, len(self.clusters))]
-        return torch.cat([head[..., :first], *tails], -1)
+        head, *tails = (log_softmax(F.linear(*self._layer(c, hidden))) for c in range(len(self.clusters)))
+        words, gates = head.tensor_split([self.clusters[0][1]], -1)
+        return torch.cat([words, *(tail + gates[..., c, None] for c, tail in enumerate(tails))], -1)
 
     def nll(self, hidden: Tensor, targets: Tensor) -> Tensor:
-        in_head, first = targets.clone(), self.clusters[0][1]
-        head = self._within(0, hidden)
-        nll = head.new_zeros(targets.shape)
+        return self.losses(hidden.reshape(-1, hidden.size(-1)), targets.flatten())[0].view(targets.shape)
+
+    def losses(self, hidden: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        tails, in_head = self._by_cluster(targets)[1:], targets
+        for gate, (rows, _) in enumerate(tails, self.clusters[0][1]):
+            in_head = in_head.index_fill(0, rows, gate)
+        nll, total = cross_entropy(*self._layer(0, hidden), in_head)
         # A cluster without targets is still computed, on no rows: DDP wants a gradient for every parameter.
-        for c, (start, end) in enumerate(self.clusters[1:], 1):
-            inside = (targets >= start) & (targets < end)
-            in_head[inside] = first + c - 1
-            nll[inside] = F.nll_loss(self._within(c, hidden[inside]), targets[inside] - start, reduction="none")
-        return nll - head.gather(-1, in_head[..., None])[..., 0]
+        for c, (rows, words) in enumerate(tails, 1):
+            within, their_sum = cross_entropy(*self._layer(c, hidden.index_select(0, rows)), words)
+            nll, total = nll.index_add(0, rows, within), total + their_sum
+        return nll, total
 
     def word_vectors(self) -> Tensor:
         tables = [self._table(c) for c in range(len(self.clusters))]
@@ -103,14 +110,21 @@ class AdaptiveSoftmax(Lexicon):
             [F.linear(t, self._output_projection(c)) if self.projected else t for c, t in enumerate(tables)]
         )
 
-    def _within(self, c: int, hidden: Tensor) -> Tensor:
-        """[...,H] -> log-probabilities within cluster c. The first cluster's are followed by the gates'."""
+    def _by_cluster(self, ids: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """For each cluster, which of `ids` [N] fall in it, and their places within it."""
+        if len(self.clusters) == 1:
+            return [(torch.arange(len(ids), device=ids.device), ids)]
+        # The clusters' shares decide the shapes that follow, so on a GPU the host must wait for them here.
+        rows = [((ids >= start) & (ids < end)).nonzero()[:, 0] for start, end in self.clusters]
+        return [(inside, ids[inside] - start) for inside, (start, _) in zip(rows, self.clusters, strict=True)]
+
+    def _layer(self, c: int, hidden: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The input, weight and bias of cluster c's softmax. In the first, the gates follow the words."""
         if self.projected:
             hidden = hidden @ self._output_projection(c)
-        table, bias = self._table(c), self.biases[c]
         if c == 0 and self.gates is not None and self.gate_bias is not None:
-            table, bias = torch.cat([table, self.gates]), torch.cat([bias, self.gate_bias])
-        return log_softmax(F.linear(hidden, table, bias))
+            return hidden, torch.cat([self._table(0), self.gates]), torch.cat([self.biases[0], self.gate_bias])
+        return hidden, self._table(c), self.biases[c]
 
     def _table(self, c: int) -> Tensor:
         return self.output_tables[c] if self.output_tables else self.tables[c].get_parameter("weight")

@@ -6,6 +6,7 @@ from torch.nn import functional as F
 
 from nextword import Lexicon
 from nextword.errors import require
+from nextword_plugins.kernels.cross_entropy import cross_entropy, log_softmax
 
 
 class Softmax(Lexicon):
@@ -31,7 +32,7 @@ class Softmax(Lexicon):
         self.output = None if tied else nn.Parameter(torch.empty(size, hidden))
         for table in self.parameters():
             nn.init.uniform_(table, -init_range, init_range)
-        self.bias = nn.Parameter(-torch.arange(2.0, size + 2).log() if zipf_bias else torch.zeros(size))
+        self.bias = nn.Parameter(zipf(size) if zipf_bias else torch.zeros(size))
 
     def embed(self, tokens: Tensor) -> Tensor:
         return self.embedding(tokens)
@@ -39,10 +40,16 @@ class Softmax(Lexicon):
     def log_probs(self, hidden: Tensor) -> Tensor:
         return log_softmax(F.linear(hidden, self.word_vectors(), self.bias))
 
+    def nll(self, hidden: Tensor, targets: Tensor) -> Tensor:
+        return self.losses(hidden.reshape(-1, hidden.size(-1)), targets.flatten())[0].view(targets.shape)
+
+    def losses(self, hidden: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        return cross_entropy(hidden, self.word_vectors(), self.bias, targets)
+
     def word_vectors(self) -> Tensor:
         return self.embedding.weight if self.output is None else self.output
 
 
-def log_softmax(logits: Tensor) -> Tensor:
-    """In at least float32: in half precision the probabilities would not sum to one."""
-    return logits.log_softmax(-1, dtype=torch.promote_types(logits.dtype, torch.float32))
+def zipf(size: int) -> Tensor:
+    """The logarithm of each word's frequency by Zipf's law, up to a constant."""
+    return -torch.arange(2.0, size + 2).log()

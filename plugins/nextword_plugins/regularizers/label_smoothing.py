@@ -19,5 +19,5 @@ class LabelSmoothing(Regularizer):
 
     def penalty(self, task: LanguageModel, output: Prediction) -> Tensor:
         # (1 − ε)·nll + ε·uniform, less the nll that the task adds itself
-        uniform = -task.lexicon.log_probs(output.batch.real(output.hidden)).mean(-1)  # [size]
-        return self.epsilon * (uniform.sum() - output.nll.sum()) / max(output.batch.size, 1)
+        uniform = task.lexicon.map_rows(lambda log_probs: -log_probs.mean(1), output.batch.real(output.hidden))
+        return self.epsilon * (uniform.sum() - output.total) / max(output.batch.size, 1)

@@ -1,10 +1,10 @@
 """Weight drop, from Merity et al. (2018), "Regularizing and Optimizing LSTM Language Models"."""
 
 from torch import Tensor
-from torch.nn import functional as F
 
 from nextword import LanguageModel, Regularizer
 from nextword.errors import require, require_fraction
+from nextword_plugins.kernels.dropout import dropout
 
 
 class WeightDrop(Regularizer):
@@ -27,4 +27,4 @@ class WeightDrop(Regularizer):
 
     def perturb(self, task: LanguageModel) -> dict[str, Tensor]:
         weights = task.backbone.recurrent_weights()
-        return {f"backbone.{name}": F.dropout(weight, self.rate) for name, weight in weights.items()}
+        return {f"backbone.{name}": dropout(weight, self.rate) for name, weight in weights.items()}

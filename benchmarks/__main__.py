@@ -1,0 +1,69 @@
+"""Time nextword against plain PyTorch and against the machine's float32 matrix peak. Prints Markdown."""
+
+import os
+import platform
+from argparse import ArgumentParser
+from collections.abc import Iterable, Iterator
+
+import torch
+
+from benchmarks import overhead, scaling
+from benchmarks.measure import matrix_product, medians, peak_megabytes
+from benchmarks.workloads import WORKLOADS
+from nextword import machine
+
+
+def speed_rows(names: list[str], device: torch.device, repeats: int) -> Iterator[list[str]]:
+    product, product_flops = matrix_product(device)
+    for name in names:
+        torch.manual_seed(0)
+        ours, plain = WORKLOADS[name](device, False), WORKLOADS[name](device, True)
+        fast, slow, limit = medians([ours.step, plain.step, product], device, repeats)
+        speed, baseline, peak = ours.tokens / fast, plain.tokens / slow, product_flops / limit
+        memory = (f"{peak_megabytes(work.step, device):,.0f}" for work in (ours, plain))
+        share = f"{ours.flops / fast / peak:.0%} of {peak / 1e9:,.0f}"
+        yield [
+            name,
+            f"{speed:,.0f}",
+            f"{baseline:,.{1 if baseline < 10 else 0}f}",
+            f"{speed / baseline:,.2f}×",
+            share,
+            *memory,
+        ]
+
+
+def table(header: list[str], rows: Iterable[list[str]]) -> None:
+    print(f"\n| {' | '.join(header)} |\n|:--|{'--:|' * (len(header) - 1)}")
+    for row in rows:
+        print(f"| {' | '.join(row)} |", flush=True)
+
+
+def main() -> None:
+    known = [*WORKLOADS, "scaling", "overhead"]
+    parser = ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=known, default=known)
+    parser.add_argument("--device", type=torch.device, default="cpu")
+    parser.add_argument("--repeats", type=int, default=5)
+    options = parser.parse_args()
+    device, repeats = options.device, options.repeats
+    if device.type == "cuda" and not torch.cuda.is_available():
+        parser.error("this torch sees no CUDA device")
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # the profiler that counts memory is chatty
+    machine.tune()
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else platform.machine()
+    print(f"torch {torch.__version__} on {name}, {torch.get_num_threads()} threads, medians of {repeats}")
+
+    if names := [name for name in options.only if name in WORKLOADS]:
+        header = ["Work", "Tokens/s", "Plain", "Ratio", "Share of peak GFLOP/s", "Peak MB", "Plain MB"]
+        table(header, speed_rows(names, device, repeats))
+    if "scaling" in options.only:
+        table(
+            ["Tokens", "µs per token", "Ten times longer", "Peak MB", "Ten times longer"], scaling.rows(device, repeats)
+        )
+    if "overhead" in options.only:
+        header = ["fit", "Bare loop, s", "Lightning's loop, s", "Difference", "Set-up and shutdown, s"]
+        table(header, [overhead.row(device, repeats)])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,49 @@
+"""Timing and peak memory."""
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+
+import torch
+
+Step = Callable[[], object]
+
+
+def seconds(step: Step, device: torch.device, at_least: float = 0.25) -> float:
+    """The time of one call, over as many as fill `at_least` seconds."""
+    began, calls = time.perf_counter(), 0
+    while not calls or time.perf_counter() - began < at_least:
+        step()
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
+        calls += 1
+    return (time.perf_counter() - began) / calls
+
+
+def medians(steps: Sequence[Step], device: torch.device, repeats: int) -> list[float]:
+    """After a warm-up the steps take turns, so that a change in the machine's speed touches them alike."""
+    for step in steps:
+        seconds(step, device)
+    rounds = [[seconds(step, device) for step in steps] for _ in range(repeats)]
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
+def matrix_product(device: torch.device) -> tuple[Step, float]:
+    """A large float32 product and its FLOPs: as fast as this machine computes."""
+    size = 8192 if device.type == "cuda" else 2048
+    a, b, out = torch.randn(3, size, size, device=device)
+    return lambda: torch.mm(a, b, out=out), 2 * size**3
+
+
+def peak_megabytes(step: Step, device: torch.device) -> float:
+    """The most tensor memory that a call holds beyond what was there before it."""
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+        before = torch.cuda.memory_allocated(device)
+        step()
+        return (torch.cuda.max_memory_allocated(device) - before) / 1e6
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        step()
+    assert profile.kineto_results is not None
+    events = sorted((e.start_ns(), e.nbytes()) for e in profile.kineto_results.events() if e.name() == "[memory]")
+    return float(torch.tensor([0, *(size for _, size in events)]).cumsum(0).max()) / 1e6

@@ -1,0 +1,79 @@
+"""Describes the installed plugins from their source, so that listing them need not wait for torch."""
+
+import ast
+import inspect
+import sys
+from importlib.machinery import PathFinder
+from importlib.metadata import EntryPoint
+from importlib.util import find_spec
+from pathlib import Path
+
+from nextword import registry
+from nextword.errors import UserError
+
+KINDS = {
+    "Backbone": "backbone",
+    "Lexicon": "lexicon",
+    "Regularizer": "regularizer",
+    "Adapter": "adapter",
+    "LanguageModel": "model",
+}
+DECLARATIONS = (ast.Import, ast.ImportFrom, ast.ClassDef, ast.FunctionDef, ast.Assign, ast.AnnAssign)
+
+
+def kind(plugin: type) -> str:
+    for base in plugin.__mro__:
+        if base.__module__.startswith("nextword.") and base.__name__ in KINDS:
+            return KINDS[base.__name__]
+    raise UserError(f"{plugin.__name__} is none of {', '.join(KINDS)}.")
+
+
+def describe(entry: EntryPoint) -> tuple[str, str]:
+    """A plugin's kind and its docstring's first line. It is imported only if its source leaves a doubt."""
+    try:
+        found, summary = _read(entry.module, entry.attr) if entry.attr == entry.name else (None, "")
+    except (ImportError, OSError, SyntaxError, ValueError, RecursionError):
+        found = None
+    if found is None:
+        try:
+            plugin = registry.load_entry(entry)
+            found, summary = kind(plugin), inspect.getdoc(plugin) or ""
+        except UserError as error:
+            return "broken", " ".join(str(error).split())
+    return found, summary.partition("\n")[0]
+
+
+def _read(module: str, name: str) -> tuple[str | None, str]:
+    if module.partition(".")[0] == "nextword":
+        return KINDS.get(name), ""
+    tree = ast.parse(_source(module).read_bytes())
+    origins = {}  # of each class that the module imports or defines
+    for node in tree.body[1:] if ast.get_docstring(tree) else tree.body:
+        if not isinstance(node, DECLARATIONS):
+            return None, ""
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            relative = isinstance(node, ast.ImportFrom) and node.level
+            modules = [node.module or ""] if isinstance(node, ast.ImportFrom) else [a.name for a in node.names]
+            if relative or not all(_exists(imported.partition(".")[0]) for imported in modules):
+                return None, ""
+            origins |= {alias.asname or alias.name: (modules[0], alias.name) for alias in node.names}
+    for node in tree.body:
+        if isinstance(node, ast.ClassDef) and node.name == name and node.bases:
+            base = ast.unparse(node.bases[0])
+            return _read(*origins.get(base, (module, base)))[0], ast.get_docstring(node) or ""
+    return None, ""
+
+
+def _exists(package: str) -> bool:
+    return package in sys.modules or find_spec(package) is not None
+
+
+def _source(module: str) -> Path:
+    """A module's file, found without importing the packages around it."""
+    top, *parts = module.split(".")
+    spec = find_spec(top)
+    for part in parts:
+        spec = spec and PathFinder.find_spec(part, list(spec.submodule_search_locations or []))
+    if spec is None or spec.origin is None:
+        raise ImportError(module)
+    return Path(spec.origin)

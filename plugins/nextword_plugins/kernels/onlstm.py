@@ -1,0 +1,83 @@
+"""A whole ON-LSTM layer on a CPU, with a hand-written backward pass through time.
+
+Only the recurrent product and one fused gate kernel run at each step. The input product and every weight
+gradient are each one large product over all steps.
+"""
+
+import logging
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+from torch.nn import functional as F
+
+log = logging.getLogger("nextword.plugins")
+
+
+@cache
+def gate_kernels() -> Any:
+    """None where Numba is missing or unusable."""
+    try:
+        from nextword_plugins.kernels import onlstm_gates
+    except (ImportError, RuntimeError) as error:
+        log.warning(f"ON-LSTM runs on its slower reference code, because Numba cannot be used ({error}).")
+        return None
+    return onlstm_gates
+
+
+@torch.compiler.disable
+def fused_recurrence(
+    x: Tensor, h: Tensor, c: Tensor, weight_ih: Tensor, weight_hh: Tensor, bias: Tensor, scale: float
+) -> Any:
+    """As `onlstm.recurrence`. It keeps the weights' precision under autocast."""
+    with torch.autocast("cpu", enabled=False):
+        x, h, c = (tensor.to(bias.dtype) for tensor in (x, h, c))
+        hidden, c, masters = _Layer.apply(x.transpose(0, 1), h, c, weight_ih, weight_hh, bias, scale)
+    return hidden.transpose(0, 1), c, masters.transpose(0, 1)
+
+
+def _multiplier(weight: Tensor, rows: int, steps: int) -> Callable[[Tensor], Tensor]:
+    """h -> h Wᵀ. A product with few rows spends much of its time rearranging W, so for many steps do that once."""
+    if steps >= 16 and weight.dtype == torch.float32 and torch.backends.mkldnn.is_available() and rows > 1:
+        packed = torch.ops.mkldnn._reorder_linear_weight(weight, rows)
+        return lambda h: torch.ops.mkldnn._linear_pointwise.default(h, packed, None, "none", [], "")
+    return lambda h: F.linear(h, weight)
+
+
+class _Layer(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, h: Tensor, c: Tensor, w_ih: Tensor, w_hh: Tensor, bias: Tensor, scale: float
+    ) -> Any:
+        (T, B, _), H = x.shape, h.size(1)
+        x = x.contiguous()
+        gates = F.linear(x, w_ih, bias)  # [T,B,2K+4H]
+        masters, squashed = x.new_empty(T, B, 2, (len(bias) - 4 * H) // 2), x.new_empty(T, B, H)
+        cells, hidden = x.new_empty(T + 1, B, H), x.new_empty(T + 1, B, H)
+        cells[0], hidden[0] = c, h
+        step, multiply = gate_kernels().forward, _multiplier(w_hh, B, T)
+        z, *outputs = (tensor.numpy() for tensor in (gates, masters, cells, squashed, hidden))
+        for t, previous in enumerate(hidden[:T]):
+            step(t, z, multiply(previous if scale == 1 else previous * scale).numpy(), *outputs)
+        ctx.scale = scale
+        ctx.save_for_backward(x, w_ih, w_hh, hidden, gates, masters, cells, squashed)
+        return hidden[1:].clone(), cells[T].clone(), masters
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, d_hidden: Tensor, d_c: Tensor, d_masters: Tensor) -> Any:
+        x, w_ih, w_hh, hidden, gates, *saved = ctx.saved_tensors
+        d_h = torch.cat([torch.zeros_like(hidden[:1]), d_hidden]).contiguous()  # [T+1,B,H], like `hidden`
+        d_c, d_gates = d_c.clone(memory_format=torch.contiguous_format), torch.empty_like(gates)
+        arrays = [tensor.detach().numpy() for tensor in (gates, *saved, d_masters.contiguous())]
+        step, dh, dc, dz = gate_kernels().backward, d_h.numpy(), d_c.numpy(), d_gates.numpy()
+        with torch.autocast("cpu", enabled=False):
+            for t in reversed(range(len(x))):
+                step(t, *arrays, dh[t + 1], dc, dz)
+                d_h[t].addmm_(d_gates[t], w_hh, alpha=ctx.scale)
+            flat = d_gates.flatten(0, 1)
+            d_w_hh = flat.T @ (hidden[:-1].flatten(0, 1) * ctx.scale)
+            return d_gates @ w_ih, d_h[0], d_c, flat.T @ x.flatten(0, 1), d_w_hh, flat.sum(0), None

@@ -1,0 +1,225 @@
+"""Each fast path against its plain reference, gradients too."""
+
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.nn import functional as F
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import nextword_plugins.kernels
+from helpers import BACKBONES, TINY, built_model, new_model, nextword, plugin, process, weights
+from nextword import Batch, catalogue, registry
+from nextword.contracts import lexicon as lexicon_contract
+from nextword.data.tokenizers import Word
+from nextword.decoding import Cursor
+from nextword_plugins.architectures.onlstm import recurrence
+from nextword_plugins.architectures.transformer_xl import attention
+from nextword_plugins.kernels import cross_entropy, onlstm, relative_attention
+from nextword_plugins.kernels.dropout import dropout
+
+
+def leaves(*shapes, dtype=torch.float64, scale=1.0):
+    return [(torch.randn(shape, dtype=dtype) * scale).requires_grad_() for shape in shapes]
+
+
+def assert_agree(fast, plain, inputs, **tolerance):
+    """The outputs, and the gradients of one random mixture of them."""
+    mixture = [torch.randn_like(output) for output in plain]
+    found, expected = ([*outputs, *torch.autograd.grad(outputs, inputs, mixture)] for outputs in (fast, plain))
+    torch.testing.assert_close(found, expected, **tolerance)
+
+
+@given(rows=st.integers(0, 20), words=st.integers(1, 9), outputs=st.sampled_from([[0], [1], [0, 1]]))
+def test_chunked_cross_entropy(rows, words, outputs):
+    inputs, targets = leaves((rows, 3), (words, 3), (words,)), torch.randint(words, (rows,))
+    nll = F.cross_entropy(F.linear(*inputs), targets, reduction="none")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cross_entropy, "CHUNK", 1)
+        patch.setattr(cross_entropy, "MIN_ROWS", 4)
+        fast = cross_entropy.cross_entropy(*inputs, targets)
+        assert_agree([fast[i] for i in outputs], [(nll, nll.sum())[i] for i in outputs], inputs)
+
+
+def test_cross_entropy_under_autocast_and_with_a_huge_gap():
+    inputs, targets = leaves((300, 8), (50, 8), (50,), dtype=torch.float32, scale=0.3), torch.randint(50, (300,))
+    plain = F.cross_entropy(F.linear(*inputs), targets)
+    with torch.autocast("cpu", torch.bfloat16):
+        fast = cross_entropy.cross_entropy(*inputs, targets)[1] / 300
+    assert_agree([fast], [plain], inputs, atol=1e-3, rtol=1e-2)
+    gap = cross_entropy.cross_entropy(torch.zeros(1, 1), torch.zeros(2, 1), torch.tensor([800.0, 0]), torch.tensor([1]))
+    assert gap[1] == 800
+
+
+@pytest.mark.parametrize("lexicon", [plugin("Softmax"), plugin("AdaptiveSoftmax", divisor=2, zipf_bias=True)])
+def test_a_lexicons_losses_and_its_chunks_agree_with_its_distribution(lexicon, monkeypatch):
+    monkeypatch.setattr(lexicon_contract, "LOGITS", 50)
+    part, (hidden,), targets = built_model(lexicon=lexicon).lexicon.double(), leaves((30, 8)), torch.arange(30) % 12
+    inputs = [hidden, *(p for name, p in part.named_parameters() if not name.startswith("projections.0"))]
+    for fast in part.losses(hidden, targets)[1], lexicon_contract.Lexicon.nll(part, hidden, targets).sum():
+        assert_agree([fast], [F.nll_loss(part.log_probs(hidden), targets, reduction="sum")], inputs)
+
+
+class Largest(TorchDispatchMode):
+    """The number of values in the largest tensor that any operation returns."""
+
+    size = 0
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        result = operation(*args, **(kwargs or {}))
+        self.size = max(self.size, result.numel() if isinstance(result, torch.Tensor) else 0)
+        return result
+
+
+@pytest.mark.parametrize("lexicon", ["Softmax", "AdaptiveSoftmax"])
+def test_no_step_holds_the_logits_of_the_whole_batch(lexicon, monkeypatch):
+    monkeypatch.setattr(cross_entropy, "CHUNK", 1)
+    monkeypatch.setattr(lexicon_contract, "LOGITS", 128 * 2000)
+    model, batch = built_model(lexicon=plugin(lexicon), size=2000), Batch.of([[1999] * 64] * 32, eos=1999)
+    with Largest() as largest:
+        output = model.predict(batch, None)
+        (output.total + plugin("LabelSmoothing")().penalty(model, output)).backward()
+    assert 0 < largest.size <= 128 * 2000 == batch.size * 2000 / 16
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-12), (torch.float32, 2e-5)])
+@pytest.mark.parametrize(("B", "T", "K", "C", "spread"), [(1, 1, 1, 1, 0.3), (3, 20, 7, 5, 0.3), (2, 3, 4, 10, 30)])
+def test_fused_onlstm(B, T, K, C, spread, dtype, tolerance):
+    H, G = K * C, 2 * K + 4 * K * C
+    inputs = [
+        *leaves((B, T, 6), (B, H), (B, H), (G, 6), (G, H), dtype=dtype, scale=0.3),
+        *leaves((G,), dtype=dtype, scale=spread),
+    ]
+    assert_agree(
+        onlstm.fused_recurrence(*inputs, 0.7), recurrence(*inputs, 0.7), inputs, atol=tolerance, rtol=tolerance
+    )
+
+
+def test_the_fused_onlstm_does_not_hide_a_nan():
+    backbone = plugin("ONLSTM", layers=1, chunk_size=2)(4)
+    backbone.layers[0].bias_ih.data[5] = torch.nan
+    assert backbone(torch.zeros(1, 2, 4)).hidden.isnan().any()
+
+
+def test_without_numba_onlstm_falls_back_with_one_message(monkeypatch):
+    backbone, x, messages = plugin("ONLSTM", chunk_size=2)(4), torch.randn(2, 3, 4), []
+    fused = backbone(x).hidden
+    monkeypatch.setitem(sys.modules, "numba", None)
+    monkeypatch.delitem(sys.modules, "nextword_plugins.kernels.onlstm_gates")
+    monkeypatch.delattr(nextword_plugins.kernels, "onlstm_gates")
+    monkeypatch.setattr(onlstm.log, "warning", messages.append)
+    onlstm.gate_kernels.cache_clear()
+    try:
+        torch.testing.assert_close([backbone(x).hidden, backbone(x).hidden], [fused, fused])
+    finally:
+        onlstm.gate_kernels.cache_clear()
+    assert len(messages) == 1
+
+
+@given(B=st.integers(1, 2), T=st.integers(1, 9), m=st.integers(0, 6), reach=st.sampled_from([None, 1, 2, 5, 30]))
+def test_blocked_attention(B, T, m, reach):
+    inputs = leaves((B, 2, T, 3), (B, 2, T, 3), (B, 2, m + T, 3), (B, 2, m + T, 3), (1, 2, m + T + 1, 3))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(relative_attention, "BLOCK", 4)
+        assert_agree([relative_attention.blocked_attention(*inputs, reach, 0)], [attention(*inputs, reach, 0)], inputs)
+
+
+@pytest.mark.parametrize("settings", [{}, {"same_length": True, "clamp": 3, "pre_norm": True}])
+def test_transformer_xls_caches_follow_the_weights(settings):
+    fast, plain = (
+        built_model("TransformerXL", settings={"memory": 5, "reference": r} | settings, init_range=0.5)
+        for r in (False, True)
+    )
+    tokens = torch.randint(12, (2, 150))
+    with torch.no_grad():
+        for segment in 1, 7, 150:
+            fast.backbone.distance_keys[0].weight.normal_()
+            plain.load_state_dict(fast.state_dict())
+            torch.testing.assert_close(
+                Cursor(fast, segment).read(tokens), Cursor(plain, segment).read(tokens), atol=1e-4, rtol=0
+            )
+
+
+@pytest.mark.parametrize("rate", [0.01, 0.45])
+def test_dropout_has_torchs_distribution_and_gradient(rate):
+    x = torch.ones(50_001, 4, requires_grad=True)
+    ours, theirs = dropout(x, rate), F.dropout(x, rate)
+    assert ours.unique().tolist() == pytest.approx(theirs.unique().tolist(), rel=1e-4)
+    assert (ours == 0).float().mean(0).tolist() == pytest.approx([rate] * 4, abs=4 * (rate / 50_000) ** 0.5)
+    assert (ours.T.corrcoef() - torch.eye(4)).abs().max() < 0.02
+    assert torch.autograd.grad(ours.sum(), x)[0].equal(ours)
+    assert dropout(x, rate, training=False).equal(x)
+
+
+@pytest.mark.parametrize("backbone", BACKBONES)
+def test_state_stays_the_same_size_over_a_long_stream(backbone):
+    def size(state):
+        return (
+            sum(map(size, state))
+            if isinstance(state, tuple)
+            else 0
+            if state is None
+            else state.untyped_storage().nbytes()
+        )
+
+    cursor, sizes = Cursor(built_model(backbone), 8), []
+    with torch.no_grad():
+        for length in 43, 400:
+            cursor.read(torch.zeros(1, length).long())
+            sizes.append(size(cursor.state))
+    assert sizes[0] == sizes[1] > 0
+
+
+@pytest.mark.parametrize("backbone", BACKBONES)
+def test_a_training_step_never_reads_a_value_back(backbone):
+    """The meta device has shapes and no values, so whatever would make the host wait for a GPU fails on it."""
+    names = ["CosReg", "AR", "TAR", "EmbeddingDropout", "LabelSmoothing"]
+    model = new_model(backbone, settings={"dropout": 0.1}, regularizers=[plugin(name)() for name in names])
+    model.build(Word(["a", "b", "\n"]))
+    batch = Batch.of([[0, 1, 2], [2]], eos=2).to("meta")
+    model.to("meta").on_train_batch_start(batch, 0)
+    model.training_step(batch).backward()
+    trainer = type("Trainer", (), {"precision_plugin": None})
+    plugin("GradientClipping")().on_before_optimizer_step(trainer, model, torch.optim.SGD(model.parameters()))
+    assert all(parameter.grad.is_meta for parameter in model.parameters())
+
+
+@pytest.mark.skipif(not shutil.which("c++"), reason="torch.compile needs a C++ compiler on a CPU")
+def test_compile_trains_the_same_model(corpus, monkeypatch):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(Path("inductor").absolute()))
+    options = [
+        *TINY["transformer-xl"],
+        "--data.path",
+        corpus,
+        "--model.backbone.dropout=0",
+        "--model.backbone.layers=1",
+    ]
+    options += [
+        "--model.backbone.memory=8",
+        "--trainer.max_steps=3",
+        "--trainer.limit_val_batches=0",
+        "--model.optimizer=SGD",
+        "--model.optimizer.lr=1",
+    ]
+    nextword("fit", *options, "--run_dir=eager")
+    process("fit", *options, "--run_dir=compiled", "--compile")
+    assert list(Path("inductor").rglob("*.so"))
+    torch.testing.assert_close(weights("compiled/last.ckpt"), weights("eager/last.ckpt"))
+
+
+def test_plugins_read_from_source_are_described_as_when_imported():
+    for name, (entry,) in registry.installed().items():
+        imported = registry.load(name)
+        assert catalogue.describe(entry) == (catalogue.kind(imported), imported.__doc__.partition("\n")[0])
+
+
+@pytest.mark.parametrize("command", ["--help", "plugins", "configs"])
+def test_listing_does_not_import_torch(command, monkeypatch):
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    imported = {line.rpartition("|")[2].strip() for line in process(command).stderr.splitlines()}
+    assert "nextword.errors" in imported
+    assert not imported & {"torch", "numpy"}
