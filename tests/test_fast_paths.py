@@ -1,5 +1,6 @@
 """Each fast path against its plain reference, gradients too."""
 
+import copy
 import shutil
 import sys
 from pathlib import Path
@@ -19,7 +20,8 @@ from nextword.data.tokenizers import Word
 from nextword.decoding import Cursor
 from nextword_plugins.architectures.onlstm import recurrence
 from nextword_plugins.architectures.transformer_xl import attention
-from nextword_plugins.kernels import cross_entropy, onlstm, relative_attention
+from nextword_plugins.kernels import cross_entropy, onlstm, products, relative_attention
+from nextword_plugins.kernels.append import append
 from nextword_plugins.kernels.dropout import dropout
 
 
@@ -43,6 +45,19 @@ def test_chunked_cross_entropy(rows, words, outputs):
         patch.setattr(cross_entropy, "MIN_ROWS", 4)
         fast = cross_entropy.cross_entropy(*inputs, targets)
         assert_agree([fast[i] for i in outputs], [(nll, nll.sum())[i] for i in outputs], inputs)
+
+
+@torch.no_grad()
+def test_onednn_products():
+    x, weight, bias = torch.randn(200, 6)[:, ::2], torch.randn(20_000, 3), torch.randn(20_000)
+    torch.testing.assert_close(products.linear(x, weight, bias), F.linear(x, weight, bias))
+    layer, few = products.Linear(600, 500).eval(), torch.randn(2, 3, 600)
+    for _ in range(2):  # the packed copy must follow the weight
+        layer.weight.mul_(2)
+        torch.testing.assert_close(layer(few), F.linear(few, layer.weight, layer.bias))
+    torch.testing.assert_close(copy.deepcopy(layer)(few[0, :1]), layer(few)[0, :1])
+    for rows in 1, 200:
+        torch.testing.assert_close(products.repeated_linear(weight, 99)(x[:rows]), x[:rows] @ weight.T)
 
 
 def test_cross_entropy_under_autocast_and_with_a_huge_gap():
@@ -78,6 +93,7 @@ class Largest(TorchDispatchMode):
 @pytest.mark.parametrize("lexicon", ["Softmax", "AdaptiveSoftmax"])
 def test_no_step_holds_the_logits_of_the_whole_batch(lexicon, monkeypatch):
     monkeypatch.setattr(cross_entropy, "CHUNK", 1)
+    monkeypatch.setattr(cross_entropy, "MIN_ROWS", 128)
     monkeypatch.setattr(lexicon_contract, "LOGITS", 128 * 2000)
     model, batch = built_model(lexicon=plugin(lexicon), size=2000), Batch.of([[1999] * 64] * 32, eos=1999)
     with Largest() as largest:
@@ -120,12 +136,37 @@ def test_without_numba_onlstm_falls_back_with_one_message(monkeypatch):
     assert len(messages) == 1
 
 
-@given(B=st.integers(1, 2), T=st.integers(1, 9), m=st.integers(0, 6), reach=st.sampled_from([None, 1, 2, 5, 30]))
-def test_blocked_attention(B, T, m, reach):
-    inputs = leaves((B, 2, T, 3), (B, 2, T, 3), (B, 2, m + T, 3), (B, 2, m + T, 3), (1, 2, m + T + 1, 3))
+@given(
+    B=st.integers(1, 2),
+    T=st.integers(1, 9),
+    m=st.integers(0, 6),
+    reach=st.sampled_from([None, 1, 2, 5, 30]),
+    clamp=st.sampled_from([1, 4, 99]),
+)
+def test_blocked_attention(B, T, m, reach, clamp):
+    inputs = leaves((B, 2, T, 3), (B, 2, T, 3), (B, 2, m + T, 3), (B, 2, m + T, 3), (1, 2, min(m + T, clamp) + 1, 3))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(relative_attention, "BLOCK", 4)
         assert_agree([relative_attention.blocked_attention(*inputs, reach, 0)], [attention(*inputs, reach, 0)], inputs)
+        with torch.no_grad():
+            torch.testing.assert_close(
+                relative_attention.blocked_attention(*inputs, reach, 0), attention(*inputs, reach, 0)
+            )
+
+
+@given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 2), st.integers(1, 3), st.booleans()), max_size=30))
+def test_append_is_concatenation_and_spoils_no_earlier_result(moves):
+    history = [(torch.zeros(2, 4, 3), torch.zeros(2, 4, 3))]
+    for back, forgotten, added, first_row in moves:
+        ours, plain = (t[: 1 if first_row else 2, forgotten:] for t in history[max(0, len(history) - 1 - back)])
+        new = torch.randn(len(ours), added, 3)
+        history.append((append(ours, new), torch.cat([plain, new], 1)))
+    assert all(ours.equal(plain) for ours, plain in history)
+
+
+def test_append_uses_the_room_that_it_left():
+    first = append(torch.zeros(1, 4, 3), torch.ones(1, 1, 3))
+    assert append(first[:, 1:].detach(), torch.ones(1, 1, 3)).data_ptr() == first[:, 1:].data_ptr()
 
 
 @pytest.mark.parametrize("settings", [{}, {"same_length": True, "clamp": 3, "pre_norm": True}])
@@ -171,7 +212,7 @@ def test_state_stays_the_same_size_over_a_long_stream(backbone):
         for length in 43, 400:
             cursor.read(torch.zeros(1, length).long())
             sizes.append(size(cursor.state))
-    assert sizes[0] == sizes[1] > 0
+    assert 0 < sizes[1] <= 1.3 * sizes[0]  # a cache has some room to spare
 
 
 @pytest.mark.parametrize("backbone", BACKBONES)

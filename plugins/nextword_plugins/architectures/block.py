@@ -5,6 +5,7 @@ from collections.abc import Callable
 from torch import Tensor, nn
 
 from nextword_plugins.kernels.dropout import Dropout
+from nextword_plugins.kernels.products import Linear
 
 
 class Block(nn.Module):
@@ -13,16 +14,20 @@ class Block(nn.Module):
     def __init__(self, width: int, heads: int, head_width: int, inner: int, dropout: float, pre_norm: bool) -> None:
         super().__init__()
         self.heads, self.head_width, self.pre_norm = heads, head_width, pre_norm
-        self.query = nn.Linear(width, heads * head_width, bias=False)
-        self.key_value = nn.Linear(width, 2 * heads * head_width, bias=False)
-        self.merge = nn.Linear(heads * head_width, width, bias=False)
-        self.expand, self.contract = nn.Linear(width, inner), nn.Linear(inner, width)
+        self.query = Linear(width, heads * head_width, bias=False)
+        self.key_value = Linear(width, 2 * heads * head_width, bias=False)
+        self.merge = Linear(heads * head_width, width, bias=False)
+        self.expand, self.contract = Linear(width, inner), Linear(inner, width)
         self.norm1, self.norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
         self.dropout = Dropout(dropout)
 
     def by_head(self, x: Tensor) -> Tensor:
         """[B,T,n·e] -> [B,n,T,e]"""
         return x.unflatten(-1, (-1, self.head_width)).transpose(1, 2)
+
+    def keys_and_values(self, z: Tensor) -> tuple[Tensor, ...]:
+        """[B,T,D] -> [B,n,T,e] each"""
+        return self.by_head(self.key_value(z)).chunk(2, 1)
 
     def attention_input(self, x: Tensor) -> Tensor:
         return self.norm1(x) if self.pre_norm else x

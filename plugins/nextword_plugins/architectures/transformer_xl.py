@@ -4,7 +4,8 @@ Each layer attends over a memory of its own past inputs. Positions enter only as
 query and a key, so that memory stays valid as it moves back, and can be longer at test time.
 """
 
-from typing import Any, Self
+import sys
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +15,9 @@ from nextword import Backbone, Output, State
 from nextword.contracts import map_state
 from nextword.errors import require, require_fraction, require_positive
 from nextword_plugins.architectures.block import Block, initializer
+from nextword_plugins.kernels.append import append
 from nextword_plugins.kernels.dropout import Dropout
+from nextword_plugins.kernels.frozen import Frozen
 from nextword_plugins.kernels.relative_attention import blocked_attention
 
 
@@ -22,7 +25,7 @@ class TransformerXL(Backbone):
     """A Transformer with segment recurrence and relative positions (Dai et al., 2019).
 
     Its state holds each layer's past inputs [B,m,D], oldest first. Where the weights stand still, it also
-    caches their keys and values [B,2n,m,e].
+    caches their keys and values [B,n,m,e].
     """
 
     def __init__(
@@ -65,7 +68,7 @@ class TransformerXL(Backbone):
         head_width = head_width or width // heads
         self.memory, self.same_length, self.clamp = memory, same_length, clamp
         self.attention_dropout, self.reference = attention_dropout, reference
-        self._distance_cache: tuple[Any, list[Tensor]] = None, []
+        self.distance_cache = Frozen()
         self.blocks = nn.ModuleList(
             Block(width, heads, head_width, inner or 4 * width, dropout, pre_norm) for _ in range(layers)
         )
@@ -78,56 +81,52 @@ class TransformerXL(Backbone):
     def forward(self, x: Tensor, state: Any = None) -> Output:
         memories, caches = state or ((x[:, :0],) * len(self.blocks), None)
         frozen = not (self.reference or self.training or torch.is_grad_enabled())
-        count = memories[0].size(1) + x.size(1) + 1
-        distance_keys = self.cached_distance_keys(count, x) if frozen else self.project_distances(count, x)
+        farthest = min(memories[0].size(1) + x.size(1), self.clamp or sys.maxsize)
+        distance_keys = (self.cached_distance_keys if frozen else self.project_distances)(farthest, x)
         plain = self.reference or not x.is_cpu or torch.compiler.is_compiling()  # a GPU fuses the plain one
         attend = attention if plain else blocked_attention
         reach, rate = self.memory if self.same_length else None, self.attention_dropout * self.training
+        scale = self.content_bias.size(1) ** -0.5
+        biases = torch.stack([self.content_bias, self.distance_bias])[:, None, :, None] * scale  # [2,1,n,1,e]
 
         x = self.dropout(x * x.size(-1) ** 0.5)
+        join = append if frozen and not torch.compiler.is_compiling() else concatenate
         inputs, keys_values = [], []
         block: Any
-        for index, block in enumerate(self.blocks):
+        for index, (block, memory) in enumerate(zip(self.blocks, memories, strict=True)):
             z = block.attention_input(x)
-            past = (
-                caches[index]
-                if frozen and caches
-                else block.by_head(block.key_value(block.attention_input(memories[index])))
-            )
-            inputs.append(torch.cat([memories[index], x], 1))
-            keys_values.append(torch.cat([past, block.by_head(block.key_value(z))], 2))  # [B,2n,m+T,e]
-            key, value = keys_values[-1].chunk(2, 1)
-            query, scale = block.by_head(block.query(z)), block.head_width**-0.5  # [B,n,T,e]
-            content, position = ((query + bias[:, None]) * scale for bias in (self.content_bias, self.distance_bias))
+            past = caches[index] if frozen and caches else block.keys_and_values(block.attention_input(memory))
+            key, value = map(join, past, block.keys_and_values(z))  # [B,n,m+T,e] each
+            inputs.append(join(memory, x))
+            keys_values.append((key, value))
+            query = block.by_head(block.query(z))  # [B,n,T,e]
+            content, position = torch.add(biases, query, alpha=scale).unbind()
             x = block.finish(x, attend(content, position, key, value, distance_keys[index], reach, rate))
         return Output(self.dropout(x), (tuple(inputs), tuple(keys_values) if frozen else None))
 
-    def project_distances(self, count: int, like: Tensor) -> list[Tensor]:
-        """Each layer's keys [1,n,count,e] for the distances count − 1 down to 0."""
-        sinusoids = self.dropout(self.sinusoids(torch.arange(count - 1, -1, -1, device=like.device), like))
+    def project_distances(self, farthest: int, like: Tensor) -> list[Tensor]:
+        """Each layer's keys [1,n,farthest+1,e] for the distances from `farthest` down to 0."""
+        sinusoids = self.dropout(self.sinusoids(torch.arange(farthest, -1, -1, device=like.device), like))
         blocks: Any = self.blocks
         return [block.by_head(layer(sinusoids)) for block, layer in zip(blocks, self.distance_keys, strict=True)]
 
     @torch.compiler.disable
-    def cached_distance_keys(self, count: int, like: Tensor) -> list[Tensor]:
-        """The same, computed again only when they are too few or anything that they depend on has changed."""
-        weights = [(w.data_ptr(), w.is_inference() or w._version) for w in self.distance_keys.parameters()]
-        stamp = weights, self.clamp, like.dtype, torch.is_autocast_enabled("cpu"), torch.is_autocast_enabled("cuda")
-        known, keys = self._distance_cache
-        if known != stamp or keys[0].size(2) < count:
-            keys = [key.contiguous() for key in self.project_distances(max(count, self.memory) + 128, like)]
-            self._distance_cache = stamp, keys
-        return [key[:, :, -count:] for key in keys]
+    def cached_distance_keys(self, farthest: int, like: Tensor) -> list[Tensor]:
+        """The same, cut from a table that is long enough to be seldom computed."""
+        length = min(1 << max(farthest, self.memory).bit_length(), self.clamp or sys.maxsize)
+        precision = like.dtype, torch.is_autocast_enabled("cpu"), torch.is_autocast_enabled("cuda")
 
-    def train(self, mode: bool = True) -> Self:
-        self._distance_cache = None, []  # a fused optimizer's step does not show in a weight's version
-        return super().train(mode)
+        def project() -> list[Tensor]:
+            return [key.contiguous() for key in self.project_distances(length, like)]
+
+        keys = self.distance_cache.get(project, self.distance_keys.parameters(), length, precision)
+        return [key[:, :, -farthest - 1 :] for key in keys]
 
     def sinusoids(self, distances: Tensor, like: Tensor) -> Tensor:
         """[S] -> [1,S,D]: all sines, then all cosines. Half precision could not tell far distances apart."""
         dtype, width = torch.promote_types(like.dtype, torch.float32), like.size(-1)
         frequencies = 10000 ** -(torch.arange(0, width, 2, dtype=dtype, device=like.device) / width)
-        angles = (distances.clamp(max=self.clamp) if self.clamp else distances)[:, None] * frequencies
+        angles = distances[:, None] * frequencies
         return torch.cat([angles.sin(), angles.cos()], -1).to(like.dtype)[None]
 
     def carry(self, state: Any) -> State:
@@ -138,17 +137,22 @@ class TransformerXL(Backbone):
         return state[0], None
 
 
+def concatenate(past: Tensor, new: Tensor) -> Tensor:
+    return torch.cat([past, new], -2)
+
+
 def attention(
     content: Tensor, position: Tensor, key: Tensor, value: Tensor, distance_key: Tensor, reach: int | None, rate: float
 ) -> Tensor:
     """The scaled queries q + u and q + v [B,n,T,e] attend to the keys [B,n,S,e], of which the last T are their own.
 
-    `distance_key` [1,n,S+1,e] is for the distances S down to 0. Only distances below `reach` are seen.
+    `distance_key` [1,n,R+1,e] is for the distances R down to 0; greater ones count as R. Only distances below
+    `reach` are seen.
     """
-    T, S = content.size(2), key.size(2)
+    T, S, R = content.size(2), key.size(2), distance_key.size(2) - 1
     places = torch.arange(S, device=key.device)
     distance = places[-T:, None] - places  # [T,S] from each query back to each key
-    by_distance = position @ distance_key.mT  # [B,n,T,S+1]
-    bias = by_distance.gather(3, (S - distance.clamp(min=0)).expand(*by_distance.shape[:3], S))
+    by_distance = position @ distance_key.mT  # [B,n,T,R+1]
+    bias = by_distance.gather(3, (R - distance.clamp(0, R)).expand(*by_distance.shape[:3], S))
     bias = bias.masked_fill((distance < 0) | (distance >= (reach or S)), -torch.inf)
     return F.scaled_dot_product_attention(content, key, value, bias, rate, scale=1)

@@ -9,10 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
-from torch.nn import functional as F
+
+from nextword_plugins.kernels.products import linear
 
 CHUNK = 1 << 21  # logits at a time, which stay in a processor's cache
-MIN_ROWS = 128  # with fewer, reading the weights costs more than the products
+MIN_ROWS = 200  # with fewer, reading the weights costs more than the products
 
 
 def log_softmax(logits: Tensor) -> Tensor:
@@ -58,24 +59,31 @@ def _sweep(
 ) -> tuple[Tensor, list[Tensor]]:
     """The losses, and if there is a `dtype` for them, the gradients of Σ shares · losses."""
     nll = hidden.new_empty(len(hidden), dtype=torch.promote_types(hidden.dtype, torch.float32))
-    gradients = [torch.zeros(x.shape, dtype=dtype, device=x.device) for x in (hidden, weight, bias)] if dtype else []
+    gradients = [torch.empty(x.shape, dtype=dtype, device=x.device) for x in (hidden, weight, bias)] if dtype else []
     chunks = max(1, len(hidden) // max(MIN_ROWS, CHUNK // len(weight)))
-    step = max(1, -(-len(hidden) // chunks))
-    for start in range(0, len(hidden), step):
-        rows = slice(start, start + step)
-        logits, words = F.linear(hidden[rows], weight, bias), targets[rows, None]
-        in_place = logits.dtype == nll.dtype and logits.is_cpu
-        log_probs = torch.log_softmax(logits, 1, out=logits) if in_place else log_softmax(logits)
-        own = log_probs.gather(1, words)
-        nll[rows] = -own[:, 0]
+    for chunk in range(chunks):
+        rows = slice(chunk * len(hidden) // chunks, (chunk + 1) * len(hidden) // chunks)
+        words = targets[rows, None]
+        nll[rows], probs = _softmax(hidden[rows], weight, bias, words)
         if gradients:
-            errors = log_probs.exp_().scatter_(1, words, own.expm1())  # softmax − one-hot
+            errors = probs.scatter_(1, words, (-nll[rows, None]).expm1())  # softmax − one-hot
             errors = errors if shares is None else errors.mul_(shares[rows, None])
-            gradients[2] += errors.sum(0)
+            gradients[2] = errors.sum(0) + (gradients[2] if chunk else 0)
             errors = errors.to(weight.dtype)
             gradients[0][rows] = errors @ weight
             if dtype == weight.dtype:
-                gradients[1].addmm_(errors.T, hidden[rows])
+                gradients[1].addmm_(errors.T, hidden[rows], beta=1 if chunk else 0)
             else:
-                gradients[1] += errors.T @ hidden[rows]
+                gradients[1] = (errors.T @ hidden[rows]).to(gradients[1].dtype) + (gradients[1] if chunk else 0)
     return nll, gradients
+
+
+def _softmax(hidden: Tensor, weight: Tensor, bias: Tensor, words: Tensor) -> tuple[Tensor, Tensor]:
+    """The loss of each of `words` [n,1], and all probabilities [n,V]."""
+    if hidden.is_cpu and hidden.element_size() >= 4:  # one exponential, in place, unless a probability underflows
+        logits = linear(hidden, weight, bias)
+        own = torch.softmax(logits, 1, out=logits).gather(1, words)[:, 0]
+        if not (own < 1e-30).any():
+            return -own.log(), logits
+    log_probs = log_softmax(linear(hidden, weight, bias))
+    return -log_probs.gather(1, words)[:, 0], log_probs.exp_()

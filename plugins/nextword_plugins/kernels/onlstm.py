@@ -5,14 +5,14 @@ gradient are each one large product over all steps.
 """
 
 import logging
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
-from torch.nn import functional as F
+
+from nextword_plugins.kernels.products import linear, repeated_linear
 
 log = logging.getLogger("nextword.plugins")
 
@@ -39,14 +39,6 @@ def fused_recurrence(
     return hidden.transpose(0, 1), c, masters.transpose(0, 1)
 
 
-def _multiplier(weight: Tensor, rows: int, steps: int) -> Callable[[Tensor], Tensor]:
-    """h -> h Wᵀ. A product with few rows spends much of its time rearranging W, so for many steps do that once."""
-    if steps >= 16 and weight.dtype == torch.float32 and torch.backends.mkldnn.is_available() and rows > 1:
-        packed = torch.ops.mkldnn._reorder_linear_weight(weight, rows)
-        return lambda h: torch.ops.mkldnn._linear_pointwise.default(h, packed, None, "none", [], "")
-    return lambda h: F.linear(h, weight)
-
-
 class _Layer(torch.autograd.Function):
     @staticmethod
     def forward(
@@ -54,11 +46,11 @@ class _Layer(torch.autograd.Function):
     ) -> Any:
         (T, B, _), H = x.shape, h.size(1)
         x = x.contiguous()
-        gates = F.linear(x, w_ih, bias)  # [T,B,2K+4H]
+        gates = linear(x.flatten(0, 1), w_ih, bias).view(T, B, -1)  # [T,B,2K+4H]
         masters, squashed = x.new_empty(T, B, 2, (len(bias) - 4 * H) // 2), x.new_empty(T, B, H)
         cells, hidden = x.new_empty(T + 1, B, H), x.new_empty(T + 1, B, H)
         cells[0], hidden[0] = c, h
-        step, multiply = gate_kernels().forward, _multiplier(w_hh, B, T)
+        step, multiply = gate_kernels().forward, repeated_linear(w_hh, T)
         z, *outputs = (tensor.numpy() for tensor in (gates, masters, cells, squashed, hidden))
         for t, previous in enumerate(hidden[:T]):
             step(t, z, multiply(previous if scale == 1 else previous * scale).numpy(), *outputs)
@@ -75,9 +67,10 @@ class _Layer(torch.autograd.Function):
         arrays = [tensor.detach().numpy() for tensor in (gates, *saved, d_masters.contiguous())]
         step, dh, dc, dz = gate_kernels().backward, d_h.numpy(), d_c.numpy(), d_gates.numpy()
         with torch.autocast("cpu", enabled=False):
+            multiply = repeated_linear(w_hh.T, len(x))
             for t in reversed(range(len(x))):
                 step(t, *arrays, dh[t + 1], dc, dz)
-                d_h[t].addmm_(d_gates[t], w_hh, alpha=ctx.scale)
+                d_h[t].add_(multiply(d_gates[t]), alpha=ctx.scale)
             flat = d_gates.flatten(0, 1)
             d_w_hh = flat.T @ (hidden[:-1].flatten(0, 1) * ctx.scale)
             return d_gates @ w_ih, d_h[0], d_c, flat.T @ x.flatten(0, 1), d_w_hh, flat.sum(0), None

@@ -2,11 +2,11 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from nextword import Lexicon
 from nextword.errors import require
 from nextword_plugins.kernels.cross_entropy import cross_entropy, log_softmax
+from nextword_plugins.kernels.products import linear
 
 
 class Softmax(Lexicon):
@@ -38,7 +38,7 @@ class Softmax(Lexicon):
         return self.embedding(tokens)
 
     def log_probs(self, hidden: Tensor) -> Tensor:
-        return log_softmax(F.linear(hidden, self.word_vectors(), self.bias))
+        return log_softmax(linear(hidden, self.word_vectors(), self.bias))
 
     def nll(self, hidden: Tensor, targets: Tensor) -> Tensor:
         return self.losses(hidden.reshape(-1, hidden.size(-1)), targets.flatten())[0].view(targets.shape)
