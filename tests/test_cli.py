@@ -103,6 +103,8 @@ def test_a_recipes_test_time_settings_apply_below_the_command_line(trained):
     run = trained("transformer-xl", '--at_test={"model.backbone.memory": 30, "data.segment": 3}')
     assert (load(run).task.backbone.memory, load(run).segment, measure(run)["protocol"]["segment"]) == (30, 3, 3)
     assert measure(run, "--data.segment=5")["protocol"]["segment"] == 5
+    assert measure(run, "--at_test={}")["protocol"]["segment"] == 8
+    assert "at_test does not suit" in refusal("fit", "--config", run / "config.yaml", "--model.backbone=GRU")
 
 
 def test_a_users_config_as_people_save_it():
@@ -187,3 +189,20 @@ def test_a_bad_checkpoint_is_named(trained):
     for name, expected in {"cut": "damaged", "foreign": "not written by", "newer": "Upgrade"}.items():
         assert expected in refusal("test", f"--ckpt_path={name}.ckpt")
     assert "do not fit" in refusal("test", "--ckpt_path", good, "--model.width=6")
+
+
+def test_the_final_weights_are_validated_off_the_schedule_too(trained):
+    run = trained("lstm", "--trainer.max_epochs=3", "--trainer.check_val_every_n_epoch=2")
+    assert [row["epoch"] for row in read_table((run / "metrics.csv").read_text(), ",") if row["val/nll"]] == ["1", "2"]
+
+
+def test_a_regularizer_that_is_added_again_replaces_the_earlier_one(trained):
+    run = trained("lstm", "--model.regularizers+=GradientClipping", "--model.regularizers.norm=5")
+    assert [regularizer.norm for regularizer in load(run).task.regularizers] == [5]
+
+
+def test_options_that_would_do_nothing_are_refused(trained):
+    score = ["score", "--ckpt_path", trained("lstm")]
+    assert "alone" in refusal(*score, "--model.adapters+=NeuralCache")
+    assert "carry" in refusal(*score, "--data.context", "stream")
+    assert ".jsonl" in refusal(*score, "--input=a.jsonl")

@@ -1,4 +1,5 @@
 import json
+import shutil
 import statistics
 from pathlib import Path
 
@@ -82,3 +83,12 @@ def test_an_untested_or_foreign_result_is_named():
     assert "nextword test --ckpt_path run" in refusal("compare", "run")
     Path("run/test.json").write_text("[]")
     assert "not written by" in refusal("compare", "run")
+
+
+def test_a_test_of_other_weights_is_not_taken_for_these(trained):
+    shutil.copytree(trained("lstm"), "run")
+    nextword("test", "--ckpt_path=run")
+    shutil.copy(trained("gru") / "best.ckpt", "run/other.ckpt")
+    assert "other weights than run/other.ckpt" in refusal("compare", "run/best.ckpt", "run/other.ckpt")
+    nextword("fit", "--ckpt_path=run", "--trainer.max_epochs=3")
+    assert "other weights than run/best.ckpt" in refusal("compare", "run")

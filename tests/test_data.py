@@ -177,3 +177,9 @@ def test_published_token_counts(name, tokens, words):
 def test_quotation_marks_in_a_tsv_are_text_unless_a_spreadsheet_put_them_there(rows, expected):
     Path("a.tsv").write_text("id\ttext\n" + rows)
     assert [cells[1] for cells in Table("a.tsv", "text")] == expected
+
+
+def test_unrelated_files_are_not_joined():
+    (write_corpus("corpus") / "char.train.txt").write_text("a b c")
+    with pytest.raises(UserError, match="could each be the train split"):
+        TextData("corpus").split("train")

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from helpers import TINY, assert_identical, nextword, read_table, refusal, weights, write_corpus
+from helpers import TINY, assert_identical, measure, nextword, read_table, refusal, weights, write_corpus
 from nextword.runs.saver import Saver
 
 KIT = [
@@ -140,3 +140,25 @@ def test_a_new_run_starts_from_old_weights_on_new_text(trained):
     nextword(*start, "--run_dir=tuned", "--trainer.max_epochs=3")
     assert float(validations("tuned")[-1][1]) < float(validations("frozen")[-1][1]) - 0.2
     assert "cannot change" in refusal(*start, "--data.tokenizer=char")
+
+
+def test_a_copied_checkpoint_overwrites_nothing_around_it(trained):
+    Path("last.ckpt").write_bytes((trained("lstm") / "last.ckpt").read_bytes())
+    for name in "config.yaml", "metrics.csv":
+        Path(name).write_text("mine")
+    assert nextword("fit", "--ckpt_path=last.ckpt", "--trainer.max_epochs=2").startswith("runs")
+    nextword("test", "--ckpt_path=last.ckpt")
+    assert Path("config.yaml").read_text() == Path("metrics.csv").read_text() == "mine"
+
+
+def test_a_run_that_goes_on_elsewhere_keeps_its_best_weights(trained):
+    nextword("fit", "--ckpt_path", trained("lstm"), "--run_dir=new", "--trainer.max_epochs=2", "--model.optimizer.lr=9")
+    assert_identical(weights("new/best.ckpt"), weights(trained("lstm") / "best.ckpt"))
+
+
+def test_a_file_that_an_earlier_run_trained_on_keeps_its_held_out_part():
+    Path("first.txt").write_text("the owl sees\n" * 100)
+    Path("second.txt").write_text("the owl\n" * 100)
+    nextword("fit", *TINY["lstm"], "--data.path=first.txt", "--run_dir=one")
+    nextword("fit", "--init_from=one", "--config=one/config.yaml", "--data.path=second.txt", "--run_dir=two")
+    assert [measure("two", f"--data.path={name}.txt")["tokens"] for name in ("first", "second")] == [20, 15]

@@ -74,6 +74,7 @@ def test_the_table(score, trained):
     assert [(row["line"], row["word"]) for row in read_table(text)][2:4] == [("1", "<eos>"), ("3", "a")]
     assert score("the owl\r\n\r\na fox".encode("utf-16")) == text
     assert process("score", "--ckpt_path", trained("kneser-ney"), input="the owl\n\na fox\n").stdout == text
+    assert score("café".encode("cp1252"), "--data.encoding", "cp1252") == score("café")
     assert len(read_table(score("the owl\n\na fox\n", "--blank_lines"))) == 7
 
 

@@ -47,7 +47,7 @@ def _read(module: str, name: str) -> tuple[str | None, str]:
     if module.partition(".")[0] == "nextword":
         return KINDS.get(name), ""
     tree = ast.parse(_source(module).read_bytes())
-    origins = {}  # of each class that the module imports or defines
+    origins: dict[str, tuple[str, str]] = {}  # of each class that the module imports or defines
     for node in tree.body[1:] if ast.get_docstring(tree) else tree.body:
         if not isinstance(node, DECLARATIONS):
             return None, ""

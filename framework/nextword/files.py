@@ -1,10 +1,14 @@
-"""Writing files so that nothing is lost."""
+"""Writing files so that nothing is lost, and telling whether one has changed."""
 
+import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import IO
+
+from nextword.errors import UserError
 
 
 @contextmanager
@@ -24,4 +28,19 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 
 def losses_path(result: Path) -> Path:
     """Where the loss of each line is kept beside a `test.json`, for paired comparisons."""
-    return result.with_suffix(".losses.npy")
+    return result.with_name(result.name.removesuffix(".json") + ".losses.npy")
+
+
+def digest(path: Path) -> str:
+    """The file's SHA-256."""
+    try:
+        status = path.stat()
+        return _digest(path.resolve(), status.st_size, status.st_mtime_ns)
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+@cache
+def _digest(path: Path, size: int, modified: int) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -64,7 +64,7 @@ class Meter(Callback):
         if not math.isfinite(self.latest.get("loss", 0)):
             raise UserError(
                 f"The loss is not finite at step {trainer.global_step}; the checkpoints are left as they were. "
-                "Lower --model.optimizer.lr, or add --model.regularizers+=GradientClipping."
+                "Lower --model.optimizer.lr, or clip the gradient harder."
             )
 
     def state_dict(self) -> dict[str, Any]:

@@ -45,7 +45,8 @@ class Task(LightningModule):
             adapters: Methods that `validate` and `test` apply, in order. Append one with `+=NAME`.
         """
         super().__init__()
-        self.regularizers: list[Any] = list(regularizers or [])
+        # One of each class, and the later wins: appending GradientClipping to a starter replaces the starter's.
+        self.regularizers: list[Any] = list({type(each): each for each in regularizers or []}.values())
         self.adapters: list[Any] = list(adapters or [])
         self.make_optimizer, self.schedule = optimizer, schedule or Constant()
         self.meter = Meter()

@@ -3,9 +3,12 @@
 import copy
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import yaml
 
 from nextword import configs
 from nextword.errors import UserError, require
@@ -36,7 +39,7 @@ def gather(command: str, given: Sequence[str]) -> Request:
             label, files = Path(name).stem, configs.read(name)
             arguments += as_arguments(files)
             for file in files:
-                named |= _flatten(file)
+                named |= _flatten(file) | ({"at_test": file["at_test"]} if "at_test" in file else {})
         else:
             arguments.append(argument)
             if flag.startswith("--"):
@@ -55,8 +58,12 @@ def gather(command: str, given: Sequence[str]) -> Request:
     elif not named.keys() & {"model", "model.class_path"}:
         base += configs.read(DEFAULT_CONFIG)
         request.label = label or DEFAULT_CONFIG
-    at_test = request.saved["config"]["at_test"] if request.saved and command == "test" else {}
-    request.arguments = as_arguments(base, at_test) + arguments
+    at_test = {}
+    if request.saved and command == "test":
+        at_test = named.get("at_test", request.saved["config"]["at_test"])
+        with suppress(yaml.YAMLError):  # the parser will name the fault
+            at_test = yaml.safe_load(at_test) if isinstance(at_test, str) else at_test
+    request.arguments = as_arguments(base, at_test if isinstance(at_test, dict) else {}) + arguments
     return request
 
 
@@ -79,6 +86,6 @@ def _flatten(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     for key, value in config.items():
         if isinstance(value, dict):
             flat |= _flatten(value, prefix if key == "init_args" else f"{prefix}{key}.")
-        else:
+        elif value is not None:
             flat[f"{prefix}{key}"] = value
     return flat

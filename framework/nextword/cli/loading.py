@@ -23,7 +23,7 @@ def parse_and_load(parser: Parser, arguments: list[str]) -> tuple[Model, dict[st
     own, overrides, remaining = [], [], list(arguments)
     while remaining:
         argument = remaining.pop(0)
-        if argument.startswith(("--model.", "--data.")):
+        if argument.startswith(("--model.", "--data.")) and not argument.startswith("--data.encoding"):
             overrides += [argument] if "=" in argument or not remaining else [argument, remaining.pop(0)]
         else:
             own.append(argument)

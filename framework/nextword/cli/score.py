@@ -7,7 +7,7 @@ from typing import IO
 
 from nextword.cli.loading import model_parser, parse_and_load
 from nextword.cli.tables import row_writer
-from nextword.data.records import DELIMITED, Table, suffix
+from nextword.data.records import DELIMITED, Table, is_table, suffix
 from nextword.data.text import read_lines
 from nextword.errors import require
 from nextword.scoring import Row, Scorer
@@ -20,7 +20,12 @@ def run(command: str, arguments: list[str], out: IO[str]) -> None:
     add = parser.add_argument
     add("--input", type=str, default="-", help="A text file with one sentence on each line. By default standard input.")
     add("--column", type=str | None, help="Read the input as CSV or TSV, score this column and keep the others.")
-    add("--encoding", type=str | None, help="The input's encoding, where that is not UTF-8 or UTF-16.")
+    add(
+        "--encoding",
+        "--data.encoding",
+        type=str | None,
+        help="The input's encoding, where that is not UTF-8 or UTF-16.",
+    )
     add("--base", type=str, default="2", help="The base of the logarithm: 2 for bits, e for nats, or 10.")
     add("--totals", type=bool, default=False, help="Give one row for each line, not for each word.")
     add("--carry", type=bool, default=False, help="Let the context run on from line to line.")
@@ -33,6 +38,9 @@ def run(command: str, arguments: list[str], out: IO[str]) -> None:
 
     own = TOTALS if options["totals"] else Row._fields
     records: Iterable[list[str]]
+    require(
+        not is_table(path) or suffix(path) in DELIMITED, f"score reads text, CSV and TSV, and not {suffix(path)} files."
+    )
     if column:
         table = Table(path, column, options["encoding"])
         header, records, index = table.header, table, table.column

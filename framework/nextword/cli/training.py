@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import sys
 import uuid
 import warnings
@@ -20,9 +21,10 @@ from nextword import machine
 from nextword.cli.arguments import Request, gather
 from nextword.data.module import TextData
 from nextword.errors import UserError, require
+from nextword.files import digest
 from nextword.runs import checkpoint, folder, results
 from nextword.runs.loggers import MetricsFile, wandb_logger
-from nextword.runs.parser import Parser, with_short_names
+from nextword.runs.parser import Parser, parse_parts, with_short_names
 from nextword.runs.progress import Progress, Samples
 from nextword.runs.saver import Saver
 from nextword.task import Task
@@ -117,19 +119,19 @@ class TrainingCLI(LightningCLI):
         if data["path"] and Path(data["path"]).expanduser().exists():  # so that `test` works from any folder
             data["path"] = str(Path(data["path"]).expanduser().absolute())
 
-        saved, path = self.request.saved, self.request.path
-        new_run = self.command == "fit" and not self.request.resuming
-        self.run_id = uuid.uuid4().hex[:12] if new_run or not saved else saved["run_id"]
-        self.folder = path.parent if path and not new_run else folder.new_name(self.request.label, self.run_id)
-        self.new_folder = new_run
-        if self.request.resuming and path and self.command == "fit":
-            elsewhere = self.options.run_dir and Path(self.options.run_dir).resolve() != path.parent.resolve()
-            # Going on from an earlier checkpoint must not overwrite the later ones.
-            if elsewhere or (path.name != "last.ckpt" and (path.parent / "last.ckpt").exists()):
-                self.run_id, self.new_folder = uuid.uuid4().hex[:12], True
-                self.folder = folder.new_name(self.request.label, self.run_id)
-        if self.new_folder and self.options.run_dir:
-            self.folder = Path(self.options.run_dir).expanduser()
+        request, run_dir = self.request, self.options.run_dir and Path(self.options.run_dir).expanduser()
+        if self.command == "fit":
+            parse_parts(self.resolved)  # a mistake in at_test must not wait until the model is trained
+            if request.path and not request.resuming:
+                self.resolved["init_from"] = str(request.path.absolute())
+
+        self.run_id, self.new_folder = uuid.uuid4().hex[:12], True
+        self.folder = run_dir or folder.new_name(request.label, self.run_id)
+        if request.saved and request.path:
+            home, run_id = request.path.parent, request.saved["run_id"]
+            stays = request.resuming and (run_dir or home).resolve() == home.resolve()
+            if self.command != "fit" or (stays and folder.resumes_in_place(request.path, run_id)):
+                self.run_id, self.new_folder, self.folder = run_id, False, home
 
     # Building
 
@@ -157,7 +159,9 @@ class TrainingCLI(LightningCLI):
         if given is False:
             return False
         loggers = _listed(None if given is True else given)
-        if self.command == "fit" or (self.folder / "config.yaml").exists():  # not beside a lone checkpoint
+        # The run's own record gets its training and its test, and no trials.
+        own_test = self.command == "test" and not self.options.output and folder.holds(self.folder, self.run_id)
+        if self.command == "fit" or (own_test and os.access(self.folder, os.W_OK)):
             config = self.resolved if self.command == "fit" else None
             wandb = wandb_logger(self.folder, self.run_id, self.options.wandb, config)
             loggers += [MetricsFile(self.folder), *([wandb] if wandb else [])]
@@ -184,15 +188,19 @@ class TrainingCLI(LightningCLI):
             task.compile_parts()
         for name in {"fit": ["train", "valid"], "validate": ["valid"], "test": ["test"]}[self.command]:
             data.split(name)
+        if saved and self.command == "fit":  # only now: a new text is to be split, not scored whole
+            data.load_state_dict(saved[type(data).__qualname__])
 
     # Running
 
     def fit(self, model: Task, datamodule: TextData, **_: Any) -> None:
         trainer, saved = self.trainer, self.request.saved
         if trainer.is_global_zero:
-            folder.write_config(self.folder, self.resolved)
-        if saved and self.request.resuming:
+            folder.write_config(self.folder, self.run_id, self.resolved)
+        if saved and self.request.path and self.request.resuming and trainer.is_global_zero:
             MetricsFile(self.folder).rewind(saved["global_step"])
+            if self.new_folder:
+                folder.inherit_best(self.folder, self.request.path, saved)
         tokens = len(datamodule.split("train"))
         log.info(f"Training in {self.folder} on {tokens:,} tokens, with a vocabulary of {len(model.tokenizer):,}.")
         try:
@@ -201,7 +209,7 @@ class TrainingCLI(LightningCLI):
             if self.new_folder and trainer.is_global_zero and not trainer.global_step:
                 folder.discard(self.folder)
             elif saved and not self.new_folder and trainer.is_global_zero and not model.meter.latest:
-                folder.write_config(self.folder, saved["config"])
+                folder.write_config(self.folder, self.run_id, saved["config"])
             if isinstance(error, ValueError) and trainer.fit_loop.epoch_loop.total_batch_idx < 0:
                 raise UserError(" ".join(str(error).split())) from error  # the optimizer or the loop refuses a setting
             raise
@@ -222,8 +230,9 @@ class TrainingCLI(LightningCLI):
 
     def _record(self, split: str) -> None:
         require(self.model.results, "No batch was scored. Raise the trainer's limit on batches.")
-        if self.trainer.is_global_zero and self.request.saved:
+        if self.trainer.is_global_zero and self.request.saved and self.request.path:
             record = results.describe(self.model, self.datamodule, split, self.resolved, self.request.saved)
+            record["checkpoint"] = {"name": self.request.path.name, "sha256": digest(self.request.path)}
             print(json.dumps({name: record[name] for name in self.model.results}, indent=2), file=self.out)
             path = Path(self.options.output or self.folder / f"{self.command}.json")
             results.write(path, record, self.model.lines.numpy())

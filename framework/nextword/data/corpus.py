@@ -16,14 +16,15 @@ SPLIT_WORDS = {
     "valid": {"valid", "validation", "val", "dev"},
     "test": {"test", "testing"},
 }
+NOT_TEXT = ("~", ".bak", ".py", ".sh", ".log", ".yaml", ".ckpt", ".npy")
 HELD_OUT = 20  # a split that is cut from the training text gets one part in this many
 
 
 def find_files(folder: Path) -> dict[str, tuple[Path, ...]]:
-    """The files of each split, by the words in their names. Several files are read one after another."""
+    """The files of each split, by the words in their names. Numbered parts are read one after another."""
     found: dict[str, tuple[Path, ...]] = {}
     for path in sorted(folder.iterdir()):
-        if path.is_file() and not path.name.startswith((".", "~")) and not path.name.endswith(("~", ".bak")):
+        if path.is_file() and not path.name.startswith((".", "~")) and not path.name.endswith(NOT_TEXT):
             words = re.findall("[a-z]+", path.name.lower())
             # The last such word decides, as in test_corpus.train.txt.
             names = [name for word in words for name, known in SPLIT_WORDS.items() if word in known]
@@ -33,6 +34,11 @@ def find_files(folder: Path) -> dict[str, tuple[Path, ...]]:
         found, f"No file in {folder} has train, valid, dev or test in its name. Rename them, or give one text file."
     )
     for name, paths in found.items():
+        require(
+            len({re.sub(r"[0-9a-f]{8,}|\d+", "", path.name) for path in paths}) == 1,
+            f"In {folder}, {paths[0].name} and {paths[-1].name} could each be the {name} split. "
+            "Move one away; only numbered parts of one file are joined.",
+        )
         if len(paths) > 1:
             log.info(f"The {name} split is {len(paths)} files: {paths[0].name} to {paths[-1].name}.")
     return found

@@ -14,10 +14,11 @@ from nextword.data.batches import Batches, Cut, Group, balanced_cut, sentence_gr
 from nextword.data.builtin import builtin_corpus
 from nextword.data.cache import Split, learn_tokenizer, tokenize
 from nextword.data.corpus import find_files, hold_out
-from nextword.data.source import Source, digest
+from nextword.data.source import Source
 from nextword.data.tokenizers import Tokenizer
 from nextword.data.training import TrainingBatches
 from nextword.errors import require, require_positive, suggest
+from nextword.files import digest
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +79,7 @@ class TextData(LightningDataModule):
             require(self.kind == "word", "split_punctuation is a setting of the word tokenizer.")
             self.vocabulary["split_punctuation"] = True
         self.cut: Cut = balanced_cut  # how training text is cut; a regularizer may replace it
-        self.trained_on: dict[str, str] | None = None  # set by a checkpoint
+        self.trained_on: dict[str, Any] | None = None  # set by a checkpoint
         self._splits: dict[tuple[str, str], Split] = {}
 
     # Text
@@ -118,7 +119,7 @@ class TextData(LightningDataModule):
         path = self._location
         files = find_files(path) if path.is_dir() else {"train": (path,)}
         sources = {name: self._source(paths) for name, paths in files.items()}
-        if path.is_file() and self.trained_on and self.trained_on["digest"] != digest(path):
+        if path.is_file() and self.trained_on and digest(path) not in self._seen():
             require(
                 self.trained_on["path"] != str(path),
                 f"{path} has changed since training, so its held-out part is unknown. Give another --data.path.",
@@ -139,7 +140,11 @@ class TextData(LightningDataModule):
 
     def state_dict(self) -> dict[str, Any]:
         path = self._location
-        return {"path": str(path), "digest": digest(path) if path.is_file() else ""}
+        return {"path": str(path), "digest": digest(path) if path.is_file() else "", "earlier": self._seen()}
+
+    def _seen(self) -> list[str]:
+        """The single files that the loaded weights were trained on, in this run or those that it began from."""
+        return sorted({self.trained_on["digest"], *self.trained_on.get("earlier", [])}) if self.trained_on else []
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.trained_on = state

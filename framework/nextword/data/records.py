@@ -33,7 +33,7 @@ class Table:
         first = ""
         for _, line in islice(self._lines, LOOK_AHEAD):
             first = first or line
-            for delimiter, fold in product(",;\t" if suffix(path) == ".csv" else "\t,;", [str, str.casefold]):
+            for delimiter, fold in product(",;\t" if suffix(path) == ".csv" else "\t,;", [str.strip, str.casefold]):
                 cells = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter))]
                 names, wanted = [fold(normalize(cell)) for cell in cells], fold(normalize(column))
                 if wanted in names:

@@ -1,15 +1,14 @@
 """The text of one split: which files it is in, and how they are read."""
 
-import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 from nextword.data import records
 from nextword.data.text import read_blocks, tidy
-from nextword.errors import UserError, require
+from nextword.errors import require
+from nextword.files import digest
 
 
 @dataclass(frozen=True)
@@ -42,18 +41,3 @@ class Source:
         for block in blocks:
             require(self.binary or "\0" not in block, f"{path} holds a NUL byte, so it is a binary file, not text.")
             yield block
-
-
-def digest(path: Path) -> str:
-    """The file's SHA-256."""
-    try:
-        status = path.stat()
-        return _digest(path.resolve(), status.st_size, status.st_mtime_ns)
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
-
-
-@cache
-def _digest(path: Path, size: int, modified: int) -> str:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -14,8 +14,8 @@ from typing import NamedTuple
 from filelock import FileLock
 
 from nextword.data.cache import cache_root, cached
-from nextword.data.source import digest
 from nextword.errors import UserError
+from nextword.files import digest
 
 
 class Download(NamedTuple):

@@ -36,6 +36,8 @@ def open_text(path: Path | str, encoding: str | None = None, **options: Any) -> 
             yield io.TextIOWrapper(stream, _encoding(stream.peek(4096)[:4096], encoding), **options)
     except UnicodeDecodeError as error:
         raise UserError(_misread(path, error)) from None
+    except UnicodeError as error:
+        raise UserError(f"{path}: {error}. Leave out the encoding, or give its byte order, as in utf-16-le.") from None
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise UserError(f"{path} is a damaged gzip file: {error}.") from None
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nextword.errors import UserError, require
-from nextword.files import losses_path
+from nextword.files import digest, losses_path
 
 RESAMPLES = 2000
 
@@ -31,13 +31,18 @@ class Result:
         require(path.exists(), f"{given} has not been tested. Run: nextword test --ckpt_path {given}")
         try:
             record = json.loads(path.read_bytes())
-            record["protocol"], record["training"], record["model"]
+            tested = path.with_name(record["checkpoint"]["name"])
             lines = np.load(losses_path(path)) if losses_path(path).exists() else None
         except (ValueError, KeyError, TypeError, EOFError):
             raise UserError(f"{path} was not written by `nextword test`, or is damaged.") from None
         require(record["perplexity"] is not None, f"The perplexity in {path} is not finite.")
+        weights = Path(given) if Path(given).suffix == ".ckpt" else tested
+        require(
+            Path(given) == path or not weights.exists() or digest(weights) == record["checkpoint"]["sha256"],
+            f"{path} is about other weights than {weights}. Run: nextword test --ckpt_path {weights}",
+        )
         folder = path.absolute().parent.name
-        return cls(folder if path.name == "test.json" else f"{folder}/{path.stem}", record, lines)
+        return cls(folder if path.name == "test.json" else f"{folder}/{path.name.removesuffix('.json')}", record, lines)
 
 
 class Interval(NamedTuple):

@@ -9,13 +9,12 @@ from typing import Any
 import torch
 
 from nextword.data.batches import Batch
-from nextword.data.module import TextData
 from nextword.data.text import normalize
 from nextword.decoding import Cursor, Sampler, beam_search, sample
 from nextword.errors import require, require_positive
 from nextword.language_model import LanguageModel
 from nextword.runs import checkpoint
-from nextword.runs.parser import Parser, as_arguments
+from nextword.runs.parser import as_arguments, parse_parts
 from nextword.scoring import Row, Scorer
 
 
@@ -126,14 +125,14 @@ def load(
         device: Where to put the model.
     """
     saved = checkpoint.read(checkpoint.locate(path))
-    config = saved["config"]
-    parser = Parser()
-    parser.add_argument("--config", action="config")
-    parser.add_subclass_arguments(LanguageModel, "model")
-    parser.add_subclass_arguments(TextData, "data")
-    stored = as_arguments([{"model": config["model"], "data": config["data"]}], config["at_test"])
     given = as_arguments(options=options) if isinstance(options, Mapping) else list(options)
+    for flag in (argument.partition("=")[0].replace("init_args.", "") for argument in given if argument[:2] == "--"):
+        require(not flag.startswith("--model.adapters"), "Adapters act in `validate` and `test` alone.")
+        require(
+            not flag.startswith("--data.") or flag == "--data.segment",
+            f"{flag} means nothing here. The context rule is set by score's carry and generate's single_line.",
+        )
     with torch.random.fork_rng(devices=[]):  # initialising weights must not disturb the caller's random numbers
-        parts = parser.instantiate(parser.parse_args(stored + given))
+        parts = parse_parts(saved["config"], given)()
         checkpoint.restore(parts.model, saved)
     return Model(parts.model.to(device).eval(), parts.data.context, parts.data.segment)

@@ -2,16 +2,18 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import pairwise
 from typing import Any, NoReturn
 
 from lightning.pytorch.cli import LightningArgumentParser
 
-import nextword.language_model  # noqa: F401  (so that the name LanguageModel resolves)
 from nextword import registry
+from nextword.data.module import TextData
 from nextword.errors import UserError, suggest
+from nextword.language_model import LanguageModel
 
 
 class Parser(LightningArgumentParser):
@@ -84,6 +86,21 @@ def as_arguments(configs: Sequence[Mapping[str, Any]] = (), options: Mapping[str
     for name, value in (options or {}).items():
         arguments.append(f"--{name}={value if isinstance(value, str) else json.dumps(value, default=str)}")
     return arguments
+
+
+def parse_parts(config: Mapping[str, Any], arguments: Sequence[str] = ()) -> Callable[[], Any]:
+    """Check a resolved config's test-time model and data, with `arguments` on top. The result builds them."""
+    parser = Parser()
+    parser.add_argument("--config", action="config")
+    parser.add_subclass_arguments(LanguageModel, "model")
+    parser.add_subclass_arguments(TextData, "data")
+    stored = as_arguments([{"model": config["model"], "data": config["data"]}], config["at_test"])
+    try:
+        return partial(parser.instantiate, parser.parse_args([*stored, *arguments]))
+    except UserError as error:
+        if config["at_test"] and not arguments:
+            raise UserError(f"at_test does not suit this model; mend it, or pass --at_test '{{}}'. {error}") from None
+        raise
 
 
 def with_short_names(config: Any) -> Any:

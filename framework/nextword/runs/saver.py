@@ -53,6 +53,7 @@ class Saver(Checkpoint):
             # Validate the final weights too, so that they can be the best. An unbroken run would not
             # have validated here, so nothing that this changes may reach last.ckpt.
             trainer.should_stop = self._ending_early = True
+            trainer.check_val_every_n_epoch = None
 
     def on_validation_end(self, trainer: Trainer, task: Any) -> None:
         if trainer.sanity_checking:
