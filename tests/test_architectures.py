@@ -115,3 +115,10 @@ def test_masks_are_safe_in_half_precision(backbone, dtype):
 def test_init_range_covers_every_parameter():
     largest = torch.stack([p.abs().max() for p in built_model(init_range=0.01).parameters()])
     assert_identical((largest > 0.005) & (largest <= 0.01), torch.ones_like(largest).bool())
+
+
+@pytest.mark.parametrize("pre_norm", [False, True])
+def test_a_deep_transformer_survives_a_dropped_first_word(pre_norm):
+    backbone, x = plugin("TransformerXL", layers=24, pre_norm=pre_norm)(64), torch.zeros(1, 2, 64)
+    (backbone(x).hidden * torch.randn(64)).sum().backward()
+    assert nn.utils.get_total_norm([parameter.grad for parameter in backbone.parameters()]).isfinite()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import torch
 from torch import Tensor, nn
 
 from nextword_plugins.kernels.dropout import Dropout
@@ -45,12 +46,16 @@ class Block(nn.Module):
 
 
 def initializer(std: float) -> Callable[[nn.Module], None]:
-    """For `Module.apply`: small normal weights, gains near 1 and zero biases."""
+    """For `Module.apply`: small normal weights, gains near 1 and biases next to zero.
+
+    With biases of exactly zero, a zero input (a first word under embedding dropout) would stay zero through
+    every layer norm, each of which multiplies its gradient by 300, until that overflows.
+    """
 
     def initialize(module: nn.Module) -> None:
         if isinstance(module, nn.Linear | nn.LayerNorm):
             nn.init.normal_(module.weight, float(isinstance(module, nn.LayerNorm)), std)
             if module.bias is not None:
-                nn.init.zeros_(module.bias)
+                module.bias.data = torch.linspace(-1e-6, 1e-6, len(module.bias))
 
     return initialize
