@@ -131,9 +131,13 @@ def xl_evaluation(device: torch.device, plain: bool, memory: int = 2100, segment
 
 
 def xl_generation(device: torch.device, plain: bool) -> Work:
-    model = transformer_xl(device, plain, memory=512).eval()
-    cursor, prompt = Cursor(model, 1, full_memory(512, device)), torch.zeros(1, 1, dtype=torch.long, device=device)
-    return Work(lambda: sample(cursor, prompt, 4, Sampler()), 4, 4 * (flops_per_token(model) + attention_flops(513)))
+    model = transformer_xl(device, plain, memory=512, same_length=True).eval()
+    # Each token sees 512 positions. The reference must trim its memory at every one, or project more.
+    cursor, prompt = (
+        Cursor(model, 1 if plain else 64, full_memory(512, device)),
+        torch.zeros(1, 1, dtype=torch.long, device=device),
+    )
+    return Work(lambda: sample(cursor, prompt, 4, Sampler()), 4, 4 * (flops_per_token(model) + attention_flops(512)))
 
 
 def against_sliding_window(device: torch.device, plain: bool, length: int) -> Work:

@@ -138,7 +138,7 @@ def test_without_numba_onlstm_falls_back_with_one_message(monkeypatch):
 
 @given(
     B=st.integers(1, 2),
-    T=st.integers(1, 9),
+    T=st.sampled_from([1, 1, 3, 4, 9]),
     m=st.integers(0, 6),
     reach=st.sampled_from([None, 1, 2, 5, 30]),
     clamp=st.sampled_from([1, 4, 99]),

@@ -71,7 +71,7 @@ class Sampler:
         return (choice if order is None else order.gather(-1, choice))[:, 0]
 
 
-@torch.no_grad()
+@torch.inference_mode()
 def sample(
     cursor: Cursor,
     prompt: Tensor,
@@ -99,7 +99,7 @@ class Hypothesis(NamedTuple):
     tokens: list[int]
 
 
-@torch.no_grad()
+@torch.inference_mode()
 def beam_search(
     cursor: Cursor,
     prompt: Tensor,

@@ -95,7 +95,7 @@ class Scorer:
         rows = self._measure(batch, self.running)[0].split([len(line.tokens) for line in lines])
         return {line.number: row for line, row in zip(lines, rows, strict=True)}
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def _measure(self, batch: Batch, cursor: Cursor) -> Tensor:
         """[B,T,3] in nats: each target's loss, the entropy before it, and the cost of a word boundary there."""
         parts, step = [], max(1, LOGITS // len(self.ends_word))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from nextword_plugins.kernels.dropout import Dropout
+from nextword_plugins.kernels.dropout import dropout
 from nextword_plugins.kernels.products import Linear
 
 
@@ -20,11 +20,14 @@ class Block(nn.Module):
         self.merge = Linear(heads * head_width, width, bias=False)
         self.expand, self.contract = Linear(width, inner), Linear(inner, width)
         self.norm1, self.norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
-        self.dropout = Dropout(dropout)
+        self.rate = dropout
+
+    def dropout(self, x: Tensor) -> Tensor:
+        return dropout(x, self.rate, self.training)
 
     def by_head(self, x: Tensor) -> Tensor:
         """[B,T,n·e] -> [B,n,T,e]"""
-        return x.unflatten(-1, (-1, self.head_width)).transpose(1, 2)
+        return x.view(*x.shape[:2], x.size(2) // self.head_width, self.head_width).transpose(1, 2)
 
     def keys_and_values(self, z: Tensor) -> tuple[Tensor, ...]:
         """[B,T,D] -> [B,n,T,e] each"""

@@ -9,9 +9,11 @@ LEVELS = 1 << 16
 
 def dropout(x: Tensor, rate: float, training: bool = True) -> Tensor:
     """As `F.dropout`, with the rate rounded to a multiple of 2⁻¹⁶."""
+    if not (training and rate):
+        return x
+    if not x.is_cpu or torch.compiler.is_compiling():
+        return F.dropout(x, rate)
     dropped = min(round(rate * LEVELS), LEVELS - 1)
-    if not (training and dropped and x.is_cpu) or torch.compiler.is_compiling():
-        return F.dropout(x, rate, training)
     bits = torch.empty(-(-x.numel() // 4), dtype=torch.int64).random_(-(1 << 63), None)
     mask = torch.empty(x.shape, dtype=x.dtype)
     torch.ge(bits.view(torch.int16)[: x.numel()].view(x.shape), dropped - LEVELS // 2, out=mask)
