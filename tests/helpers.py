@@ -100,6 +100,12 @@ def measure(run, *arguments, command="test"):
     return json.loads(Path("measured.json").read_text())
 
 
+def probe(run, name, *arguments):
+    """The record of a probe, written outside the run folder."""
+    nextword("probe", "--ckpt_path", run, "--output", "found", "--probe", name, *arguments)
+    return json.loads(Path("found", f"{name}.json").read_text("utf-8"))
+
+
 def read_table(text, delimiter="\t"):
     return list(csv.DictReader(io.StringIO(text), delimiter=delimiter))
 

@@ -22,6 +22,8 @@ from nextword_plugins.architectures.onlstm import recurrence
 from nextword_plugins.architectures.transformer_xl import attention
 from nextword_plugins.kernels import cross_entropy, onlstm, products, relative_attention
 from nextword_plugins.kernels.append import append
+from nextword_plugins.kernels.compiled import compiled
+from nextword_plugins.kernels.compiled import log as compiled_log
 from nextword_plugins.kernels.dropout import dropout
 
 
@@ -127,12 +129,12 @@ def test_without_numba_onlstm_falls_back_with_one_message(monkeypatch):
     monkeypatch.setitem(sys.modules, "numba", None)
     monkeypatch.delitem(sys.modules, "nextword_plugins.kernels.onlstm_gates")
     monkeypatch.delattr(nextword_plugins.kernels, "onlstm_gates")
-    monkeypatch.setattr(onlstm.log, "warning", messages.append)
-    onlstm.gate_kernels.cache_clear()
+    monkeypatch.setattr(compiled_log, "warning", messages.append)
+    compiled.cache_clear()
     try:
         torch.testing.assert_close([backbone(x).hidden, backbone(x).hidden], [fused, fused])
     finally:
-        onlstm.gate_kernels.cache_clear()
+        compiled.cache_clear()
     assert len(messages) == 1
 
 
@@ -183,6 +185,24 @@ def test_transformer_xls_caches_follow_the_weights(settings):
             torch.testing.assert_close(
                 Cursor(fast, segment).read(tokens), Cursor(plain, segment).read(tokens), atol=1e-4, rtol=0
             )
+
+
+@pytest.mark.parametrize(
+    "settings", [{"memory": 0}, {"memory": 6, "same_length": True, "clamp": 3, "pre_norm": True}, {}]
+)
+def test_one_token_at_a_time_equals_the_reference(settings):
+    settings = {"heads": 3, "head_width": 7, "inner": 70, **settings}
+    fast, plain = (
+        built_model("TransformerXL", width=256, settings={"reference": r, **settings}, init_range=0.3)
+        for r in (False, True)
+    )
+    plain.load_state_dict(fast.state_dict())
+    tokens, cursor = torch.randint(12, (1, 30)), Cursor(fast, 4)
+    fast.backbone.blocks[0].merge.register_forward_hook(lambda *_: pytest.fail("the kernel was not used"))
+    with torch.no_grad():
+        ours = torch.cat([cursor.read(token) for token in tokens.split(1, 1)], 1)
+        torch.testing.assert_close(ours, Cursor(plain, 4).read(tokens), atol=1e-4, rtol=1e-4)
+    assert torch.get_num_threads() == 1
 
 
 @pytest.mark.parametrize("rate", [0.01, 0.45])

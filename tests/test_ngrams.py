@@ -198,8 +198,8 @@ def test_a_bad_file_is_named(old, new, message):
     assert message in refusal("fit", "--config=kneser-ney", "--model.arpa=bad.arpa")
 
 
-def test_only_an_ngram_model_of_words_exports(trained):
-    assert "no format" in refusal("export", "--ckpt_path", trained("lstm"), "--output=x")
+def test_only_kneser_ney_on_words_exports_an_arpa_file(trained):
+    assert "no format" in refusal("export", "--ckpt_path", trained("maxent"), "--output=x")
     assert "hold words" in refusal(
         "export", "--ckpt_path", trained("kneser-ney", "--data.tokenizer=char"), "--output=x"
     )

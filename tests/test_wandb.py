@@ -1,13 +1,19 @@
 """The real WandbLogger, offline, read back from its files."""
 
 import json
+import re
 import struct
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+import torch
+import yaml
 from wandb.proto.wandb_internal_pb2 import Record
+from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
+from wandb_workspaces.workspaces import Workspace
 
-from helpers import TINY, nextword, refusal
+from helpers import ROOT, TINY, nextword, process, refusal
 
 
 def records(path):
@@ -69,3 +75,71 @@ def test_online_without_a_key_is_refused_before_wandb_starts(monkeypatch, tmp_pa
     monkeypatch.setenv("NETRC", str(tmp_path / "none"))
     monkeypatch.setattr("wandb.init", lambda **_: pytest.fail("wandb was started"))
     assert "wandb login" in refusal("fit", "--wandb=online")
+
+
+def history_of(run):
+    logged = [record for path in Path(run, "wandb").glob("offline-run-*/*.wandb") for record in records(path)]
+    ids = {record.run.run_id for record in logged if record.HasField("run")}
+    return ids, [as_dict(record.history.item) for record in logged if record.HasField("history")]
+
+
+def test_every_panel_of_the_workspace_shows_a_key_that_is_logged(corpus, trained, monkeypatch):
+    judge = trained("kneser-ney")
+    monkeypatch.delenv("WANDB_MODE")
+    Path("gold.trees").write_text("(S (NP (DT a) (NN fox)) (VP (VBZ hunts)))")
+    Path("pairs.tsv").write_text("a fox hunts\ta hunts fox")
+    flags = ["--model.regularizers+=CosReg", "--model.regularizers+=ScheduledSampling", "--probes+=Geometry"]
+    flags += ["--probes+=GradientFlow", "--probes.distance=4", "--probes+=Context"]
+    flags += ["--probes+=Parsing", "--probes.path=gold.trees", "--probes+=MinimalPairs", "--probes.path=pairs.tsv"]
+    nextword("fit", *TINY["onlstm"], "--data.path", corpus, "--run_dir=run", *flags)
+    nextword("test", "--ckpt_path=run")
+    nextword("probe", "--ckpt_path=run", "--probe=ExposureBias", "--probe.judge", judge, "--probe.lengths=[4]")
+    ids, history = history_of("run")
+    assert len(ids) == 1
+    assert all(row["trainer/global_step"] > 0 for row in history)
+    logged = {key.partition(".")[0] for row in history for key in row}
+
+    layout = json.loads(nextword("workspace", "--print"))
+    panels = [panel for part in layout["section"]["panelBankConfig"]["sections"] for panel in part["panels"]]
+    assert len(panels) > 20
+    for panel in panels:
+        config = panel["config"]
+        keys = (
+            config.get("metrics") or config.get("mediaKeys") or re.findall(r'"val": "(\w+)"', json.dumps(config))[-1:]
+        )
+        assert keys
+        assert {*keys, config.get("xAxis", "epoch")} <= logged
+
+
+def test_the_workspace_is_saved_by_one_command(monkeypatch, tmp_path):
+    saved = []
+    monkeypatch.setattr(Workspace, "save", lambda view: saved.append(view) or SimpleNamespace(url="its address"))
+    for name in "WANDB_API_KEY", "WANDB_IDENTITY_TOKEN_FILE", "WANDB_ENTITY", "WANDB_PROJECT":
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("NETRC", str(tmp_path / "none"))
+    assert "--entity" in refusal("workspace")
+    assert "wandb login" in refusal("workspace", "--entity=team")
+    monkeypatch.setenv("WANDB_API_KEY", "unused")
+    assert nextword("workspace", "--entity=team") == "its address\n"
+    assert [(view.entity, view.project) for view in saved] == [("team", "nextword")]
+
+
+def test_a_trial_of_the_sweep_as_an_agent_starts_it(corpus, monkeypatch):
+    sweep = yaml.safe_load((ROOT / "experiments/sweep.yaml").read_text())
+    trial = {name: {"value": rule.get("values", [rule.get("max")])[0]} for name, rule in sweep["parameters"].items()}
+    program, *fixed, macro = sweep["command"]
+    assert (program, macro) == ("nextword", "${args}")
+    for name, value in {"WANDB_MODE": "offline", "WANDB_SWEEP_ID": "sweep", "WANDB_RUN_ID": "trial1"}.items():
+        monkeypatch.setenv(name, value)
+    arguments = [
+        *fixed,
+        *create_sweep_command_args({"args": trial})["args"],
+        f"--data.path={corpus}",
+        "--wandb=offline",
+    ]
+    run = process(*arguments, "--trainer.max_epochs=1").stdout.strip()
+    ids, history = history_of(run)
+    assert ids == {"trial1"} == {torch.load(Path(run, "last.ckpt"))["run_id"]}
+    assert any(sweep["metric"]["name"] in row for row in history)
+    config = yaml.safe_load(Path(run, "config.yaml").read_text())
+    assert config["model"]["init_args"]["optimizer"]["init_args"]["lr"] == trial["model.optimizer.lr"]["value"]

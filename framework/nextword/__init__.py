@@ -6,9 +6,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from nextword.contracts import Adapter as Adapter
     from nextword.contracts import Backbone as Backbone
+    from nextword.contracts import Chart as Chart
+    from nextword.contracts import Findings as Findings
     from nextword.contracts import Lexicon as Lexicon
     from nextword.contracts import Output as Output
     from nextword.contracts import Prediction as Prediction
+    from nextword.contracts import Probe as Probe
     from nextword.contracts import Regularizer as Regularizer
     from nextword.contracts import State as State
     from nextword.data.batches import Batch as Batch
@@ -21,7 +24,18 @@ if TYPE_CHECKING:
 
 # Names are imported on first use, so that `nextword --help` need not wait for torch.
 _MODULES = {
-    "contracts": ["Adapter", "Backbone", "Lexicon", "Output", "Prediction", "Regularizer", "State"],
+    "contracts": [
+        "Adapter",
+        "Backbone",
+        "Chart",
+        "Findings",
+        "Lexicon",
+        "Output",
+        "Prediction",
+        "Probe",
+        "Regularizer",
+        "State",
+    ],
     "data.batches": ["Batch"],
     "data.module": ["TextData"],
     "errors": ["UserError"],

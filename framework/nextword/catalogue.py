@@ -16,6 +16,7 @@ KINDS = {
     "Lexicon": "lexicon",
     "Regularizer": "regularizer",
     "Adapter": "adapter",
+    "Probe": "probe",
     "LanguageModel": "model",
 }
 DECLARATIONS = (ast.Import, ast.ImportFrom, ast.ClassDef, ast.FunctionDef, ast.Assign, ast.AnnAssign)

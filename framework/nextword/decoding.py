@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -19,6 +19,11 @@ class Cursor:
     def __init__(self, task: LanguageModel, segment: int, state: State = None) -> None:
         self.task, self.segment, self.state = task, segment, state
         self.position = 0  # within the segment
+
+    @classmethod
+    def at_start(cls, task: LanguageModel, segment: int, rows: int) -> Self:
+        eos = task.tokenizer.eos
+        return cls(task, segment, task.start(Batch.of([[eos]] * rows, eos).to(task.device)))
 
     def read(self, tokens: Tensor) -> Tensor:
         """[B,T] -> hidden [B,T,H]"""

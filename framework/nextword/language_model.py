@@ -1,6 +1,7 @@
 """The language-modelling task: a lexicon on both ends of a backbone."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
@@ -9,7 +10,8 @@ from torch.func import functional_call
 from nextword import registry
 from nextword.contracts import Backbone, Lexicon, Output, Prediction, State
 from nextword.data.batches import Batch
-from nextword.errors import require_positive
+from nextword.data.vectors import write_vectors
+from nextword.errors import UserError, require_positive
 from nextword.task import Task
 
 
@@ -49,6 +51,12 @@ class LanguageModel(Task):
 
     def compile_parts(self) -> None:
         self.backbone.compile()
+
+    def export(self, path: Path) -> None:
+        vectors = self.lexicon.word_vectors()
+        if vectors is None:
+            raise UserError(f"{type(self).__name__} has no word vectors, and no format to export to.")
+        write_vectors(path, self.tokenizer.labels(), vectors)
 
     def start(self, batch: Batch) -> State:
         return None

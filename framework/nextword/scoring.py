@@ -7,16 +7,16 @@ probability of "a boundary comes now" is moved from the next word to the one tha
 
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate, chain
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
 from nextword.data.batches import Batch
 from nextword.data.text import normalize
-from nextword.data.tokenizers import Tokenizer
+from nextword.data.tokenizers import UNSPACED, Tokenizer
 from nextword.decoding import Cursor
 from nextword.errors import require
 from nextword.language_model import LanguageModel
@@ -24,6 +24,7 @@ from nextword.language_model import LanguageModel
 READ_AHEAD = 50_000  # tokens that are sorted by length at a time
 BATCH = 2048  # tokens that are read at a time
 LOGITS = 1 << 22  # log-probabilities that are held at a time
+Item = TypeVar("Item")
 
 
 class Row(NamedTuple):
@@ -37,11 +38,18 @@ class Row(NamedTuple):
 
 
 class Line:
-    """One line of input. Its units are its words, each with the spaces before it, and then its end."""
+    """One line of input. Its units are its words, each with the spaces before it, and then its end.
 
-    def __init__(self, number: int, text: str, tokenizer: Tokenizer) -> None:
+    With `characters`, text that is written without spaces is also cut wherever its tokens meet.
+    """
+
+    def __init__(self, number: int, text: str, tokenizer: Tokenizer, characters: bool = False) -> None:
         self.number, self.text = number, text
-        self.spans = [match.span() for match in re.finditer(r"\S+", text)] + [(len(text), len(text))]
+        self.spans = [match.span() for match in re.finditer(r"\S+", text)]
+        if characters:
+            self.spans = [piece for span in self.spans for piece in _pieces(text, *span, tokenizer)]
+        self.words = [text[start:end] for start, end in self.spans]
+        self.spans.append((len(text), len(text)))
         cuts = [0, *(end for _, end in self.spans)]
         spaced = (text[cut:end].replace("\n", " ") for cut, (_, end) in zip(cuts, self.spans, strict=False))
         self.units: list[list[int]] = [tokenizer.encode(normalize(unit)).tolist() for unit in spaced]
@@ -49,12 +57,36 @@ class Line:
         self.tokens = list(chain.from_iterable(self.units))
 
 
+def _pieces(text: str, start: int, end: int, tokenizer: Tokenizer) -> Iterator[tuple[int, int]]:
+    def encode(first: int, last: int) -> list[int]:
+        return tokenizer.encode(normalize(text[first:last])).tolist()
+
+    for cut in range(start + 1, end):
+        first, last = start - (text[start - 1 : start] == " "), min(end, cut + 64)  # no token is longer
+        if UNSPACED.search(text, cut - 1, cut + 1) and encode(first, cut) + encode(cut, last) == encode(first, last):
+            yield start, cut
+            start = cut
+    yield start, end
+
+
+def by_length(items: Iterable[Item], length: Callable[[Item], int]) -> Iterator[list[Item]]:
+    """Groups of similar length, of about `BATCH` tokens each."""
+    waiting, done = sorted(items, key=length, reverse=True), 0
+    while done < len(waiting):
+        group = waiting[done : done + max(1, BATCH // length(waiting[done]))]
+        done += len(group)
+        yield group
+
+
 class Scorer:
-    def __init__(self, task: LanguageModel, segment: int, carry: bool = False, base: float = 2) -> None:
+    def __init__(
+        self, task: LanguageModel, segment: int, carry: bool = False, base: float = 2, characters: bool = False
+    ) -> None:
         require(base > 1, f"The base of the logarithm must be greater than 1, not {base}.")
         self.task, self.segment, self.carry, self.nats = task, segment, carry, math.log(base)
         self.ends_word = [task.tokenizer.ends_word(token) for token in task.tokenizer.tokens]
         self.boundaries = None if all(self.ends_word) else torch.tensor(self.ends_word, device=task.device)
+        self.characters = characters
         self.running: Cursor | None = None
 
     def __call__(self, texts: Iterable[str], blank_lines: bool = False) -> Iterator[list[Row]]:
@@ -68,7 +100,7 @@ class Scorer:
     def _read_ahead(self, texts: Iterable[str]) -> Iterator[list[Line]]:
         lines, tokens = [], 0
         for number, text in enumerate(texts, 1):
-            lines.append(Line(number, text, self.task.tokenizer))
+            lines.append(Line(number, text, self.task.tokenizer, self.characters))
             tokens += len(lines[-1].tokens)
             if tokens >= READ_AHEAD:
                 yield lines
@@ -77,10 +109,7 @@ class Scorer:
 
     def _independently(self, lines: list[Line]) -> dict[int, Tensor]:
         figures: dict[int, Tensor] = {}
-        waiting = sorted(lines, key=lambda line: -len(line.tokens))
-        while waiting:
-            count = max(1, BATCH // len(waiting[0].tokens))
-            group, waiting = waiting[:count], waiting[count:]
+        for group in by_length(lines, lambda line: len(line.tokens)):
             batch = Batch.of([line.tokens for line in group], self.task.tokenizer.eos).to(self.task.device)
             rows = self._measure(batch, Cursor(self.task, self.segment, self.task.start(batch)))
             figures |= {line.number: row for line, row in zip(group, rows, strict=True)}

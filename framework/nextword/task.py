@@ -87,7 +87,7 @@ class Task(LightningModule):
 
     def export(self, path: Path) -> None:
         """Write the model in a format that other tools read."""
-        raise UserError(f"{type(self).__name__} has no format to export to. KneserNey exports ARPA files.")
+        raise UserError(f"{type(self).__name__} has no format to export to.")
 
     def build(self, tokenizer: Tokenizer) -> None:
         """Create the model for this vocabulary. A Trainer calls this if you have not."""

@@ -7,12 +7,13 @@ The plugin is put into a tiny language model, which is trained for a few steps a
 """
 
 import io
+import json
 import random
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -28,6 +29,7 @@ from nextword.data.batches import Batch
 from nextword.data.module import TextData
 from nextword.evaluation import token_losses
 from nextword.language_model import LanguageModel
+from nextword.probing import examine
 
 WORDS = "abcdefgh"
 
@@ -39,9 +41,8 @@ class Result(NamedTuple):
 
 def check(plugin: type, width: int = 40, **settings: Any) -> list[Result]:
     """Run every check that applies to `plugin`, built with `settings`."""
-    checks = {"regularizer": MODEL_CHECKS + REGULARIZER_CHECKS, "adapter": ADAPTER_CHECKS}.get(
-        kind(plugin), MODEL_CHECKS
-    )
+    by_kind = {"regularizer": MODEL_CHECKS + REGULARIZER_CHECKS, "adapter": ADAPTER_CHECKS, "probe": PROBE_CHECKS}
+    checks = by_kind.get(kind(plugin), MODEL_CHECKS)
     with tempfile.TemporaryDirectory() as folder, torch.random.fork_rng(devices=[]), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         torch.manual_seed(0)
@@ -101,7 +102,7 @@ class Subject:
         if role == "model":
             return make()
         return LanguageModel(
-            make if role == "backbone" else registry.load("LSTM"),
+            make if role == "backbone" else registry.load("ONLSTM" if role == "probe" else "LSTM"),
             make if role == "lexicon" else partial(registry.load("Softmax"), tied=False),
             self.width,
             regularizers=[make()] if role == "regularizer" else [],
@@ -262,6 +263,27 @@ def leaves_the_model_as_it_was(subject: Subject) -> None:
         _adapted_losses(subject, " ".join(WORDS * 4))
 
 
+def _findings(subject: Subject) -> str:
+    plugin: Any = subject.plugin
+    probe = plugin(**subject.settings) if subject.settings else plugin.example(subject.folder)
+    data = subject.new_data(" ".join(WORDS * 3))
+    data.tokenizer = subject.task.tokenizer
+    found = examine(probe, subject.task, data)
+    _expect(found.numbers or found.tables or found.charts or found.figures, "it finds nothing")
+    return json.dumps(asdict(replace(found, figures={})))
+
+
+def finds_the_same_plain_data_each_time(subject: Subject) -> None:
+    _expect(_findings(subject) == _findings(subject), "a second look finds something else")
+
+
+def leaves_the_weights_and_gradients(subject: Subject) -> None:
+    subject.task.zero_grad()
+    with subject.weights_kept("the weights are different afterwards"):
+        _findings(subject)
+    _expect(all(p.grad is None for p in subject.task.parameters()), "it leaves gradients for training to pick up")
+
+
 MODEL_CHECKS = [
     causal,
     cut_invariant,
@@ -273,4 +295,5 @@ MODEL_CHECKS = [
     survives_save_and_load,
 ]
 REGULARIZER_CHECKS = [hooks_leave_the_weights_and_targets, penalty_has_a_gradient]
+PROBE_CHECKS = [finds_the_same_plain_data_each_time, leaves_the_weights_and_gradients]
 ADAPTER_CHECKS = [adapted_probabilities_are_causal_and_sum_to_one, leaves_the_model_as_it_was]

@@ -71,14 +71,11 @@ def _stored(command: str, config: dict[str, Any], named: dict[str, Any]) -> dict
     """The part of a checkpoint's config that still applies."""
     config = copy.deepcopy(config)
     if command != "fit":  # a model that was trained on eight GPUs must test on a laptop
-        config.pop("trainer", None)
-        config.pop("compile", None)
+        for name in "trainer", "compile", "probes":
+            config.pop(name, None)
     if "WANDB_MODE" in os.environ:
         config.pop("wandb", None)
-    if "data.path" in named:  # these describe the old files
-        for name in ("encoding", "column"):
-            config["data"]["init_args"].pop(name, None)
-    return config
+    return checkpoint.for_other_text(config) if "data.path" in named else config
 
 
 def _flatten(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:

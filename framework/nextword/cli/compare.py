@@ -1,18 +1,13 @@
 """Put tested runs in one table. Runs that differ only in their seed share a row; differences are from the first row."""
 
 import logging
-import re
-import statistics
 from argparse import ArgumentParser
+from pathlib import Path
 from typing import IO, Any
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
-from nextword.cli.tables import row_writer
-from nextword.errors import printable
+from nextword import tables
+from nextword.errors import printable, require
+from nextword.report import summary
 from nextword.runs import comparison
 from nextword.runs.comparison import Group, Result
 
@@ -21,86 +16,55 @@ log = logging.getLogger(__name__)
 
 def run(command: str, arguments: list[str], out: IO[str]) -> None:
     parser = ArgumentParser(f"nextword {command}", description=__doc__)
-    parser.add_argument("runs", nargs="+", metavar="RUN", help="a run folder, or a file that `test` wrote")
-    parser.add_argument("--format", choices=["table", "markdown", "csv"], default="table")
+    add = parser.add_argument
+    add("runs", nargs="+", metavar="RUN", help="a run folder, or a file that `test` wrote")
+    add("--format", choices=["table", "markdown", "csv"], default="table")
+    add("--probes", action="store_true", help="also give the numbers that probes have found")
+    add("--html", type=Path, metavar="FILE", help="also write a page with curves, probes and shaded text")
+    add("--text", type=Path, metavar="FILE", help="the text to shade; by default the start of the tested text")
+    add("--charts", type=Path, metavar="FOLDER", help="also write each chart that holds all the runs, as PNG")
     options = parser.parse_args(arguments)
+    require(options.html or not options.text, "--text is shaded on the page, so it needs --html FILE.")
     results = [Result.read(given) for given in options.runs]
     if len({result.name for result in results}) < len(results):
         for result, given in zip(results, options.runs, strict=True):
             result.name = given
     groups = comparison.group(results)
-    rows = [figures(groups[0], group) for group in groups]
+    rows = [summary.figures(groups[0], group) for group in groups]
     notes = [printable(f"{row['run']}: {row['note']}.") for row in rows if row["note"]]
+    probes = summary.probe_names(groups) if options.probes else []
+
     if options.format == "csv":
-        write = row_writer(out, ",")
-        for cells in [rows[0], *(row.values() for row in rows)]:
-            write(cells)
-        for note in notes:
-            log.warning(note)
+        spreadsheet(groups, rows, probes, out)
+        for note in notes + [note for name in probes for note in summary.probe_caveats(groups, name)]:
+            log.warning(printable(note))
     else:
-        show = markdown if options.format == "markdown" else terminal
-        show([formatted(row) for row in rows], notes, out)
+        show([summary.formatted(row) for row in rows], notes, options.format, out)
+        for name in probes:
+            print(file=out)
+            show(summary.probe_rows(groups, name), summary.probe_caveats(groups, name), options.format, out)
+
+    if options.html or options.charts:  # these need torch and matplotlib, which are slow to import
+        from nextword.report import charts, page
+
+        if options.html:
+            page.write(options.html.expanduser(), groups, rows, notes, options.text)
+        if options.charts:
+            charts.write(options.charts.expanduser(), groups)
 
 
-def figures(first: Group, group: Group) -> dict[str, Any]:
-    record = group.record
-    interval = None if group is first else comparison.paired_bootstrap(first, group)
-    return {
-        "run": group.name,
-        "seeds": len(group),
-        "parameters": record["parameters"],
-        "training_seconds": statistics.mean(result.record["training"]["seconds"] for result in group),
-        "tokens": record["tokens"],
-        "unknown_rate": record["unknown"] / record["tokens"],
-        "perplexity": group.mean("perplexity"),
-        "perplexity_sd": group.spread("perplexity"),
-        "bits_per_byte": group.mean("bits_per_byte"),
-        "bits_per_byte_sd": group.spread("bits_per_byte"),
-        **dict(zip(["difference_in", "difference", "low", "high"], interval or [None] * 4, strict=True)),
-        "note": "; ".join(comparison.caveats(first, group)),
-    }
-
-
-def formatted(row: dict[str, Any]) -> dict[str, str]:
-    def with_spread(metric: str, digits: int) -> str:
-        spread = row[f"{metric}_sd"]
-        return f"{row[metric]:.{digits}f}" + ("" if spread is None else f" ± {spread:.{digits}f}")
-
-    difference, seconds = "", row["training_seconds"]
-    if row["difference_in"]:
-        digits, unit = (2, "") if row["difference_in"] == "perplexity" else (3, " bits/byte")
-        value, low, high = (f"{row[key]:+.{digits}f}" for key in ("difference", "low", "high"))
-        difference = f"{value} [{low}, {high}]{unit}"
-    return {
-        "run": printable(row["run"]) + (" *" if row["note"] else ""),
-        "seeds": str(row["seeds"]),
-        "parameters": f"{row['parameters']:,}",
-        "training": f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:,.0f} min",
-        "tokens": f"{row['tokens']:,}",
-        "unknown": f"{row['unknown_rate']:.1%}",
-        "perplexity": with_spread("perplexity", 2),
-        "bits/byte": with_spread("bits_per_byte", 3),
-        "difference [95%]": difference,
-    }
-
-
-def terminal(rows: list[dict[str, str]], notes: list[str], out: IO[str]) -> None:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for name in rows[0]:
-        table.add_column(Text(name), justify="left" if name == "run" else "right")
-    for row in rows:
-        table.add_row(*map(Text, row.values()))
-    Console(file=out, width=10_000).print(table)  # a narrow window must not cut a figure short
+def show(rows: tables.Rows, notes: list[str], style: str, out: IO[str]) -> None:
+    (tables.markdown if style == "markdown" else tables.terminal)(rows, out)
     for note in notes:
-        print(f"* {note}", file=out)
+        print(f"\n\\* {tables.escaped(note)}" if style == "markdown" else f"* {printable(note)}", file=out)
 
 
-def markdown(rows: list[dict[str, str]], notes: list[str], out: IO[str]) -> None:
-    def escaped(text: str) -> str:
-        return re.sub(r"[\\`*_|<>&]|\](?=\()", r"\\\g<0>", text)
-
-    lines = [list(rows[0]), [":--"] + ["--:"] * (len(rows[0]) - 1), *(map(escaped, row.values()) for row in rows)]
-    for cells in lines:
-        print("| " + " | ".join(cells) + " |", file=out)
-    for note in notes:
-        print(f"\n\\* {escaped(note)}", file=out)
+def spreadsheet(groups: list[Group], rows: list[dict[str, Any]], probes: list[str], out: IO[str]) -> None:
+    wide = [dict(row) for row in rows]
+    for row, group in zip(wide, groups, strict=True):
+        for name in probes:
+            for key, (mean, spread) in summary.probe_numbers(group, name).items():
+                row |= {f"{name}/{key}": mean, f"{name}/{key}_sd": spread}
+    write, columns = tables.row_writer(out, ","), list(dict.fromkeys(key for row in wide for key in row))
+    for cells in [columns, *(map(row.get, columns) for row in wide)]:
+        write(cells)

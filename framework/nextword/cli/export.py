@@ -1,4 +1,4 @@
-"""Write a model in the format that other tools read: a Kneser-Ney model as an ARPA file."""
+"""Write for other tools: a model's word vectors in word2vec's text format, or a Kneser-Ney model as an ARPA file."""
 
 from pathlib import Path
 from typing import IO

@@ -18,19 +18,26 @@ def model_parser(command: str, description: str | None) -> Parser:
     return parser
 
 
-def parse_and_load(parser: Parser, arguments: list[str]) -> tuple[Model, dict[str, Any]]:
-    """The model, and the command's own options."""
+def parse_apart(parser: Parser, arguments: list[str]) -> tuple[Any, list[str]]:
+    """The command's own options, and the arguments that change the checkpoint's settings."""
     own, overrides, remaining = [], [], list(arguments)
     while remaining:
         argument = remaining.pop(0)
-        if argument.startswith(("--model.", "--data.")) and not argument.startswith("--data.encoding"):
+        if argument.startswith(("--model.", "--data.")) and argument.partition("=")[0] not in parser.flags():
             overrides += [argument] if "=" in argument or not remaining else [argument, remaining.pop(0)]
         else:
             own.append(argument)
-    options = parser.parse_args(own).as_dict()
+    options = parser.parse_args(own)
     machine.tune()
     try:
-        device = torch.empty(0, device=options.pop("device")).device
+        torch.empty(0, device=options.device)
     except (RuntimeError, AssertionError) as error:
         raise UserError(f"That --device cannot be used: {str(error).splitlines()[0][:200]}") from None
-    return load(options.pop("ckpt_path"), overrides, device), options
+    return options, overrides
+
+
+def parse_and_load(parser: Parser, arguments: list[str]) -> tuple[Model, dict[str, Any]]:
+    """The model, and the command's own options."""
+    parsed, overrides = parse_apart(parser, arguments)
+    options = parsed.as_dict()
+    return load(options.pop("ckpt_path"), overrides, options.pop("device")), options

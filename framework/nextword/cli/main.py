@@ -16,15 +16,17 @@ COMMANDS = {
     "test": ("training", "Measure a checkpoint on the test text"),
     "score": ("score", "Give the surprisal of each word of a text"),
     "generate": ("generate", "Continue a prompt"),
-    "compare": ("compare", "Put tested runs in one table"),
-    "export": ("export", "Write a Kneser-Ney model as an ARPA file"),
+    "probe": ("probe", "Analyse what a model has learned"),
+    "compare": ("compare", "Put tested runs in one table, or on one HTML page"),
+    "export": ("export", "Write a model's word vectors, or a Kneser-Ney model's ARPA file"),
+    "workspace": ("workspace", "Create the wandb dashboard"),
     "plugins": ("plugins", "List the installed plugins, or check one"),
     "configs": ("configs", "List the shipped configs, or print one"),
 }
 
 
 def usage() -> str:
-    rows = "\n".join(f"  {name:10}{summary}" for name, (_, summary) in COMMANDS.items())
+    rows = "\n".join(f"  {name:11}{summary}" for name, (_, summary) in COMMANDS.items())
     return f"usage: nextword COMMAND [--help] ...\n\nTrain language models on your own text.\n\n{rows}"
 
 

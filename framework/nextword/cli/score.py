@@ -6,11 +6,11 @@ from itertools import chain, islice, tee
 from typing import IO
 
 from nextword.cli.loading import model_parser, parse_and_load
-from nextword.cli.tables import row_writer
 from nextword.data.records import DELIMITED, Table, is_table, suffix
 from nextword.data.text import read_lines
 from nextword.errors import require
 from nextword.scoring import Row, Scorer
+from nextword.tables import row_writer
 
 TOTALS = ("line", "text", "words", "surprisal", "unknown")
 

@@ -7,7 +7,7 @@ import sys
 import uuid
 import warnings
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import IO, Any
 
 import torch
 import yaml
@@ -19,11 +19,13 @@ from lightning.pytorch.loggers import Logger
 
 from nextword import machine
 from nextword.cli.arguments import Request, gather
+from nextword.contracts import Probe
 from nextword.data.module import TextData
 from nextword.errors import UserError, require
 from nextword.files import digest
 from nextword.runs import checkpoint, folder, results
-from nextword.runs.loggers import MetricsFile, wandb_logger
+from nextword.runs.findings import Probing
+from nextword.runs.loggers import MetricsFile, WandbMode, wandb_logger
 from nextword.runs.parser import Parser, parse_parts, with_short_names
 from nextword.runs.progress import Progress, Samples
 from nextword.runs.saver import Saver
@@ -89,14 +91,18 @@ class TrainingCLI(LightningCLI):
         add("--init_from", type=str | None, help="Start a new run from this checkpoint's weights and settings.")
         add("--compile", type=bool, default=False, help="Run the backbone through torch.compile.")
         add("--save_minutes", type=float, default=10.0, help="The longest time between two saves of last.ckpt.")
-        add("--wandb", type=Literal["offline", "online", "disabled"] | None, help="By default WANDB_MODE, or offline.")
+        add("--wandb", type=WandbMode | None, help="By default WANDB_MODE, or offline.")
         add(
             "--at_test",
             type=dict[str, int | float | bool | str | None],
             default={},
             help="Options that test, score and generate set.",
         )
-        if self.command != "fit":
+        if self.command == "fit":
+            add(
+                "--probes", type=list[Probe], default=[], help="Analyses to run at each validation. Append with +=NAME."
+            )
+        else:
             add(
                 "--output",
                 type=str | None,
@@ -125,7 +131,8 @@ class TrainingCLI(LightningCLI):
             if request.path and not request.resuming:
                 self.resolved["init_from"] = str(request.path.absolute())
 
-        self.run_id, self.new_folder = uuid.uuid4().hex[:12], True
+        swept = os.environ.get("WANDB_SWEEP_ID") and os.environ.get("WANDB_RUN_ID")  # an agent has chosen the id
+        self.run_id, self.new_folder = swept or uuid.uuid4().hex[:12], True
         self.folder = run_dir or folder.new_name(request.label, self.run_id)
         if request.saved and request.path:
             home, run_id = request.path.parent, request.saved["run_id"]
@@ -146,6 +153,9 @@ class TrainingCLI(LightningCLI):
         callbacks: list[Callback] = _listed(options["callbacks"])
         if options["enable_progress_bar"] is not False and not any(isinstance(c, ProgressBar) for c in callbacks):
             callbacks.append(Progress())
+        settings = [probe.get("init_args", {}) for probe in self.resolved.get("probes", [])]
+        self.probing = Probing(self._get(self.config_init, "probes") or [], self.folder / "probes", settings)
+        callbacks += [self.probing] if self.probing.probes else []
         if self.command == "fit" and options["enable_checkpointing"] is not False:
             facts = {"config": self.resolved, "run_id": self.run_id}
             callbacks += [Samples(), Saver(self.folder, facts, self.options.save_minutes)]
@@ -184,6 +194,7 @@ class TrainingCLI(LightningCLI):
         else:
             task.build(task.choose_tokenizer(data))
         data.tokenizer = task.tokenizer
+        self.probing.check(task)
         if self.options.compile:
             task.compile_parts()
         for name in {"fit": ["train", "valid"], "validate": ["valid"], "test": ["test"]}[self.command]:

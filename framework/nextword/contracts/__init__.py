@@ -3,7 +3,20 @@
 from nextword.contracts.adapter import Adapter
 from nextword.contracts.backbone import Backbone, Output, Prediction
 from nextword.contracts.lexicon import Lexicon
+from nextword.contracts.probe import Chart, Findings, Probe
 from nextword.contracts.regularizer import Regularizer
 from nextword.contracts.state import State, map_state
 
-__all__ = ["Adapter", "Backbone", "Lexicon", "Output", "Prediction", "Regularizer", "State", "map_state"]
+__all__ = [
+    "Adapter",
+    "Backbone",
+    "Chart",
+    "Findings",
+    "Lexicon",
+    "Output",
+    "Prediction",
+    "Probe",
+    "Regularizer",
+    "State",
+    "map_state",
+]

@@ -56,3 +56,7 @@ class Backbone(nn.Module, ABC):
     def recurrent_weights(self) -> dict[str, Tensor]:
         """The hidden-to-hidden matrices by parameter name, if there are any."""
         return {}
+
+    def transitions(self) -> dict[str, Tensor]:
+        """The square matrices that multiply the last hidden state in evaluation, each under a telling name."""
+        return {name: weight for name, weight in self.recurrent_weights().items() if len(weight) == weight.size(1)}

@@ -2,7 +2,7 @@
 
 import csv
 import json
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice, product
@@ -24,36 +24,23 @@ def is_table(path: Path) -> bool:
     return suffix(path) in DELIMITED | JSON_LINES | PARQUET
 
 
-class Table:
-    """A delimited file. Its header is the first row that names the wanted column, and settles the delimiter."""
+class Delimited:
+    """Splits numbered lines into cells. Rows are expected to have `width` of them."""
 
-    def __init__(self, path: Path | str, column: str, encoding: str | None = None) -> None:
-        self.path, self._lines = path, enumerate(read_lines(path, encoding), 1)
+    def __init__(
+        self, path: Path | str, lines: Iterator[tuple[int, str]], delimiter: str = "\t", width: int = 0
+    ) -> None:
+        self.path, self._lines, self._delimiter, self._width = path, lines, delimiter, width
         csv.field_size_limit(1 << 30)
-        first = ""
-        for _, line in islice(self._lines, LOOK_AHEAD):
-            first = first or line
-            for delimiter, fold in product(",;\t" if suffix(path) == ".csv" else "\t,;", [str.strip, str.casefold]):
-                cells = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter))]
-                names, wanted = [fold(normalize(cell)) for cell in cells], fold(normalize(column))
-                if wanted in names:
-                    self._delimiter, self._width, self.column = delimiter, len(cells), names.index(wanted)
-                    self.header = cells[: max(index for index, cell in enumerate(cells) if cell) + 1]
-                    return
-        raise UserError(f"{path} has no column named {column}. Its first row is: {first[:200]}")
 
-    def __iter__(self) -> Iterator[list[str]]:
-        """The rows that are not blank, each as long as the header, without spaces around the cells."""
-        width = len(self.header)
+    def rows(self) -> Iterator[tuple[int, list[str]]]:
+        """Each row that is not blank, with its line, and without spaces around the cells or empty cells at its end."""
         for line, row in self._tab_rows() if self._delimiter == "\t" else self._csv_rows():
             cells = [cell.strip() for cell in row]
-            require(
-                not any(cells[width:]),
-                f"{self.path}, line {line}: {len(cells)} cells under a header of {width}. "
-                "Put quotes around a cell that contains the delimiter.",
-            )
-            if any(cells):
-                yield (cells + [""] * width)[:width]
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells:
+                yield line, cells
 
     def _csv_rows(self) -> Iterator[tuple[int, list[str]]]:
         for number, line in self._lines:
@@ -75,7 +62,7 @@ class Table:
             with suppress(csv.Error):
                 quoted = self._parse(later for _, later in ahead) if '"' in line else []
                 spanned = [later for _, later in islice(ahead, "".join(quoted).count("\n") + 1)]
-                if len(quoted) == self._width and any(part.count("\t") + 1 != self._width for part in spanned):
+                if 0 < len(quoted) == self._width and any(part.count("\t") + 1 != self._width for part in spanned):
                     cells, used = quoted, len(spanned)
             yield number, cells
             for _ in range(used):
@@ -86,6 +73,52 @@ class Table:
         """The first row of these lines."""
         ended = (line + "\n" for line in lines)
         return next(csv.reader(ended, delimiter=self._delimiter, strict=True, skipinitialspace=True))
+
+
+class Table(Delimited):
+    """A delimited file. Its header is the first row that names the wanted column, and settles the delimiter."""
+
+    def __init__(self, path: Path | str, column: str, encoding: str | None = None) -> None:
+        super().__init__(path, enumerate(read_lines(path, encoding), 1))
+        first = ""
+        for _, line in islice(self._lines, LOOK_AHEAD):
+            first = first or line
+            for delimiter, fold in product(",;\t" if suffix(path) == ".csv" else "\t,;", [str.strip, str.casefold]):
+                cells = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter))]
+                names, wanted = [fold(normalize(cell)) for cell in cells], fold(normalize(column))
+                if wanted in names:
+                    self._delimiter, self._width, self.column = delimiter, len(cells), names.index(wanted)
+                    self.header = cells[: max(index for index, cell in enumerate(cells) if cell) + 1]
+                    return
+        raise UserError(f"{path} has no column named {column}. Its first row is: {first[:200]}")
+
+    def __iter__(self) -> Iterator[list[str]]:
+        """The rows that are not blank, each as long as the header, without spaces around the cells."""
+        width = len(self.header)
+        for line, cells in self.rows():
+            require(
+                len(cells) <= width,
+                f"{self.path}, line {line}: {len(cells)} cells under a header of {width}. "
+                "Put quotes around a cell that contains the delimiter.",
+            )
+            yield (cells + [""] * width)[:width]
+
+
+def read_rows(path: Path | str, encoding: str | None = None) -> Iterator[tuple[int, list[str]]]:
+    """The rows of a small table that may have no header, with their line numbers.
+
+    Only a .csv file may use commas or semicolons. Its delimiter is the one that splits its first rows most evenly.
+    """
+    lines = list(enumerate(read_lines(path, encoding), 1))
+    first = [line for _, line in lines if line.strip()][: 5 * LOOK_AHEAD]
+
+    def fit(delimiter: str) -> tuple[int, int]:
+        widths = Counter(len(row) for row in csv.reader(first, delimiter=delimiter) if len(row) > 1)
+        return (widths.most_common(1) or [(0, 0)])[0]  # the commonest width, and how many rows have it
+
+    csv.field_size_limit(1 << 30)
+    delimiter = max("\t;,", key=lambda d: fit(d)[1]) if suffix(path) == ".csv" else "\t"
+    return Delimited(path, iter(lines), delimiter, fit(delimiter)[0]).rows()
 
 
 def _unquote(cell: str) -> str:
@@ -109,7 +142,8 @@ def read_column(path: Path, column: str, encoding: str | None) -> Iterator[str]:
             yield value.replace("\r\n", "\n").removesuffix("\n") + "\n"
 
 
-def _json_lines(path: Path, column: str, encoding: str | None) -> Iterator[Any]:
+def read_objects(path: Path, encoding: str | None = None) -> Iterator[tuple[int, dict[str, Any]]]:
+    """The records of a JSON Lines file, with their line numbers."""
     for number, line in enumerate(read_lines(path, encoding), 1):
         if line.strip():
             try:
@@ -117,15 +151,18 @@ def _json_lines(path: Path, column: str, encoding: str | None) -> Iterator[Any]:
             except (json.JSONDecodeError, RecursionError):
                 record = None
             require(isinstance(record, dict), f"{path}, line {number}: expected one JSON object on each line.")
-            if column not in record:
-                raise UserError(
-                    f"{path}, line {number}: no field {column}. Name one with --data.column: {', '.join(record)}."
-                )
-            value = record[column]
-            # JSON can spell half a surrogate pair, as when an emoji was cut in two. That is not a character.
-            yield (
-                value.encode("utf-16", "surrogatepass").decode("utf-16", "replace") if isinstance(value, str) else value
+            yield number, record
+
+
+def _json_lines(path: Path, column: str, encoding: str | None) -> Iterator[Any]:
+    for number, record in read_objects(path, encoding):
+        if column not in record:
+            raise UserError(
+                f"{path}, line {number}: no field {column}. Name one with --data.column: {', '.join(record)}."
             )
+        value = record[column]
+        # JSON can spell half a surrogate pair, as when an emoji was cut in two. That is not a character.
+        yield value.encode("utf-16", "surrogatepass").decode("utf-16", "replace") if isinstance(value, str) else value
 
 
 def _parquet(path: Path, column: str) -> Iterator[Any]:

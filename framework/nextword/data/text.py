@@ -71,7 +71,7 @@ def _misread(path: Path | str, error: UnicodeDecodeError) -> str:
     likely = guess.encoding if guess else "cp1252"
     return (
         f"{path} is not valid {error.encoding.upper()}; it may be {likely}. "
-        f"Save it as UTF-8, or name its encoding (such as --data.encoding {likely})."
+        f"Save it as UTF-8, or name its encoding (such as --data.encoding {likely}, or --probe.encoding)."
     )
 
 

@@ -19,6 +19,7 @@ import numpy as np
 from nextword.errors import require
 
 EOS, UNK = "\n", "<unk>"
+UNSPACED = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]")  # Thai, kana, Chinese
 Blocks = Callable[[], Iterable[str]]  # reads the training text afresh
 
 
@@ -43,6 +44,18 @@ class Tokenizer:
 
     def decode(self, ids: Iterable[int]) -> str:
         return "".join(self.tokens[number] for number in ids)
+
+    def labels(self) -> list[str]:
+        """Each token as one printable word, with ▁ for a space."""
+
+        def label(token: str) -> str:
+            text = self._readable(token).replace(" ", "▁")
+            return "<eos>" if token == EOS else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+        return list(map(label, self.tokens))
+
+    def _readable(self, token: str) -> str:
+        return token
 
     def fold(self, text: str) -> str:
         return text.lower() if self.lowercase else text
@@ -118,8 +131,7 @@ class Word(Tokenizer):
 
     @staticmethod
     def _check(counts: Counter[str]) -> None:
-        unspaced = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]")  # Thai, kana, Chinese
-        clauses = sum(len(word) * n for word, n in counts.items() if len(word) > 7 and unspaced.search(word))
+        clauses = sum(len(word) * n for word, n in counts.items() if len(word) > 7 and UNSPACED.search(word))
         require(
             clauses <= sum(len(word) * n for word, n in counts.items()) / 2,
             "This text has no spaces between its words, so each clause would become one word. "
@@ -153,6 +165,9 @@ class Byte(Tokenizer):
 
     def ends_word(self, token: str) -> bool:
         return token[0] in string.whitespace
+
+    def _readable(self, token: str) -> str:
+        return token.encode("latin-1").decode(errors="backslashreplace")
 
     @classmethod
     def learn(cls, blocks: Blocks, size: int | None, min_count: int | None, **settings: Any) -> Self:

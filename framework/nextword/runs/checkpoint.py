@@ -56,6 +56,12 @@ def restore(task: Task, checkpoint: dict[str, Any]) -> None:
         raise UserError(f"These model settings do not fit the checkpoint's weights: {detail}") from None
 
 
+def for_other_text(config: dict[str, Any]) -> dict[str, Any]:
+    """A stored config without the settings that describe its own files."""
+    kept = {name: value for name, value in config["data"]["init_args"].items() if name not in ("encoding", "column")}
+    return config | {"data": config["data"] | {"init_args": kept}}
+
+
 class SafeCheckpointIO(TorchCheckpointIO):
     """Lightning writes through the temp folder, which can destroy the old file if that is another disk."""
 

@@ -4,6 +4,7 @@ import json
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from nextword.errors import UserError, require
 from nextword.files import digest, losses_path
 
 RESAMPLES = 2000
+FINDINGS = ("settings", "step", "numbers", "tables", "charts", "figures", "notes")
 
 
 @dataclass
@@ -22,6 +24,7 @@ class Result:
     name: str
     record: dict[str, Any]
     lines: np.ndarray | None  # [2,lines]: the loss and the number of tokens in each
+    folder: Path
 
     @classmethod
     def read(cls, given: str) -> "Result":
@@ -42,7 +45,20 @@ class Result:
             f"{path} is about other weights than {weights}. Run: nextword test --ckpt_path {weights}",
         )
         folder = path.absolute().parent.name
-        return cls(folder if path.name == "test.json" else f"{folder}/{path.name.removesuffix('.json')}", record, lines)
+        name = folder if path.name == "test.json" else f"{folder}/{path.name.removesuffix('.json')}"
+        return cls(name, record, lines, path.parent)
+
+    @cached_property
+    def findings(self) -> dict[str, dict[str, Any]]:
+        """What probes have written in the run's folder, by name."""
+        found = {}
+        for path in sorted(self.folder.glob("probes/*.json")):
+            try:
+                record = json.loads(path.read_bytes())
+                found[path.stem] = {key: record[key] for key in FINDINGS}
+            except (ValueError, KeyError, TypeError):
+                raise UserError(f"{path} was not written by `nextword probe`, or is damaged.") from None
+        return found
 
 
 class Interval(NamedTuple):
@@ -57,7 +73,12 @@ class Group(list[Result]):
 
     @property
     def name(self) -> str:
-        return ", ".join(result.name for result in self)
+        """Seeds named lstm-1 and lstm-2 are lstm-{1,2}."""
+        names = [result.name for result in self]
+        stems = {name.rstrip("0123456789") for name in names}
+        if len(names) == 1 or len(stems) > 1:
+            return ", ".join(names)
+        return f"{min(stems)}{{{','.join(name.removeprefix(min(stems)) for name in names)}}}"
 
     @property
     def record(self) -> dict[str, Any]:

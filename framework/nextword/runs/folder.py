@@ -12,7 +12,7 @@ from nextword.errors import require
 from nextword.files import replacing
 from nextword.runs import checkpoint
 
-CONTENTS = ("config.yaml", "metrics.csv", "best.ckpt", "last.ckpt", "test.json", "wandb")
+CONTENTS = ("config.yaml", "metrics.csv", "best.ckpt", "last.ckpt", "test.json", "wandb", "probes")
 
 
 def new_name(label: str, run_id: str) -> Path:

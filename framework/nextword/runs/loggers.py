@@ -5,13 +5,15 @@ import io
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from lightning.pytorch.loggers import Logger, WandbLogger
 from lightning.pytorch.utilities import rank_zero_only
 
 from nextword.errors import require
 from nextword.files import replacing
+
+WandbMode = Literal["offline", "online", "disabled"]
 
 
 class MetricsFile(Logger):
@@ -72,7 +74,7 @@ def wandb_logger(folder: Path, run_id: str, mode: str | None, config: dict[str, 
         return None
     if mode == "offline":
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
-    require(mode == "offline" or _has_key(), "wandb has no API key. Run `wandb login`, or leave wandb offline.")
+    require(mode == "offline" or has_wandb_key(), "wandb has no API key. Run `wandb login`, or leave wandb offline.")
     logger = WandbLogger(
         name=os.environ.get("WANDB_NAME", folder.absolute().name),
         project=os.environ.get("WANDB_PROJECT", "nextword"),
@@ -88,7 +90,7 @@ def wandb_logger(folder: Path, run_id: str, mode: str | None, config: dict[str, 
     return logger
 
 
-def _has_key() -> bool:
+def has_wandb_key() -> bool:
     from requests.utils import get_netrc_auth
 
     in_environment = os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE")

@@ -8,11 +8,13 @@ from typing import Any
 
 import torch
 
-from nextword.data.batches import Batch
+from nextword.contracts import Findings, Probe
+from nextword.data.module import TextData
 from nextword.data.text import normalize
 from nextword.decoding import Cursor, Sampler, beam_search, sample
 from nextword.errors import require, require_positive
 from nextword.language_model import LanguageModel
+from nextword.probing import examine
 from nextword.runs import checkpoint
 from nextword.runs.parser import as_arguments, parse_parts
 from nextword.scoring import Row, Scorer
@@ -25,6 +27,15 @@ class Model:
     task: LanguageModel
     context: str = "stream"
     segment: int = 35
+    data: TextData | None = None  # the corpus that it was trained on, which is read only if a probe asks
+
+    def probe(self, probe: Probe) -> Findings:
+        """What an analysis finds. Nothing is written."""
+        data = self.data or TextData(
+            context="sentence" if self.context == "sentence" else "stream", segment=self.segment
+        )
+        data.tokenizer = self.task.tokenizer
+        return examine(probe, self.task, data)
 
     def score(
         self, text: str | Iterable[str], carry: bool = False, base: float = 2, blank_lines: bool = False
@@ -84,23 +95,20 @@ class Model:
         stop, banned = tokenizer.eos if single_line else None, None if allow_unknown else tokenizer.unk
         sampler = Sampler(0 if greedy else temperature, top_k, top_p)
 
-        def cursor(rows: int) -> Cursor:
-            start = Batch.of([[tokenizer.eos]] * rows, tokenizer.eos).to(task.device)
-            return Cursor(task, self.segment, task.start(start))
-
+        cursor = Cursor.at_start(task, self.segment, 1 if beams else count)
         if beams:
             require(
                 sampler == Sampler(), "Beam search does not sample: leave out greedy, temperature, top_k and top_p."
             )
             require(count <= beams, f"{beams} beams cannot give {count} results.")
             found = beam_search(
-                cursor(1), tokens, max_tokens, beams, length_penalty=length_penalty, stop=stop, banned=banned
+                cursor, tokens, max_tokens, beams, length_penalty=length_penalty, stop=stop, banned=banned
             )
             rows = [hypothesis.tokens for hypothesis in found[:count]]
         else:
             generator = None if seed is None else torch.Generator(task.device).manual_seed(seed)
             rows = sample(
-                cursor(count),
+                cursor,
                 tokens.expand(count, -1),
                 max_tokens,
                 sampler,
@@ -124,15 +132,25 @@ def load(
             as command-line arguments.
         device: Where to put the model.
     """
-    saved = checkpoint.read(checkpoint.locate(path))
     given = as_arguments(options=options) if isinstance(options, Mapping) else list(options)
-    for flag in (argument.partition("=")[0].replace("init_args.", "") for argument in given if argument[:2] == "--"):
+    return from_checkpoint(checkpoint.read(checkpoint.locate(path)), given, device)
+
+
+def from_checkpoint(
+    saved: dict[str, Any], given: list[str], device: str | torch.device, data_options: Sequence[str] = ("segment",)
+) -> Model:
+    """`given` are command-line arguments. Of those about the data, only `data_options` mean something."""
+    flags = [argument.partition("=")[0].replace("init_args.", "") for argument in given if argument[:2] == "--"]
+    for flag in flags:
         require(not flag.startswith("--model.adapters"), "Adapters act in `validate` and `test` alone.")
         require(
-            not flag.startswith("--data.") or flag == "--data.segment",
-            f"{flag} means nothing here. The context rule is set by score's carry and generate's single_line.",
+            not flag.startswith("--data.") or flag.removeprefix("--data.") in data_options,
+            f"{flag} means nothing here."
+            + " The context rule is set by score's carry and generate's single_line." * (flag == "--data.context"),
         )
+    config = checkpoint.for_other_text(saved["config"]) if "--data.path" in flags else saved["config"]
     with torch.random.fork_rng(devices=[]):  # initialising weights must not disturb the caller's random numbers
-        parts = parse_parts(saved["config"], given)()
+        parts = parse_parts(config, given)()
         checkpoint.restore(parts.model, saved)
-    return Model(parts.model.to(device).eval(), parts.data.context, parts.data.segment)
+    parts.data.load_state_dict(saved.get(type(parts.data).__qualname__, {}))
+    return Model(parts.model.to(device).eval(), parts.data.context, parts.data.segment, parts.data)

@@ -29,6 +29,9 @@ class Parser(LightningArgumentParser):
             args = args and [re.sub(r"^(--[\w.]+)=None$", r"\1=null", argument) for argument in args]
         return super().parse_args(args and self._with_switches_set(args), *rest, **kwargs)
 
+    def flags(self) -> list[str]:
+        return [option for action in self._actions for option in action.option_strings]
+
     def _with_switches_set(self, args: Sequence[str]) -> list[str]:
         """An option that takes true or false needs no value: --greedy is --greedy true."""
         boolean = [action for action in self._actions if getattr(action, "_typehint", None) in (bool, bool | None)]
@@ -43,8 +46,8 @@ class Parser(LightningArgumentParser):
         if unknown := re.search(r"Expected a dot import path string: (\w+)", message):
             return _unknown_class(unknown[1])
         if flag := re.search(r"[Uu]nrecognized arguments: (--[\w.]+)", message):
-            known = [option for action in self._actions for option in action.option_strings]
-            known += ["--model.optimizer", "--model.schedule"]  # where users of LightningCLI look for --optimizer
+            # Users of LightningCLI look for --optimizer.
+            known = [*self.flags(), "--model.optimizer", "--model.schedule"]
             return f"There is no option {flag[1]}.{suggest(flag[1], known)} See --help."
         # A value that fits none of its types gets a reason for each, nested by key. Keep the telling ones.
         keys = ".".join(re.findall(r'Parser key "([\w.+]+)":', message) + re.findall(r"In ([\w.+]+):", message))

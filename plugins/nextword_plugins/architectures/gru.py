@@ -13,5 +13,7 @@ from nextword_plugins.architectures.recurrent import Recurrent, TorchLayer
 class GRU(Recurrent):
     """Gated recurrent units (Cho et al., 2014)."""
 
+    gates = ("reset", "update", "candidate")
+
     def make_layer(self, inputs: int, outputs: int) -> nn.Module:
         return TorchLayer(nn.GRU(inputs, outputs, batch_first=True))

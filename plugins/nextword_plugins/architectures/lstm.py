@@ -13,5 +13,7 @@ from nextword_plugins.architectures.recurrent import Recurrent, TorchLayer
 class LSTM(Recurrent):
     """Long short-term memory (Hochreiter & Schmidhuber, 1997)."""
 
+    gates = ("input", "forget", "candidate", "output")
+
     def make_layer(self, inputs: int, outputs: int) -> nn.Module:
         return TorchLayer(nn.LSTM(inputs, outputs, batch_first=True))

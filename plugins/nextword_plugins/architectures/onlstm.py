@@ -13,16 +13,20 @@ from torch.nn import functional as F
 from nextword import Output
 from nextword.errors import require, require_fraction, require_positive
 from nextword_plugins.architectures.recurrent import Recurrent
+from nextword_plugins.kernels.compiled import compiled
 from nextword_plugins.kernels.dropout import dropout
-from nextword_plugins.kernels.onlstm import fused_recurrence, gate_kernels
+from nextword_plugins.kernels.onlstm import fused_recurrence
 
 
 class ONLSTM(Recurrent):
     """The ordered-neurons LSTM (Shen et al., 2019).
 
     `extras["distances"]` [B,T,layers] is the share of each layer that a token erases: high where a
-    constituent begins. `extras["input_distances"]` is the share that it writes.
+    constituent begins. `extras["input_distances"]` is the share that it writes, and
+    `extras["master_forget.0"]` [B,T,K] the first layer's gate itself.
     """
+
+    gates = ("output", "candidate", "input", "forget")
 
     def __init__(
         self, width: int, chunk_size: int = 10, weight_drop: float = 0.0, reference: bool = False, **kwargs: Any
@@ -41,6 +45,9 @@ class ONLSTM(Recurrent):
     def make_layer(self, inputs: int, outputs: int) -> nn.Module:
         require(outputs % self.chunk_size == 0, f"chunk_size {self.chunk_size} does not divide the width {outputs}.")
         return OrderedLayer(inputs, outputs // self.chunk_size, self.chunk_size, self.weight_drop, self.reference)
+
+    def transitions(self) -> dict[str, Tensor]:
+        return {name: matrix * (1 - self.weight_drop) for name, matrix in super().transitions().items()}
 
 
 class OrderedLayer(nn.Module):
@@ -61,10 +68,11 @@ class OrderedLayer(nn.Module):
         # Weight drop leaves the kept entries as they are in training, so evaluation uses their expectation.
         weight_hh, scale = dropout(self.weight_hh, self.weight_drop, self.training), 1 - self.weight_drop
         fusable = not self.reference and x.is_cpu and weight_hh.dtype in (torch.float32, torch.float64)
-        run = fused_recurrence if fusable and gate_kernels() else recurrence
+        run = fused_recurrence if fusable and compiled("onlstm_gates") else recurrence
         hidden, c, masters = run(x, h, c, self.weight_ih, weight_hh, self.bias_ih + self.bias_hh, scale)
         written, erased = (1 - masters.mean(3)).unbind(2)  # [B,T] each
-        return Output(hidden, (hidden[:, -1], c), {"distances": erased, "input_distances": written})
+        extras = {"distances": erased, "input_distances": written, "master_forget": masters[:, :, 1]}
+        return Output(hidden, (hidden[:, -1], c), extras)
 
 
 def recurrence(

@@ -15,6 +15,8 @@ from nextword_plugins.kernels.dropout import Dropout
 class Recurrent(Backbone):
     """A stack of recurrent layers. Its state is a tuple of the layers' states."""
 
+    gates: tuple[str, ...] = ("hidden",)  # the square blocks at the end of a layer's recurrent matrix
+
     def __init__(
         self,
         width: int,
@@ -54,11 +56,22 @@ class Recurrent(Backbone):
         for index, layer in enumerate(self.layers):
             outputs.append(layer(self.dropouts[index](x), state[index] if state else None))
             x = outputs[-1].hidden
-        extras = {name: torch.stack([output.extras[name] for output in outputs], -1) for name in outputs[0].extras}
+        extras: dict[str, Tensor] = {}
+        for name in outputs[0].extras:  # one number per token is stacked by layer; vectors may differ in width
+            values = [output.extras[name] for output in outputs]
+            by_layer = {f"{name}.{index}": value for index, value in enumerate(values)}
+            extras |= {name: torch.stack(values, -1)} if values[0].dim() == 2 else by_layer
         return Output(self.dropouts[-1](x), tuple(output.state for output in outputs), extras | {"undropped": x})
 
     def recurrent_weights(self) -> dict[str, Tensor]:
         return {name: weight for name, weight in self.named_parameters() if "weight_hh" in name}
+
+    def transitions(self) -> dict[str, Tensor]:
+        matrices = {}
+        for layer, weight in enumerate(self.recurrent_weights().values(), 1):
+            blocks = weight[-len(self.gates) * weight.size(1) :].chunk(len(self.gates))
+            matrices |= {f"layer {layer}, {gate}": block for gate, block in zip(self.gates, blocks, strict=True)}
+        return matrices
 
 
 class TorchLayer(nn.Module):

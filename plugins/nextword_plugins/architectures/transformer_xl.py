@@ -16,6 +16,7 @@ from nextword.contracts import map_state
 from nextword.errors import require, require_fraction, require_positive
 from nextword_plugins.architectures.block import Block, initializer
 from nextword_plugins.kernels.append import append
+from nextword_plugins.kernels.compiled import compiled
 from nextword_plugins.kernels.dropout import Dropout
 from nextword_plugins.kernels.frozen import Frozen
 from nextword_plugins.kernels.relative_attention import blocked_attention
@@ -91,13 +92,18 @@ class TransformerXL(Backbone):
 
         x = self.dropout(x * x.size(-1) ** 0.5)
         join = append if frozen and not torch.compiler.is_compiling() else concatenate
+        fused = frozen and not plain and is_one_wide_token(x) and compiled("one_token")
         inputs, keys_values = [], []
         block: Any
         for index, (block, memory) in enumerate(zip(self.blocks, memories, strict=True)):
-            z = block.attention_input(x)
             past = caches[index] if frozen and caches else block.keys_and_values(block.attention_input(memory))
-            key, value = map(join, past, block.keys_and_values(z))  # [B,n,m+T,e] each
             inputs.append(join(memory, x))
+            if fused:
+                x, both = fused.read_token(block, x, past, distance_keys[index], biases, reach)
+                keys_values.append(both)
+                continue
+            z = block.attention_input(x)
+            key, value = map(join, past, block.keys_and_values(z))  # [B,n,m+T,e] each
             keys_values.append((key, value))
             query = block.by_head(block.query(z))  # [B,n,T,e]
             content, position = torch.add(biases, query, alpha=scale).unbind()
@@ -135,6 +141,11 @@ class TransformerXL(Backbone):
 
     def refresh(self, state: Any) -> State:
         return state[0], None
+
+
+def is_one_wide_token(x: Tensor) -> bool:
+    """A narrower model generates a sample in less time than the kernel takes to load."""
+    return x.numel() == x.size(2) >= 256 and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
 
 
 def concatenate(past: Tensor, new: Tensor) -> Tensor:

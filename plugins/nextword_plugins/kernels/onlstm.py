@@ -4,28 +4,14 @@ Only the recurrent product and one fused gate kernel run at each step. The input
 gradient are each one large product over all steps.
 """
 
-import logging
-from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from nextword_plugins.kernels.compiled import compiled
 from nextword_plugins.kernels.products import linear, repeated_linear
-
-log = logging.getLogger("nextword.plugins")
-
-
-@cache
-def gate_kernels() -> Any:
-    """None where Numba is missing or unusable."""
-    try:
-        from nextword_plugins.kernels import onlstm_gates
-    except (ImportError, RuntimeError) as error:
-        log.warning(f"ON-LSTM runs on its slower reference code, because Numba cannot be used ({error}).")
-        return None
-    return onlstm_gates
 
 
 @torch.compiler.disable
@@ -50,7 +36,7 @@ class _Layer(torch.autograd.Function):
         masters, squashed = x.new_empty(T, B, 2, (len(bias) - 4 * H) // 2), x.new_empty(T, B, H)
         cells, hidden = x.new_empty(T + 1, B, H), x.new_empty(T + 1, B, H)
         cells[0], hidden[0] = c, h
-        step, multiply = gate_kernels().forward, repeated_linear(w_hh, T)
+        step, multiply = compiled("onlstm_gates").forward, repeated_linear(w_hh, T)
         z, *outputs = (tensor.numpy() for tensor in (gates, masters, cells, squashed, hidden))
         for t, previous in enumerate(hidden[:T]):
             step(t, z, multiply(previous if scale == 1 else previous * scale).numpy(), *outputs)
@@ -65,7 +51,7 @@ class _Layer(torch.autograd.Function):
         d_h = torch.cat([torch.zeros_like(hidden[:1]), d_hidden]).contiguous()  # [T+1,B,H], like `hidden`
         d_c, d_gates = d_c.clone(memory_format=torch.contiguous_format), torch.empty_like(gates)
         arrays = [tensor.detach().numpy() for tensor in (gates, *saved, d_masters.contiguous())]
-        step, dh, dc, dz = gate_kernels().backward, d_h.numpy(), d_c.numpy(), d_gates.numpy()
+        step, dh, dc, dz = compiled("onlstm_gates").backward, d_h.numpy(), d_c.numpy(), d_gates.numpy()
         with torch.autocast("cpu", enabled=False):
             multiply = repeated_linear(w_hh.T, len(x))
             for t in reversed(range(len(x))):

@@ -17,10 +17,6 @@ def blocked_attention(
     content: Tensor, position: Tensor, key: Tensor, value: Tensor, distance_key: Tensor, reach: int | None, rate: float
 ) -> Tensor:
     """As `transformer_xl.attention`."""
-    if content.size(2) == 1 and not (torch.is_grad_enabled() or rate) and key.size(2) < distance_key.size(2):
-        s = min(key.size(2), reach or key.size(2))  # one query, as in generation, needs no shift and no mask
-        bias = position @ distance_key[:, :, -s:].mT
-        return F.scaled_dot_product_attention(content, key[:, :, -s:], value[:, :, -s:], bias, scale=1)
     heads, end = [], key.size(2) - content.size(2)
     for u, v in zip(content.split(BLOCK, 2), position.split(BLOCK, 2), strict=True):
         t = u.size(2)

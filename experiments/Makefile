@@ -1,0 +1,85 @@
+# The experiments of docs/results.md. From the repository's root, with nextword installed:
+#
+#     make -f experiments/Makefile lineage
+#
+# Experiments share their runs, and an interrupted one goes on where it stopped. Each prints its tables, and
+# writes RUNS/NAME.html and its charts in RUNS/NAME.
+
+PTB ?= ptb
+TREES ?= $(error Set TREES to a file of the Penn Treebank's WSJ sample)
+PAIRS ?= $(error Set PAIRS to a folder of Marvin and Linzen's minimal pairs)
+RATINGS ?=
+RUNS ?= runs/experiments
+SEEDS ?= 1 2 3
+NEXTWORD ?= nextword
+
+.PHONY: lineage cosreg gradients clipping syntax memory exposure
+.SECONDARY:
+.SECONDEXPANSION:
+
+runs = $(foreach name,$1,$(foreach seed,$(SEEDS),$(RUNS)/$(name)-$(seed)))
+tested = $(addsuffix /test.json,$(call runs,$1))
+probed = $(addsuffix /probes/$1.json,$(call runs,$2))
+retested = $(foreach setting,$2,$(addsuffix /$(setting).json,$(call runs,$1)))
+seed = $(lastword $(subst -, ,$*))
+name = $(patsubst %-$(seed),%,$*)
+config = $(firstword $(wildcard experiments/configs/$(name).yaml) $(name))
+probe = $(NEXTWORD) probe --ckpt_path $(RUNS)/$* --probe $(basename $(@F))
+compare = $(NEXTWORD) compare --format markdown --html $(RUNS)/$@.html --charts $(RUNS)/$@
+
+COUNTED := $(RUNS)/kneser-ney-1 $(RUNS)/maxent-1
+NEURAL := nplm rnn gru lstm onlstm transformer transformer-xl
+lineage: $(addsuffix /test.json,$(COUNTED)) $(call tested,$(NEURAL))
+	$(compare) $(^D)
+
+COSREG := lstm lstm-cosreg transformer transformer-cosreg
+cosreg: $(call probed,Geometry,$(COSREG))
+	$(compare) --probes $(call runs,$(COSREG))
+
+gradients: $(call probed,GradientFlow,rnn gru lstm)
+	$(compare) --probes $(call runs,rnn gru lstm)
+
+clipping: $(call tested,rnn-clipped rnn-unclipped)
+	$(compare) $(^D)
+
+syntax: $(call probed,Parsing,onlstm) $(call probed,MinimalPairs,lstm onlstm)
+	$(compare) --probes $(call runs,lstm onlstm)
+
+MEMORIES := memory-0 memory-8 memory-64 memory-128
+RETESTED := $(call retested,transformer,stride-8) $(call retested,transformer-xl,$(MEMORIES))
+memory: $(call probed,Context,transformer transformer-xl) $(RETESTED)
+	$(compare) --probes $(call runs,transformer transformer-xl)
+	$(NEXTWORD) compare --format markdown $(call runs,transformer-xl) $(RETESTED)
+
+EXPOSURE := lstm lstm-scheduled lstm-dagger
+exposure: $(call probed,ExposureBias,$(EXPOSURE))
+	$(compare) --probes $(call runs,$(EXPOSURE))
+
+$(RUNS)/%/test.json:
+	if [ -f $(@D)/last.ckpt ]; then $(NEXTWORD) fit --ckpt_path $(@D)/last.ckpt; else \
+		$(NEXTWORD) fit --config $(config) --data.path $(PTB) --seed_everything $(seed) --run_dir $(@D); fi
+	$(NEXTWORD) test --ckpt_path $(@D)
+
+$(RUNS)/%/probes/Geometry.json: $(RUNS)/%/test.json
+	$(probe) $(foreach file,$(RATINGS),--probe.similarity+=$(file))
+
+$(RUNS)/%/probes/GradientFlow.json: $(RUNS)/%/test.json
+	$(probe)
+
+$(RUNS)/%/probes/Parsing.json: $(RUNS)/%/test.json
+	$(probe) --probe.path $(TREES) --probe.choose_on 914
+
+$(RUNS)/%/probes/MinimalPairs.json: $(RUNS)/%/test.json
+	$(probe) --probe.path $(PAIRS) --probe.limit 500 --probe.normalize true
+
+# RECL's group is the two Transformers of one seed.
+rival = $(RUNS)/$(filter-out $(name),transformer transformer-xl)-$(seed)
+$(RUNS)/%/probes/Context.json: $(RUNS)/%/test.json $$(rival)/test.json
+	$(probe) --probe.group+=$(rival) --probe.step 8 --probe.longest 96 --probe.targets 500
+
+JUDGE := $(RUNS)/transformer-xl-$(firstword $(SEEDS))
+$(RUNS)/%/probes/ExposureBias.json: $(RUNS)/%/test.json $(JUDGE)/test.json
+	$(probe) --probe.judge $(JUDGE) --probe.samples 512
+
+$(RETESTED): $$(@D)/test.json
+	$(NEXTWORD) test --ckpt_path $(@D) --model.backbone.$(subst -,=,$(basename $(@F))) --output $@

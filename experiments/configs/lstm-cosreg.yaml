@@ -1,0 +1,4 @@
+extends: lstm.yaml
+model:
+  init_args:
+    regularizers+: [CosReg]

@@ -1,0 +1,4 @@
+extends: transformer.yaml
+model:
+  init_args:
+    regularizers+: [CosReg]

@@ -1,0 +1,62 @@
+"""Analyse a trained model. Prints the findings, and writes them with their figures to RUN/probes."""
+
+import logging
+import os
+import re
+import sys
+from pathlib import Path
+from typing import IO
+
+import yaml
+
+from nextword import tables
+from nextword.cli.loading import model_parser, parse_apart
+from nextword.contracts import Probe
+from nextword.errors import printable, require
+from nextword.runs import checkpoint, findings, folder
+from nextword.runs.loggers import WandbMode, wandb_logger
+from nextword.runs.model import from_checkpoint
+
+log = logging.getLogger(__name__)
+
+DATA_OPTIONS = ("path", "encoding", "column", "verbatim", "context", "segment")
+
+
+def run(command: str, arguments: list[str], out: IO[str]) -> None:
+    parser = model_parser(command, __doc__)
+    add = parser.add_argument
+    add("--probe", type=Probe, required=True, help="Which analysis. `nextword plugins` lists them.")
+    add("--name", type=str | None, help="The name to file the findings under. By default the probe's.")
+    add("--output", type=str | None, help="The folder to write to, leaving the run alone. By default RUN/probes.")
+    add("--wandb", type=WandbMode | None, help="By default WANDB_MODE, or as in training.")
+    options, overrides = parse_apart(parser, arguments)
+    settings = yaml.safe_load(parser.dump(options, skip_none=False))["probe"].get("init_args", {})
+    probe = parser.instantiate(options).probe
+    name = options.name or type(probe).__name__
+    require(re.fullmatch(r"\w[\w-]*", name), f"--name may hold letters, digits and hyphens, and cannot be {name}.")
+
+    path = checkpoint.locate(options.ckpt_path)
+    saved = checkpoint.read(path)
+    home = Path(options.output).expanduser() if options.output else path.parent / "probes"
+    require(options.output or os.access(path.parent, os.W_OK), f"{path.parent} is read-only. Give --output a folder.")
+    logger = None
+    if not options.output and folder.holds(path.parent, saved["run_id"]):
+        mode = options.wandb or os.environ.get("WANDB_MODE") or saved["config"]["wandb"]
+        logger = wandb_logger(path.parent, saved["run_id"], mode, None)
+    found = from_checkpoint(saved, overrides, options.device, DATA_OPTIONS).probe(probe)
+
+    numbers = [{"measure": key, "value": value} for key, value in found.numbers.items()]
+    for title, rows in {**found.tables, "summary": numbers}.items():
+        if rows:
+            print(printable(title.capitalize()), file=out)
+            tables.terminal(rows, out)
+            print(file=out)
+    for note in found.notes:
+        print(printable(note), file=out)
+
+    facts = {"probe": type(probe).__name__, "settings": settings, "step": saved["global_step"], "options": overrides}
+    images = findings.write(home, name, found, facts)
+    log.info(f"Written to {home / name}.json" + (f", with figures in {home / name}." if images else "."))
+    if logger:
+        findings.publish([logger], name, found, images, saved["global_step"])
+        sys.modules["wandb"].finish()

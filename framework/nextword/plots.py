@@ -1,0 +1,83 @@
+"""One look for every figure, and users' words as plain text in it."""
+
+import io
+import logging
+import warnings
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any
+
+import matplotlib
+from matplotlib import font_manager, ticker
+from matplotlib.figure import Figure
+
+from nextword.contracts import Chart
+from nextword.errors import printable
+
+log = logging.getLogger(__name__)
+
+COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#882255", "#999933", "#888888"]
+DASHES = ["-", "--", ":", "-."]
+CHINESE_FONTS = ("Noto Sans CJK", "Source Han Sans", "WenQuanYi", "PingFang", "Hiragino Sans GB", "Microsoft YaHei")
+
+
+def style() -> AbstractContextManager[None]:
+    """Figures are made and saved within this, which leaves the caller's own settings alone."""
+    chinese = sorted(name for name in font_manager.get_font_names() if name.startswith(CHINESE_FONTS))
+    settings: Any = {
+        "font.family": ["DejaVu Sans", *chinese[:1], "sans-serif"],
+        "font.size": 9,
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "legend.frameon": False,
+        "svg.fonttype": "none",  # so that the viewer's fonts draw the text, in any script
+    }
+    return matplotlib.rc_context(settings)
+
+
+def canvas(width: float = 5.5, height: float = 3.6, **grid: Any) -> tuple[Figure, Any]:
+    """A figure of this size in inches, and its axes."""
+    figure = Figure((width, height), layout="constrained")
+    return figure, figure.subplots(**grid)
+
+
+def plain(text: str, longest: int = 48) -> str:
+    """Between two dollar signs, matplotlib would read a formula."""
+    return printable(text if len(text) <= longest else text[: longest - 1] + "…").replace("$", r"\$")
+
+
+def draw(chart: Chart, kinds: int = 1) -> Figure:
+    """Each `kinds` lines in turn share a colour, and differ in their dashes."""
+    figure, axes = canvas(6.4 if len(chart.lines) > 1 else 5.5)
+    handles = {}
+    for index, (label, (xs, ys)) in enumerate(chart.lines.items()):
+        colour, kind = divmod(index, kinds)
+        dashes = DASHES[(kind + kinds * (colour // len(COLOURS))) % len(DASHES)]
+        marker = "o" if len(xs) < 20 else ""
+        if xs:
+            (handles[label],) = axes.plot(xs, ys, dashes, color=COLOURS[colour % len(COLOURS)], marker=marker, ms=3)
+    axes.set(xlabel=plain(chart.x), ylabel=plain(chart.y))
+    axes.grid(alpha=0.25)
+    if chart.log_x:
+        axes.set_xscale("log", nonpositive="mask")
+        axes.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:,g}"))
+    if chart.log_y and any(y and y > 0 for _, ys in chart.lines.values() for y in ys):
+        axes.set_yscale("log", nonpositive="mask")
+    if len(chart.lines) > 1:
+        figure.legend(list(handles.values()), [plain(label, 36) for label in handles], loc="outside right upper")
+    return figure
+
+
+def render(figure: Figure, kind: str) -> bytes:
+    """The figure as a "png" or "svg" file."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        figure.savefig(file := io.BytesIO(), format=kind, dpi=130)
+    if kind == "png" and any("missing from font" in str(warning.message) for warning in caught):
+        _warn_of_fonts()
+    return file.getvalue()
+
+
+@cache
+def _warn_of_fonts() -> None:
+    log.warning("No installed font has all these characters, so PNG figures show boxes. SVG and HTML are not affected.")

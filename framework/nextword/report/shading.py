@@ -1,0 +1,67 @@
+"""A short text, with each word's surprisal under each run."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from nextword.data.text import read_blocks, tidy
+from nextword.errors import UserError, printable, require
+from nextword.runs import checkpoint
+from nextword.runs.comparison import Group, Result
+from nextword.runs.model import Model, from_checkpoint
+from nextword.scoring import Scorer
+
+CHARACTERS = 700  # of the tested text; a user's own may have ten times as many
+
+
+class Word(NamedTuple):
+    before: str  # the white space
+    text: str
+    bits: float
+    unknown: bool
+
+
+def excerpt(blocks: Iterable[str], characters: int) -> list[str]:
+    text = next(iter(tidy(blocks)), "")
+    kept = text[:characters].encode(errors="replace").decode()
+    if len(text) > characters and (space := max(kept.rfind(" "), kept.rfind("\n"))) > characters * 0.8:
+        kept = kept[:space]
+    return [line for line in kept.split("\n") if line.strip()]
+
+
+def open_tested(result: Result, with_text: bool) -> Model:
+    """The model as `test` built it, less its adapters."""
+    record = result.record
+    saved = checkpoint.read(checkpoint.locate(result.folder / record["checkpoint"]["name"]))
+    model = record["model"] | {"init_args": record["model"]["init_args"] | {"adapters": None}}
+    saved["config"] |= {"model": model, "at_test": {}}
+    options = {key: record["protocol"][key] for key in ("context", "segment")}
+    if with_text and record["data"] != saved["config"]["data"]["init_args"]["path"]:
+        options["path"] = record["data"]
+    return from_checkpoint(saved, [f"--data.{key}={value}" for key, value in options.items()], "cpu", list(options))
+
+
+def shade(groups: Sequence[Group], path: Path | None) -> dict[str, list[list[Word]] | str]:
+    """For each group's first run, the lines of words, or why there are none."""
+    lines = excerpt(read_blocks(path.expanduser()), 10 * CHARACTERS) if path else []
+    require(lines or not path, f"{path} holds no text.")
+    shaded: dict[str, list[list[Word]] | str] = {}
+    for group in groups:
+        try:
+            model = open_tested(group[0], not lines)
+            assert model.data is not None
+            lines = lines or excerpt(model.data.source(group.protocol["split"]).blocks(), CHARACTERS)
+            shaded[group[0].name] = words(model, lines)
+        except UserError as error:
+            shaded[group[0].name] = str(error)
+    return shaded
+
+
+def words(model: Model, lines: list[str]) -> list[list[Word]]:
+    scored = Scorer(model.task, model.segment, model.context == "stream", characters=True)(lines)
+    shaded = []
+    for line, rows in zip(lines, scored, strict=True):
+        gaps = (line[end : row.start] for end, row in zip([0, *(row.end for row in rows)], rows, strict=False))
+        texts = (printable(line[row.start : row.end]) or "↵" for row in rows)
+        shaded.append(list(map(Word, gaps, texts, (row.surprisal for row in rows), (row.unknown for row in rows))))
+    return shaded

@@ -1,0 +1,98 @@
+"""A probe's findings in a run folder and in the loggers, after training or at each validation."""
+
+import json
+import logging
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.loggers import Logger, WandbLogger
+
+from nextword import tables
+from nextword.contracts import Findings, Probe
+from nextword.errors import printable, require
+from nextword.files import replacing
+from nextword.probing import examine
+
+log = logging.getLogger(__name__)
+
+
+def write(folder: Path, name: str, findings: Findings, facts: dict[str, Any]) -> dict[str, Path]:
+    """Write NAME.json, and each chart and figure as NAME/TITLE.svg and .png. Return the PNG files by title."""
+    from nextword import plots
+
+    with plots.style():
+        figures = {title: plots.draw(chart) for title, chart in findings.charts.items()} | findings.figures
+        stems = {title: f"{name}/{file_name(title)}" for title in figures}
+        for title, figure in figures.items():
+            for kind in "svg", "png":
+                with replacing(folder / f"{stems[title]}.{kind}") as file:
+                    file.write(plots.render(figure, kind))
+    record = facts | as_data(findings) | {"figures": {title: f"{stems[title]}.svg" for title in findings.figures}}
+    with replacing(folder / f"{name}.json") as file:
+        file.write(json.dumps(record, indent=1, ensure_ascii=False).encode(errors="replace") + b"\n")
+    return {title: folder / f"{stem}.png" for title, stem in stems.items()}
+
+
+def as_data(findings: Findings) -> dict[str, Any]:
+    """All but the figures, with None for a number that is not finite."""
+
+    def finite(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: finite(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [finite(item) for item in value]
+        return None if isinstance(value, float) and not math.isfinite(value) else value
+
+    return finite(asdict(replace(findings, figures={})))
+
+
+def file_name(title: str) -> str:
+    return re.sub(r"\W+", "-", title).strip("-")[:60]
+
+
+def publish(loggers: Sequence[Logger], name: str, findings: Findings, images: dict[str, Path], step: int) -> None:
+    """Numbers go to every logger, and tables and pictures to wandb, all as probe/NAME/KEY."""
+    numbers = {f"probe/{name}/{key}": float(value) for key, value in findings.numbers.items() if value is not None}
+    for logger in loggers:
+        logger.log_metrics(numbers, step)
+        if isinstance(logger, WandbLogger):
+            for title, rows in as_data(findings)["tables"].items():
+                cells = [list(row.values()) for row in rows]
+                logger.log_table(f"probe/{name}/{file_name(title)}", list(rows[0]) if rows else [], cells, step=step)
+            for title, path in images.items():
+                logger.log_image(f"probe/{name}/{file_name(title)}-figure", [str(path)], step=step)
+
+
+@dataclass(eq=False)
+class Probing(Callback):
+    """Runs probes on the weights that each validation sees. `folder` keeps the latest findings."""
+
+    probes: Sequence[Probe]
+    folder: Path
+    settings: Sequence[Any] = ()  # of each probe, for the record
+
+    def check(self, task: Any) -> None:
+        names = [type(probe).__name__ for probe in self.probes]
+        require(len(set(names)) == len(names), "Each probe can be given once, since its findings go under its name.")
+        for probe in self.probes:
+            probe.check(task)
+
+    def on_validation_epoch_end(self, trainer: Trainer, task: Any) -> None:
+        if trainer.sanity_checking or not trainer.is_global_zero:
+            return
+        for index, probe in enumerate(self.probes):
+            name, settings = type(probe).__name__, self.settings[index] if self.settings else {}
+            try:
+                findings = examine(probe, task, task.data)
+                facts = {"probe": name, "settings": settings, "step": trainer.global_step}
+                publish(trainer.loggers, name, findings, write(self.folder, name, findings, facts), trainer.global_step)
+            except Exception as error:  # no analysis is worth a training run
+                log.warning(printable(f"{name} failed, and training goes on: {error}"))
+            else:
+                if numbers := [f"{key} {tables.cell(x)}" for key, x in findings.numbers.items() if x is not None]:
+                    log.info(f"{name}: {', '.join(numbers)}")

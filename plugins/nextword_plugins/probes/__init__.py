@@ -1,0 +1,1 @@
+"""Probes: one analysis in each file, beside the readers and the maths that they use."""

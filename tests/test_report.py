@@ -1,0 +1,103 @@
+"""The HTML page, in a real browser where there is one, and probes' numbers in the comparison."""
+
+import json
+import shutil
+import statistics
+from pathlib import Path
+
+import pytest
+
+from helpers import TINY, nextword, read_table, refusal, write_corpus
+from nextword import load
+from nextword.report.charts import curve, group_chart
+from nextword.runs.comparison import Result, group
+
+ATTACK = "<script>document.title='run'</script> <img/src=x/onerror=alert(1)> $a_{$ &amp;"
+TEXT = f"{ATTACK}\n今天天气很好，我们去公园。\n"
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    """Two seeds of a word model and a character model, on a text that tries to be markup."""
+    folder = tmp_path_factory.mktemp("report")
+    corpus = write_corpus(folder / "text", train=TEXT * 20, valid=TEXT * 4, test=TEXT)
+    made = {"lstm-1": [], "lstm-2": ["--seed_everything=2"], "<b>字符": ["--data.tokenizer=char"]}
+    for name, arguments in made.items():
+        nextword("fit", *TINY["lstm"], "--data.path", corpus, "--run_dir", folder / name, *arguments)
+        nextword("test", "--ckpt_path", folder / name)
+        nextword("probe", "--ckpt_path", folder / name, "--probe=Geometry")
+    return [folder / name for name in made]
+
+
+def test_probe_numbers_and_charts_are_means_over_seeds(runs):
+    seeds = [json.loads((run / "probes/Geometry.json").read_text("utf-8")) for run in runs[:2]]
+    cosines = [seed["numbers"]["mean_cosine"] for seed in seeds]
+    row, _ = read_table(nextword("compare", *runs, "--probes", "--format=csv"), ",")
+    assert row["run"] == "lstm-{1,2}"
+    assert float(row["Geometry/mean_cosine"]) == statistics.mean(cosines)
+    assert float(row["Geometry/mean_cosine_sd"]) == statistics.stdev(cosines)
+    assert f"{statistics.mean(cosines):.4g} ±" in nextword("compare", *runs, "--probes")
+
+    [both] = group([Result.read(str(run)) for run in runs[:2]])
+    values = [seed["charts"]["spectrum"]["lines"]["this run"][1][1] for seed in seeds]
+    assert group_chart(both, "Geometry", "spectrum").lines["this run"][1][1] == pytest.approx(statistics.mean(values))
+
+
+def test_a_learning_curve_runs_over_tokens(runs):
+    logged = read_table((runs[0] / "metrics.csv").read_text(), ",")
+    [perplexity] = [float(row["val/perplexity"]) for row in logged if row["val/perplexity"]]
+    assert curve(Result.read(str(runs[0])), "val/perplexity") == ([20 * 7 / 1e6], [perplexity])
+
+
+def test_findings_about_other_weights_or_settings_are_marked(runs):
+    shutil.copytree(runs[0], "copy")
+    path = Path("copy/probes/Geometry.json")
+    record = json.loads(path.read_text("utf-8"))
+    path.write_text(json.dumps(record | {"step": 1, "settings": record["settings"] | {"tokens": 9}}))
+    printed = nextword("compare", runs[0], "copy", "--probes")
+    assert "Geometry saw copy at step 1, not at the tested step" in printed
+    assert "different settings between runs: tokens" in printed
+    path.write_text("{}")
+    assert "damaged" in refusal("compare", "copy", "--probes")
+
+
+def test_the_page_needs_no_checkpoint_and_takes_a_text(runs):
+    shutil.copytree(runs[0], "copy", ignore=shutil.ignore_patterns("*.ckpt", "metrics.csv"))
+    Path("own.txt").write_text("zebra <i>", "utf-16")
+    nextword("compare", "copy", runs[1], "--html=page.html", "--text=own.txt", "--charts=charts")
+    page = Path("page.html").read_text("utf-8")
+    assert "No text is shaded" in page
+    assert all(text in page for text in [">zebra<", "&lt;i&gt;"])
+    assert {"validation-perplexity.png", "Geometry-spectrum.png"} <= {path.name for path in Path("charts").iterdir()}
+
+
+def test_in_a_browser(runs):
+    if not (browser_path := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("needs Chromium on the PATH")
+    from playwright.sync_api import sync_playwright
+
+    nextword("compare", *runs, "--html=page.html")
+    offline = ["--disable-background-networking", "--disable-component-update", "--host-resolver-rules=MAP * ~NOTFOUND"]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=browser_path, args=offline)
+        # Without the page's own policy, which would hide a fault in the escaping.
+        page, events = browser.new_page(bypass_csp=True, viewport={"width": 400, "height": 800}), []
+        page.on("request", lambda request: events.append(request.url[:5]))
+        page.on("dialog", lambda dialog: (events.append("alert"), dialog.dismiss()))
+        page.goto(Path("page.html").absolute().as_uri())
+
+        assert page.title().startswith("nextword")
+        assert [event for event in events if event != "data:"] == ["file:"]
+        assert page.locator("script, b").count() == 0
+        assert page.locator("td", has_text="<b>字符").count()
+        widths = page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth)")
+        assert len(widths) >= 6
+        assert min(widths) > 100
+        assert page.evaluate("document.documentElement.scrollWidth") <= 400
+
+        assert page.locator(".sample").all_inner_texts() == [f"{line}↵" for line in TEXT.splitlines()] * 2
+        by_character = page.locator(".sample").last.locator("span")
+        assert by_character.all_inner_texts() == list("今天天气很好，我们去公园。↵")
+        first = page.locator(".sample span").first.get_attribute("title")
+        assert first == f"{load(runs[0]).score(ATTACK)[0].surprisal:.1f} bits"
+        browser.close()
