@@ -27,7 +27,7 @@ def test_seeds_share_a_row_and_comparable_runs_get_no_note(result):
     kn = result("kn", ["kneser-ney"])
     seeds = [result("s1", ["lstm"])["perplexity"], result("s2", ["lstm", "--seed_everything=2"])["perplexity"]]
     first, second = compare("kn", "s1", "s2")
-    assert (second["run"], second["seeds"], second["note"], first["perplexity_sd"]) == ("s1, s2", "2", "", "")
+    assert (second["run"], second["seeds"], second["note"], first["perplexity_sd"]) == ("s{1,2}", "2", "", "")
     assert float(second["perplexity"]) == pytest.approx(statistics.mean(seeds))
     assert float(second["perplexity_sd"]) == pytest.approx(statistics.stdev(seeds))
     assert float(second["difference"]) == pytest.approx(statistics.geometric_mean(seeds) - kn["perplexity"])
@@ -62,7 +62,9 @@ def test_another_text_or_protocol_is_flagged(result):
 def test_the_interval_is_paired_and_matches_the_normal_approximation(trained):
     draw, record = np.random.default_rng(0), measure(trained("lstm"))
     hard, change = draw.exponential(20, 2000), draw.normal(0.3, 1, 2000)
-    first, second = (Group([Result("", record, np.stack([nll, np.full(2000, 10)]))]) for nll in (hard, hard + change))
+    first, second = (
+        Group([Result("", record, np.stack([nll, np.full(2000, 10)]), Path())]) for nll in (hard, hard + change)
+    )
     interval = paired_bootstrap(first, second)
     slope = np.exp((hard + change).mean() / 10) / 10  # of the perplexity, for a line's loss
     assert interval.difference == pytest.approx(np.exp((hard + change).mean() / 10) - np.exp(hard.mean() / 10))

@@ -64,7 +64,7 @@ def test_findings_about_other_weights_or_settings_are_marked(runs):
 def test_the_page_needs_no_checkpoint_and_takes_a_text(runs):
     shutil.copytree(runs[0], "copy", ignore=shutil.ignore_patterns("*.ckpt", "metrics.csv"))
     Path("own.txt").write_text("zebra <i>", "utf-16")
-    nextword("compare", "copy", runs[1], "--html=page.html", "--text=own.txt", "--charts=charts")
+    nextword("compare", "copy", runs[2], "--html=page.html", "--text=own.txt", "--charts=charts")
     page = Path("page.html").read_text("utf-8")
     assert "No text is shaded" in page
     assert all(text in page for text in [">zebra<", "&lt;i&gt;"])

@@ -6,10 +6,10 @@ model:
       init_args: {layers: 1}
     regularizers:
       - class_path: GradientClipping
-        init_args: {norm: 1.0}
+        init_args: {norm: 0.25}
     optimizer:
       class_path: SGD
-      init_args: {lr: 2.0, weight_decay: 0.0}
+      init_args: {lr: 5.0, weight_decay: 0.0}
     schedule:
       class_path: Constant
       init_args: {warmup: 0}

@@ -26,6 +26,11 @@ def cell(value: Any) -> str:
     return "" if value is None else f"{value:.4g}" if isinstance(value, float) else printable(str(value))
 
 
+def fixed(value: float, digits: int, sign: str = "") -> str:
+    """With so many decimals, unless it is as large as a diverged run's perplexity."""
+    return f"{value:{sign}.{digits}f}" if abs(value) < 1e6 else f"{value:{sign}.1e}"
+
+
 def numeric(rows: Rows) -> list[bool]:
     """Which columns hold figures, and so are set flush right."""
     return [index > 0 and all(FIGURE.match(cell(row[name])) for row in rows) for index, name in enumerate(rows[0])]

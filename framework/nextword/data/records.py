@@ -3,7 +3,7 @@
 import csv
 import json
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice, product
 from pathlib import Path
@@ -14,6 +14,7 @@ from nextword.errors import UserError, require
 
 DELIMITED, JSON_LINES, PARQUET = {".csv", ".tsv"}, {".jsonl", ".ndjson", ".json"}, {".parquet"}
 LOOK_AHEAD = 20  # lines in which a header is looked for, or the end of a quoted cell of a TSV
+FOLDS: list[Callable[[str], str]] = [str.strip, str.casefold]  # a column's name is sought exactly, then in any case
 
 
 def suffix(path: Path | str) -> str:
@@ -83,7 +84,7 @@ class Table(Delimited):
         first = ""
         for _, line in islice(self._lines, LOOK_AHEAD):
             first = first or line
-            for delimiter, fold in product(",;\t" if suffix(path) == ".csv" else "\t,;", [str.strip, str.casefold]):
+            for delimiter, fold in product(",;\t" if suffix(path) == ".csv" else "\t,;", FOLDS):
                 cells = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter))]
                 names, wanted = [fold(normalize(cell)) for cell in cells], fold(normalize(column))
                 if wanted in names:

@@ -7,7 +7,7 @@ from typing import Any
 from nextword.errors import printable
 from nextword.runs import comparison
 from nextword.runs.comparison import Group
-from nextword.tables import cell
+from nextword.tables import cell, fixed
 
 
 def figures(first: Group, group: Group) -> dict[str, Any]:
@@ -32,12 +32,12 @@ def figures(first: Group, group: Group) -> dict[str, Any]:
 def formatted(row: dict[str, Any]) -> dict[str, str]:
     def with_spread(metric: str, digits: int) -> str:
         spread = row[f"{metric}_sd"]
-        return f"{row[metric]:.{digits}f}" + ("" if spread is None else f" ± {spread:.{digits}f}")
+        return fixed(row[metric], digits) + ("" if spread is None else f" ± {fixed(spread, digits)}")
 
     difference, seconds = "", row["training_seconds"]
     if row["difference_in"]:
         digits, unit = (2, "") if row["difference_in"] == "perplexity" else (3, " bits/byte")
-        value, low, high = (f"{row[key]:+.{digits}f}" for key in ("difference", "low", "high"))
+        value, low, high = (fixed(row[key], digits, "+") for key in ("difference", "low", "high"))
         difference = f"{value} [{low}, {high}]{unit}"
     return {
         "run": printable(row["run"]) + (" *" if row["note"] else ""),

@@ -78,7 +78,7 @@ def wandb_logger(folder: Path, run_id: str, mode: str | None, config: dict[str, 
     logger = WandbLogger(
         name=os.environ.get("WANDB_NAME", folder.absolute().name),
         project=os.environ.get("WANDB_PROJECT", "nextword"),
-        save_dir=folder,
+        save_dir=folder.absolute(),  # wandb writes from another process, which may be elsewhere
         id=run_id,
         mode=mode,
         resume="allow" if mode == "online" else None,

@@ -11,6 +11,7 @@ from lightning.pytorch.loggers import WandbLogger
 from tqdm import tqdm
 
 from nextword.runs.model import Model
+from nextword.tables import fixed
 
 
 class Progress(ProgressBar):
@@ -72,7 +73,8 @@ class Progress(ProgressBar):
         if task.meter.latest:
             self.print(
                 f"Epoch {trainer.current_epoch + 1}, step {trainer.global_step:,}: {_training_figures(task)}; "
-                f"validation perplexity {task.results['perplexity']:.2f}, {task.results['bits_per_byte']:.3f} bits/byte"
+                f"validation perplexity {fixed(task.results['perplexity'], 2)}, "
+                f"{fixed(task.results['bits_per_byte'], 3)} bits/byte"
             )
 
     def on_test_end(self, *_: Any) -> None:

@@ -67,7 +67,7 @@ class Recurrent(Backbone):
         return {name: weight for name, weight in self.named_parameters() if "weight_hh" in name}
 
     def transitions(self) -> dict[str, Tensor]:
-        matrices = {}
+        matrices: dict[str, Tensor] = {}
         for layer, weight in enumerate(self.recurrent_weights().values(), 1):
             blocks = weight[-len(self.gates) * weight.size(1) :].chunk(len(self.gates))
             matrices |= {f"layer {layer}, {gate}": block for gate, block in zip(self.gates, blocks, strict=True)}

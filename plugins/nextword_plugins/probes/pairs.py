@@ -24,7 +24,7 @@ class Pair(NamedTuple):
 def read_pairs(path: Path, encoding: str | None = None) -> list[Pair]:
     """From one file, or from all those in a folder. A file's name is the construction, unless its rows give one."""
     files = sorted(f for f in path.iterdir() if suffix(f) in JSON_LINES | DELIMITED) if path.is_dir() else [path]
-    pairs = []
+    pairs: list[Pair] = []
     for file in files:
         reader = _json_pairs if suffix(file) in {*JSON_LINES, ".json"} else _table_pairs
         pairs += reader(file, Path(file.name.removesuffix(".gz")).stem, encoding)

@@ -59,7 +59,8 @@ class Parsing(Probe):
     @cached_property
     def sentences(self) -> tuple[list[Tree], list[str]]:
         """Gold trees, or else plain lines."""
-        path, gold = Path(self.path or "").expanduser(), []
+        path = Path(self.path or "").expanduser()
+        gold: list[Tree] = []
         files = sorted(path.rglob("*.mrg")) if path.is_dir() and self.path else [path]
         for file in files:
             lines = self.text.splitlines() if self.text else list(read_lines(file, self.encoding))

@@ -21,7 +21,7 @@ class Rating(NamedTuple):
 
 def read_ratings(path: Path | str, encoding: str | None = None) -> list[Rating]:
     """Two words in each row, whose score is the first number after them. Titles, headers and # lines are skipped."""
-    ratings = []
+    ratings: list[Rating] = []
     for line, cells in read_rows(path, encoding):
         cells = cells[0].split() if len(cells) == 1 else cells
         scores = [score for score in map(_number, cells[2:]) if math.isfinite(score)]
