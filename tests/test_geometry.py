@@ -92,12 +92,20 @@ def test_neighbours_and_spearman_by_hand():
     [
         ("official.txt", "word1\tword2\tPOS\tSimLex999\tconc\r\ncafé\tbar\tN\t7.5\t1\r\nowl\then\tN\t3\t2"),
         ("semicolons.csv", "My ratings;;\n\nWord 1;Word 2;Mean\ncafe\u0301;bar;7,5\n;;\nowl;hen;3\n"),
+        ("wide.csv", "Ratings of 2020\ncafé,bar,７．５\nowl,hen,3\n"),
         ("spaces.txt", "café bar 7.5\nowl  hen 3\n"),
     ],
 )
 def test_ratings_as_people_save_them(name, text):
     Path(name).write_text(text, "utf-16", newline="")
     assert read_ratings(name) == [("café", "bar", 7.5), ("owl", "hen", 3)]
+
+
+@pytest.mark.parametrize("row", ["owl,hen,n/a", "owl,hen,", "Total,,9"])
+def test_a_row_without_a_rating_is_not_taken_for_a_header(row):
+    Path("rated.csv").write_text(f"first,second,score\n{row}\nsea,lake,6\n")
+    with pytest.raises(UserError, match="line 2"):
+        read_ratings("rated.csv")
 
 
 def test_the_public_ratings_are_read_whole():

@@ -1,7 +1,9 @@
 """Word similarity as people rated it, as in WordSim-353 and SimLex-999, against the cosines of word vectors."""
 
 import math
+import unicodedata
 from collections.abc import Sequence
+from itertools import dropwhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,22 +22,23 @@ class Rating(NamedTuple):
 
 
 def read_ratings(path: Path | str, encoding: str | None = None) -> list[Rating]:
-    """Two words in each row, whose score is the first number after them. Titles, headers and # lines are skipped."""
-    ratings: list[Rating] = []
-    for line, cells in read_rows(path, encoding):
-        cells = cells[0].split() if len(cells) == 1 else cells
+    """Two words in each row, whose score is the first number after them. Titles, a header and # lines are skipped."""
+    rows = [(line, cells) for line, cells in read_rows(path, encoding) if not cells[0].startswith("#")]
+    if all(len(cells) == 1 for _, cells in rows):
+        rows = [(line, cells[0].split()) for line, cells in rows]
+    ratings = []
+    for index, (line, cells) in enumerate(dropwhile(lambda row: len(row[1]) < 3, rows)):
         scores = [score for score in map(_number, cells[2:]) if math.isfinite(score)]
-        if cells[0].startswith("#") or not (ratings or (scores and len(cells[0].split()) == 1 and cells[1])):
-            continue
-        require(scores, f"{path}, line {line}: expected two words and a score.")
-        ratings.append(Rating(normalize(cells[0]), normalize(cells[1]), scores[0]))
+        if scores or index:
+            require(scores and cells[0] and cells[1], f"{path}, line {line}: expected two words and then a score.")
+            ratings.append(Rating(normalize(cells[0]), normalize(cells[1]), scores[0]))
     require(ratings, f"{path} has no row with two words and a score.")
     return ratings
 
 
 def _number(text: str) -> float:
     try:
-        return float(text.replace(",", "."))  # a score has no thousands
+        return float(unicodedata.normalize("NFKC", text).replace(",", "."))  # a score has no thousands
     except ValueError:
         return math.nan
 
