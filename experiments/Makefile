@@ -13,7 +13,7 @@ RUNS ?= runs/experiments
 SEEDS ?= 1 2 3
 NEXTWORD ?= nextword
 
-.PHONY: lineage cosreg gradients clipping syntax memory exposure
+.PHONY: lineage cosreg gradients clipping syntax memory exposure adapters
 .SECONDARY:
 .SECONDEXPANSION:
 
@@ -54,6 +54,18 @@ memory: $(call probed,Context,transformer transformer-xl) $(RETESTED)
 EXPOSURE := lstm lstm-scheduled lstm-dagger
 exposure: $(call probed,ExposureBias,$(EXPOSURE))
 	$(compare) --probes $(call runs,$(EXPOSURE))
+
+ZAREMBA := $(RUNS)/ptb/zaremba-small-1
+ADAPTED := $(foreach name,cache dynamic mixed cache-mixed,$(ZAREMBA)/$(name).json)
+cache := --model.adapters+=NeuralCache --model.adapters.window 500 --model.adapters.theta 0.5 --model.adapters.weight 0.2
+dynamic := --model.adapters+=DynamicEvaluation --model.adapters.lr 1.0 --model.adapters.decay 0.002
+mixed := --model.adapters+=Interpolation --model.adapters.runs+=$(RUNS)/kneser-ney-1
+cache-mixed := $(cache) $(mixed)
+adapters: $(ADAPTED)
+	$(NEXTWORD) compare --format markdown $(ZAREMBA) $^
+
+$(ADAPTED): $(ZAREMBA)/test.json $(RUNS)/kneser-ney-1/test.json
+	$(NEXTWORD) test --ckpt_path $(@D) $($(basename $(@F))) --output $@
 
 $(RUNS)/%/test.json:
 	if [ -f $(@D)/last.ckpt ]; then $(NEXTWORD) fit --ckpt_path $(@D)/last.ckpt; else \
