@@ -61,8 +61,8 @@ def main() -> None:
             ["Tokens", "µs per token", "Ten times longer", "Peak MB", "Ten times longer"], scaling.rows(device, repeats)
         )
     if "overhead" in options.only:
-        header = ["fit", "Bare loop, s", "Lightning's loop, s", "Difference", "Set-up and shutdown, s"]
-        table(header, [overhead.row(device, repeats)])
+        header = ["Bare loop, s", "fit's loop, s", "fit's set-up and shutdown, s", "Difference"]
+        table(header, [overhead.row(device)])
 
 
 if __name__ == "__main__":

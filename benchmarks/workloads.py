@@ -111,9 +111,9 @@ def full_memory(memory: int, device: torch.device) -> State:
     return tuple(torch.randn(LAYERS, 1, memory, WIDTH, device=device)), None
 
 
-def attention_flops(keys: float) -> float:
-    """Per token: content scores, distance scores and the weighted sum."""
-    return LAYERS * 3 * 2 * WIDTH * keys
+def attention_flops(keys: int, clamp: int | None = None) -> float:
+    """Per token: content scores, the weighted sum and distance scores."""
+    return LAYERS * 2 * WIDTH * (2 * keys + min(keys, clamp or keys))
 
 
 def xl_training(device: torch.device, plain: bool) -> Work:
@@ -127,7 +127,7 @@ def xl_training(device: torch.device, plain: bool) -> Work:
 def xl_evaluation(device: torch.device, plain: bool, memory: int = 2100, segment: int = 80) -> Work:
     model = transformer_xl(device, plain, memory=memory, same_length=True, clamp=820)
     step, tokens, flops = evaluation(model, segment, full_memory(memory, device))
-    return Work(step, tokens, flops + tokens * attention_flops(memory))
+    return Work(step, tokens, flops + tokens * attention_flops(memory, 820))
 
 
 def xl_generation(device: torch.device, plain: bool) -> Work:
@@ -143,7 +143,7 @@ def xl_generation(device: torch.device, plain: bool) -> Work:
 def against_sliding_window(device: torch.device, plain: bool, length: int) -> Work:
     """Here the baseline is the vanilla Transformer, which encodes `length` tokens again for each one."""
     if not plain:
-        return xl_evaluation(device, False, length, 128)
+        return xl_evaluation(device, False, length, 512)  # under same_length the segment changes only the speed
     model = build(device, False, 256, WIDTH, "Transformer", layers=LAYERS, heads=8, window=length, stride=1)
     return evaluation(model, 1, (torch.randn(1, length, WIDTH, device=device), None))
 

@@ -156,6 +156,19 @@ def test_blocked_attention(B, T, m, reach, clamp):
             )
 
 
+@pytest.mark.parametrize("reach", [None, 13, 14, 20, 25])
+@pytest.mark.parametrize("T", [1, 5, 19])
+def test_keys_beyond_the_clamp_are_attended_to_apart(reach, T, monkeypatch):
+    inputs = leaves((2, 2, T, 3), (2, 2, T, 3), (2, 2, 20 + T, 3), (2, 2, 20 + T, 3), (1, 2, 5, 3))
+    calls, apart = [], relative_attention._near_and_far
+    monkeypatch.setattr(relative_attention, "_near_and_far", lambda *given: calls.append(1) or apart(*given))
+    monkeypatch.setattr(relative_attention, "BLOCK", 4)
+    with torch.no_grad():
+        ours = relative_attention.blocked_attention(*inputs, reach, 0)
+        torch.testing.assert_close(ours, attention(*inputs, reach, 0), atol=1e-12, rtol=0)
+    assert calls
+
+
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 2), st.integers(1, 3), st.booleans()), max_size=30))
 def test_append_is_concatenation_and_spoils_no_earlier_result(moves):
     history = [(torch.zeros(2, 4, 3), torch.zeros(2, 4, 3))]
