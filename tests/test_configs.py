@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from helpers import ROOT
 from nextword import Task, TextData, configs
 from nextword.data.tokenizers import Word
 from nextword.runs.parser import Parser, as_arguments
@@ -37,7 +38,7 @@ def parse(name, at_test=False):
     )
 
 
-@pytest.mark.parametrize("name", configs.shipped())
+@pytest.mark.parametrize("name", [*configs.shipped(), *map(str, sorted(ROOT.glob("experiments/configs/*.yaml")))])
 def test_it_builds(name):
     model = parse(name, at_test=True).model
     size = VOCABULARIES.get(name.split("/")[0], 10_000)

@@ -48,7 +48,7 @@ def run(command: str, arguments: list[str], out: IO[str]) -> None:
     numbers = [{"measure": key, "value": value} for key, value in found.numbers.items()]
     for title, rows in {**found.tables, "summary": numbers}.items():
         if rows:
-            print(printable(title.capitalize()), file=out)
+            print(printable(title[:1].upper() + title[1:]), file=out)
             tables.terminal(rows, out)
             print(file=out)
     for note in found.notes:
