@@ -27,9 +27,9 @@ config = $(firstword $(wildcard experiments/configs/$(name).yaml) $(name))
 probe = $(NEXTWORD) probe --ckpt_path $(RUNS)/$* --probe $(basename $(@F))
 compare = $(NEXTWORD) compare --format markdown --html $(RUNS)/$@.html --charts $(RUNS)/$@
 
-COUNTED := $(RUNS)/kneser-ney-1 $(RUNS)/maxent-1  # one seed: neither starts from random weights
-NEURAL := nplm rnn gru lstm onlstm transformer transformer-xl
-lineage: $(addsuffix /test.json,$(COUNTED)) $(call tested,$(NEURAL))
+ONE_SEED := $(RUNS)/kneser-ney-1 $(RUNS)/maxent-1 $(RUNS)/nplm-1
+NEURAL := rnn gru lstm onlstm transformer transformer-xl
+lineage: $(addsuffix /test.json,$(ONE_SEED)) $(call tested,$(NEURAL))
 	$(compare) $(^D)
 
 COSREG := lstm lstm-cosreg transformer transformer-cosreg

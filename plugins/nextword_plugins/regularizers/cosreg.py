@@ -3,8 +3,8 @@
 Likelihood training pushes the output word vectors into a narrow cone. This penalises their mean cosine.
 """
 
+import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from nextword import LanguageModel, Prediction, Regularizer
 from nextword.errors import require
@@ -34,5 +34,7 @@ class CosReg(Regularizer):
 
 def mean_cosine(vectors: Tensor) -> Tensor:
     """Σ_{i≠j} cos(w_i, w_j) / V², without the V × V matrix: the sum over all pairs is ‖Σ_i ŵ_i‖²."""
-    unit = F.normalize(vectors if vectors.element_size() >= 4 else vectors.float(), dim=1)
-    return unit.mean(0).square().sum() - 1 / len(vectors)
+    vectors = vectors if vectors.element_size() >= 4 else vectors.float()
+    with torch.autocast("cuda" if vectors.is_cuda else "cpu", enabled=False):
+        total = vectors.norm(dim=1).clamp(min=1e-12).reciprocal() @ vectors  # [H]: Σ_i ŵ_i, without storing each ŵ_i
+    return (total / len(vectors)).square().sum() - 1 / len(vectors)
