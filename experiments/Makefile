@@ -51,7 +51,7 @@ memory: $(call probed,Context,transformer transformer-xl) $(RETESTED)
 	$(compare) --probes $(call runs,transformer transformer-xl)
 	$(NEXTWORD) compare --format markdown $(call runs,transformer-xl) $(RETESTED)
 
-EXPOSURE := teacher-forcing scheduled-sampling dagger
+EXPOSURE := lstm lstm-scheduled lstm-dagger
 exposure: $(call probed,ExposureBias,$(EXPOSURE))
 	$(compare) --probes $(call runs,$(EXPOSURE))
 
