@@ -13,7 +13,7 @@ RUNS ?= runs/experiments
 SEEDS ?= 1 2 3
 NEXTWORD ?= nextword
 
-.PHONY: lineage cosreg gradients clipping syntax memory exposure adapters
+.PHONY: lineage cosreg gradients clipping syntax memory exposure adapters pictures
 .SECONDARY:
 .SECONDEXPANSION:
 
@@ -66,6 +66,16 @@ adapters: $(ADAPTED)
 
 $(ADAPTED): $(ZAREMBA)/test.json $(RUNS)/kneser-ney-1/test.json
 	$(NEXTWORD) test --ckpt_path $(@D) $($(basename $(@F))) --output $@
+
+pictures: cosreg gradients memory syntax
+	$(NEXTWORD) probe --ckpt_path $(RUNS)/onlstm-1 --probe Parsing --output $(RUNS)/example \
+		--probe.text "the president of the bank said that the new rules will help small companies"
+	mkdir -p docs/images
+	cp $(RUNS)/example/Parsing/tree-1.png docs/images/tree.png
+	for name in $(COSREG); do cp $(RUNS)/$$name-1/probes/Geometry/cone.png docs/images/cone-$$name.png; done
+	cp $(RUNS)/cosreg/Geometry-spectrum.png docs/images/spectrum.png
+	cp $(RUNS)/gradients/GradientFlow-gradient-by-distance.png docs/images/gradients.png
+	cp $(RUNS)/memory/Context-loss-by-position.png docs/images/position.png
 
 $(RUNS)/%/test.json:
 	if [ -f $(@D)/last.ckpt ]; then $(NEXTWORD) fit --ckpt_path $(@D)/last.ckpt; else \

@@ -59,6 +59,8 @@ def test_findings_about_other_weights_or_settings_are_marked(runs):
     assert "different settings between runs: tokens" in printed
     path.write_text("{}")
     assert "damaged" in refusal("compare", "copy", "--probes")
+    shutil.copytree(runs[1], "unprobed", ignore=shutil.ignore_patterns("probes"))
+    assert "seen only 1 of the 2 seeds" in nextword("compare", runs[0], "unprobed", "--probes")
 
 
 def test_the_page_needs_no_checkpoint_and_takes_a_text(runs):

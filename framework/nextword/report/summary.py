@@ -84,6 +84,9 @@ def probe_caveats(groups: Sequence[Group], name: str) -> list[str]:
         for result in probed
         if result.findings[name]["step"] != (tested := result.record["training"]["steps"])
     ]
+    for group in groups:
+        if 0 < (seen := sum(name in result.findings for result in group)) < len(group):
+            notes.append(f"{name} has seen only {seen} of the {len(group)} seeds of {group.name}.")
     settings = [result.findings[name]["settings"] for result in probed]
     if differing := sorted({key for one in settings for key in one if one[key] != settings[0].get(key)}):
         notes.append(f"{name} had different settings between runs: {', '.join(differing)}.")
