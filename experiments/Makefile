@@ -40,7 +40,7 @@ gradients: $(call probed,GradientFlow,rnn gru lstm)
 	$(compare) --probes $(call runs,rnn gru lstm)
 
 clipping: $(call tested,rnn-clipped rnn-unclipped)
-	$(compare) $(^D)
+	grep -H '"nll"' $^  # a perplexity that has overflowed cannot be compared
 
 syntax: $(call probed,Parsing,onlstm) $(call probed,MinimalPairs,lstm onlstm)
 	$(compare) --probes $(call runs,lstm onlstm)
