@@ -2,8 +2,8 @@
 #
 #     make -f experiments/Makefile lineage
 #
-# Experiments share their runs, and an interrupted one goes on where it stopped. Each prints its tables, and
-# writes RUNS/NAME.html and its charts in RUNS/NAME.
+# Experiments share their runs, and an interrupted one goes on where it stopped. Each prints its figures, and
+# most write RUNS/NAME.html and their charts in RUNS/NAME.
 
 PTB ?= ptb
 TREES ?= $(error Set TREES to a file of the Penn Treebank's WSJ sample)

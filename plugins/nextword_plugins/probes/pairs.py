@@ -6,10 +6,10 @@ from itertools import combinations
 from pathlib import Path
 from typing import NamedTuple
 
-from nextword.data.records import DELIMITED, LOOK_AHEAD, read_objects, read_rows, suffix
+from nextword.data.records import DELIMITED, JSON_LINES, LOOK_AHEAD, read_objects, read_rows, suffix
 from nextword.errors import UserError, require
 
-JSON_LINES = {".jsonl", ".ndjson"}
+IN_FOLDERS = (JSON_LINES | DELIMITED) - {".json"}  # a .json file beside the pairs is usually about them
 GOOD = re.compile(r"(sentence.)?(good|grammatical|acceptable|correct|right)(.sentence)?", re.IGNORECASE)
 BAD = re.compile(r"(sentence.)?(bad|ungrammatical|unacceptable|incorrect|wrong)(.sentence)?", re.IGNORECASE)
 KIND = re.compile(r"construction|condition|phenomenon|uid", re.IGNORECASE)
@@ -23,10 +23,10 @@ class Pair(NamedTuple):
 
 def read_pairs(path: Path, encoding: str | None = None) -> list[Pair]:
     """From one file, or from all those in a folder. A file's name is the construction, unless its rows give one."""
-    files = sorted(f for f in path.iterdir() if suffix(f) in JSON_LINES | DELIMITED) if path.is_dir() else [path]
+    files = sorted(f for f in path.iterdir() if suffix(f) in IN_FOLDERS) if path.is_dir() else [path]
     pairs: list[Pair] = []
     for file in files:
-        reader = _json_pairs if suffix(file) in {*JSON_LINES, ".json"} else _table_pairs
+        reader = _json_pairs if suffix(file) in JSON_LINES else _table_pairs
         pairs += reader(file, Path(file.name.removesuffix(".gz")).stem, encoding)
     require(pairs, f"{path} holds no pairs. They are read from .jsonl, .tsv and .csv files.")
     return pairs
