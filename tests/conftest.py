@@ -5,7 +5,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-from helpers import TINY, nextword, write_corpus
+from helpers import TASKS, TINY, nextword, write_corpus, write_examples
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
@@ -48,7 +48,8 @@ def trained(corpus, tmp_path_factory):
     def run(config, *arguments):
         if (config, arguments) not in runs:
             folder = tmp_path_factory.mktemp(config) / config
-            nextword("fit", *TINY[config], "--data.path", corpus, "--run_dir", folder, *arguments)
+            data = write_examples(folder.with_name("data"), config) if config in TASKS else corpus
+            nextword("fit", *(TINY | TASKS)[config], "--data.path", data, "--run_dir", folder, *arguments)
             runs[config, arguments] = folder
         return runs[config, arguments]
 

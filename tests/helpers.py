@@ -26,6 +26,14 @@ TINY = {
     name: ["--config", name, *SMALL, "--model.width=20", "--model.schedule.warmup=2"]
     for name in ["rnn", "gru", "lstm", "onlstm", "nplm", "transformer", "transformer-xl"]
 } | {"kneser-ney": ["--config", "kneser-ney", "--model.order=3"], "maxent": ["--config", "maxent", *SMALL]}
+_TASK = ["--data.batch_size=8", "--trainer.max_epochs=1", "--model.width=20", "--model.schedule.warmup=2"]
+_LANGUAGES = ["--data.source=de", "--data.target=en", "--data.tokenizer=word", "--model.beams=2"]
+TASKS = {
+    "tagger": ["--config", "tagger", *_TASK, "--model.characters=8"],
+    "translation": ["--config", "translation", *_TASK, *_LANGUAGES],
+    "translation-transformer": ["--config", "translation-transformer", *_TASK, *_LANGUAGES, "--model.inner=32"],
+    "logic": ["--config", "logic", *_TASK, "--model.backbone.hidden=[20]", "--model.inner=20"],
+}
 
 BACKBONES = {
     "RNN": {},
@@ -62,6 +70,35 @@ def write_corpus(folder, **texts):
     made = {"train": [*sentences(40, 0), "a rare word"], "valid": sentences(8, 1), "test": [*sentences(9, 2), "an owl"]}
     for name, lines in made.items():
         (folder / f"{name}.txt").write_text(texts.get(name, "\n".join(lines) + "\n"), encoding="utf-8")
+    return folder
+
+
+def chunked(sentence):
+    """A word, its part of speech and its chunk tag on each line."""
+    kinds = {"the": "DET B-NP", "a": "DET B-NP", "red": "ADJ I-NP", "old": "ADJ I-NP"}
+    return "".join(f"{w} {kinds.get(w, 'VERB O' if w.endswith('s') else 'NOUN I-NP')}\n" for w in sentence.split())
+
+
+def foreign(sentence):
+    """A language that spells each word backwards."""
+    return " ".join(word[::-1] for word in sentence.split())
+
+
+def write_examples(folder, task):
+    """A train, a valid and a test split for one of TASKS."""
+    folder = Path(folder)
+    folder.mkdir(exist_ok=True)
+    for seed, (name, count) in enumerate({"train": 48, "valid": 9, "test": 11}.items()):
+        lines = sentences(count, seed)
+        if task == "tagger":
+            files = {"txt": map(chunked, lines)}
+        elif task == "logic":
+            pairs = zip(sentences(count, seed + 9), lines, strict=True)
+            files = {"tsv": (f"{'yes' if b.endswith('s') else 'no'}\t{a}\t{b}" for a, b in pairs)}
+        else:
+            files = {"de": map(foreign, lines), "en": lines}
+        for suffix, rows in files.items():
+            (folder / f"{name}.{suffix}").write_text("".join(row + "\n" for row in rows), encoding="utf-8")
     return folder
 
 

@@ -4,7 +4,8 @@ import pytest
 import torch
 
 from helpers import ROOT
-from nextword import Task, TextData, configs
+from nextword import Supervised, Task, configs
+from nextword.data.base import Data
 from nextword.data.tokenizers import Word
 from nextword.runs.parser import Parser, as_arguments
 
@@ -30,7 +31,7 @@ def parse(name, at_test=False):
     parser, files = Parser(), configs.read(name)
     parser.add_argument("--config", action="config")
     parser.add_subclass_arguments(Task, "model")
-    parser.add_subclass_arguments(TextData, "data")
+    parser.add_subclass_arguments(Data, "data")
     parts = [{key: file[key] for key in ("model", "data") if key in file} for file in files]
     options = [file["at_test"] for file in files if at_test and "at_test" in file]
     return parser.instantiate(
@@ -39,11 +40,14 @@ def parse(name, at_test=False):
 
 
 @pytest.mark.parametrize("name", [*configs.shipped(), *map(str, sorted(ROOT.glob("experiments/configs/*.yaml")))])
-def test_it_builds(name):
+def test_it_builds(name, tmp_path):
     model = parse(name, at_test=True).model
     size = VOCABULARIES.get(name.split("/")[0], 10_000)
-    with torch.device("meta"):
-        model.build(Word(["\n", *map(str, range(size - 1))]))
+    if isinstance(model, Supervised):
+        model.attach(model.data_class.example(tmp_path))
+    else:
+        with torch.device("meta"):
+            model.build(Word(["\n", *map(str, range(size - 1))]))
     count = sum(parameter.numel() for parameter in model.parameters())
     assert count >= size
     if name in AUTHORS:

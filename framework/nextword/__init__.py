@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from nextword.contracts import Adapter as Adapter
     from nextword.contracts import Backbone as Backbone
     from nextword.contracts import Chart as Chart
+    from nextword.contracts import Encoder as Encoder
     from nextword.contracts import Findings as Findings
     from nextword.contracts import Lexicon as Lexicon
     from nextword.contracts import Output as Output
@@ -15,11 +16,15 @@ if TYPE_CHECKING:
     from nextword.contracts import Regularizer as Regularizer
     from nextword.contracts import State as State
     from nextword.data.batches import Batch as Batch
+    from nextword.data.example_data import ExampleData as ExampleData
+    from nextword.data.examples import Example as Example
     from nextword.data.module import TextData as TextData
     from nextword.errors import UserError as UserError
+    from nextword.evaluation import Results as Results
     from nextword.language_model import LanguageModel as LanguageModel
     from nextword.runs.model import Model as Model
     from nextword.runs.model import load as load
+    from nextword.supervised import Supervised as Supervised
     from nextword.task import Task as Task
 
 # Names are imported on first use, so that `nextword --help` need not wait for torch.
@@ -28,6 +33,7 @@ _MODULES = {
         "Adapter",
         "Backbone",
         "Chart",
+        "Encoder",
         "Findings",
         "Lexicon",
         "Output",
@@ -37,10 +43,14 @@ _MODULES = {
         "State",
     ],
     "data.batches": ["Batch"],
+    "data.example_data": ["ExampleData"],
+    "data.examples": ["Example"],
     "data.module": ["TextData"],
     "errors": ["UserError"],
+    "evaluation": ["Results"],
     "language_model": ["LanguageModel"],
     "runs.model": ["Model", "load"],
+    "supervised": ["Supervised"],
     "task": ["Task"],
 }
 

@@ -17,13 +17,16 @@ KINDS = {
     "Regularizer": "regularizer",
     "Adapter": "adapter",
     "Probe": "probe",
+    "Encoder": "encoder",
     "LanguageModel": "model",
+    "Supervised": "task",
+    "ExampleData": "data",
 }
 DECLARATIONS = (ast.Import, ast.ImportFrom, ast.ClassDef, ast.FunctionDef, ast.Assign, ast.AnnAssign)
 
 
 def kind(plugin: type) -> str:
-    for base in plugin.__mro__:
+    for base in plugin.__mro__:  # a translation model is a task first, and then a language model
         if base.__module__.startswith("nextword.") and base.__name__ in KINDS:
             return KINDS[base.__name__]
     raise UserError(f"{plugin.__name__} is none of {', '.join(KINDS)}.")

@@ -1,8 +1,11 @@
-"""One pass over a split: the state runs on from batch to batch, and adapters have their say."""
+"""One pass over a split, and what it finds."""
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -11,13 +14,63 @@ from torch import Tensor
 from nextword.contracts import Adapter, State
 from nextword.data.batches import Batch
 from nextword.data.module import TextData
+from nextword.metrics import Likelihood
 
 if TYPE_CHECKING:
     from nextword.task import Task
 
 
+@dataclass
+class Results:
+    """The figures of a validation or a test."""
+
+    numbers: dict[str, Any]
+    tables: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # the same by length, or by label
+    protocol: dict[str, Any] = field(default_factory=dict)  # how the task has counted
+    headline: str | None = None  # the number by which models are ranked, highest first; without one, the loss
+    lines: Tensor = field(default_factory=lambda: torch.zeros(2, 0))  # each line's loss and number of tokens
+
+    @property
+    def cost(self) -> float:
+        """Lowest for the best model."""
+        return -self.numbers[self.headline] if self.headline else self.numbers["nll"]
+
+
+class Evaluation(ABC):
+    """Is shown this process's batches of a split, in order."""
+
+    @abstractmethod
+    def update(self, batch: Batch) -> None: ...
+
+    @abstractmethod
+    def finish(self) -> Results:
+        """The figures over all processes."""
+
+
+class Perplexity(Evaluation):
+    """The likelihood of running text."""
+
+    def __init__(self, task: Any, data: TextData, split: str, adapters: Sequence[Adapter]) -> None:
+        self.calibrations = [
+            adapter.calibrate(task, data, partial(token_losses, task, data, "valid", adapters[:index]))
+            for index, adapter in enumerate(adapters)
+        ]
+        self.likelihood = Likelihood(data.split(split), task.tokenizer.unk).to(task.device)
+        self.reading = Pass(task, data, split, adapters)
+
+    def update(self, batch: Batch) -> None:
+        self.likelihood.update(self.reading.score(batch), batch)
+
+    def finish(self) -> Results:
+        self.reading.close()
+        totals = dict(self.likelihood.compute())
+        lines = totals.pop("lines").cpu().view(2, -1)
+        numbers = {name: value.item() for name, value in totals.items()}
+        return Results(numbers, protocol={"adapters": self.calibrations}, lines=lines)
+
+
 class Pass:
-    """Scores a split's batches in order. Its state is its own, apart from the training state."""
+    """Scores a split's batches in order, and lets adapters have their say. Its state is apart from training's."""
 
     def __init__(self, task: Any, data: TextData, split: str, adapters: Sequence[Adapter] = ()) -> None:
         self.task, self.adapters = task, adapters
@@ -45,7 +98,7 @@ def token_losses(task: Task, data: TextData, split: str, adapters: Sequence[Adap
     """[N]: the loss of every token of a split in text order, in float64, on this process alone."""
     losses = torch.zeros(len(data.split(split)), dtype=torch.float64, device=task.device)
     reading = Pass(task, data, split, adapters)
-    for batch in data.evaluation_batches(split, data.streams):
+    for batch in data.evaluation_batches(split):
         batch = batch.to(task.device)
         losses[batch.real(batch.positions)] = batch.real(reading.score(batch)).double()
     reading.close()

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
-from torch.func import functional_call
 
 from nextword import registry
 from nextword.contracts import Backbone, Lexicon, Output, Prediction, State
@@ -18,6 +17,7 @@ from nextword.task import Task
 class LanguageModel(Task):
     """Predicts each token from those before it, trained by truncated backpropagation through time."""
 
+    offers: tuple[str, ...] = ("lexicon", "text")
     backbone: Backbone
     lexicon: Lexicon
 
@@ -58,8 +58,8 @@ class LanguageModel(Task):
             raise UserError(f"{type(self).__name__} has no word vectors, and no format to export to.")
         write_vectors(path, self.tokenizer.labels(), vectors)
 
-    def start(self, batch: Batch) -> State:
-        return None
+    def embeddings(self) -> dict[str, Tensor]:
+        return {name: table for name, table in super().embeddings().items() if name.startswith("lexicon.")}
 
     def step(self, tokens: Tensor, state: State = None) -> Output:
         """Read `tokens` [B,T]. The lexicon turns the output into predictions of the tokens that follow."""
@@ -73,7 +73,6 @@ class LanguageModel(Task):
 
     def predict(self, batch: Batch, state: State, weights: dict[str, Tensor] | None = None) -> Prediction:
         # Padding follows a row's text, so a causal model's real positions never see it.
-        inputs = (batch.inputs.masked_fill(~batch.mask, self.tokenizer.eos), state)
-        output = functional_call(self, weights, inputs) if weights else self.step(*inputs)
+        output = self.using(weights, self.step, batch.inputs.masked_fill(~batch.mask, self.tokenizer.eos), state)
         nll, total = self.lexicon.losses(batch.real(output.hidden), batch.real(batch.targets))
         return Prediction(**vars(output), batch=batch, nll=batch.spread(nll), total=total, initial=state)

@@ -1,17 +1,16 @@
 """Runs a probe so that it cannot change what training does next."""
 
 import random
+from typing import Any
 
 import numpy as np
 import torch
 from lightning.pytorch.utilities.seed import isolate_rng
 
 from nextword.contracts import Findings, Probe
-from nextword.data.module import TextData
-from nextword.language_model import LanguageModel
 
 
-def examine(probe: Probe, task: LanguageModel, data: TextData) -> Findings:
+def examine(probe: Probe, task: Any, data: Any) -> Findings:
     from nextword import plots
 
     modes = {module: module.training for module in task.modules()}
@@ -25,7 +24,7 @@ def examine(probe: Probe, task: LanguageModel, data: TextData) -> Findings:
         ):
             for seed in random.seed, np.random.seed, torch.manual_seed:
                 seed(0)
-            probe.check(task.eval())
+            task.eval().admit(probe)
             return probe.measure(task, data)
     finally:
         for module, training in modes.items():

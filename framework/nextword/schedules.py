@@ -105,7 +105,7 @@ class Step(Schedule):
 
 
 class Plateau(Schedule):
-    """Cuts the rate when the validation loss stops falling."""
+    """Cuts the rate when validation stops improving."""
 
     def __init__(self, warmup: int = 0, patience: int = 0, divisor: float = 4.0) -> None:
         """
@@ -122,8 +122,8 @@ class Plateau(Schedule):
     def on_validation_end(self, trainer: Trainer, task: Any) -> None:
         if trainer.sanity_checking:
             return
-        if task.results["nll"] < self.best:
-            self.best, self.waited = task.results["nll"], 0
+        if task.outcome.cost < self.best:
+            self.best, self.waited = task.outcome.cost, 0
         elif self.waited < self.patience:
             self.waited += 1
         else:

@@ -59,13 +59,12 @@ def escaped(value: Any) -> str:
     return re.sub(r"[\\`*_|<>&]|\](?=\()", r"\\\g<0>", cell(value))
 
 
+def guarded(text: str) -> str:
+    """With an apostrophe before a would-be formula, and control characters spelt out."""
+    return printable("'" + text if FORMULA.match(text) else text)
+
+
 def row_writer(out: IO[str], delimiter: str, raw: bool = False) -> Callable[[Iterable[object]], None]:
-    """Unless `raw`, a would-be formula gets a leading apostrophe, and control characters are spelt out."""
+    """Text is `guarded`, unless `raw`."""
     writer = csv.writer(out, delimiter=delimiter, lineterminator="\n")
-
-    def guarded(value: object) -> object:
-        if raw or not isinstance(value, str):
-            return value
-        return printable("'" + value if FORMULA.match(value) else value)
-
-    return lambda row: writer.writerow(map(guarded, row))
+    return lambda row: writer.writerow(guarded(x) if isinstance(x, str) and not raw else x for x in row)

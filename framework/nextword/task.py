@@ -1,34 +1,44 @@
 """The LightningModule that owns the only training step."""
 
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from lightning.pytorch import Callback, LightningModule
 from lightning.pytorch.trainer.states import TrainerFn
-from torch import Tensor
+from torch import Tensor, nn
+from torch.func import functional_call
 from torch.optim import Optimizer
 
 from nextword.continuity import Continuity
-from nextword.contracts import Adapter, Prediction, Regularizer, State
+from nextword.contracts import Adapter, Backbone, Prediction, Regularizer, State
+from nextword.data.base import Data
 from nextword.data.batches import Batch
 from nextword.data.module import TextData
 from nextword.data.tokenizers import Tokenizer
 from nextword.errors import UserError, require
-from nextword.evaluation import Pass, token_losses
+from nextword.evaluation import Evaluation, Perplexity, Results
 from nextword.meter import Meter
-from nextword.metrics import Likelihood
 from nextword.schedules import Constant, Schedule
 
 OptimizerFactory = Callable[[Iterable], Optimizer]
+T = TypeVar("T")
+NEEDS = {"lexicon": "predict words", "text": "read running text"}
 
 
 class Task(LightningModule):
-    """Trains and evaluates whatever `predict` computes. Subclasses fill in the first four methods."""
+    """Trains and evaluates whatever `predict` computes. Subclasses fill in `build_modules` and `predict`."""
+
+    data_class: type[Data] = TextData
+    """What it reads."""
+
+    offers: tuple[str, ...] = ()
+    """Which `needs` of regularizers and probes it meets."""
 
     tokenizer: Tokenizer
+    inventory: dict[str, Any]
+    """What it has taken from the training data besides the vocabulary, such as a tag set. It is saved as it is."""
 
     def __init__(
         self,
@@ -51,26 +61,41 @@ class Task(LightningModule):
         self.make_optimizer, self.schedule = optimizer, schedule or Constant()
         self.meter = Meter()
         self.carried: State = None  # not a buffer: DDP would overwrite it with the first process's
-        self.results: dict[str, Any] = {}  # of the latest validation or test
-        self.lines = torch.zeros(2, 0)  # its loss and its number of tokens, line by line
-        self.calibrations: list[dict[str, Any]] = []  # what each adapter fitted
+        self.outcome = Results({})  # of the latest validation or test
         self._loaded = {"epoch": 0, "global_step": 0}  # Lightning restores these for `fit` alone
 
     def build_modules(self) -> None:
-        """Create the parameters, now that `self.tokenizer` is known."""
-        raise NotImplementedError
-
-    def start(self, batch: Batch) -> State:
-        """The state in which the batch's rows begin."""
+        """Create the parameters, now that `self.tokenizer` and `self.inventory` are known."""
         raise NotImplementedError
 
     def predict(self, batch: Batch, state: State, weights: dict[str, Tensor] | None = None) -> Prediction:
         """Score a batch from `state`, reading it with `weights` in place of the parameters of those names."""
         raise NotImplementedError
 
+    def start(self, batch: Batch) -> State:
+        """The state in which the batch's rows begin."""
+        return None
+
     def carry(self, state: State) -> State:
         """What survives the end of a segment."""
-        raise NotImplementedError
+        return None
+
+    def using(self, weights: dict[str, Tensor] | None, function: Callable[..., T], *arguments: Any) -> T:
+        """Call `function` while `weights` stand in for the parameters of those names."""
+        if not weights:
+            return function(*arguments)
+        named = {f"task.{name}": weight for name, weight in weights.items()}
+        return functional_call(_Caller(self), named, (function, *arguments))
+
+    def recurrent_weights(self) -> dict[str, Tensor]:
+        """The hidden-to-hidden matrices of all its backbones, by parameter name."""
+        backbones = {path: module for path, module in self.named_modules() if isinstance(module, Backbone)}
+        return {f"{path}.{name}": w for path, each in backbones.items() for name, w in each.recurrent_weights().items()}
+
+    def embeddings(self) -> dict[str, Tensor]:
+        """The learned tables in which it looks tokens up, by parameter name."""
+        tables = {name: module for name, module in self.named_modules() if isinstance(module, nn.Embedding)}
+        return {f"{name}.weight": table.weight for name, table in tables.items() if table.weight.requires_grad}
 
     # Building
 
@@ -78,9 +103,9 @@ class Task(LightningModule):
     def built(self) -> bool:
         return hasattr(self, "tokenizer")
 
-    def choose_tokenizer(self, data: TextData) -> Tokenizer:
-        """The vocabulary of a new model: the training text's, unless the model brings its own."""
-        return data.tokenizer
+    def begin(self, data: Any) -> None:
+        """Build a new model for this training data. A Trainer calls this if the model is not built."""
+        self.build(data.tokenizer)
 
     def compile_parts(self) -> None:
         """Run what gains from it through `torch.compile`, keeping the parameters' names."""
@@ -89,23 +114,38 @@ class Task(LightningModule):
         """Write the model in a format that other tools read."""
         raise UserError(f"{type(self).__name__} has no format to export to.")
 
-    def build(self, tokenizer: Tokenizer) -> None:
-        """Create the model for this vocabulary. A Trainer calls this if you have not."""
-        self.tokenizer = tokenizer
+    def build(self, tokenizer: Tokenizer, inventory: dict[str, Any] | None = None) -> None:
+        """Create the model for this vocabulary."""
+        self.tokenizer, self.inventory = tokenizer, inventory or {}
         self.build_modules()
         for regularizer in self.regularizers:
-            regularizer.check(self)
+            self.admit(regularizer)
+
+    def admit(self, plugin: Any) -> None:
+        """Refuse a regularizer or a probe that means nothing here."""
+        for need in plugin.needs:
+            name, own = type(plugin).__name__, type(self).__name__
+            require(need in self.offers, f"{name} is for models that {NEEDS.get(need, need)}, and {own} does not.")
+        plugin.check(self)
+
+    def attach(self, data: Data) -> None:
+        """Have `data` give batches in this model's ids, and first build the model if it is new."""
+        kind = self.data_class.__name__
+        require(isinstance(data, self.data_class), f"{type(self).__name__} reads {kind}: give it --data {kind}.")
+        if not self.built:
+            self.begin(data)
+        data.tokenizer = self.tokenizer
 
     @property
-    def data(self) -> TextData:
+    def data(self) -> Any:
+        """The Trainer's datamodule, which is a `data_class`."""
         data = getattr(self.trainer, "datamodule", None)
-        assert isinstance(data, TextData), "Give the Trainer a nextword.TextData as its datamodule."
+        assert data is not None, f"Give the Trainer a {self.data_class.__name__} as its datamodule."
         return data
 
     def setup(self, stage: str) -> None:
-        if not self.built:
-            self.build(self.choose_tokenizer(self.data))
-        self.data.tokenizer = self.tokenizer
+        if stage != "predict":  # which is given batches, and no datamodule
+            self.attach(self.data)
 
     def configure_optimizers(self) -> Any:
         return self.make_optimizer([parameter for parameter in self.parameters() if parameter.requires_grad])
@@ -117,6 +157,7 @@ class Task(LightningModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["vocabulary"], checkpoint["tokenizer"] = self.tokenizer.tokens, self.tokenizer.settings()
+        checkpoint["inventory"] = self.inventory
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         require(
@@ -132,15 +173,15 @@ class Task(LightningModule):
         self.meter.count(batch.size)
 
     def training_step(self, batch: Batch) -> Tensor | None:
-        # An optimizer such as L-BFGS takes this step several times, each from the same state.
-        self.carried = self.start(batch) if batch.fresh else self._initial
-        for regularizer in self.regularizers:
-            batch = regularizer.prepare(self, batch)
         weights: dict[str, Tensor] = {}
         for regularizer in self.regularizers:
             perturbed = regularizer.perturb(self)
             require(not weights.keys() & perturbed, f"Two regularizers perturb {', '.join(perturbed)}.")
             weights |= perturbed
+        # An optimizer such as L-BFGS takes this step several times, each from the same state.
+        self.carried = self.using(weights, self.start, batch) if batch.fresh else self._initial
+        for regularizer in self.regularizers:
+            batch = regularizer.prepare(self, batch)
 
         output = self.predict(batch, self.carried, weights)
         self.carried = self.carry(output.state)
@@ -162,43 +203,55 @@ class Task(LightningModule):
 
     # Evaluation
 
+    def evaluation(self, split: str) -> Evaluation:
+        """What measures the model on "valid" or "test"."""
+        return Perplexity(self, self.data, split, [] if self.fitting else self.adapters)
+
+    @property
+    def fitting(self) -> bool:
+        return (
+            self._trainer is not None and self.trainer.state.fn == TrainerFn.FITTING and not self.trainer.state.finished
+        )
+
+    @property
+    def results(self) -> dict[str, Any]:
+        """The figures of the latest validation or test."""
+        return self.outcome.numbers
+
     def on_validation_epoch_start(self) -> None:
-        self._begin_pass("valid")
+        self._evaluation = self.evaluation("valid")
 
     def on_test_epoch_start(self) -> None:
-        self._begin_pass("test")
+        self._evaluation = self.evaluation("test")
 
     def validation_step(self, batch: Batch) -> None:
-        reading, likelihood = self._pass
-        likelihood.update(reading.score(batch), batch)
+        self._evaluation.update(batch)
 
     def test_step(self, batch: Batch) -> None:
-        self.validation_step(batch)
+        self._evaluation.update(batch)
 
     def on_validation_epoch_end(self) -> None:
-        self._end_pass("val")
+        self._finish("val")
 
     def on_test_epoch_end(self) -> None:
-        self._end_pass("test")
+        self._finish("test")
 
-    def _begin_pass(self, split: str) -> None:
-        adapters = [] if self.trainer.state.fn == TrainerFn.FITTING else self.adapters
-        self.calibrations = [
-            adapter.calibrate(self, self.data, partial(token_losses, self, self.data, "valid", adapters[:index]))
-            for index, adapter in enumerate(adapters)
-        ]
-        # In a tuple the metric is no submodule, so no change of the model's dtype reaches it.
-        likelihood = Likelihood(self.data.split(split), self.tokenizer.unk).to(self.device)
-        self._pass = Pass(self, self.data, split, adapters), likelihood
-
-    def _end_pass(self, prefix: str) -> None:
-        reading, likelihood = self._pass
-        del self._pass
-        reading.close()
-        totals = dict(likelihood.compute())
-        self.lines = totals.pop("lines").cpu().view(2, -1)
-        self.results = {name: value.item() for name, value in totals.items()}
+    def _finish(self, prefix: str) -> None:
+        self.outcome = self._evaluation.finish()
+        del self._evaluation
         if not self.trainer.sanity_checking:
             self.report(prefix, self.results)
-            for name, value in totals.items():  # for callbacks such as EarlyStopping
-                self.log(f"{prefix}/{name}", value.double(), logger=False, sync_dist=True, reduce_fx="max")
+            for name, value in self.results.items():  # for callbacks such as EarlyStopping
+                exact = torch.tensor(value, dtype=torch.float64, device=self.device)
+                self.log(f"{prefix}/{name}", exact, logger=False, sync_dist=True, reduce_fx="max")
+
+
+class _Caller(nn.Module):
+    """`functional_call` calls `forward` and no other method."""
+
+    def __init__(self, task: Task) -> None:
+        super().__init__()
+        self.task = task
+
+    def forward(self, function: Callable[..., T], *arguments: Any) -> T:
+        return function(*arguments)

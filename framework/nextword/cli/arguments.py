@@ -1,4 +1,4 @@
-"""Gathers what `fit`, `validate` and `test` parse, in rising priority: checkpoint, configs and flags."""
+"""Gathers what the Trainer's commands parse, in rising priority: checkpoint, configs and flags."""
 
 import copy
 import os
@@ -59,7 +59,7 @@ def gather(command: str, given: Sequence[str]) -> Request:
         base += configs.read(DEFAULT_CONFIG)
         request.label = label or DEFAULT_CONFIG
     at_test = {}
-    if request.saved and command == "test":
+    if request.saved and command in ("test", "predict"):
         at_test = named.get("at_test", request.saved["config"]["at_test"])
         with suppress(yaml.YAMLError):  # the parser will name the fault
             at_test = yaml.safe_load(at_test) if isinstance(at_test, str) else at_test

@@ -14,6 +14,7 @@ COMMANDS = {
     "fit": ("training", "Train a model, or resume a run"),
     "validate": ("training", "Measure a checkpoint on the validation text"),
     "test": ("training", "Measure a checkpoint on the test text"),
+    "predict": ("training", "Tag, translate or label a file"),
     "score": ("score", "Give the surprisal of each word of a text"),
     "generate": ("generate", "Continue a prompt"),
     "probe": ("probe", "Analyse what a model has learned"),

@@ -34,7 +34,7 @@ def run(command: str, arguments: list[str], out: IO[str]) -> None:
     model, options = parse_and_load(parser, arguments)
     path, column, base = options["input"], options["column"], options["base"]
     require(base == "e" or base.replace(".", "", 1).isdecimal(), f"--base is a number or e, not {base}.")
-    scorer = Scorer(model.task, model.segment, options["carry"], math.e if base == "e" else float(base))
+    scorer = Scorer(model.language_model, model.segment, options["carry"], math.e if base == "e" else float(base))
 
     own = TOTALS if options["totals"] else Row._fields
     records: Iterable[list[str]]

@@ -1,4 +1,4 @@
-"""`fit`, `validate` and `test`: LightningCLI, with run folders and self-contained checkpoints."""
+"""`fit`, `validate`, `test` and `predict`: LightningCLI, with run folders and self-contained checkpoints."""
 
 import json
 import logging
@@ -7,7 +7,7 @@ import sys
 import uuid
 import warnings
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import torch
 import yaml
@@ -20,6 +20,8 @@ from lightning.pytorch.loggers import Logger
 from nextword import machine
 from nextword.cli.arguments import Request, gather
 from nextword.contracts import Probe
+from nextword.data.base import Data
+from nextword.data.examples import ExampleBatches
 from nextword.data.module import TextData
 from nextword.errors import UserError, require
 from nextword.files import digest
@@ -29,11 +31,12 @@ from nextword.runs.loggers import MetricsFile, WandbMode, wandb_logger
 from nextword.runs.parser import Parser, parse_parts, with_short_names
 from nextword.runs.progress import Progress, Samples
 from nextword.runs.saver import Saver
+from nextword.supervised import Supervised, gathered
 from nextword.task import Task
 
 log = logging.getLogger(__name__)
 
-TOKENIZER_SETTINGS = ("tokenizer", "vocabulary_size", "min_count", "lowercase", "split_punctuation")
+SPLITS = {"fit": ["train", "valid"], "validate": ["valid"], "test": ["test"], "predict": []}
 
 
 def run(command: str, arguments: list[str], out: IO[str]) -> None:
@@ -56,13 +59,13 @@ def run(command: str, arguments: list[str], out: IO[str]) -> None:
 
 class TrainingCLI(LightningCLI):
     model: Task
-    datamodule: TextData
+    datamodule: Data
 
     def __init__(self, command: str, request: Request, out: IO[str]) -> None:
         self.command, self.request, self.out = command, request, out
         super().__init__(
             Task,
-            TextData,
+            Data,
             subclass_mode_model=True,
             subclass_mode_data=True,
             save_config_callback=None,
@@ -75,7 +78,7 @@ class TrainingCLI(LightningCLI):
                 "devices": 1,
                 "num_sanity_val_steps": 0,
                 "enable_model_summary": False,
-                "use_distributed_sampler": False,  # TextData shards its streams itself
+                "use_distributed_sampler": False,  # the data shards its batches itself
                 "inference_mode": False,  # adapters may take gradients
             },
         )
@@ -83,7 +86,9 @@ class TrainingCLI(LightningCLI):
     # Parsing
 
     def subcommands(self) -> dict[str, set[str]]:  # type: ignore[override]
-        return {self.command: LightningCLI.subcommands()[self.command] | {"weights_only", "verbose"}}
+        return {
+            self.command: LightningCLI.subcommands()[self.command] | {"weights_only", "verbose", "return_predictions"}
+        }
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         add = parser.add_argument
@@ -102,6 +107,9 @@ class TrainingCLI(LightningCLI):
             add(
                 "--probes", type=list[Probe], default=[], help="Analyses to run at each validation. Append with +=NAME."
             )
+        elif self.command == "predict":
+            add("--input", type=str, default="-", help="What to tag, translate or label. By default standard input.")
+            add("--raw", type=bool, default=False, help="Do not guard words such as =SUM(A1) against spreadsheets.")
         else:
             add(
                 "--output",
@@ -158,7 +166,8 @@ class TrainingCLI(LightningCLI):
         callbacks += [self.probing] if self.probing.probes else []
         if self.command == "fit" and options["enable_checkpointing"] is not False:
             facts = {"config": self.resolved, "run_id": self.run_id}
-            callbacks += [Samples(), Saver(self.folder, facts, self.options.save_minutes)]
+            callbacks += [Samples()] if isinstance(self.datamodule, TextData) else []
+            callbacks.append(Saver(self.folder, facts, self.options.save_minutes))
         if options["accelerator"] == "auto" and not torch.cuda.is_available():
             kwargs["accelerator"] = "cpu"  # not Apple's MPS, which has no float64
         trainer = super().instantiate_trainer(callbacks=callbacks, logger=self._loggers(options["logger"]), **kwargs)
@@ -184,27 +193,25 @@ class TrainingCLI(LightningCLI):
             folder.require_unused(self.folder)
         if saved:
             given, stored = self.resolved["data"]["init_args"], saved["config"]["data"]["init_args"]
-            for name in TOKENIZER_SETTINGS:
-                fits = given[name] in (stored[name], saved["tokenizer"]["kind"])
+            for name in data.vocabulary_options:
+                fits = given[name] in (stored.get(name), saved["tokenizer"]["kind"])
                 require(fits, f"--data.{name} cannot change: the checkpoint's weights belong to its vocabulary.")
             checkpoint.restore(task, saved)
             if self.command != "fit":
                 task.on_load_checkpoint(saved)
-                data.load_state_dict(saved[type(data).__qualname__])
-        else:
-            task.build(task.choose_tokenizer(data))
-        data.tokenizer = task.tokenizer
+                data.load_state_dict(saved.get(type(data).__qualname__, {}))
+        task.attach(data)
         self.probing.check(task)
         if self.options.compile:
             task.compile_parts()
-        for name in {"fit": ["train", "valid"], "validate": ["valid"], "test": ["test"]}[self.command]:
+        for name in SPLITS[self.command]:
             data.split(name)
         if saved and self.command == "fit":  # only now: a new text is to be split, not scored whole
-            data.load_state_dict(saved[type(data).__qualname__])
+            data.load_state_dict(saved.get(type(data).__qualname__, {}))
 
     # Running
 
-    def fit(self, model: Task, datamodule: TextData, **_: Any) -> None:
+    def fit(self, model: Task, datamodule: Data, **_: Any) -> None:
         trainer, saved = self.trainer, self.request.saved
         if trainer.is_global_zero:
             folder.write_config(self.folder, self.run_id, self.resolved)
@@ -213,7 +220,7 @@ class TrainingCLI(LightningCLI):
             if self.new_folder:
                 folder.inherit_best(self.folder, self.request.path, saved)
         tokens = len(datamodule.split("train"))
-        log.info(f"Training in {self.folder} on {tokens:,} tokens, with a vocabulary of {len(model.tokenizer):,}.")
+        log.info(f"Training in {self.folder} on {tokens:,} targets, with a vocabulary of {len(model.tokenizer):,}.")
         try:
             trainer.fit(model, datamodule=datamodule, ckpt_path=self.request.path if self.request.resuming else None)
         except Exception as error:
@@ -231,13 +238,24 @@ class TrainingCLI(LightningCLI):
         if trainer.is_global_zero:
             print(self.folder, file=self.out)
 
-    def validate(self, model: Task, datamodule: TextData, **_: Any) -> None:
+    def validate(self, model: Task, datamodule: Data, **_: Any) -> None:
         self.trainer.validate(model, datamodule=datamodule, verbose=False)
         self._record("valid")
 
-    def test(self, model: Task, datamodule: TextData, **_: Any) -> None:
+    def test(self, model: Task, datamodule: Data, **_: Any) -> None:
         self.trainer.test(model, datamodule=datamodule, verbose=False)
         self._record("test")
+
+    def predict(self, model: Task, datamodule: Any, **_: Any) -> None:
+        if not isinstance(model, Supervised):
+            raise UserError("predict tags, translates or labels. For a language model, use `score` or `generate`.")
+        trainer, examples = self.trainer, list(datamodule.read_input(self.options.input))
+        if examples:
+            rows = datamodule.batch_size, trainer.global_rank, trainer.world_size
+            batches = ExampleBatches(datamodule.encoded(examples), *rows)
+            answers = gathered(cast(Any, trainer.predict(model, batches, return_predictions=True)))
+            if trainer.is_global_zero:
+                model.write([examples[index] for index in answers], list(answers.values()), self.out, self.options.raw)
 
     def _record(self, split: str) -> None:
         require(self.model.results, "No batch was scored. Raise the trainer's limit on batches.")
@@ -246,7 +264,7 @@ class TrainingCLI(LightningCLI):
             record["checkpoint"] = {"name": self.request.path.name, "sha256": digest(self.request.path)}
             print(json.dumps({name: record[name] for name in self.model.results}, indent=2), file=self.out)
             path = Path(self.options.output or self.folder / f"{self.command}.json")
-            results.write(path, record, self.model.lines.numpy())
+            results.write(path, record, self.model.outcome.lines.numpy())
             log.info(f"Written with its protocol to {path}.")
 
 

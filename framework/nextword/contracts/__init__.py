@@ -2,6 +2,7 @@
 
 from nextword.contracts.adapter import Adapter
 from nextword.contracts.backbone import Backbone, Output, Prediction
+from nextword.contracts.encoder import Encoder
 from nextword.contracts.lexicon import Lexicon
 from nextword.contracts.probe import Chart, Findings, Probe
 from nextword.contracts.regularizer import Regularizer
@@ -11,6 +12,7 @@ __all__ = [
     "Adapter",
     "Backbone",
     "Chart",
+    "Encoder",
     "Findings",
     "Lexicon",
     "Output",

@@ -39,6 +39,12 @@ class Findings:
 class Probe(ABC):
     """Looks at a model and leaves it as it was."""
 
+    needs: tuple[str, ...] = ("lexicon", "text")
+    """What the task must offer. Without "text" it also suits a translator, and with () every task."""
+
+    example_model = "ONLSTM"
+    """The backbone or task on which `nextword.testing` tries it."""
+
     @classmethod
     def example(cls, folder: Path) -> Self:
         """An instance that `nextword.testing` can try on some twenty tokens. Its files may go into `folder`."""

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 class Regularizer(Callback):
     """A Lightning callback with a say in the training step. Each hook is optional."""
 
+    needs: tuple[str, ...] = ("lexicon",)
+    """What the task must offer. "lexicon" is any `LanguageModel`, a translator too. With () it suits every task."""
+
     def check(self, task: LanguageModel) -> None:
         """Raise `UserError` if this regularizer means nothing for `task`. Called once the model is built."""
         require(

@@ -24,13 +24,15 @@ class Batch:
     places: Tensor  # [size]: where the real targets are, in a flattened [B,T]
     fresh: bool = True  # whether the rows begin here, or continue the previous batch
     weight: float = 1.0  # of its mean loss, against other batches and processes in the same update
+    given: dict[str, Tensor] = field(default_factory=dict)  # ids that the rows depend on, such as a source; -1 pads
+    examples: list[int] = field(default_factory=list)  # which example each row is, where the data has examples
 
     @classmethod
-    def of(cls, rows: Sequence[Sequence[int]], eos: int) -> Self:
+    def of(cls, rows: Sequence[Sequence[int] | np.ndarray], eos: int) -> Self:
         """A batch whose rows each predict the given ids, the first from `eos`."""
         targets = torch.nn.utils.rnn.pad_sequence([torch.as_tensor(row).long() for row in rows], True, eos)
         mask = torch.arange(targets.size(1)) < torch.tensor([len(row) for row in rows])[:, None]
-        inputs = torch.nn.functional.pad(targets[:, :-1], (1, 0), value=eos)
+        inputs = torch.nn.functional.pad(targets, (1, 0), value=eos)[:, :-1]
         return cls(inputs, targets, mask, mask.flatten().cumsum(0).view_as(mask) - 1, mask.flatten().nonzero()[:, 0])
 
     @property
@@ -52,7 +54,7 @@ class Batch:
     def to(self, device: torch.device, **options: Any) -> Self:
         tensors = {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
         moved: dict[str, Any] = {name: value.to(device, **options) for name, value in tensors.items()}
-        return replace(self, **moved)
+        return replace(self, **moved, given={name: ids.to(device, **options) for name, ids in self.given.items()})
 
 
 class Group(NamedTuple):

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,10 +21,10 @@ NOT_TEXT = ("~", ".bak", ".py", ".sh", ".log", ".yaml", ".ckpt", ".npy")
 HELD_OUT = 20  # a split that is cut from the training text gets one part in this many
 
 
-def find_files(folder: Path) -> dict[str, tuple[Path, ...]]:
+def find_files(folder: Path, wanted: Callable[[Path], bool] = lambda path: True) -> dict[str, tuple[Path, ...]]:
     """The files of each split, by the words in their names. Numbered parts are read one after another."""
     found: dict[str, tuple[Path, ...]] = {}
-    for path in sorted(folder.iterdir()):
+    for path in sorted(filter(wanted, folder.iterdir())):
         if path.is_file() and not path.name.startswith((".", "~")) and not path.name.endswith(NOT_TEXT):
             words = re.findall("[a-z]+", path.name.lower())
             # The last such word decides, as in test_corpus.train.txt.

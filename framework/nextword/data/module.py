@@ -5,26 +5,23 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
-import torch
-from lightning.pytorch import LightningDataModule
-from lightning.pytorch.trainer.states import TrainerFn
-
 from nextword.data import standard
+from nextword.data.base import Data
 from nextword.data.batches import Batches, Cut, Group, balanced_cut, sentence_groups, stream_groups
 from nextword.data.builtin import builtin_corpus
 from nextword.data.cache import Split, learn_tokenizer, tokenize
 from nextword.data.corpus import find_files, hold_out
 from nextword.data.source import Source
 from nextword.data.tokenizers import Tokenizer
-from nextword.data.training import TrainingBatches
 from nextword.errors import require, require_positive, suggest
-from nextword.files import digest
 
 log = logging.getLogger(__name__)
 
 
-class TextData(LightningDataModule):
+class TextData(Data):
     """A corpus: where it is, how it is tokenized and how it is cut into batches."""
+
+    vocabulary_options = ("tokenizer", "vocabulary_size", "min_count", "lowercase", "split_punctuation")
 
     def __init__(
         self,
@@ -62,13 +59,12 @@ class TextData(LightningDataModule):
                 the standard corpora and WikiText's .tokens files.
             column: The column that holds the text, in JSON Lines, Parquet, CSV and TSV files.
         """
-        super().__init__()
+        super().__init__(path, batch_size, encoding)
         require_positive(batch_size=batch_size, segment=segment, streams=streams, fit_streams=fit_streams)
         require_positive(min_count=min_count)
         require((vocabulary_size or 3) > 2, "vocabulary_size must leave room beside <eos> and <unk>.")
-        self.path, self.context, self.encoding, self.verbatim = path, context, encoding, verbatim
-        self.batch_size, self.segment, self.streams, self.fit_streams = (batch_size, segment, streams, fit_streams)
-        self.column = column
+        self.context, self.segment, self.streams, self.fit_streams = context, segment, streams, fit_streams
+        self.verbatim, self.column = verbatim, column
         # A file or folder of the same name comes before a standard corpus.
         self.standard = None if Path(str(path)).exists() else standard.CORPORA.get(str(path))
         self.kind = tokenizer or (self.standard.tokenizer if self.standard else "word")
@@ -79,14 +75,12 @@ class TextData(LightningDataModule):
             require(self.kind == "word", "split_punctuation is a setting of the word tokenizer.")
             self.vocabulary["split_punctuation"] = True
         self.cut: Cut = balanced_cut  # how training text is cut; a regularizer may replace it
-        self.trained_on: dict[str, Any] | None = None  # set by a checkpoint
         self._splits: dict[tuple[str, str], Split] = {}
 
     # Text
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
-        """Learned from the training split alone, unless a trained model's has been assigned."""
         return learn_tokenizer(self.source("train"), self.kind, **self.vocabulary)
 
     def split(self, name: str) -> Split:
@@ -100,8 +94,7 @@ class TextData(LightningDataModule):
         require(name in self._sources, f"{self.path} has no file with {name} in its name.")
         return self._sources[name]
 
-    @cached_property
-    def _location(self) -> Path:
+    def locate(self) -> Path:
         if self.path is None:
             return builtin_corpus()
         if self.standard:
@@ -116,15 +109,10 @@ class TextData(LightningDataModule):
 
     @cached_property
     def _sources(self) -> dict[str, Source]:
-        path = self._location
+        path = self.location
         files = find_files(path) if path.is_dir() else {"train": (path,)}
         sources = {name: self._source(paths) for name, paths in files.items()}
-        if path.is_file() and self.trained_on and digest(path) not in self._seen():
-            require(
-                self.trained_on["path"] != str(path),
-                f"{path} has changed since training, so its held-out part is unknown. Give another --data.path.",
-            )
-            log.info(f"The model was not trained on {path.name}, so all of it is scored.")
+        if self.is_new_file():
             return {"valid": sources["train"], "test": sources["train"]}
         if "train" in sources and "valid" not in sources:
             missing = [name for name in ("valid", "test") if name not in sources]
@@ -138,48 +126,20 @@ class TextData(LightningDataModule):
             verbatim = bool(self.standard) or ".tokens" in paths[0].suffixes or standard.is_standard_file(paths[0])
         return Source(paths, self.encoding, verbatim, verbatim and self.kind == "byte", self.column)
 
-    def state_dict(self) -> dict[str, Any]:
-        path = self._location
-        return {"path": str(path), "digest": digest(path) if path.is_file() else "", "earlier": self._seen()}
-
-    def _seen(self) -> list[str]:
-        """The single files that the loaded weights were trained on, in this run or those that it began from."""
-        return sorted({self.trained_on["digest"], *self.trained_on.get("earlier", [])}) if self.trained_on else []
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.trained_on = state
+    def protocol(self, name: str) -> dict[str, Any]:
+        streams = min(self.streams, len(self.split(name))) if self.context == "stream" else None
+        return {"context": self.context, "streams": streams, "segment": self.segment}
 
     # Batches
 
-    def train_dataloader(self) -> TrainingBatches:
-        assert self.trainer is not None
-        split, rank, processes = self.split("train"), self.trainer.global_rank, self.trainer.world_size
-        groups = self._groups(split, self.batch_size * processes)
-        seed = self.trainer.strategy.broadcast(torch.initial_seed())
-        batches = Batches(split, groups, self.segment, rank, processes, self.cut, seed)
-        layout = {
-            "training text": split.fingerprint,
-            "context": self.context,
-            "batch size": self.batch_size,
-            "segment": self.segment,
-            "device count": processes,
-        }
-        return TrainingBatches(batches, self.trainer, layout)
+    def training_batches(self, rank: int, processes: int, seed: int) -> Batches:
+        groups = self._groups(self.split("train"), self.batch_size * processes)
+        return Batches(self.split("train"), groups, self.segment, rank, processes, self.cut, seed)
 
-    def val_dataloader(self) -> Batches:
-        return self._shard("valid")
-
-    def test_dataloader(self) -> Batches:
-        return self._shard("test")
-
-    def evaluation_batches(self, name: str, streams: int, rank: int = 0, processes: int = 1) -> Batches:
+    def evaluation_batches(self, name: str, rank: int = 0, processes: int = 1, fitting: bool = False) -> Batches:
+        streams = self.fit_streams if fitting else self.streams
         rows = streams if self.context == "stream" else self.batch_size * processes
         return Batches(self.split(name), self._groups(self.split(name), rows), self.segment, rank, processes)
-
-    def _shard(self, name: str) -> Batches:
-        assert self.trainer is not None
-        streams = self.fit_streams if self.trainer.state.fn == TrainerFn.FITTING else self.streams
-        return self.evaluation_batches(name, streams, self.trainer.global_rank, self.trainer.world_size)
 
     def _groups(self, split: Split, rows: int) -> list[Group]:
         return stream_groups(split, rows) if self.context == "stream" else sentence_groups(split, rows, self.segment)

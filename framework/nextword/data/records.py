@@ -3,7 +3,7 @@
 import csv
 import json
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice, product
 from pathlib import Path
@@ -21,7 +21,7 @@ def suffix(path: Path | str) -> str:
     return Path(str(path).lower().removesuffix(".gz")).suffix
 
 
-def is_table(path: Path) -> bool:
+def is_table(path: Path | str) -> bool:
     return suffix(path) in DELIMITED | JSON_LINES | PARQUET
 
 
@@ -95,6 +95,9 @@ class Table(Delimited):
 
     def __iter__(self) -> Iterator[list[str]]:
         """The rows that are not blank, each as long as the header, without spaces around the cells."""
+        return (cells for _, cells in self.numbered())
+
+    def numbered(self) -> Iterator[tuple[int, list[str]]]:
         width = len(self.header)
         for line, cells in self.rows():
             require(
@@ -102,7 +105,7 @@ class Table(Delimited):
                 f"{self.path}, line {line}: {len(cells)} cells under a header of {width}. "
                 "Put quotes around a cell that contains the delimiter.",
             )
-            yield (cells + [""] * width)[:width]
+            yield line, (cells + [""] * width)[:width]
 
 
 def read_rows(path: Path | str, encoding: str | None = None) -> Iterator[tuple[int, list[str]]]:
@@ -127,14 +130,17 @@ def _unquote(cell: str) -> str:
     return cell[1:-1].replace('""', '"') if wrapped else cell
 
 
+def read_fields(path: Path | str, names: Sequence[str], encoding: str | None) -> Iterator[tuple[int, list[str]]]:
+    """The named columns of any table, with each record's line. A null is empty, and a whole number is its digits."""
+    for line, values in _records(path, names, encoding):
+        for name, value in zip(names, values, strict=True):
+            require(isinstance(value, str | int | None), f"{path}, record {line}: {name} is not text.")
+        yield line, ["" if value is None else str(value) for value in values]
+
+
 def read_column(path: Path, column: str, encoding: str | None) -> Iterator[str]:
     """Each record's text, with plain line ends and one at its end."""
-    if suffix(path) in DELIMITED:
-        table = Table(path, column, encoding)
-        values: Iterator[Any] = (row[table.column] for row in table)
-    else:
-        values = _parquet(path, column) if suffix(path) in PARQUET else _json_lines(path, column, encoding)
-    for number, value in enumerate(values, 1):
+    for number, (_, (value,)) in enumerate(_records(path, [column], encoding), 1):
         require(
             isinstance(value, str | None),
             f"{path}, record {number}: {column} is not text. Choose another --data.column.",
@@ -143,7 +149,15 @@ def read_column(path: Path, column: str, encoding: str | None) -> Iterator[str]:
             yield value.replace("\r\n", "\n").removesuffix("\n") + "\n"
 
 
-def read_objects(path: Path, encoding: str | None = None) -> Iterator[tuple[int, dict[str, Any]]]:
+def _records(path: Path | str, names: Sequence[str], encoding: str | None) -> Iterator[tuple[int, Sequence[Any]]]:
+    if suffix(path) not in DELIMITED:
+        return enumerate(_parquet(path, names), 1) if suffix(path) in PARQUET else _json_lines(path, names, encoding)
+    table = Table(path, names[0], encoding)
+    columns = [table.column, *(Table(path, name, encoding).column for name in names[1:])]
+    return ((line, [cells[column] for column in columns]) for line, cells in table.numbered())
+
+
+def read_objects(path: Path | str, encoding: str | None = None) -> Iterator[tuple[int, dict[str, Any]]]:
     """The records of a JSON Lines file, with their line numbers."""
     for number, line in enumerate(read_lines(path, encoding), 1):
         if line.strip():
@@ -155,25 +169,29 @@ def read_objects(path: Path, encoding: str | None = None) -> Iterator[tuple[int,
             yield number, record
 
 
-def _json_lines(path: Path, column: str, encoding: str | None) -> Iterator[Any]:
+def _json_lines(path: Path | str, names: Sequence[str], encoding: str | None) -> Iterator[tuple[int, list[Any]]]:
+    def whole(value: Any) -> Any:  # JSON can spell half a surrogate pair, as when an emoji was cut in two
+        return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace") if isinstance(value, str) else value
+
     for number, record in read_objects(path, encoding):
-        if column not in record:
-            raise UserError(
-                f"{path}, line {number}: no field {column}. Name one with --data.column: {', '.join(record)}."
-            )
-        value = record[column]
-        # JSON can spell half a surrogate pair, as when an emoji was cut in two. That is not a character.
-        yield value.encode("utf-16", "surrogatepass").decode("utf-16", "replace") if isinstance(value, str) else value
+        _require_columns(f"{path}, line {number}", names, list(record))
+        yield number, [whole(record[name]) for name in names]
 
 
-def _parquet(path: Path, column: str) -> Iterator[Any]:
+def _parquet(path: Path | str, names: Sequence[str]) -> Iterator[Sequence[Any]]:
     from pyarrow import ArrowException, parquet
 
     try:
         with parquet.ParquetFile(path) as file:
-            names = file.schema_arrow.names
-            require(column in names, f"{path} has no column {column}. Name one with --data.column: {', '.join(names)}.")
-            for batch in file.iter_batches(1024, columns=[column]):
-                yield from batch.column(0).to_pylist()
+            _require_columns(str(path), names, file.schema_arrow.names)
+            for batch in file.iter_batches(1024, columns=list(names)):
+                yield from zip(*(batch.column(name).to_pylist() for name in names), strict=True)
     except ArrowException as error:
         raise UserError(f"{path} is not a readable Parquet file: {error}") from None
+
+
+def _require_columns(place: str, names: Sequence[str], present: Sequence[str]) -> None:
+    for name in names:
+        if name not in present:
+            hint = "Name one with --data.column" if len(names) == 1 else "There are"
+            raise UserError(f"{place}: no column {name}. {hint}: {', '.join(present)}.")

@@ -80,6 +80,11 @@ def normalize(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
+def squeeze(text: str) -> str:
+    """With composed accents, and one plain space for each run of white space within it."""
+    return " ".join(normalize(text).split())
+
+
 def read_lines(path: Path | str, encoding: str | None = None) -> Iterator[str]:
     """Each line as it was typed, blank ones too, without its line end."""
     with open_text(path, encoding) as file:

@@ -89,6 +89,10 @@ class Tokenizer:
         """Keep the `size` most frequent tokens among those seen `min_count` times."""
         counts = cls([EOS], **settings).count(blocks)
         cls._check(counts)
+        return cls.keeping(counts, size, min_count, **settings)
+
+    @classmethod
+    def keeping(cls, counts: Counter[str], size: int | None, min_count: int | None, **settings: Any) -> Self:
         min_count = min_count or (1 if UNK in counts else 2)  # the model can learn <unk> only by seeing it
         frequent = [t for t in _by_frequency(counts, counts) if counts[t] >= min_count and t not in (EOS, UNK)]
         kept = frequent[: size - 2 if size else None]
@@ -227,6 +231,11 @@ TOKENIZERS: dict[str, type[Tokenizer]] = {cls.kind: cls for cls in (Word, Char, 
 def restore(vocabulary: Sequence[str], settings: dict[str, Any]) -> Tokenizer:
     options = dict(settings)
     return TOKENIZERS[options.pop("kind")](vocabulary, **options)
+
+
+def is_unspaced(text: str) -> bool:
+    """Whether much of a text is in a script that puts no spaces between its words."""
+    return len(UNSPACED.findall(text)) > len(text) / 4
 
 
 def _hash(value: Any) -> str:

@@ -1,18 +1,32 @@
 """Training batches, in step with the Trainer."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Protocol
 
 from lightning.pytorch import Trainer
 
-from nextword.data.batches import Batch, Batches
+from nextword.data.batches import Batch
 from nextword.errors import require
+
+
+class Plan(Protocol):
+    """Batches that can be listed before they are loaded. Each entry's `size` counts the targets of all processes."""
+
+    seed: int | None
+
+    def __len__(self) -> int: ...
+
+    def __iter__(self) -> Iterator[Batch]: ...
+
+    def plan(self, epoch: int) -> list[Any]: ...
+
+    def load(self, entry: Any, /) -> Batch: ...
 
 
 class TrainingBatches:
     """Reads its position from the Trainer, so a resumed run cannot be at any other batch."""
 
-    def __init__(self, batches: Batches, trainer: Trainer, layout: dict[str, Any]) -> None:
+    def __init__(self, batches: Plan, trainer: Trainer, layout: dict[str, Any]) -> None:
         self.batches, self.trainer, self.layout = batches, trainer, layout
 
     def __len__(self) -> int:

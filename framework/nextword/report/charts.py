@@ -17,11 +17,7 @@ from nextword.runs.comparison import Group, Result
 from nextword.runs.findings import file_name
 
 Line = tuple[list[float], list[float]]
-CURVES = {
-    "val/perplexity": "validation perplexity",
-    "train/loss": "training loss",
-    "train/gradient_norm": "gradient norm",
-}
+CURVES = {"train/loss": "training loss", "train/gradient_norm": "gradient norm"}
 POINTS = 200  # a longer curve is averaged down to about this many
 
 
@@ -44,8 +40,14 @@ def curve(result: Result, key: str) -> Line:
     return [float(x) for x, _ in means], [float(y) for _, y in means]
 
 
-def learning_curves(groups: Sequence[Group]) -> Iterator[tuple[str, Figure]]:
-    for key, title in CURVES.items():
+def curves(groups: Sequence[Group]) -> Iterator[tuple[str, Figure]]:
+    """The task's figure by length, where it has one, and the learning curves."""
+    figure, (unit, _) = groups[0].headline or "perplexity", groups[0].by_length()
+    if unit:
+        found = {group.name: group.by_length()[1] for group in groups}
+        means = {name: (list(seeds), [float(np.mean(x)) for x in seeds.values()]) for name, seeds in found.items()}
+        yield f"{figure} by length", plots.draw(Chart(unit, figure, means))
+    for key, title in {f"val/{figure}": f"validation {figure}", **CURVES}.items():
         lines = {group.name: mean_line([curve(result, key) for result in group]) for group in groups}
         if any(xs for xs, _ in lines.values()):  # a run without points keeps its place, and so its colour
             yield title, plots.draw(Chart("million tokens", title, lines, log_y=key == "train/gradient_norm"))
@@ -80,7 +82,7 @@ def probe_charts(groups: Sequence[Group], probe: str) -> Iterator[tuple[str, dic
 
 def write(folder: Path, groups: Sequence[Group]) -> None:
     with plots.style():
-        figures = dict(learning_curves(groups))
+        figures = dict(curves(groups))
         for probe in probe_names(groups):
             figures |= {f"{probe} {title}": found[""] for title, found in probe_charts(groups, probe) if "" in found}
         for title, figure in figures.items():

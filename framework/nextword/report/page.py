@@ -24,13 +24,14 @@ def write(path: Path, groups: Sequence[Group], rows: list[dict[str, Any]], notes
         lstrip_blocks=True,
     )
     environment.filters |= {"cell": tables.cell, "numeric": tables.numeric}
-    shaded = shading.shade(groups, text)
+    shaded = {} if groups[0].headline else shading.shade(groups, text)
     words = [w.text for lines in shaded.values() if isinstance(lines, list) for line in lines for w in line]
     with plots.style():
         page = environment.get_template("page.html").render(
             rows=[summary.formatted(row) for row in rows],
             notes=notes,
-            curves={title: embedded(figure) for title, figure in charts.learning_curves(groups)},
+            by_length=summary.length_rows(groups),
+            curves={title: embedded(figure) for title, figure in charts.curves(groups)},
             probes={name: probe_section(groups, name) for name in summary.probe_names(groups)},
             shaded=shaded,
             unspaced=sum(bool(UNSPACED.search(word)) for word in words) > len(words) / 2,

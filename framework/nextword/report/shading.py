@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from nextword.data.module import TextData
 from nextword.data.text import read_blocks, tidy
 from nextword.errors import UserError, printable, require
 from nextword.runs import checkpoint
@@ -49,7 +50,7 @@ def shade(groups: Sequence[Group], path: Path | None) -> dict[str, list[list[Wor
     for group in groups:
         try:
             model = open_tested(group[0], not lines)
-            assert model.data is not None
+            assert isinstance(model.data, TextData)
             lines = lines or excerpt(model.data.source(group.protocol["split"]).blocks(), CHARACTERS)
             shaded[group[0].name] = words(model, lines)
         except UserError as error:

@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 from nextword.errors import printable
@@ -12,44 +13,66 @@ from nextword.tables import cell, fixed
 
 def figures(first: Group, group: Group) -> dict[str, Any]:
     record = group.record
-    interval = None if group is first else comparison.paired_bootstrap(first, group)
-    return {
+    row = {
         "run": group.name,
         "seeds": len(group),
         "parameters": record["parameters"],
         "training_seconds": statistics.mean(result.record["training"]["seconds"] for result in group),
-        "tokens": record["tokens"],
-        "unknown_rate": record["unknown"] / record["tokens"],
-        "perplexity": group.mean("perplexity"),
-        "perplexity_sd": group.spread("perplexity"),
-        "bits_per_byte": group.mean("bits_per_byte"),
-        "bits_per_byte_sd": group.spread("bits_per_byte"),
-        **dict(zip(["difference_in", "difference", "low", "high"], interval or [None] * 4, strict=True)),
-        "note": "; ".join(comparison.caveats(first, group)),
     }
+    if group.headline:
+        row["examples"] = record["examples"]
+        metrics = [name for name in takewhile("examples".__ne__, record) if isinstance(record[name], float)]
+    else:
+        row |= {"tokens": record["tokens"], "unknown_rate": record["unknown"] / record["tokens"]}
+        metrics = ["perplexity", "bits_per_byte"]
+    for metric in metrics:
+        row |= {metric: group.mean(metric), f"{metric}_sd": group.spread(metric)}
+    if not group.headline:
+        interval = None if group is first else comparison.paired_bootstrap(first, group)
+        row |= zip(["difference_in", "difference", "low", "high"], interval or [None] * 4, strict=True)
+    return row | {"note": "; ".join(comparison.caveats(first, group))}
 
 
 def formatted(row: dict[str, Any]) -> dict[str, str]:
-    def with_spread(metric: str, digits: int) -> str:
-        spread = row[f"{metric}_sd"]
-        return fixed(row[metric], digits) + ("" if spread is None else f" ± {fixed(spread, digits)}")
-
-    difference, seconds = "", row["training_seconds"]
-    if row["difference_in"]:
-        digits, unit = (2, "") if row["difference_in"] == "perplexity" else (3, " bits/byte")
-        value, low, high = (fixed(row[key], digits, "+") for key in ("difference", "low", "high"))
-        difference = f"{value} [{low}, {high}]{unit}"
-    return {
+    seconds = row["training_seconds"]
+    cells = {
         "run": printable(row["run"]) + (" *" if row["note"] else ""),
         "seeds": str(row["seeds"]),
         "parameters": f"{row['parameters']:,}",
         "training": f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:,.0f} min",
-        "tokens": f"{row['tokens']:,}",
-        "unknown": f"{row['unknown_rate']:.1%}",
-        "perplexity": with_spread("perplexity", 2),
-        "bits/byte": with_spread("bits_per_byte", 3),
-        "difference [95%]": difference,
+        **{count: f"{row[count]:,}" for count in ("examples", "tokens") if count in row},
+        **({"unknown": f"{row['unknown_rate']:.1%}"} if "unknown_rate" in row else {}),
     }
+    for metric in (name for name in row if f"{name}_sd" in row):
+        title, digits = ("bits/byte", 3) if metric == "bits_per_byte" else (metric, 2)
+        cells[title] = _with_spread(row[metric], row[f"{metric}_sd"], digits)
+    if "difference" in row:
+        cells["difference [95%]"] = _difference(row) if row["difference_in"] else ""
+    return cells
+
+
+def _with_spread(mean: float, spread: float | None, digits: int) -> str:
+    return fixed(mean, digits) + ("" if spread is None else f" ± {fixed(spread, digits)}")
+
+
+def _difference(row: dict[str, Any]) -> str:
+    digits, unit = (2, "") if row["difference_in"] == "perplexity" else (3, " bits/byte")
+    value, low, high = (fixed(row[key], digits, "+") for key in ("difference", "low", "high"))
+    return f"{value} [{low}, {high}]{unit}"
+
+
+def length_rows(groups: Sequence[Group]) -> list[dict[str, str]]:
+    """Each group's headline at each length, where its task reports that."""
+
+    def shown(seeds: list[float] | None) -> str:
+        return _with_spread(statistics.mean(seeds), statistics.stdev(seeds) if seeds[1:] else None, 1) if seeds else ""
+
+    found = [(group, *group.by_length()) for group in groups if group.by_length()[0]]
+    lengths = sorted({length for _, _, values in found for length in values})
+    return [
+        {f"{group.headline} by {found[0][1]}": group.name, **{str(n): shown(values.get(n)) for n in lengths}}
+        for group, _, values in found
+    ]
 
 
 def probe_names(groups: Sequence[Group]) -> list[str]:

@@ -5,6 +5,7 @@ state_dict       the weights
 config           the resolved config
 vocabulary       the tokens, by id
 tokenizer        its kind and settings
+inventory        what else the task took from its training data, such as a tag set
 run_id           names the run in wandb
 """
 
@@ -48,7 +49,7 @@ def read(path: Path) -> dict[str, Any]:
 
 def restore(task: Task, checkpoint: dict[str, Any]) -> None:
     """Build `task` for the checkpoint's vocabulary, and give it the checkpoint's weights."""
-    task.build(tokenizers.restore(checkpoint["vocabulary"], checkpoint["tokenizer"]))
+    task.build(tokenizers.restore(checkpoint["vocabulary"], checkpoint["tokenizer"]), checkpoint.get("inventory"))
     try:
         task.load_state_dict(checkpoint["state_dict"])
     except RuntimeError as error:
@@ -58,7 +59,8 @@ def restore(task: Task, checkpoint: dict[str, Any]) -> None:
 
 def for_other_text(config: dict[str, Any]) -> dict[str, Any]:
     """A stored config without the settings that describe its own files."""
-    kept = {name: value for name, value in config["data"]["init_args"].items() if name not in ("encoding", "column")}
+    own = ("encoding", "column", "format")
+    kept = {name: value for name, value in config["data"]["init_args"].items() if name not in own}
     return config | {"data": config["data"] | {"init_args": kept}}
 
 

@@ -38,7 +38,8 @@ class Result:
             lines = np.load(losses_path(path)) if losses_path(path).exists() else None
         except (ValueError, KeyError, TypeError, EOFError):
             raise UserError(f"{path} was not written by `nextword test`, or is damaged.") from None
-        require(record["perplexity"] is not None, f"The perplexity in {path} is not finite.")
+        figure = record.get("headline", "perplexity")
+        require(record[figure] is not None, f"The {figure} in {path} is not finite.")
         weights = Path(given) if Path(given).suffix == ".ckpt" else tested
         require(
             Path(given) == path or not weights.exists() or digest(weights) == record["checkpoint"]["sha256"],
@@ -88,6 +89,17 @@ class Group(list[Result]):
     def protocol(self) -> dict[str, Any]:
         return self.record["protocol"]
 
+    @property
+    def headline(self) -> str | None:
+        """What a tagger, translator or classifier is judged by."""
+        return self.record.get("headline")
+
+    def by_length(self) -> tuple[str, dict[Any, list[float]]]:
+        """What length is counted in, and each seed's headline at each length."""
+        tables = [result.record.get("tables", {}).get("by length", []) for result in self]
+        unit = next(iter(tables[0][0])) if tables[0] else ""
+        return unit, {rows[0][unit]: [row[self.headline] for row in rows] for rows in zip(*tables, strict=True)}
+
     def mean(self, metric: str) -> float:
         return statistics.mean(result.record[metric] for result in self)
 
@@ -114,6 +126,8 @@ def group(results: Sequence[Result]) -> list[Group]:
         if home is None:
             groups.append(home := Group())
         home.append(result)
+    kinds = list(dict.fromkeys(each.headline or "perplexity" for each in groups))
+    require(len(kinds) == 1, f"These runs are of different tasks: they are judged by {' and by '.join(kinds)}.")
     return groups
 
 
@@ -124,17 +138,14 @@ def caveats(first: Group, other: Group) -> list[str]:
         notes.append("only part of the text was scored")
     if a["text"] != b["text"]:
         notes.append(f"another text than {first.name}, so no figure is comparable")
-    if a["vocabulary"] != b["vocabulary"]:
+    if a["vocabulary"] != b["vocabulary"] and not first.headline:
         note = f"another vocabulary than {first.name} ({b['vocabulary_size']:,} against {a['vocabulary_size']:,})"
         note += ", so perplexity is not comparable"
         if first.record["unknown"] or other.record["unknown"]:
             note += "; unknown words are cheap, so bits per byte favours the run with more of them"
         notes.append(note)
-    changed = [
-        f"{key} {b[key]} against {a[key]}"
-        for key in ("context", "streams", "precision")
-        if a[key] != b[key] and a[key] and b[key]
-    ]
+    rules = ("context", "streams", "precision", "spans", "bleu", "search")
+    changed = [f"{key} {b[key]} against {a[key]}" for key in rules if a.get(key) and b.get(key) and a[key] != b[key]]
     if adapters(first) != adapters(other):
         changed.append(f"{adapters(other) or 'no adapter'} against {adapters(first) or 'none'}")
     if changed:

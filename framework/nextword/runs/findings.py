@@ -80,7 +80,7 @@ class Probing(Callback):
         names = [type(probe).__name__ for probe in self.probes]
         require(len(set(names)) == len(names), "Each probe can be given once, since its findings go under its name.")
         for probe in self.probes:
-            probe.check(task)
+            task.admit(probe)
 
     def on_validation_epoch_end(self, trainer: Trainer, task: Any) -> None:
         if trainer.sanity_checking or not trainer.is_global_zero:

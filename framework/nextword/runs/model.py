@@ -9,33 +9,58 @@ from typing import Any
 import torch
 
 from nextword.contracts import Findings, Probe
+from nextword.data import tokenizers
+from nextword.data.base import Data
+from nextword.data.example_data import ExampleData
+from nextword.data.examples import Example, ExampleBatches
 from nextword.data.module import TextData
 from nextword.data.text import normalize
 from nextword.decoding import Cursor, Sampler, beam_search, sample
-from nextword.errors import require, require_positive
+from nextword.errors import UserError, require, require_positive
 from nextword.language_model import LanguageModel
 from nextword.probing import examine
 from nextword.runs import checkpoint
 from nextword.runs.parser import as_arguments, parse_parts
 from nextword.scoring import Row, Scorer
+from nextword.supervised import gathered
+from nextword.task import Task
 
 
 @dataclass
 class Model:
-    """A language model with the way that it reads text. `task` is the LightningModule."""
+    """A trained model with the way that it reads text. `task` is the LightningModule."""
 
-    task: LanguageModel
+    task: Any
     context: str = "stream"
     segment: int = 35
-    data: TextData | None = None  # the corpus that it was trained on, which is read only if a probe asks
+    data: Data | None = None  # what it was trained on, which is read only if a probe asks
+
+    @property
+    def language_model(self) -> LanguageModel:
+        if "text" not in self.task.offers:
+            raise UserError(f"{type(self.task).__name__} is no model of running text. Use `predict`.")
+        return self.task
 
     def probe(self, probe: Probe) -> Findings:
         """What an analysis finds. Nothing is written."""
         data = self.data or TextData(
             context="sentence" if self.context == "sentence" else "stream", segment=self.segment
         )
-        data.tokenizer = self.task.tokenizer
+        self.task.attach(data)
         return examine(probe, self.task, data)
+
+    @torch.no_grad()
+    def predict(self, sources: Iterable[Any]) -> list[Any]:
+        """The answer of a tagger, a translator or a classifier for each source: a sentence, its words, or a pair."""
+        if not isinstance(self.data, ExampleData):
+            raise UserError("predict tags, translates or labels. For a language model, use `score` or `generate`.")
+        require(not isinstance(sources, str), "predict takes a list of sentences, not one string.")
+        self.task.attach(self.data)
+        examples = [Example(self.data.as_source(source), lines=[n]) for n, source in enumerate(sources, 1)]
+        if not examples:
+            return []
+        batches = ExampleBatches(self.data.encoded(examples), self.data.batch_size)
+        return list(gathered(self.task.predict_step(batch.to(self.task.device)) for batch in batches).values())
 
     def score(
         self, text: str | Iterable[str], carry: bool = False, base: float = 2, blank_lines: bool = False
@@ -49,7 +74,9 @@ class Model:
             blank_lines: Score a blank line as <eos>, and do not pass over it.
         """
         lines = io.StringIO(text, newline=None) if isinstance(text, str) else text
-        scored = Scorer(self.task, self.segment, carry, base)((line.rstrip("\r\n") for line in lines), blank_lines)
+        scored = Scorer(self.language_model, self.segment, carry, base)(
+            (line.rstrip("\r\n") for line in lines), blank_lines
+        )
         return [row for rows in scored for row in rows]
 
     def generate(self, prompt: str = "", **options: Any) -> str:
@@ -88,7 +115,7 @@ class Model:
             seed: Makes sampling repeatable.
         """
         require_positive(count=count, max_tokens=max_tokens, beams=beams)
-        task, tokenizer = self.task, self.task.tokenizer
+        task, tokenizer = self.language_model, self.task.tokenizer
         given = tokenizer.encode(normalize(prompt)).tolist()
         tokens = torch.tensor([tokenizer.eos, *given], device=task.device)
         single_line = self.context == "sentence" if single_line is None else single_line
@@ -154,3 +181,17 @@ def from_checkpoint(
         checkpoint.restore(parts.model, saved)
     parts.data.load_state_dict(saved.get(type(parts.data).__qualname__, {}))
     return Model(parts.model.to(device).eval(), parts.data.context, parts.data.segment, parts.data)
+
+
+def blueprint(path: str | Path) -> dict[str, Any]:
+    """Plain data from which `blank` builds a checkpoint's model again, for a task that takes it in as a part."""
+    saved = checkpoint.read(checkpoint.locate(path))
+    config = {"model": saved["config"]["model"], "data": saved["config"]["data"], "at_test": {}}
+    return {"config": config, **{name: saved.get(name) for name in ("vocabulary", "tokenizer", "inventory")}}
+
+
+def blank(plan: dict[str, Any]) -> Task:
+    """The model of a `blueprint`, with untrained weights."""
+    task = parse_parts(plan["config"])().model
+    task.build(tokenizers.restore(plan["vocabulary"], plan["tokenizer"]), plan["inventory"])
+    return task

@@ -11,9 +11,9 @@ from typing import Any, NoReturn
 from lightning.pytorch.cli import LightningArgumentParser
 
 from nextword import registry
-from nextword.data.module import TextData
+from nextword.data.base import Data
 from nextword.errors import UserError, suggest
-from nextword.language_model import LanguageModel
+from nextword.task import Task
 
 
 class Parser(LightningArgumentParser):
@@ -95,8 +95,8 @@ def parse_parts(config: Mapping[str, Any], arguments: Sequence[str] = ()) -> Cal
     """Check a resolved config's test-time model and data, with `arguments` on top. The result builds them."""
     parser = Parser()
     parser.add_argument("--config", action="config")
-    parser.add_subclass_arguments(LanguageModel, "model")
-    parser.add_subclass_arguments(TextData, "data")
+    parser.add_subclass_arguments(Task, "model")
+    parser.add_subclass_arguments(Data, "data")
     stored = as_arguments([{"model": config["model"], "data": config["data"]}], config["at_test"])
     try:
         return partial(parser.instantiate, parser.parse_args([*stored, *arguments]))

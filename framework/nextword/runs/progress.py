@@ -10,6 +10,7 @@ from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.loggers import WandbLogger
 from tqdm import tqdm
 
+from nextword.evaluation import Results
 from nextword.runs.model import Model
 from nextword.tables import fixed
 
@@ -71,11 +72,8 @@ class Progress(ProgressBar):
     def on_validation_end(self, trainer: Trainer, task: Any) -> None:
         self.evaluation.close()
         if task.meter.latest:
-            self.print(
-                f"Epoch {trainer.current_epoch + 1}, step {trainer.global_step:,}: {_training_figures(task)}; "
-                f"validation perplexity {fixed(task.results['perplexity'], 2)}, "
-                f"{fixed(task.results['bits_per_byte'], 3)} bits/byte"
-            )
+            place = f"Epoch {trainer.current_epoch + 1}, step {trainer.global_step:,}"
+            self.print(f"{place}: {_training_figures(task)}; validation {_validation_figures(task.outcome)}")
 
     def on_test_end(self, *_: Any) -> None:
         self.evaluation.close()
@@ -85,6 +83,13 @@ def _training_figures(task: Any) -> str:
     latest = task.meter.latest
     loss = f"loss {latest['loss']:.3f}, " if "loss" in latest else ""
     return f"{loss}{latest['tokens_per_second']:,.0f} tokens/s" if latest else ""
+
+
+def _validation_figures(results: Results) -> str:
+    numbers = results.numbers
+    if results.headline:
+        return f"{results.headline} {numbers[results.headline]:.2f}, loss {fixed(numbers['nll'], 3)}"
+    return f"perplexity {fixed(numbers['perplexity'], 2)}, {fixed(numbers['bits_per_byte'], 3)} bits/byte"
 
 
 class Samples(Callback):

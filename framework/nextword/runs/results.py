@@ -8,27 +8,27 @@ from typing import Any
 
 import numpy as np
 
-from nextword.data.module import TextData
+from nextword.data.base import Data
 from nextword.files import losses_path, replacing
 from nextword.task import Task
 
 
-def describe(task: Task, data: TextData, split: str, config: dict[str, Any], saved: dict[str, Any]) -> dict[str, Any]:
+def describe(task: Task, data: Data, split: str, config: dict[str, Any], saved: dict[str, Any]) -> dict[str, Any]:
     """The record of the task's latest pass, under `config`, with the weights of the checkpoint `saved`."""
-    text, model = data.split(split), config["model"]
+    text, model, outcome = data.split(split), config["model"], task.outcome
     adapters = model["init_args"].get("adapters") or []
     return {
         **{name: value if math.isfinite(value) else None for name, value in task.results.items()},
+        **({"headline": outcome.headline, "tables": outcome.tables} if outcome.headline else {}),
         "protocol": {
             "split": split,
             "complete": task.results["tokens"] == len(text),
-            "context": data.context,
-            "streams": min(data.streams, len(text)) if data.context == "stream" else None,
-            "segment": data.segment,
+            **data.protocol(split),
+            **outcome.protocol,
             "precision": task.trainer.precision,
             "adapters": [
                 {"name": adapter["class_path"], **adapter.get("init_args", {}), **fitted}
-                for adapter, fitted in zip(adapters, task.calibrations, strict=True)
+                for adapter, fitted in zip(adapters, outcome.protocol.get("adapters", []), strict=True)
             ],
             "text": text.fingerprint,
             "vocabulary": task.tokenizer.fingerprint,

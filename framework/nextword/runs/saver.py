@@ -24,18 +24,18 @@ class Saver(Checkpoint):
     def __init__(self, folder: Path, facts: dict[str, Any], minutes: float) -> None:
         self.best, self.last = folder / "best.ckpt", folder / "last.ckpt"
         self.facts, self.minutes = facts, minutes
-        self.best_nll = math.inf
+        self.best_cost = math.inf
         self.signal = 0
         self._ending_early = False
 
     def on_save_checkpoint(self, trainer: Trainer, task: Any, saved: dict[str, Any]) -> None:
-        saved |= self.facts | {"format_version": checkpoint.FORMAT_VERSION, "best_nll": self.best_nll}
+        saved |= self.facts | {"format_version": checkpoint.FORMAT_VERSION, "best_cost": self.best_cost}
         saved["training_seconds"] = task.meter.seconds
 
     def on_train_start(self, trainer: Trainer, task: Any) -> None:
         # Read from the file itself: it can be newer than the checkpoint that a run resumes from.
         found = trainer.is_global_zero and self.best.exists()
-        self.best_nll = trainer.strategy.broadcast(checkpoint.read(self.best)["best_nll"] if found else math.inf)
+        self.best_cost = trainer.strategy.broadcast(checkpoint.read(self.best)["best_cost"] if found else math.inf)
         self._saved_at = time.monotonic()
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
@@ -58,14 +58,14 @@ class Saver(Checkpoint):
     def on_validation_end(self, trainer: Trainer, task: Any) -> None:
         if trainer.sanity_checking:
             return
-        if task.results["nll"] < self.best_nll:
-            self.best_nll = task.results["nll"]
+        if task.outcome.cost < self.best_cost:
+            self.best_cost = task.outcome.cost
             trainer.save_checkpoint(self.best, weights_only=False)
         if _updated(trainer) and not self._ending_early:
             self._save_last(trainer, task)
 
     def on_train_end(self, trainer: Trainer, task: Any) -> None:
-        if self.best_nll == math.inf:  # validation was switched off
+        if self.best_cost == math.inf:  # validation was switched off
             trainer.save_checkpoint(self.best, weights_only=False)
 
     def teardown(self, trainer: Trainer, task: Any, stage: str) -> None:

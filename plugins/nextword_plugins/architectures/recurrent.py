@@ -26,6 +26,7 @@ class Recurrent(Backbone):
         input_dropout: float | None = None,
         output_dropout: float | None = None,
         locked: bool = True,
+        residual: bool = False,
     ) -> None:
         """
         Args:
@@ -36,13 +37,15 @@ class Recurrent(Backbone):
             input_dropout: The rate on the embeddings. By default `dropout`.
             output_dropout: The rate on the last layer's output. By default `dropout`.
             locked: Use one dropout mask for all time steps of a segment.
+            residual: From the second layer on, add a layer's input to its output (Wu et al., 2016).
         """
         super().__init__()
         require_positive(layers=layers)
         require_fraction(dropout=dropout, input_dropout=input_dropout, output_dropout=output_dropout)
         widths = hidden if isinstance(hidden, list) else [width if hidden is None else hidden] * (layers - 1) + [width]
         require(widths and min(widths) > 0, f"hidden must give positive widths, not {hidden}.")
-        self.output_width = widths[-1]
+        require(not residual or len(set(widths)) == 1, f"Residual layers need one width, and these have {widths}.")
+        self.output_width, self.residual = widths[-1], residual
         self.layers = nn.ModuleList(map(self.make_layer, [width, *widths], widths))
         rates = [input_dropout, *[dropout] * (len(widths) - 1), output_dropout]
         self.dropouts = nn.ModuleList(Dropout(dropout if rate is None else rate, locked) for rate in rates)
@@ -55,7 +58,7 @@ class Recurrent(Backbone):
         outputs = []
         for index, layer in enumerate(self.layers):
             outputs.append(layer(self.dropouts[index](x), state[index] if state else None))
-            x = outputs[-1].hidden
+            x = x + outputs[-1].hidden if self.residual and index else outputs[-1].hidden
         extras: dict[str, Tensor] = {}
         for name in outputs[0].extras:  # one number per token is stacked by layer; vectors may differ in width
             values = [output.extras[name] for output in outputs]

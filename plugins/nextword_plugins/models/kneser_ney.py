@@ -17,7 +17,6 @@ import torch
 from torch import Tensor
 
 from nextword import Adapter, Batch, LanguageModel, Regularizer, TextData
-from nextword.data.tokenizers import Tokenizer
 from nextword.errors import require, require_positive
 from nextword_plugins.architectures.window import Window
 from nextword_plugins.models import arpa
@@ -58,8 +57,8 @@ class KneserNey(LanguageModel):
         self.arpa = arpa
         self.automatic_optimization = False
 
-    def choose_tokenizer(self, data: TextData) -> Tokenizer:
-        return arpa.read_tokenizer(Path(self.arpa), data.encoding) if self.arpa else data.tokenizer
+    def begin(self, data: TextData) -> None:
+        self.build(arpa.read_tokenizer(Path(self.arpa), data.encoding) if self.arpa else data.tokenizer)
 
     def setup(self, stage: str) -> None:
         require(

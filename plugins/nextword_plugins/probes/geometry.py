@@ -18,7 +18,7 @@ from nextword.data.vectors import read_vectors
 from nextword.decoding import Cursor
 from nextword.errors import require
 from nextword_plugins.probes import isotropy
-from nextword_plugins.probes.passages import SplitName, passages
+from nextword_plugins.probes.passages import SplitName, passages, spread
 from nextword_plugins.probes.similarity import Rating, Space, read_ratings
 
 OWN = "this run"
@@ -26,6 +26,8 @@ OWN = "this run"
 
 class Geometry(Probe):
     """How far the word vectors and hidden states crowd into a cone, and what they resemble (Gao et al., 2019)."""
+
+    needs = ("lexicon",)
 
     def __init__(
         self,
@@ -87,13 +89,13 @@ class Geometry(Probe):
         for band, ids in {"all": slice(0, size), **frequency_bands(size)}.items():
             vectors = space.vectors[ids]
             values, directions = isotropy.spectrum(vectors)
-            ratio, spread = isotropy.isotropy(vectors, directions)
+            ratio, deviation = isotropy.isotropy(vectors, directions)
             numbers = {
                 "mean_cosine": isotropy.mean_cosine(vectors),
                 "positive_pairs": isotropy.positive_share(vectors),
                 "top_singular_share": (values[0] ** 2 / values.square().sum()).item(),
                 "isotropy": ratio,
-                "isotropy_spread": spread,
+                "isotropy_spread": deviation,
             }
             row = {"vectors": name, "ranks": band, **{key.replace("_", " "): x for key, x in numbers.items()}}
             found.tables.setdefault("word vectors", []).append(row)
@@ -113,11 +115,18 @@ class Geometry(Probe):
             nearest = "(not in the vocabulary)" if number is None else " ".join(space.neighbours(number))
             found.tables.setdefault("neighbours", []).append({"vectors": name, "word": word, "nearest": nearest})
 
-    def describe_states(self, task: LanguageModel, data: TextData, found: Findings) -> None:
+    def states(self, task: LanguageModel, data: TextData) -> Tensor:
+        """From all over the split, read as `test` reads it: passages of a stream, or whole batches of sentences."""
         size = min(self.tokens, len(data.split(self.split)))
-        length = min(size, 100)
-        tokens = passages(data, self.split, size // length, length).to(task.device)
-        hidden = Cursor.at_start(task, data.segment, len(tokens)).read(tokens).flatten(0, 1).float().cpu()  # [N,H]
+        if data.context == "stream":
+            tokens = passages(data, self.split, size // min(size, 100), min(size, 100)).to(task.device)
+            return Cursor.at_start(task, data.segment, len(tokens)).read(tokens).flatten(0, 1)
+        batches = [batch.to(task.device) for batch in data.evaluation_batches(self.split) if batch.fresh]
+        chosen = spread(range(len(batches)), -(-size * len(batches) // sum(batch.size for batch in batches)))
+        return torch.cat([batches[i].real(task.predict(batches[i], task.start(batches[i])).hidden) for i in chosen])
+
+    def describe_states(self, task: LanguageModel, data: TextData, found: Findings) -> None:
+        hidden = self.states(task, data)[: self.tokens].float().cpu()  # [N,H]
         cosine, margin = isotropy.mean_cosine(hidden), isotropy.negative_margin(hidden)
         row = {"states": len(hidden), "mean cosine": cosine, "positive pairs": isotropy.positive_share(hidden)}
         found.tables["hidden states"] = [row | {"uniformly negative direction": margin > 0, "its margin": margin}]

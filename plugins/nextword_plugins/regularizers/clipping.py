@@ -13,6 +13,8 @@ from nextword.errors import require, require_positive
 class GradientClipping(Regularizer):
     """Limits the gradient by norm or by value, and logs its norm before clipping (Pascanu et al., 2013)."""
 
+    needs = ()
+
     def __init__(self, norm: float | None = 0.25, value: float | None = None) -> None:
         """
         Args:

@@ -1,14 +1,16 @@
 """Embedding dropout, from Gal & Ghahramani (2016), "A Theoretically Grounded Application of Dropout in RNNs"."""
 
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
-from nextword import LanguageModel, Regularizer
+from nextword import Regularizer, Task
 from nextword.errors import require, require_fraction
 
 
 class EmbeddingDropout(Regularizer):
     """Drops whole words from the input embedding for a batch; a tied output keeps them (Gal & Ghahramani, 2016)."""
+
+    needs = ()
 
     def __init__(self, rate: float = 0.1) -> None:
         """
@@ -18,13 +20,8 @@ class EmbeddingDropout(Regularizer):
         require_fraction(rate=rate)
         self.rate = rate
 
-    def check(self, task: LanguageModel) -> None:
-        require(_tables(task), f"EmbeddingDropout acts on an nn.Embedding, and {type(task).__name__} has none.")
+    def check(self, task: Task) -> None:
+        require(task.embeddings(), f"EmbeddingDropout acts on an nn.Embedding, and {type(task).__name__} has none.")
 
-    def perturb(self, task: LanguageModel) -> dict[str, Tensor]:
-        return {name: w * F.dropout(w.new_ones(len(w), 1), self.rate) for name, w in _tables(task).items()}
-
-
-def _tables(task: LanguageModel) -> dict[str, Tensor]:
-    modules = task.lexicon.named_modules(prefix="lexicon")
-    return {f"{name}.weight": module.weight for name, module in modules if isinstance(module, nn.Embedding)}
+    def perturb(self, task: Task) -> dict[str, Tensor]:
+        return {name: w * F.dropout(w.new_ones(len(w), 1), self.rate) for name, w in task.embeddings().items()}

@@ -20,6 +20,8 @@ log = logging.getLogger("nextword.plugins")
 class NTASGD(Regularizer):
     """Averages the weights from the moment that validation stops improving (Merity et al., 2018)."""
 
+    needs = ()
+
     def __init__(self, patience: int = 5, finetune: bool = False, restart_epoch: int | None = None) -> None:
         """
         Args:

@@ -17,6 +17,8 @@ from nextword.errors import require
 class VariableBPTT(Regularizer):
     """Varies the segment length, and scales each step's learning rate with it (Merity et al., 2018)."""
 
+    needs = ("text",)
+
     def __init__(self, spread: float = 5.0, halved: float = 0.05, minimum: int = 5) -> None:
         """
         Args:

@@ -2,13 +2,15 @@
 
 from torch import Tensor
 
-from nextword import LanguageModel, Regularizer
+from nextword import Regularizer, Task
 from nextword.errors import require, require_fraction
 from nextword_plugins.kernels.dropout import dropout
 
 
 class WeightDrop(Regularizer):
     """Drops entries of the hidden-to-hidden matrices, with one mask for each batch (Merity et al., 2018)."""
+
+    needs = ()
 
     def __init__(self, rate: float = 0.5) -> None:
         """
@@ -18,13 +20,9 @@ class WeightDrop(Regularizer):
         require_fraction(rate=rate)
         self.rate = rate
 
-    def check(self, task: LanguageModel) -> None:
-        super().check(task)
-        require(
-            task.backbone.recurrent_weights(),
-            f"WeightDrop acts on hidden-to-hidden matrices, and {type(task.backbone).__name__} has none.",
-        )
+    def check(self, task: Task) -> None:
+        holder = type(getattr(task, "backbone", task)).__name__
+        require(task.recurrent_weights(), f"WeightDrop acts on hidden-to-hidden matrices, and {holder} has none.")
 
-    def perturb(self, task: LanguageModel) -> dict[str, Tensor]:
-        weights = task.backbone.recurrent_weights()
-        return {f"backbone.{name}": dropout(weight, self.rate) for name, weight in weights.items()}
+    def perturb(self, task: Task) -> dict[str, Tensor]:
+        return {name: dropout(weight, self.rate) for name, weight in task.recurrent_weights().items()}

@@ -1,0 +1,119 @@
+"""What every task's LightningDataModule has in common."""
+
+import logging
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Protocol
+
+import torch
+from lightning.pytorch import LightningDataModule
+
+from nextword.data.tokenizers import Tokenizer
+from nextword.data.training import Plan, TrainingBatches
+from nextword.errors import require
+from nextword.files import digest
+
+log = logging.getLogger(__name__)
+
+
+class Encoded(Protocol):
+    """A split as a model reads it. Its length is its number of targets."""
+
+    fingerprint: str
+
+    def __len__(self) -> int: ...
+
+
+class Data(LightningDataModule):
+    """Files that hold a train, a valid and a test split. Subclasses fill in the first six members."""
+
+    segment: int
+    """How many tokens a model reads before `carry` lets it forget."""
+
+    context = "sentence"
+    """Or "stream", where state runs on across lines."""
+
+    vocabulary_options: tuple[str, ...] = ()
+    """The constructor's arguments that a trained model has settled."""
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        """Learned from the training split alone, unless a trained model's has been assigned."""
+        raise NotImplementedError
+
+    def split(self, name: str) -> Encoded:
+        """The "train", "valid" or "test" split."""
+        raise NotImplementedError
+
+    def training_batches(self, rank: int, processes: int, seed: int) -> Plan:
+        raise NotImplementedError
+
+    def evaluation_batches(self, name: str, rank: int = 0, processes: int = 1, fitting: bool = False) -> Plan:
+        raise NotImplementedError
+
+    def protocol(self, name: str) -> dict[str, Any]:
+        """The settings that a figure on this split depends on, for `test.json`."""
+        return {}
+
+    def locate(self) -> Path:
+        """The file or folder that `path` stands for."""
+        path = Path(str(self.path)).expanduser().absolute()
+        require(self.path, f"{type(self).__name__} needs --data.path: a file, or a folder with train in a file's name.")
+        require(path.exists(), f"{self.path} does not exist. Give --data.path a file or a folder.")
+        return path
+
+    def __init__(self, path: str | Path | None, batch_size: int, encoding: str | None) -> None:
+        super().__init__()
+        self.path, self.batch_size, self.encoding = path, batch_size, encoding
+        self.trained_on: dict[str, Any] | None = None  # set by a checkpoint
+
+    @cached_property
+    def location(self) -> Path:
+        return self.locate()
+
+    def is_new_file(self) -> bool:
+        """Whether this is one file that a loaded model has never seen, so that nothing need be held out."""
+        path = self.location
+        if not (path.is_file() and self.trained_on) or digest(path) in self._seen():
+            return False
+        require(
+            self.trained_on["path"] != str(path),
+            f"{path} has changed since training, so its held-out part is unknown. Give another --data.path.",
+        )
+        log.info(f"The model was not trained on {path.name}, so all of it is scored.")
+        return True
+
+    def state_dict(self) -> dict[str, Any]:
+        path = self.location
+        return {"path": str(path), "digest": digest(path) if path.is_file() else "", "earlier": self._seen()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.trained_on = state
+
+    def _seen(self) -> list[str]:
+        """The single files that the loaded weights were trained on, in this run or those that it began from."""
+        return sorted({self.trained_on["digest"], *self.trained_on.get("earlier", [])}) if self.trained_on else []
+
+    def train_dataloader(self) -> TrainingBatches:
+        trainer = self.trainer
+        assert trainer is not None
+        seed = trainer.strategy.broadcast(torch.initial_seed())
+        layout = {
+            "training text": self.split("train").fingerprint,
+            "context": self.context,
+            "batch size": self.batch_size,
+            "segment": self.segment,
+            "device count": trainer.world_size,
+        }
+        return TrainingBatches(self.training_batches(trainer.global_rank, trainer.world_size, seed), trainer, layout)
+
+    def val_dataloader(self) -> Plan:
+        return self._shard("valid")
+
+    def test_dataloader(self) -> Plan:
+        return self._shard("test")
+
+    def _shard(self, name: str) -> Plan:
+        trainer = self.trainer
+        assert trainer is not None
+        return self.evaluation_batches(name, trainer.global_rank, trainer.world_size, trainer.state.fn == "fit")

@@ -1,0 +1,101 @@
+"""Examples that each have a right answer, and their batches."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from nextword.data.batches import Batch
+
+Encoding = Mapping[str, np.ndarray]
+"""An example as ids: "targets" [T], and what they are predicted from, each [length,...]."""
+
+
+class Example(NamedTuple):
+    source: Any  # what the model is given: a sentence, its words, a pair of sentences
+    target: Any = None  # the right answer, where that is known
+    file: str = "input"
+    lines: Sequence[int] = (1,)  # the line that it is on, or the line of each of its targets
+
+    def place(self, target: int = 0) -> str:
+        """For messages."""
+        return f"{self.file}, line {self.lines[min(target, len(self.lines) - 1)]}"
+
+
+@dataclass
+class Examples:
+    """A split. Its length is its number of targets."""
+
+    raw: Sequence[Example]
+    encoded: Sequence[Encoding]
+    eos: int
+    fingerprint: str = ""
+
+    def __post_init__(self) -> None:
+        self.lengths = np.array([len(encoding["targets"]) for encoding in self.encoded], np.int64)
+        self.starts = self.lengths.cumsum() - self.lengths
+        self.sizes = np.array([sum(map(len, encoding.values())) for encoding in self.encoded])
+
+    def __len__(self) -> int:
+        return int(self.lengths.sum())
+
+    def batch(self, rows: Sequence[int]) -> Batch:
+        """These examples side by side. For none it is one row without targets, as an idle process needs."""
+        chosen = [self.encoded[row] for row in rows or [0]]
+        given = {name: _padded([encoding[name] for encoding in chosen]) for name in chosen[0] if name != "targets"}
+        batch = Batch.of([encoding["targets"] for encoding in chosen], self.eos)
+        if not rows:
+            return replace(batch, mask=torch.zeros_like(batch.mask), places=batch.places[:0], given=given)
+        positions = torch.from_numpy(self.starts[rows])[:, None] + torch.arange(batch.mask.size(1))
+        return replace(batch, positions=positions * batch.mask, given=given, examples=list(rows))
+
+
+def _padded(rows: list[np.ndarray]) -> torch.Tensor:
+    padded = np.full((len(rows), max(map(len, rows)), *rows[0].shape[1:]), -1, np.int64)
+    for index, row in enumerate(rows):
+        padded[index, : len(row)] = row
+    return torch.from_numpy(padded)
+
+
+class Bucket(NamedTuple):
+    rows: list[int]
+    size: int  # targets, over all processes
+
+
+@dataclass
+class ExampleBatches:
+    """One process's share of batches of similar length.
+
+    A batch has `rows` examples on average, and more where they are short, so that all updates weigh the same.
+    """
+
+    split: Examples = field(repr=False)
+    rows: int
+    rank: int = 0
+    processes: int = 1
+    seed: int | None = None  # draws other batches in each epoch, and equally many
+
+    def __post_init__(self) -> None:
+        self._count = len(self.plan(0))
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[Batch]:
+        return map(self.load, self.plan(0))
+
+    def plan(self, epoch: int) -> list[Bucket]:
+        lengths, draw = self.split.lengths, np.random.default_rng([self.seed or 0, epoch])
+        blurred = self.split.sizes * draw.uniform(0.8, 1.25, len(lengths))  # a batch should not be all of a kind
+        order = np.lexsort((blurred, lengths))
+        costs = lengths[order].clip(1)
+        numbers = (costs.cumsum() - costs) * -(-len(order) // (self.rows * self.processes)) // costs.sum()
+        buckets = np.split(order, np.flatnonzero(np.diff(numbers)) + 1)
+        if self.seed is not None:
+            buckets = [buckets[index] for index in draw.permutation(len(buckets))]
+        return [Bucket(rows.tolist(), int(lengths[rows].sum())) for rows in buckets]
+
+    def load(self, bucket: Bucket) -> Batch:
+        return self.split.batch(bucket.rows[self.rank :: self.processes])

@@ -1,0 +1,1 @@
+"""Tasks besides language modelling, each with the data that it reads."""

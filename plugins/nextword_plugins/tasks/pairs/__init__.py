@@ -1,0 +1,1 @@
+"""Classifying pairs of sentences."""

@@ -1,0 +1,123 @@
+"""The sentence-pair classifier of Mou et al. (2016), "Natural Language Inference by Tree-Based Convolution and
+Heuristic Matching", as Shen et al. (2019) use it for logical inference.
+
+a, b = the backbone's output at each sentence's last token     [B,H] each
+scores = linear(ELU(linear [a; b; a ⊙ b; |a − b|]))            [B,labels]
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import IO, Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from nextword import Backbone, Batch, Example, Prediction, Results, State, Supervised
+from nextword.data.examples import Encoding
+from nextword.errors import require, require_fraction, require_positive
+from nextword.supervised import label_ids
+from nextword.tables import row_writer
+from nextword_plugins.kernels.cross_entropy import log_softmax
+from nextword_plugins.tasks.pairs import logic
+from nextword_plugins.tasks.pairs.data import PairData, are_formulas
+
+LONGEST = 10_000  # tokens in a sentence
+
+
+class PairClassifier(Supervised):
+    """Labels a pair of sentences, each read by the same backbone (Bowman et al., 2015; Mou et al., 2016)."""
+
+    data_class = PairData
+
+    def __init__(
+        self,
+        backbone: Callable[[int], Backbone],
+        width: int = 128,
+        inner: int = 256,
+        dropout: float = 0.0,
+        **kwargs: Any,
+    ) -> None:
+        """
+        Args:
+            backbone: The architecture. `nextword plugins` lists them.
+            width: The width of the embedding.
+            inner: The width of the classifier's hidden layer.
+            dropout: The rate before each of the classifier's two layers.
+        """
+        super().__init__(**kwargs)
+        require_positive(width=width, inner=inner)
+        require_fraction(dropout=dropout)
+        self.make_backbone, self.width, self.inner, self.rate = backbone, width, inner, dropout
+
+    def begin(self, data: PairData) -> None:
+        self.build(data.tokenizer, {"labels": sorted({example.target for example in data.in_files("train")})})
+
+    def build_modules(self) -> None:
+        self.labels = {label: number for number, label in enumerate(self.inventory["labels"])}
+        self.embedding, self.backbone = nn.Embedding(len(self.tokenizer), self.width), self.make_backbone(self.width)
+        self.classifier = nn.Sequential(
+            nn.Dropout(self.rate),
+            nn.Linear(4 * (self.backbone.output_width or self.width), self.inner),
+            nn.ELU(),
+            nn.Dropout(self.rate),
+            nn.Linear(self.inner, len(self.labels)),
+        )
+
+    def encode(self, example: Example) -> Encoding:
+        first, second = map(self.tokenizer.encode, example.source)
+        longest = max(len(first), len(second))
+        require(longest <= LONGEST, f"{example.place()}: {longest:,} tokens, and a sentence may have {LONGEST:,}.")
+        labels = [] if example.target is None else [example.target]
+        return {"first": first, "second": second, "targets": label_ids(labels, self.labels, example)}
+
+    def read(self, sentences: Tensor) -> Tensor:
+        """[N,T] -> [N,H]. The shorter half is read apart, which spares most of the padding."""
+        lengths = (sentences >= 0).sum(1)
+        order, last = lengths.argsort(stable=True), []
+        for rows in order.chunk(2):
+            hidden = self.backbone(self.embedding(sentences[rows, : lengths[rows[-1]]].clamp(min=0))).hidden
+            last.append(hidden[torch.arange(len(rows)), lengths[rows] - 1])
+        return torch.cat(last)[order.argsort()]
+
+    def forward(self, given: dict[str, Tensor]) -> Tensor:
+        """The log-probabilities [B,labels]."""
+        length = max(ids.size(1) for ids in given.values())
+        sentences = [F.pad(given[side], (0, length - given[side].size(1)), value=-1) for side in ("first", "second")]
+        a, b = self.read(torch.cat(sentences)).chunk(2)
+        return log_softmax(self.classifier(torch.cat([a, b, a * b, (a - b).abs()], 1)))
+
+    def predict(self, batch: Batch, state: State, weights: dict[str, Tensor] | None = None) -> Prediction:
+        log_probs = self.using(weights, self.forward, batch.given)
+        nll = -log_probs.gather(1, batch.targets) * batch.mask
+        return Prediction(log_probs[:, None], batch=batch, nll=nll, total=nll.sum(), initial=state)
+
+    def answer(self, batch: Batch) -> list[tuple[str, float]]:
+        """Each label with its probability."""
+        probabilities, best = (values.tolist() for values in self(batch.given).exp().max(1))
+        return [(self.inventory["labels"][number], p) for number, p in zip(best, probabilities, strict=True)]
+
+    def judge(self, examples: Sequence[Example], answers: Sequence[tuple[str, float]]) -> Results:
+        right = [example.target == label for example, (label, _) in zip(examples, answers, strict=True)]
+
+        def table(name: str, keys: Sequence[Any]) -> list[dict[str, Any]]:
+            groups = defaultdict(list)
+            for key, hit in zip(keys, right, strict=True):
+                groups[key].append(hit)
+            return [{name: k, "examples": len(hits), "accuracy": _percent(hits)} for k, hits in sorted(groups.items())]
+
+        results = Results({"accuracy": _percent(right)}, {"by label": table("label", [e.target for e in examples])})
+        if are_formulas(examples):
+            results.tables["by length"] = table("operators", [logic.operators(e.source) for e in examples])
+        return results
+
+    def write(self, examples: Sequence[Example], answers: Sequence[Any], out: IO[str], raw: bool = False) -> None:
+        write = row_writer(out, "\t", raw)
+        write(["label", "probability", "premise", "hypothesis"])
+        for example, (label, probability) in zip(examples, answers, strict=True):
+            write([label, round(probability, 4), *example.source])
+
+
+def _percent(hits: Sequence[bool]) -> float:
+    return 100 * float(np.mean(hits))

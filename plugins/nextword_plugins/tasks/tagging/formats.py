@@ -1,0 +1,112 @@
+"""Tagged text as people have it: CoNLL-U, columns, and words with spaces between them."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple
+
+from nextword.data.records import LOOK_AHEAD, suffix
+from nextword.data.text import normalize, read_lines, squeeze
+from nextword.data.tokenizers import is_unspaced
+from nextword.errors import require
+
+CONLLU = ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
+WORD_COLUMNS = {"word", "words", "token", "tokens", "form"}
+TAG_COLUMNS = {"tag", "tags", "label", "labels", "pos", "upos", "chunk", "ner", "ner_tags"}
+Lines = list[tuple[int, str]]
+
+
+class Token(NamedTuple):
+    line: int
+    word: str
+    tag: str
+
+
+def numbered(path: Path | str, encoding: str | None) -> Lines:
+    return list(enumerate(map(normalize, read_lines(path, encoding)), 1))
+
+
+def detect(path: Path | str, lines: Lines) -> str:
+    """ "conllu", "segmented" or "columns"."""
+    rows = [line.split() for _, line in lines[:2000] if line.strip() and not line.startswith("#")]
+    if suffix(path) == ".conllu" or (rows and all(len(row) >= 10 and row[0][0].isdigit() for row in rows[:20])):
+        return "conllu"
+    # Columns have one width and end in a tag. Segmented lines have many widths, and end in a word or a mark.
+    even = rows and Counter(map(len, rows)).most_common(1)[0][1] >= 0.8 * len(rows)
+    tagged = even and (len(rows[0]) == 2 or rows[0][-1].isascii())
+    return "segmented" if not tagged and is_unspaced("".join(map("".join, rows))) else "columns"
+
+
+def segmented(lines: Lines) -> Iterator[list[Token]]:
+    """Each character, tagged as the beginning, inside or end of a word, or as a single one."""
+    for number, line in lines:
+        tags = "".join("B" + "I" * (len(word) - 2) + "E" if word[1:] else "S" for word in line.split())
+        if tags:
+            yield [Token(number, *pair) for pair in zip("".join(line.split()), tags, strict=True)]
+
+
+def conllu(path: Path | str, lines: Lines, column: int | str | None) -> Iterator[list[Token]]:
+    """Without the rows of multiword tokens (1-2) and empty nodes (1.1)."""
+    index, sentence = _index(path, column or "upos", CONLLU, len(CONLLU)), list[Token]()
+    for number, line in lines:
+        if line.strip() and not line.startswith("#"):
+            cells = _cells(path, number, line, len(CONLLU))
+            require(re.fullmatch(r"\d+([-.]\d+)?", cells[0]), f"{path}, line {number}: {cells[0]} is not a word's id.")
+            if cells[0] == "1" and sentence:
+                yield sentence
+                sentence = []
+            if cells[0].isdigit():
+                sentence.append(Token(number, cells[1], cells[index]))
+    if sentence:
+        yield sentence
+
+
+def columns(path: Path | str, lines: Lines, column: int | str | None) -> Iterator[list[Token]]:
+    """A token on each line, by default with the word first and the tag last. A blank line ends a sentence."""
+    if suffix(path) == ".csv":
+        delimiter = max(",;\t", key=lambda mark: sum(mark in line for _, line in lines))
+        lines = [(number, "\t".join(next(csv.reader([line], delimiter=delimiter), []))) for number, line in lines]
+    names: list[str] = []
+    for index, (_, line) in enumerate(lines[:LOOK_AHEAD]):
+        cells = line.casefold().split()
+        if WORD_COLUMNS & {*cells} and {*TAG_COLUMNS, str(column).casefold()} & {*cells[1:]} and line[0] != "#":
+            if line.split()[-1].isupper() and not line.isupper():  # a word and its tag, as in "word POS"
+                continue
+            names, lines = cells, lines[index + 1 :]
+            break
+    widths = Counter(len(line.split()) for _, line in lines if line.strip() and not line.startswith("#"))
+    width = len(names) or (widths.most_common(1) or [(2, 0)])[0][0]
+    word = next((index for index, name in enumerate(names) if name in WORD_COLUMNS), 0)
+    tag = _index(path, column or width, names, width)
+    for rows in _sentences(lines, width):
+        table = [(number, _cells(path, number, line, width)) for number, line in rows]
+        yield [Token(number, cells[word], cells[tag] if tag != word else "") for number, cells in table]
+
+
+def _sentences(lines: Lines, width: int) -> Iterable[Lines]:
+    def is_remark(line: str) -> bool:  # "#" can also be a word
+        comment = line.startswith("# ") and (len(line.split()) != width or " = " in line)
+        return comment or line.startswith("-DOCSTART-")
+
+    kept = ((number, line) for number, line in lines if not is_remark(line))
+    return (list(rows) for filled, rows in groupby(kept, lambda row: bool(row[1].strip())) if filled)
+
+
+def _cells(path: Path | str, number: int, line: str, width: int) -> list[str]:
+    """Tabs come first, since a word between them may hold a space, or be one."""
+    cells = [squeeze(cell) or cell for cell in line.rstrip().split("\t")]
+    cells = cells if len(cells) == width and all(cells) else line.split()
+    require(len(cells) == width, f"{path}, line {number}: {len(cells)} columns, where other rows have {width}.")
+    return cells
+
+
+def _index(path: Path | str, column: int | str, names: list[str], width: int) -> int:
+    if isinstance(column, str):
+        known = ", ".join(names) or f"1 to {width}"
+        require(column.casefold() in names, f"{path} has no column {column}. --data.column takes {known}.")
+        return names.index(column.casefold())
+    require(0 < abs(column) <= width, f"{path} has no column {column}. They count from 1 to {width}.")
+    return column - 1 if column > 0 else width + column
