@@ -21,6 +21,6 @@ model:
       init_args: {warmup: 300}
 data:
   class_path: ParallelData
-  init_args: {batch_size: 64, vocabulary_size: 4000}
+  init_args: {batch_size: 64, tokenizer: bpe, vocabulary_size: 4000}
 trainer:
   max_epochs: 8

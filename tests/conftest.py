@@ -23,6 +23,7 @@ def sealed_environment(tmp_path_factory):
             patch.setenv(name, str(tmp_path_factory.mktemp("wandb")))
         for name, value in {"WANDB_MODE": "disabled", "OMP_NUM_THREADS": "1", "no_proxy": "127.0.0.1"}.items():
             patch.setenv(name, value)
+        patch.setenv("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))  # the loopback interface
         yield
 
 

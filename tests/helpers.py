@@ -4,9 +4,13 @@ import contextlib
 import csv
 import io
 import json
+import multiprocessing
+import os
 import random
+import socket
 import subprocess
 import sys
+import time
 import warnings
 from functools import partial
 from pathlib import Path
@@ -129,6 +133,73 @@ def process(*arguments, check=True, **options):
     done = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=300, **options)
     assert not check or done.returncode == 0, done.stderr
     return done
+
+
+def _forked(arguments, environment, log, prepare):
+    os.environ.clear()
+    os.environ.update(environment)
+    for descriptor in 1, 2:
+        os.dup2(os.open(f"{log}.{descriptor}", os.O_WRONLY | os.O_CREAT | os.O_TRUNC), descriptor)
+    torch.set_num_threads(1)
+    if prepare:
+        prepare()
+    main(arguments)
+
+
+def start(*arguments, log="log", prepare=None, **environment):
+    """Start the command in a process that is forked with its imports done. It writes to LOG.1 and LOG.2."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["torch._dynamo", "torch.distributed.fsdp", "nextword.cli.training", "pytest"])
+    running = context.Process(target=_forked, args=(list(map(str, arguments)), os.environ | environment, log, prepare))
+    running.start()
+    return running
+
+
+def finish(running, status=0, log="log"):
+    """Wait for a started command, and return its stdout and stderr."""
+    running.join(200)
+    running.kill()
+    out, err = (Path(f"{log}.{descriptor}").read_text("utf-8") for descriptor in (1, 2))
+    assert running.exitcode == status, err
+    assert "Traceback" not in err, err
+    return out, err
+
+
+def wait_until(condition, running):
+    deadline = time.monotonic() + 200
+    while not condition():
+        assert running.is_alive() and time.monotonic() < deadline
+        time.sleep(0.002)
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return str(listener.getsockname()[1])
+
+
+def start_two(*arguments):
+    """Two ranks, as a launcher starts them. They write to the logs rank0 and rank1."""
+    world = {"WORLD_SIZE": "2", "GROUP_RANK": "0", "LOCAL_WORLD_SIZE": "2", "TORCHELASTIC_RUN_ID": "test"}
+    world |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
+    options = [*arguments, "--trainer.devices=2", "--trainer.accelerator=cpu"]
+    return [start(*options, log=f"rank{rank}", RANK=rank, LOCAL_RANK=rank, **world) for rank in "01"]
+
+
+def on_two(*arguments):
+    """Run the command on two ranks, and return the first's stdout and stderr."""
+    ranks = start_two(*arguments)
+    try:
+        return [finish(running, log=f"rank{rank}") for rank, running in enumerate(ranks)][0]  # noqa: RUF015
+    finally:
+        ranks[1].kill()
+
+
+def ending(run):
+    """All that decides how a run would go on."""
+    saved = torch.load(Path(run, "last.ckpt"), weights_only=True)
+    own = [(each["carried"], each["torch"]) for each in saved["processes"]]
+    return saved["global_step"], saved["state_dict"], saved["optimizer_states"][0]["state"], own
 
 
 def measure(run, *arguments, command="test"):

@@ -1,36 +1,89 @@
-"""Two CPU processes against one."""
+"""Two CPU processes against one: on one node, on two, and with sharded weights."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 import torch
 
-from helpers import TINY, assert_identical, measure, nextword, process, weights
+from helpers import (
+    TASKS,
+    TINY,
+    assert_identical,
+    ending,
+    free_port,
+    measure,
+    nextword,
+    on_two,
+    process,
+    weights,
+    write_examples,
+)
 
-TWO = ["--trainer.devices=2", "--trainer.accelerator=cpu"]
+SHARDED = "--trainer.strategy=ModelParallelStrategy"
+PLAIN = ["--model.backbone.dropout=0", "--model.optimizer=SGD", "--model.optimizer.lr=1"]
 
 
-def test_training_equals_one_process_on_the_same_global_batch(corpus):
+def assert_same_weights(one, other):
+    torch.testing.assert_close(weights(f"{one}/last.ckpt"), weights(f"{other}/last.ckpt"), atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("strategy", ["--trainer.strategy=ddp", SHARDED])
+def test_training_equals_one_process_on_the_same_global_batch(strategy, corpus):
     # The last cluster holds one rare word, so most batches never use it.
     lexicon = "--model.lexicon={class_path: AdaptiveSoftmax, init_args: {cutoffs: [5, 15]}}"
-    options = [*TINY["lstm"], lexicon, "--model.backbone.dropout=0", "--model.optimizer=SGD", "--model.optimizer.lr=1"]
-    options += ["--data.path", corpus, "--trainer.accumulate_grad_batches=2"]
+    options = [*TINY["lstm"], lexicon, *PLAIN, "--data.path", corpus, "--trainer.accumulate_grad_batches=2"]
     nextword("fit", *options, "--data.batch_size=6", "--run_dir=one")
-    two = process("fit", *options, "--data.batch_size=3", *TWO).stdout.strip()
+    options += ["--data.batch_size=3", strategy]
+    if strategy == SHARDED:
+        two = on_two("fit", *options)[0].strip()
+        on_two("fit", "--ckpt_path", two, "--trainer.max_epochs=2", "--run_dir=longer")
+        assert ending("longer")[0] == 2 * ending(two)[0]
+    else:  # Lightning starts the second process itself
+        two = process("fit", *options, "--trainer.devices=2", "--trainer.accelerator=cpu").stdout.strip()
     assert list(Path("runs").iterdir()) == [Path(two)]
-    torch.testing.assert_close(weights(f"{two}/last.ckpt"), weights("one/last.ckpt"), atol=1e-5, rtol=0)
+    assert_same_weights(two, "one")
     assert measure(two)["nll"] == pytest.approx(measure("one")["nll"], abs=1e-5)
 
 
-def test_resume_is_exact(corpus):
-    options = [*TINY["lstm"], "--data.path", corpus, *TWO, "--trainer.max_epochs=3", "--model.regularizers+=DAgger"]
-    process("fit", *options, "--run_dir=whole")
-    process("fit", *options, "--run_dir=broken", "--trainer.max_steps=7")
-    process("fit", "--ckpt_path=broken/last.ckpt", "--trainer.max_steps=-1")
-    assert_identical(weights("broken/last.ckpt"), weights("whole/last.ckpt"))
-    first, second = torch.load("whole/last.ckpt", weights_only=True)["processes"]
-    assert not first["torch"].equal(second["torch"])
+def test_two_nodes_under_torchrun_agree_with_one_process(corpus):
+    def on_nodes(*arguments):
+        launch = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=1"]
+        launch += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+        command = ["-m", "nextword", *map(str, arguments), "--trainer.num_nodes=2", "--trainer.accelerator=cpu"]
+        nodes = [subprocess.Popen([*launch, f"--node-rank={n}", *command], stdout=subprocess.PIPE) for n in (0, 1)]
+        outputs = [node.communicate(timeout=200)[0] for node in nodes]
+        assert [node.returncode for node in nodes] == [0, 0]
+        return outputs[0]
+
+    options = [*TINY["lstm"], *PLAIN, "--data.path", corpus]
+    nextword("fit", *options, "--data.batch_size=6", "--run_dir=one")
+    on_nodes("fit", *options, "--data.batch_size=3", "--run_dir=two")
+    assert_same_weights("two", "one")
+    two, one = json.loads(on_nodes("test", "--ckpt_path=two", "--data.streams=2")), measure("one", "--data.streams=2")
+    assert (two["tokens"], two["nll"]) == (one["tokens"], pytest.approx(one["nll"], abs=1e-5))
+
+
+@pytest.mark.parametrize("config", ["transformer-xl", "translation", "tagger"])
+def test_a_sharded_run_resumes_exactly_and_leaves_an_ordinary_checkpoint(config, corpus):
+    data = write_examples("data", config) if config in TASKS else corpus
+    options = [*(TINY | TASKS)[config], "--data.path", data, SHARDED, "--trainer.max_epochs=2"]
+    options += [
+        "--model.regularizers+=EmbeddingDropout",
+        "--model.regularizers+=NTASGD",
+        "--model.regularizers.finetune=true",
+    ]
+    options += ["--model.regularizers+=CosReg"] * (config != "tagger")
+    on_two("fit", *options, "--run_dir=whole", "--save_at_tokens=[100]")
+    on_two("fit", "--ckpt_path=whole/tokens-100.ckpt", "--run_dir=resumed")
+    assert_identical(ending("resumed"), ending("whole"))
+    assert all(type(tensor) is torch.Tensor for tensor in weights("whole/best.ckpt").values())
+    sharded = json.loads(on_two("test", "--ckpt_path=whole", SHARDED)[0])
+    assert sharded["nll"] == pytest.approx(measure("whole")["nll"], abs=1e-5)
+    nextword("fit", "--ckpt_path=whole", "--trainer.strategy=auto", "--trainer.devices=1", "--trainer.max_epochs=3")
+    assert ending("whole")[0] > ending("resumed")[0]
 
 
 @pytest.mark.parametrize(("lines", "context"), [(5, "sentence"), (1, "sentence"), (5, "stream")])
@@ -38,6 +91,20 @@ def test_testing_repeats_no_sentence(lines, context, trained):
     Path("text.txt").write_text("".join(f"the {'old ' * number}owl\n" for number in range(lines)))
     options = ["--data.path=text.txt", "--data.context", context]
     one = measure(trained("lstm"), *options)
-    two = json.loads(process("test", "--ckpt_path", trained("lstm"), "--output=two.json", *options, *TWO).stdout)
+    two = json.loads(on_two("test", "--ckpt_path", trained("lstm"), "--output=two.json", *options)[0])
     assert two["tokens"] == one["tokens"] == sum(range(3, lines + 3))
     assert two["nll"] == pytest.approx(one["nll"], abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("config", "file"), [("tagger", "test.txt"), ("translation", "test.de"), ("logic", "test.tsv")]
+)
+def test_two_processes_give_the_answers_of_one(config, file, trained):
+    run = trained(config)
+    two, one = (
+        json.loads(on_two("test", "--ckpt_path", run, "--output=two.json", "--data.batch_size=1")[0]),
+        measure(run),
+    )
+    assert two == pytest.approx({name: one[name] for name in two})
+    predict = ["predict", "--ckpt_path", run, "--input", run.with_name("data") / file, "--data.batch_size=1"]
+    assert on_two(*predict)[0] == nextword(*predict)

@@ -1,27 +1,30 @@
 """A run that is stopped and resumed ends with the very weights of one that was not."""
 
-import signal
-import subprocess
-import sys
-import time
 from pathlib import Path
 
 import pytest
 import torch
 
-from helpers import TINY, assert_identical, measure, nextword, read_table, refusal, weights, write_corpus
+from helpers import (
+    TASKS,
+    TINY,
+    assert_identical,
+    ending,
+    measure,
+    nextword,
+    on_two,
+    read_table,
+    refusal,
+    weights,
+    write_corpus,
+    write_examples,
+)
 from nextword.runs.saver import Saver
 
-KIT = [
-    "--model.regularizers+=WeightDrop",
-    "--model.regularizers+=VariableBPTT",
-    "--model.regularizers+=ScheduledSampling",
-    "--model.regularizers.k=3",
-    "--model.regularizers+=DAgger",
-    "--model.regularizers+=NTASGD",
-    "--model.regularizers.patience=0",
-    "--model.optimizer.lr=0.5",
-]
+AVERAGED = ["--model.regularizers+=NTASGD", "--model.regularizers.patience=0", "--model.optimizer.lr=0.5"]
+ROLL_INS = ["--model.regularizers+=ScheduledSampling", "--model.regularizers.k=3", "--model.regularizers+=DAgger"]
+KIT = ["--model.regularizers+=WeightDrop", "--model.regularizers+=VariableBPTT", *ROLL_INS, *AVERAGED]
+EXAMPLES = ["--trainer.accumulate_grad_batches=2", "--trainer.val_check_interval=4", *AVERAGED]
 CASES = {
     "plain": TINY["lstm"],
     "kit": [*TINY["lstm"], *KIT, "--trainer.val_check_interval=2"],
@@ -33,20 +36,10 @@ CASES = {
     ],
     "sentences": [*TINY["onlstm"], "--data.context=sentence", "--trainer.accumulate_grad_batches=2"],
     "rare validation": [*TINY["maxent"], "--trainer.check_val_every_n_epoch=2", "--trainer.limit_train_batches=2"],
+    "tagger": [*TASKS["tagger"], *EXAMPLES],
+    "translation": [*TASKS["translation"], *EXAMPLES, *ROLL_INS],
+    "logic": [*TASKS["logic"], *EXAMPLES, "--model.dropout=0.2"],
 }
-
-
-def ending(run):
-    """All that decides how a run would go on."""
-    saved = torch.load(Path(run, "last.ckpt"), weights_only=True)
-    own = saved["processes"][0]
-    return (
-        saved["global_step"],
-        saved["state_dict"],
-        saved["optimizer_states"][0]["state"],
-        own["carried"],
-        own["torch"],
-    )
 
 
 def validations(run):
@@ -64,7 +57,7 @@ def test_from_every_step(case, corpus, monkeypatch):
         for file in Path("whole").iterdir():
             (kept / file.name).write_bytes(file.read_bytes())
 
-    save = Saver._save_last
+    save, corpus = Saver._save_last, write_examples("data", case) if case in TASKS else corpus
     with monkeypatch.context() as patch:
         patch.setattr(Saver, "_save_last", save_and_keep)
         options = ["--data.batch_size=8", "--trainer.max_epochs=3", "--save_minutes=0"]
@@ -89,18 +82,42 @@ def test_eight_steps_equal_three_and_five(case, corpus):
     assert_identical(ending("broken"), ending("whole"))
 
 
-@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
-def test_a_signal_saves_and_the_run_resumes(stop, corpus):
-    options = [*TINY["lstm"], f"--data.path={corpus}", "--trainer.max_epochs=100000"]
-    with subprocess.Popen([sys.executable, "-m", "nextword", "fit", *options, "--run_dir=broken"]) as running:
-        while not Path("broken/last.ckpt").exists() and running.poll() is None:
-            time.sleep(0.05)
-        running.send_signal(stop)
-    assert running.returncode == 128 + stop
-    end = f"--trainer.max_steps={ending('broken')[0] + 5}"
-    nextword("fit", "--ckpt_path=broken/last.ckpt", end)
-    nextword("fit", *options, "--run_dir=whole", end)
-    assert_identical(ending("broken"), ending("whole"))
+@pytest.mark.parametrize("case", ["kit", "tagger", "translation", "logic"])
+def test_from_every_step_on_two_processes(case, corpus):
+    data = write_examples("data", case) if case in TASKS else corpus
+    options = [*CASES[case], "--data.path", data, "--data.batch_size=4", "--trainer.max_epochs=2"]
+    options += [
+        "--trainer.accumulate_grad_batches=2",
+        "--trainer.val_check_interval=2" if case == "kit" else "--wandb=disabled",
+    ]
+    on_two("fit", *options, "--run_dir=whole", f"--save_at_tokens={list(range(10, 700, 15))}")
+    stops = {torch.load(path, weights_only=True)["global_step"]: path for path in Path("whole").glob("tokens-*")}
+    steps, *_, (first, second) = ending("whole")
+    assert sorted(stops) == list(range(1, steps + 1))
+    assert not first[1].equal(second[1])  # each has dropout masks of its own
+    for step in range(1, steps):
+        on_two("fit", "--ckpt_path", stops[step], f"--run_dir=from-{step}", "--save_at_tokens=[]")
+        assert_identical(ending(f"from-{step}"), ending("whole"))
+
+
+def test_checkpoints_at_counts_of_tokens(corpus):
+    options = [*TINY["lstm"], "--data.path", corpus, "--run_dir=run", "--save_at_tokens=[33, 32, 160, 9999]"]
+    nextword("fit", *options, "--trainer.max_steps=3")
+    nextword("fit", "--ckpt_path=run", "--trainer.max_steps=-1")
+    steps = {path.name: torch.load(path, weights_only=True)["global_step"] for path in Path("run").glob("tokens-*")}
+    assert steps == {"tokens-32.ckpt": 1, "tokens-33.ckpt": 2, "tokens-160.ckpt": 5}  # a step is 4 × 8 tokens
+    assert measure("run/tokens-32.ckpt")["nll"] > measure("run/tokens-160.ckpt")["nll"]
+
+
+def test_another_device_count_keeps_the_global_batch_and_says_what_it_cannot_keep(corpus, capsys):
+    options = [*TINY["lstm"], "--data.path", corpus, "--data.context=sentence", "--data.segment=12"]
+    options += ["--model.backbone.dropout=0", "--trainer.max_epochs=2"]
+    nextword("fit", *options, "--run_dir=whole")
+    on_two("fit", *options, "--data.batch_size=2", "--run_dir=moved", "--trainer.max_steps=3")
+    assert "does not divide among 3" in refusal("fit", "--ckpt_path=moved", "--trainer.devices=3")
+    nextword("fit", "--ckpt_path=moved", "--trainer.devices=1", "--trainer.max_steps=-1")
+    assert "cannot keep its random numbers or the state carried" in capsys.readouterr().err
+    torch.testing.assert_close(ending("moved")[:2], ending("whole")[:2], atol=1e-4, rtol=0)
 
 
 def test_the_command_line_beats_the_stored_optimizer(corpus):
@@ -117,6 +134,7 @@ def test_other_data_is_refused_and_nothing_is_lost(corpus):
     other = write_corpus("other", train="the owl sees a fox\n" * 30)
     resume = ["fit", "--ckpt_path=run/last.ckpt", "--trainer.max_steps=6"]
     assert "another training text" in refusal(*resume, "--data.path", other)
+    assert "another validation text" in refusal(*resume, "--data.path", write_corpus("third", valid="a fox\n"))
     assert "another batch size" in refusal(*resume, "--data.batch_size=2")
     assert {file.name: file.read_bytes() for file in Path("run").iterdir()} == before
 

@@ -55,6 +55,9 @@ _MODULES = {
 }
 
 
+__all__ = sorted(name for names in _MODULES.values() for name in names)
+
+
 def __getattr__(name: str) -> Any:
     for module, names in _MODULES.items():
         if name in names:
@@ -63,4 +66,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted(name for names in _MODULES.values() for name in names)
+    return __all__

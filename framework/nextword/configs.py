@@ -1,6 +1,8 @@
 """Config files: the shipped ones by name, and the user's own."""
 
+import json
 import re
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +10,8 @@ import yaml
 
 from nextword.data.text import open_text
 from nextword.errors import UserError, require, suggest
+
+LARGEST = 100_000  # characters
 
 
 def shipped() -> dict[str, Path]:
@@ -29,26 +33,47 @@ def read(name: str, folder: Path = Path(), seen: tuple[Path, ...] = ()) -> list[
         )
         path = known[name]
     require(path.resolve() not in seen, f"{path} extends itself.")
-    with open_text(path) as file:
-        try:
-            config = yaml.load(file.read(), _Loader)
-        except yaml.YAMLError as error:
-            mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None)
-            line = f", line {mark.line + 1}" if mark else ""
-            raise UserError(f"{path}{line} is not valid YAML: {problem or str(error).splitlines()[0]}.") from None
+    config = _parse(path)
     require(isinstance(config, dict), f"{path} holds no settings. `nextword configs lstm` prints an example.")
     base = config.pop("extends", None)
     return [*(read(str(base), path.parent, (*seen, path.resolve())) if base else []), config]
+
+
+def _parse(path: Path) -> Any:
+    with open_text(path) as file:
+        text = file.read(LARGEST + 1)
+    require(len(text) <= LARGEST, f"{path} has over {LARGEST:,} characters, which no config needs.")
+    # Editors indent with tabs, and web pages with no-break spaces. YAML takes neither.
+    text = re.sub(r"(?m)(^|(?<=[-:,]))[ \t\xa0]+|(?<![ \t\xa0])[ \t\xa0]++(?=$|#)", lambda gap: _spaces(gap[0]), text)
+    try:
+        config = yaml.load(text, _Loader)
+        # A few aliases can stand for gigabytes, so the config is spelt out piece by piece.
+        for size in accumulate(map(len, json.JSONEncoder().iterencode(config))):
+            require(size <= LARGEST, f"{path} has over {LARGEST:,} characters once its aliases are spelt out.")
+    except yaml.YAMLError as error:
+        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None)
+        line = f", line {mark.line + 1}" if mark else ""
+        raise UserError(f"{path}{line} is not valid YAML: {problem or str(error).splitlines()[0]}.") from None
+    except UserError:
+        raise
+    except (RecursionError, TypeError, ValueError):
+        raise UserError(f"{path} must hold plain text, numbers, lists and mappings, not too deeply nested.") from None
+    return config
+
+
+def _spaces(gap: str) -> str:
+    return gap.replace("\xa0", " ").replace("\t", "  ")
 
 
 class _Loader(yaml.SafeLoader):
     """Reads 1e-3 as a number and dates as text, and refuses a repeated key, which would hide the first."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        keys = [key.value for key, _ in node.value]
-        for index, (key, _) in enumerate(node.value):
-            if key.value in keys[:index]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
                 raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
         return super().construct_mapping(node, deep)
 
 

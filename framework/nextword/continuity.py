@@ -45,5 +45,5 @@ class Continuity(Callback):
 
     def on_load_checkpoint(self, trainer: Trainer, task: Any, checkpoint: dict[str, Any]) -> None:
         processes = checkpoint.get("processes", [])
-        if len(processes) == trainer.world_size:  # otherwise the batches refuse to resume
+        if len(processes) == trainer.world_size:  # another number of processes starts both afresh
             self.restored = processes[trainer.global_rank]

@@ -19,11 +19,18 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
     try:
         with open(partial, "wb") as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
+        sync(partial)
         os.replace(partial, path)
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}. What was there before is kept.") from None
     finally:
         partial.unlink(missing_ok=True)
+
+
+def sync(path: Path) -> None:
+    """Wait until a file is on the disk, so that a power cut cannot leave its name without its contents."""
+    with open(path, "rb+") as file:
+        os.fsync(file.fileno())
 
 
 def losses_path(result: Path) -> Path:

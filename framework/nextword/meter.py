@@ -10,6 +10,7 @@ from lightning.pytorch import Callback, Trainer
 from torch import Tensor
 
 from nextword.errors import UserError
+from nextword.sharding import whole
 
 
 class Meter(Callback):
@@ -19,17 +20,20 @@ class Meter(Callback):
         self.latest: dict[str, float] = {}
         self.seconds = 0.0  # spent in training steps, over all resumes
         self.tokens = 0  # trained on, over all processes and resumes
+        self._step = 0
         self._start_window()
 
     def note(self, name: str, value: Tensor | float, weight: float = 1.0) -> None:
         """Have `value` averaged into the next log line as `train/NAME`."""
-        self._notes[name].append((torch.as_tensor(value).detach(), weight))
+        self._notes[name].append((whole(torch.as_tensor(value).detach()), weight, self._step))
 
     def count(self, tokens: int) -> None:
+        """Count a batch's targets, over all processes."""
+        self.tokens += tokens
         self._window_tokens += tokens
 
-    def on_train_batch_start(self, *_: Any) -> None:
-        self._began = time.perf_counter()
+    def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
+        self._began, self._step = time.perf_counter(), trainer.global_step + 1
 
     def on_train_batch_end(self, trainer: Any, task: Any, *_: Any) -> None:
         self._window_seconds += time.perf_counter() - self._began
@@ -46,26 +50,22 @@ class Meter(Callback):
     def flush(self, trainer: Trainer, task: Any) -> None:
         if not self._window_batches:
             return
-        rows = [[1.0, float(self._window_tokens)]]
-        for notes in self._notes.values():
-            values = torch.stack([value for value, _ in notes]).tolist()
-            weights = [weight for _, weight in notes]
+        rows, failed = [], []
+        for name, notes in self._notes.items():
+            tensors, weights, steps = zip(*notes, strict=True)
+            values = torch.stack(tensors).tolist()
             rows.append([sum(v * w for v, w in zip(values, weights, strict=True)), sum(weights)])
-        sums = torch.tensor(rows, dtype=torch.float64, device=task.device)
-        (_, tokens), *totals = trainer.strategy.reduce(sums, reduce_op="sum").tolist()
-        self.latest = {name: total / weight for name, (total, weight) in zip(self._notes, totals, strict=True)}
+            failed += [step for step, v in zip(steps, values, strict=True) if name == "loss" and not math.isfinite(v)]
+        sums = trainer.strategy.reduce(torch.tensor(rows, dtype=torch.float64, device=task.device), reduce_op="sum")
+        self.latest = {name: total / weight for name, (total, weight) in zip(self._notes, sums.tolist(), strict=True)}
         self.seconds += self._window_seconds
-        self.tokens += int(tokens)
-        self.latest |= {"tokens_per_second": tokens / self._window_seconds, "tokens": self.tokens}
+        self.latest |= {"tokens_per_second": self._window_tokens / self._window_seconds, "tokens": self.tokens}
         if task.automatic_optimization:
             self.latest["lr"] = trainer.optimizers[0].param_groups[0]["lr"]
         self._start_window()
         task.report("train", self.latest)
         if not math.isfinite(self.latest.get("loss", 0)):
-            raise UserError(
-                f"The loss is not finite at step {trainer.global_step}; the checkpoints are left as they were. "
-                "Lower --model.optimizer.lr, or clip the gradient harder."
-            )
+            raise diverged("loss is", min(failed, default=trainer.global_step))
 
     def state_dict(self) -> dict[str, Any]:
         return {"seconds": self.seconds, "tokens": self.tokens}
@@ -74,5 +74,12 @@ class Meter(Callback):
         self.seconds, self.tokens = state["seconds"], state["tokens"]
 
     def _start_window(self) -> None:
-        self._notes: dict[str, list[tuple[Tensor, float]]] = defaultdict(list)
+        self._notes: dict[str, list[tuple[Tensor, float, int]]] = defaultdict(list)
         self._window_tokens, self._window_batches, self._window_seconds = 0, 0, 0.0
+
+
+def diverged(what: str, step: int) -> UserError:
+    return UserError(
+        f"The {what} not finite at step {step}; the checkpoints are left as they were. "
+        "Lower --model.optimizer.lr, or clip the gradient harder."
+    )

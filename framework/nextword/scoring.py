@@ -5,6 +5,7 @@ probability of "a boundary comes now" is moved from the next word to the one tha
 2024; Pimentel & Meister, 2024). A line's rows still sum to its log-probability.
 """
 
+import logging
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -16,10 +17,12 @@ from torch import Tensor
 
 from nextword.data.batches import Batch
 from nextword.data.text import normalize
-from nextword.data.tokenizers import UNSPACED, Tokenizer
+from nextword.data.tokenizers import UNSPACED, Tokenizer, lacks_spaces
 from nextword.decoding import Cursor
 from nextword.errors import require
 from nextword.language_model import LanguageModel
+
+log = logging.getLogger(__name__)
 
 READ_AHEAD = 50_000  # tokens that are sorted by length at a time
 BATCH = 2048  # tokens that are read at a time
@@ -86,7 +89,7 @@ class Scorer:
         self.task, self.segment, self.carry, self.nats = task, segment, carry, math.log(base)
         self.ends_word = [task.tokenizer.ends_word(token) for token in task.tokenizer.tokens]
         self.boundaries = None if all(self.ends_word) else torch.tensor(self.ends_word, device=task.device)
-        self.characters = characters
+        self.characters, self.advises = characters, not characters
         self.running: Cursor | None = None
 
     def __call__(self, texts: Iterable[str], blank_lines: bool = False) -> Iterator[list[Row]]:
@@ -100,6 +103,9 @@ class Scorer:
     def _read_ahead(self, texts: Iterable[str]) -> Iterator[list[Line]]:
         lines, tokens = [], 0
         for number, text in enumerate(texts, 1):
+            if self.advises and lacks_spaces(text):
+                log.warning(f"Line {number} has no spaces between its words, so each clause gets one row. Add spaces.")
+                self.advises = False
             lines.append(Line(number, text, self.task.tokenizer, self.characters))
             tokens += len(lines[-1].tokens)
             if tokens >= READ_AHEAD:

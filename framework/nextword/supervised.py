@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import distributed
 
+from nextword import sharding
 from nextword.data.batches import Batch
 from nextword.data.example_data import ExampleData
 from nextword.data.examples import Encoding, Example
@@ -44,6 +45,9 @@ class Supervised(Task):
     def evaluation(self, split: str) -> Evaluation:
         require(not self.adapters, f"Adapters act on running text, which {type(self).__name__} does not read.")
         return Judging(self, self.data.split(split).raw)
+
+    def on_predict_start(self) -> None:
+        sharding.gather(self)
 
     def predict_step(self, batch: Batch) -> dict[int, Any]:
         """The answers by example."""

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.optim import Optimizer
 
+from nextword import sharding
 from nextword.continuity import Continuity
 from nextword.contracts import Adapter, Backbone, Prediction, Regularizer, State
 from nextword.data.base import Data
@@ -147,6 +148,10 @@ class Task(LightningModule):
         if stage != "predict":  # which is given batches, and no datamodule
             self.attach(self.data)
 
+    def configure_model(self) -> None:
+        if self.device_mesh is not None and not sharding.is_sharded(self):
+            sharding.shard(self)
+
     def configure_optimizers(self) -> Any:
         return self.make_optimizer([parameter for parameter in self.parameters() if parameter.requires_grad])
 
@@ -170,7 +175,7 @@ class Task(LightningModule):
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
         self._initial = None if batch.fresh else self.carried
-        self.meter.count(batch.size)
+        self.meter.count(batch.shared_size)
 
     def training_step(self, batch: Batch) -> Tensor | None:
         weights: dict[str, Tensor] = {}
@@ -219,10 +224,10 @@ class Task(LightningModule):
         return self.outcome.numbers
 
     def on_validation_epoch_start(self) -> None:
-        self._evaluation = self.evaluation("valid")
+        self._begin("valid")
 
     def on_test_epoch_start(self) -> None:
-        self._evaluation = self.evaluation("test")
+        self._begin("test")
 
     def validation_step(self, batch: Batch) -> None:
         self._evaluation.update(batch)
@@ -236,9 +241,14 @@ class Task(LightningModule):
     def on_test_epoch_end(self) -> None:
         self._finish("test")
 
+    def _begin(self, split: str) -> None:
+        sharding.gather(self)
+        self._evaluation = self.evaluation(split)
+
     def _finish(self, prefix: str) -> None:
         self.outcome = self._evaluation.finish()
         del self._evaluation
+        sharding.release(self)
         if not self.trainer.sanity_checking:
             self.report(prefix, self.results)
             for name, value in self.results.items():  # for callbacks such as EarlyStopping

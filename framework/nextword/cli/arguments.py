@@ -21,6 +21,7 @@ DEFAULT_CONFIG = "lstm"
 @dataclass
 class Request:
     arguments: list[str]  # for the parser, with every config spelt out
+    own: list[str]  # those that are the user's, and not the checkpoint's
     label: str  # names a new run folder
     path: Path | None = None  # of the checkpoint that is resumed, tested or started from
     saved: dict[str, Any] | None = None  # its contents
@@ -45,7 +46,7 @@ def gather(command: str, given: Sequence[str]) -> Request:
             if flag.startswith("--"):
                 named[flag[2:].replace("init_args.", "")] = value if equals else next(iter(remaining), None)
 
-    request = Request(arguments, label or "run")
+    request = Request(arguments, arguments, label or "run")
     base: list[dict[str, Any]] = [{"data": {"class_path": "TextData"}}]
     start = named.get("ckpt_path") or (named.get("init_from") if command == "fit" else None)
     if start:

@@ -3,8 +3,8 @@
 import logging
 import os
 import sys
-from collections.abc import Sequence
-from contextlib import redirect_stdout
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from importlib import import_module, metadata
 
 from nextword.errors import UserError, printable, suggest
@@ -24,14 +24,27 @@ COMMANDS = {
     "plugins": ("plugins", "List the installed plugins, or check one"),
     "configs": ("configs", "List the shipped configs, or print one"),
 }
+TRUST = "--trust_checkpoint"
 
 
 def usage() -> str:
     rows = "\n".join(f"  {name:11}{summary}" for name, (_, summary) in COMMANDS.items())
-    return f"usage: nextword COMMAND [--help] ...\n\nTrain language models on your own text.\n\n{rows}"
+    trust = f"With {TRUST}, a checkpoint may import any class that it names, and not only installed plugins."
+    return f"usage: nextword COMMAND [--help] ...\n\nTrain language models on your own text.\n\n{rows}\n\n{trust}"
+
+
+@contextmanager
+def _trust(arguments: list[str]) -> Iterator[list[str]]:
+    """The one option of every command. It is no part of a config, so no checkpoint can grant it to itself."""
+    others = [argument for argument in arguments if argument != TRUST]
+    with import_module("nextword.runs.trust").trusting() if TRUST in arguments else nullcontext():
+        yield others
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if arguments is None and sys.getfilesystemencoding() == "ascii" and os.environ.get("PYTHONUTF8") != "1":
+        # In an ASCII locale Python has already garbled the arguments, so start it again in UTF-8.
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"PYTHONUTF8": "1"})
     command, *arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     results = sys.stdout
     if hasattr(results, "reconfigure"):
@@ -51,8 +64,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
                 a in ("-h", "--help") or a.endswith(".help") or ".help=" in a or a.startswith("--print_config")
                 for a in arguments
             )
-            with redirect_stdout(results if asks_for_text else sys.stderr):
-                import_module(f"nextword.cli.{COMMANDS[command][0]}").run(command, arguments, results)
+            with redirect_stdout(results if asks_for_text else sys.stderr), _trust(arguments) as others:
+                import_module(f"nextword.cli.{COMMANDS[command][0]}").run(command, others, results)
         results.flush()
     except BrokenPipeError:  # as after `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), results.fileno())

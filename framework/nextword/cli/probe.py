@@ -3,7 +3,6 @@
 import logging
 import os
 import re
-import sys
 from pathlib import Path
 from typing import IO
 
@@ -14,7 +13,7 @@ from nextword.cli.loading import model_parser, parse_apart
 from nextword.contracts import Probe
 from nextword.errors import printable, require
 from nextword.runs import checkpoint, findings, folder
-from nextword.runs.loggers import WandbMode, wandb_logger
+from nextword.runs.loggers import WandbMode, finish_wandb, wandb_logger
 from nextword.runs.model import from_checkpoint
 
 log = logging.getLogger(__name__)
@@ -40,7 +39,7 @@ def run(command: str, arguments: list[str], out: IO[str]) -> None:
     home = Path(options.output).expanduser() if options.output else path.parent / "probes"
     require(options.output or os.access(path.parent, os.W_OK), f"{path.parent} is read-only. Give --output a folder.")
     logger = None
-    if not options.output and folder.holds(path.parent, saved["run_id"]):
+    if not options.output and folder.takes_records(path.parent, saved["run_id"]):
         mode = options.wandb or os.environ.get("WANDB_MODE") or saved["config"]["wandb"]
         logger = wandb_logger(path.parent, saved["run_id"], mode, None)
     found = from_checkpoint(saved, overrides, options.device, DATA_OPTIONS).probe(probe)
@@ -59,4 +58,4 @@ def run(command: str, arguments: list[str], out: IO[str]) -> None:
     log.info(f"Written to {home / name}.json" + (f", with figures in {home / name}." if images else "."))
     if logger:
         findings.publish([logger], name, found, images, saved["global_step"])
-        sys.modules["wandb"].finish()
+        finish_wandb()

@@ -3,14 +3,16 @@
 import json
 import logging
 import os
-import sys
 import uuid
 import warnings
+from contextlib import nullcontext
 from pathlib import Path
 from typing import IO, Any, cast
 
 import torch
 import yaml
+from jsonargparse import Namespace
+from jsonargparse.typing import PositiveInt
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import ProgressBar
@@ -20,6 +22,7 @@ from lightning.pytorch.loggers import Logger
 from nextword import machine
 from nextword.cli.arguments import Request, gather
 from nextword.contracts import Probe
+from nextword.data import overlap
 from nextword.data.base import Data
 from nextword.data.examples import ExampleBatches
 from nextword.data.module import TextData
@@ -27,8 +30,8 @@ from nextword.errors import UserError, require
 from nextword.files import digest
 from nextword.runs import checkpoint, folder, results
 from nextword.runs.findings import Probing
-from nextword.runs.loggers import MetricsFile, WandbMode, wandb_logger
-from nextword.runs.parser import Parser, parse_parts, with_short_names
+from nextword.runs.loggers import MetricsFile, WandbMode, finish_wandb, wandb_logger
+from nextword.runs.parser import Parser, opening, parse_parts, with_short_names
 from nextword.runs.progress import Progress, Samples
 from nextword.runs.saver import Saver
 from nextword.supervised import Supervised, gathered
@@ -48,13 +51,14 @@ def run(command: str, arguments: list[str], out: IO[str]) -> None:
     machine.tune()
     if command == "fit":
         machine.allow_tf32()
+    request = gather(command, arguments)
     try:
-        TrainingCLI(command, gather(command, arguments), out)
+        with opening(request.saved["config"], request.own) if request.saved else nullcontext():
+            TrainingCLI(command, request, out)
     except MisconfigurationException as error:
         raise UserError(" ".join(str(error).split())) from error
     finally:
-        if "wandb" in sys.modules:
-            sys.modules["wandb"].finish()
+        finish_wandb()
 
 
 class TrainingCLI(LightningCLI):
@@ -96,6 +100,9 @@ class TrainingCLI(LightningCLI):
         add("--init_from", type=str | None, help="Start a new run from this checkpoint's weights and settings.")
         add("--compile", type=bool, default=False, help="Run the backbone through torch.compile.")
         add("--save_minutes", type=float, default=10.0, help="The longest time between two saves of last.ckpt.")
+        add(
+            "--save_at_tokens", type=list[PositiveInt], default=[], help="Keep a checkpoint after so many tokens, each."
+        )
         add("--wandb", type=WandbMode | None, help="By default WANDB_MODE, or offline.")
         add(
             "--at_test",
@@ -133,6 +140,11 @@ class TrainingCLI(LightningCLI):
         if data["path"] and Path(data["path"]).expanduser().exists():  # so that `test` works from any folder
             data["path"] = str(Path(data["path"]).expanduser().absolute())
 
+        strategy = self.options.trainer.strategy
+        if getattr(strategy, "class_path", str(strategy)).endswith("ModelParallelStrategy"):
+            settings = getattr(strategy, "init_args", Namespace())
+            self.options.trainer.strategy = Namespace(class_path="nextword.runs.strategy.Sharded", init_args=settings)
+
         request, run_dir = self.request, self.options.run_dir and Path(self.options.run_dir).expanduser()
         if self.command == "fit":
             parse_parts(self.resolved)  # a mistake in at_test must not wait until the model is trained
@@ -165,9 +177,10 @@ class TrainingCLI(LightningCLI):
         self.probing = Probing(self._get(self.config_init, "probes") or [], self.folder / "probes", settings)
         callbacks += [self.probing] if self.probing.probes else []
         if self.command == "fit" and options["enable_checkpointing"] is not False:
-            facts = {"config": self.resolved, "run_id": self.run_id}
+            plugins = checkpoint.plugins_in([self.resolved["model"], self.resolved["data"]])
+            facts = {"config": self.resolved, "run_id": self.run_id, "plugins": plugins}
             callbacks += [Samples()] if isinstance(self.datamodule, TextData) else []
-            callbacks.append(Saver(self.folder, facts, self.options.save_minutes))
+            callbacks.append(Saver(self.folder, facts, self.options.save_minutes, self.resolved["save_at_tokens"]))
         if options["accelerator"] == "auto" and not torch.cuda.is_available():
             kwargs["accelerator"] = "cpu"  # not Apple's MPS, which has no float64
         trainer = super().instantiate_trainer(callbacks=callbacks, logger=self._loggers(options["logger"]), **kwargs)
@@ -179,8 +192,8 @@ class TrainingCLI(LightningCLI):
             return False
         loggers = _listed(None if given is True else given)
         # The run's own record gets its training and its test, and no trials.
-        own_test = self.command == "test" and not self.options.output and folder.holds(self.folder, self.run_id)
-        if self.command == "fit" or (own_test and os.access(self.folder, os.W_OK)):
+        own_test = self.command == "test" and not self.options.output
+        if self.command == "fit" or (own_test and folder.takes_records(self.folder, self.run_id)):
             config = self.resolved if self.command == "fit" else None
             wandb = wandb_logger(self.folder, self.run_id, self.options.wandb, config)
             loggers += [MetricsFile(self.folder), *([wandb] if wandb else [])]
@@ -208,12 +221,40 @@ class TrainingCLI(LightningCLI):
             data.split(name)
         if saved and self.command == "fit":  # only now: a new text is to be split, not scored whole
             data.load_state_dict(saved.get(type(data).__qualname__, {}))
+        for name in SPLITS[self.command][-1:]:
+            if (share := data.seen_in_training(name, self.command == "fit") or 0) >= overlap.NOTABLE:
+                log.warning(f"About {share:.0%} of the {name} split is also in the training text, which flatters it.")
+        if saved and self.request.resuming:
+            self._redistribute(len(saved["processes"]), saved["config"]["data"]["init_args"]["batch_size"])
+
+    def _redistribute(self, before: int, batch_size: int) -> None:
+        """Resume on another number of devices with the same global batch, and so at the same place in the data."""
+        now, data, rows = self.trainer.world_size, self.datamodule, before * batch_size
+        if now == before:
+            return
+        require(
+            rows % now == 0,
+            f"This run's batch of {rows} does not divide among {now} devices, so it cannot keep its place in the data. "
+            "Use --init_from in place of --ckpt_path to start a new run from these weights.",
+        )
+        if data.batch_size == batch_size:
+            data.batch_size = self.resolved["data"]["init_args"]["batch_size"] = rows // now
+        log.warning(
+            f"The device count goes from {before} to {now}, with batches of {data.batch_size} on each. The run cannot "
+            "keep its random numbers or the state carried into the next batch, so it will not be bit-identical."
+        )
 
     # Running
 
     def fit(self, model: Task, datamodule: Data, **_: Any) -> None:
+        with folder.locked(self.folder) if self.trainer.is_global_zero else nullcontext():
+            self._fit(model, datamodule)
+
+    def _fit(self, model: Task, datamodule: Data) -> None:
         trainer, saved = self.trainer, self.request.saved
         if trainer.is_global_zero:
+            if self.new_folder:
+                folder.require_empty(self.folder)  # again, now that no other run can come between
             folder.write_config(self.folder, self.run_id, self.resolved)
         if saved and self.request.path and self.request.resuming and trainer.is_global_zero:
             MetricsFile(self.folder).rewind(saved["global_step"])
@@ -222,7 +263,8 @@ class TrainingCLI(LightningCLI):
         tokens = len(datamodule.split("train"))
         log.info(f"Training in {self.folder} on {tokens:,} targets, with a vocabulary of {len(model.tokenizer):,}.")
         try:
-            trainer.fit(model, datamodule=datamodule, ckpt_path=self.request.path if self.request.resuming else None)
+            resumed = self.request.path if self.request.resuming else None
+            trainer.fit(model, datamodule=datamodule, ckpt_path=resumed, weights_only=True)
         except Exception as error:
             if self.new_folder and trainer.is_global_zero and not trainer.global_step:
                 folder.discard(self.folder)

@@ -5,9 +5,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
+import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule
 
+from nextword.data import overlap
 from nextword.data.tokenizers import Tokenizer
 from nextword.data.training import Plan, TrainingBatches
 from nextword.errors import require
@@ -20,6 +22,7 @@ class Encoded(Protocol):
     """A split as a model reads it. Its length is its number of targets."""
 
     fingerprint: str
+    sketch: np.ndarray
 
     def __len__(self) -> int: ...
 
@@ -80,12 +83,25 @@ class Data(LightningDataModule):
             self.trained_on["path"] != str(path),
             f"{path} has changed since training, so its held-out part is unknown. Give another --data.path.",
         )
-        log.info(f"The model was not trained on {path.name}, so all of it is scored.")
+        log.info(f"No part of {path.name} was held out in training, so all of it is scored.")
         return True
 
+    def seen_in_training(self, name: str, fitting: bool = False) -> float | None:
+        """The share of a split's passages that the model has trained on, or is about to."""
+        return overlap.share(self.split(name).sketch, self._sketch(fitting))
+
+    def _sketch(self, fitting: bool) -> np.ndarray:
+        earlier = np.asarray((self.trained_on or {}).get("sketch", overlap.EMPTY))
+        return overlap.sketch(earlier, self.split("train").sketch) if fitting else earlier
+
     def state_dict(self) -> dict[str, Any]:
-        path = self.location
-        return {"path": str(path), "digest": digest(path) if path.is_file() else "", "earlier": self._seen()}
+        path, sketch = self.location, torch.tensor(self._sketch(True))
+        return {
+            "path": str(path),
+            "digest": digest(path) if path.is_file() else "",
+            "earlier": self._seen(),
+            "sketch": sketch,
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.trained_on = state
@@ -101,9 +117,9 @@ class Data(LightningDataModule):
         layout = {
             "training text": self.split("train").fingerprint,
             "context": self.context,
-            "batch size": self.batch_size,
+            "validation text": self.split("valid").fingerprint,
+            "batch size": self.batch_size * trainer.world_size,
             "segment": self.segment,
-            "device count": trainer.world_size,
         }
         return TrainingBatches(self.training_batches(trainer.global_rank, trainer.world_size, seed), trainer, layout)
 

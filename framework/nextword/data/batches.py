@@ -24,6 +24,7 @@ class Batch:
     places: Tensor  # [size]: where the real targets are, in a flattened [B,T]
     fresh: bool = True  # whether the rows begin here, or continue the previous batch
     weight: float = 1.0  # of its mean loss, against other batches and processes in the same update
+    shared_size: int = 0  # in training, its targets on all processes together
     given: dict[str, Tensor] = field(default_factory=dict)  # ids that the rows depend on, such as a source; -1 pads
     examples: list[int] = field(default_factory=list)  # which example each row is, where the data has examples
 

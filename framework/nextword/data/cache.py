@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +14,13 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 from tqdm import tqdm
 
+from nextword.data import overlap
 from nextword.data.source import Source
 from nextword.data.tokenizers import TOKENIZERS, Tokenizer, restore
-from nextword.errors import require
+from nextword.errors import UserError, require
+from nextword.files import sync
 
-VERSION = 1  # raise this when the same text and settings would give other files
+VERSION = 2  # raise this when the same text and settings would give other files
 
 
 def cache_root() -> Path:
@@ -37,7 +39,12 @@ def cached(kind: str, key: Any, fill: Callable[[Path], None]) -> Path:
                 partial.mkdir()
                 try:
                     fill(partial)
+                    for path in partial.iterdir():
+                        sync(path)
                     partial.rename(folder)
+                except OSError as error:
+                    hint = "Make room, or set NEXTWORD_CACHE to another folder."
+                    raise UserError(f"Cannot write the cache in {cache_root()}: {error.strerror}. {hint}") from None
                 finally:
                     shutil.rmtree(partial, ignore_errors=True)
     return folder
@@ -52,6 +59,7 @@ class Split:
     bytes: int  # of the text as it was read, in UTF-8
     characters: int
     fingerprint: str  # of that text, whatever the tokenizer
+    sketch: np.ndarray = field(default_factory=lambda: overlap.EMPTY)  # of its passages
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -62,7 +70,7 @@ class Split:
 
 def learn_tokenizer(source: Source, kind: str, **settings: Any) -> Tokenizer:
     def fill(folder: Path) -> None:
-        tokenizer = TOKENIZERS[kind].learn(lambda: with_progress(source, "Counting"), **settings)
+        tokenizer = TOKENIZERS[kind].learn(lambda: _suited(source, kind, "Counting"), **settings)
         (folder / "tokenizer.json").write_text(json.dumps([tokenizer.tokens, tokenizer.settings()]))
 
     folder = cached("tokenizers", [source.key(), kind, settings], fill)
@@ -71,20 +79,30 @@ def learn_tokenizer(source: Source, kind: str, **settings: Any) -> Tokenizer:
 
 def tokenize(source: Source, tokenizer: Tokenizer) -> Split:
     def fill(folder: Path) -> None:
-        text_hash, size, characters = hashlib.sha256(), 0, 0
+        text_hash, size, characters, sketch = hashlib.sha256(), 0, 0, overlap.EMPTY
         with open(folder / "tokens.int32", "wb") as file:
-            for block in with_progress(source, "Tokenizing"):
-                file.write(tokenizer.encode(block).tobytes())
+            for block in _suited(source, tokenizer.kind, "Tokenizing"):
+                file.write((tokens := tokenizer.encode(block)).tobytes())
+                sketch = overlap.sketch(sketch, overlap.of_tokens(tokens, len(block), tokenizer.eos, tokenizer.unk))
                 encoded = block.encode(errors="surrogateescape")
                 text_hash.update(encoded)
                 size, characters = size + len(encoded), characters + len(block)
             require(file.tell(), f"{source} holds no text.")
         facts = {"bytes": size, "characters": characters, "fingerprint": text_hash.hexdigest()[:16]}
         (folder / "text.json").write_text(json.dumps(facts))
+        (folder / "sketch.int64").write_bytes(sketch.tobytes())
 
     folder = cached("tokens", [source.key(), tokenizer.key], fill)
     tokens = np.memmap(folder / "tokens.int32", np.int32, "r")
-    return Split(tokens, tokenizer.eos, **json.loads((folder / "text.json").read_text()))
+    facts = json.loads((folder / "text.json").read_text())
+    return Split(tokens, tokenizer.eos, **facts, sketch=np.fromfile(folder / "sketch.int64", np.int64))
+
+
+def _suited(source: Source, kind: str, verb: str) -> Iterator[str]:
+    for index, block in enumerate(with_progress(source, verb)):
+        if objection := TOKENIZERS[kind].objection(block, index == 0):
+            raise UserError(f"{source}: {objection}")
+        yield block
 
 
 def with_progress(source: Source, verb: str) -> Iterator[str]:

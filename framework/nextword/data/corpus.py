@@ -70,4 +70,5 @@ def hold_out(source: Source, names: list[str]) -> dict[str, Source]:
             done += len(units)
 
     folder = cached("splits", [source.key(), names], fill)
-    return {name: replace(source, paths=(folder / f"{name}.txt",), encoding=None) for name in ["train", *names]}
+    part = replace(source, encoding=None, origin=str(source))
+    return {name: replace(part, paths=(folder / f"{name}.txt",)) for name in ["train", *names]}

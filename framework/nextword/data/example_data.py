@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from nextword.data import overlap
 from nextword.data.base import Data
 from nextword.data.corpus import find_files
 from nextword.data.examples import Encoding, Example, ExampleBatches, Examples
@@ -102,9 +103,10 @@ class ExampleData(Data):
         return self._splits[name]
 
     def encoded(self, examples: Sequence[Example]) -> Examples:
-        text = json.dumps([example[:2] for example in examples]).encode()
-        encodings = list(map(self.encode, examples))
-        return Examples(examples, encodings, self.tokenizer.eos, hashlib.sha256(text).hexdigest()[:16])
+        fingerprint = hashlib.sha256(json.dumps([example[:2] for example in examples]).encode()).hexdigest()[:16]
+        sources = (e.source if isinstance(e.source, str) else " ".join(map(str, e.source)) for e in examples)
+        sketch = overlap.sketch(overlap.of_texts(sources))
+        return Examples(examples, list(map(self.encode, examples)), self.tokenizer.eos, fingerprint, sketch)
 
     def training_batches(self, rank: int, processes: int, seed: int) -> ExampleBatches:
         return ExampleBatches(self.split("train"), self.batch_size, rank, processes, seed)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from nextword.data import overlap
 from nextword.data.batches import Batch
 
 Encoding = Mapping[str, np.ndarray]
@@ -32,6 +33,7 @@ class Examples:
     encoded: Sequence[Encoding]
     eos: int
     fingerprint: str = ""
+    sketch: np.ndarray = field(default_factory=lambda: overlap.EMPTY)  # of its sources
 
     def __post_init__(self) -> None:
         self.lengths = np.array([len(encoding["targets"]) for encoding in self.encoded], np.int64)

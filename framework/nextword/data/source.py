@@ -18,9 +18,10 @@ class Source:
     verbatim: bool = False  # keep blank lines, line ends and accents as they are
     binary: bool = False  # also keep bytes that are not text
     column: str = "text"  # in a table
+    origin: str | None = None  # for messages, where the paths are a part that was cut from another text
 
     def __str__(self) -> str:
-        return str(self.paths[0]) + (f" and {len(self.paths) - 1} more" if self.paths[1:] else "")
+        return self.origin or str(self.paths[0]) + (f" and {len(self.paths) - 1} more" if self.paths[1:] else "")
 
     def key(self) -> list[Any]:
         """Equal for equal text, wherever the files lie."""

@@ -9,12 +9,14 @@ import unicodedata
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
 from nextword.errors import UserError, require
 
 BLOCK = 1 << 20  # characters; no reader holds much more than this, however long a line is
+LONGEST_LINE = 10_000_000  # characters, in files that are read line by line
 BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",  # before UTF-16, whose mark it begins with
     codecs.BOM_UTF32_BE: "utf-32",
@@ -88,7 +90,11 @@ def squeeze(text: str) -> str:
 def read_lines(path: Path | str, encoding: str | None = None) -> Iterator[str]:
     """Each line as it was typed, blank ones too, without its line end."""
     with open_text(path, encoding) as file:
-        for line in file:
+        for number, line in enumerate(iter(partial(file.readline, LONGEST_LINE + 1), ""), 1):
+            if len(line) > LONGEST_LINE and line[-1] != "\n":
+                raise UserError(
+                    f"{path}, line {number} has over {LONGEST_LINE:,} characters. Cut it into shorter lines."
+                )
             require("\0" not in line, f"{path} holds a NUL byte, so it is a binary file, not text.")
             yield line.removesuffix("\n")
 

@@ -20,6 +20,7 @@ from nextword.errors import require
 
 EOS, UNK = "\n", "<unk>"
 UNSPACED = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]")  # Thai, kana, Chinese
+LONGEST_WORD = 10_000  # characters
 Blocks = Callable[[], Iterable[str]]  # reads the training text afresh
 
 
@@ -87,9 +88,7 @@ class Tokenizer:
     @classmethod
     def learn(cls, blocks: Blocks, size: int | None, min_count: int | None, **settings: Any) -> Self:
         """Keep the `size` most frequent tokens among those seen `min_count` times."""
-        counts = cls([EOS], **settings).count(blocks)
-        cls._check(counts)
-        return cls.keeping(counts, size, min_count, **settings)
+        return cls.keeping(cls([EOS], **settings).count(blocks), size, min_count, **settings)
 
     @classmethod
     def keeping(cls, counts: Counter[str], size: int | None, min_count: int | None, **settings: Any) -> Self:
@@ -100,8 +99,9 @@ class Tokenizer:
         return cls(_by_frequency([EOS, UNK, *kept], counts), **settings)
 
     @staticmethod
-    def _check(counts: Counter[str]) -> None:
-        """Refuse a text that this tokenizer does not suit."""
+    def objection(text: str, first: bool = True) -> str | None:
+        """Why this tokenizer does not suit a block of text, which may be its `first`."""
+        return None
 
 
 class Word(Tokenizer):
@@ -134,13 +134,17 @@ class Word(Tokenizer):
         return super().settings() | {"split_punctuation": self.split_punctuation}
 
     @staticmethod
-    def _check(counts: Counter[str]) -> None:
-        clauses = sum(len(word) * n for word, n in counts.items() if len(word) > 7 and UNSPACED.search(word))
-        require(
-            clauses <= sum(len(word) * n for word, n in counts.items()) / 2,
-            "This text has no spaces between its words, so each clause would become one word. "
-            "Use --data.tokenizer char or --data.tokenizer bpe.",
-        )
+    def objection(text: str, first: bool = True) -> str | None:
+        if first and lacks_spaces(text):
+            return (
+                "this text has no spaces between its words, so each clause would become one word. "
+                "Train with --data.tokenizer char or --data.tokenizer bpe."
+            )
+        # A word over the limit fills one of these windows, and to look at them is faster than to measure every word.
+        windows = (text[start : start + LONGEST_WORD // 2] for start in range(0, len(text), LONGEST_WORD // 2))
+        if any(window.split(None, 1) == [window] for window in windows) and max(map(len, text.split())) > LONGEST_WORD:
+            return f"a word has over {LONGEST_WORD:,} characters. Remove it, or use --data.tokenizer char or bpe."
+        return None
 
 
 class Char(Tokenizer):
@@ -236,6 +240,12 @@ def restore(vocabulary: Sequence[str], settings: dict[str, Any]) -> Tokenizer:
 def is_unspaced(text: str) -> bool:
     """Whether much of a text is in a script that puts no spaces between its words."""
     return len(UNSPACED.findall(text)) > len(text) / 4
+
+
+def lacks_spaces(text: str) -> bool:
+    """Whether the start of a text is mostly clauses in such a script, and not words that someone has set apart."""
+    words = text[:100_000].split()
+    return sum(len(word) for word in words if len(word) > 7 and UNSPACED.search(word)) > sum(map(len, words)) / 2
 
 
 def _hash(value: Any) -> str:

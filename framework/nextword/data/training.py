@@ -41,6 +41,7 @@ class TrainingBatches:
             first = index - index % accumulate
             update = sum(segment.size for segment in plan[first : first + accumulate])
             batch.weight = batch.size * accumulate * trainer.world_size / update
+            batch.shared_size = plan[index].size
             yield batch
 
     def state_dict(self) -> dict[str, Any]:

@@ -24,6 +24,7 @@ def read_vectors(path: Path | str, encoding: str | None = None) -> tuple[list[st
         if not line.strip():
             continue
         fields = re.split(r"[ \t]+", line.strip(" \t"))  # other spaces can be part of a word
+        fields = fields if len(fields) > max(width, 1) else line.split()  # or stand between the numbers
         if not width and len(fields) == 2 and all(field.isdecimal() for field in fields):
             count, width = map(int, fields)
             continue

@@ -6,21 +6,27 @@ config           the resolved config
 vocabulary       the tokens, by id
 tokenizer        its kind and settings
 inventory        what else the task took from its training data, such as a tag set
+plugins          the distribution of each plugin that the model and its data are made of
 run_id           names the run in wandb
+
+The other entries serve to resume.
 """
 
+import warnings
 from pathlib import Path
 from typing import Any
 
 import torch
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
+from nextword import registry
 from nextword.data import tokenizers
 from nextword.errors import UserError, require
 from nextword.files import replacing
 from nextword.task import Task
 
 FORMAT_VERSION = 1
+PARTS = {"state_dict": dict, "config": dict, "vocabulary": list, "tokenizer": dict, "run_id": str}
 
 
 def locate(path: str | Path, default: str = "best.ckpt") -> Path:
@@ -33,18 +39,41 @@ def locate(path: str | Path, default: str = "best.ckpt") -> Path:
 
 def read(path: Path) -> dict[str, Any]:
     try:
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+        with warnings.catch_warnings(action="ignore"):  # about a foreign file's pickle protocol
+            checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+    except PermissionError:
+        raise
     except Exception as error:  # torch raises whatever its unpickler or zip reader met
         raise UserError(f"{path} is damaged, or is not a nextword checkpoint.") from error
+    version = checkpoint.get("format_version") if isinstance(checkpoint, dict) else None
     require(
-        isinstance(checkpoint, dict) and "format_version" in checkpoint,
+        isinstance(version, int),
         f"{path} was not written by `nextword fit`, so it does not say how to build its model.",
     )
     require(
         checkpoint["format_version"] <= FORMAT_VERSION,
-        f"{path} has format {checkpoint['format_version']}, from a newer nextword. Upgrade to open it.",
+        f"{path} has format {version}, from a newer nextword, so upgrade to open it.",
     )
+    lacking = [name for name, kind in PARTS.items() if not isinstance(checkpoint.get(name), kind)]
+    if lacking := lacking or [
+        f"config for its {name}" for name in ("model", "data") if name not in checkpoint["config"]
+    ]:
+        raise UserError(f"{path} is not a whole nextword checkpoint: it has no {lacking[0]}.")
+    for name, origin in checkpoint.get("plugins", {}).items():
+        require(name in registry.installed(), f"{path} needs the plugin {name} from {origin}, which is not installed.")
     return checkpoint
+
+
+def plugins_in(config: Any) -> dict[str, str]:
+    """The distribution of each plugin that a config names."""
+    if isinstance(config, list | dict):
+        parts = config.values() if isinstance(config, dict) else config
+        found = {name: origin for part in parts for name, origin in plugins_in(part).items()}
+        name = config.get("class_path", "") if isinstance(config, dict) else ""
+        return found | (
+            {name: registry.distribution(registry.installed()[name][0])} if name in registry.installed() else {}
+        )
+    return {}
 
 
 def restore(task: Task, checkpoint: dict[str, Any]) -> None:
@@ -69,4 +98,7 @@ class SafeCheckpointIO(TorchCheckpointIO):
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
         with replacing(Path(path)) as file:
-            torch.save(checkpoint, file)
+            try:
+                torch.save(checkpoint, file)
+            except RuntimeError as error:  # torch's zip writer hides a full disk behind an error of its own
+                raise error.__context__ if isinstance(error.__context__, OSError) else error from None

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nextword.data import overlap
 from nextword.errors import UserError, require
 from nextword.files import digest, losses_path
 
@@ -136,6 +137,8 @@ def caveats(first: Group, other: Group) -> list[str]:
     a, b, notes = first.protocol, other.protocol, []
     if not b["complete"]:
         notes.append("only part of the text was scored")
+    if (b.get("seen_in_training") or 0) >= overlap.NOTABLE:
+        notes.append(f"{b['seen_in_training']:.0%} of the text was seen in training")
     if a["text"] != b["text"]:
         notes.append(f"another text than {first.name}, so no figure is comparable")
     if a["vocabulary"] != b["vocabulary"] and not first.headline:

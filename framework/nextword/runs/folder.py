@@ -1,18 +1,23 @@
 """A run is a folder. A new fit never overwrites an old one."""
 
+import os
 import shutil
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import yaml
+from filelock import FileLock, Timeout
 
-from nextword.errors import require
+from nextword.errors import UserError, require
 from nextword.files import replacing
 from nextword.runs import checkpoint
 
 CONTENTS = ("config.yaml", "metrics.csv", "best.ckpt", "last.ckpt", "test.json", "wandb", "probes")
+LOCK = ".lock"
+_BUSY = "Another run is writing to {}. Stop it first, or choose another --run_dir."
 
 
 def new_name(label: str, run_id: str) -> Path:
@@ -33,10 +38,48 @@ def resumes_in_place(path: Path, run_id: str) -> bool:
 
 def require_unused(folder: Path) -> None:
     require(not folder.is_file(), f"{folder} is a file. Give a folder as --run_dir.")
+    require(not in_use(folder), _BUSY.format(folder))
+    require_empty(folder)
+
+
+def require_empty(folder: Path) -> None:
+    last = folder / "last.ckpt"
+    remedy = f"resume with --ckpt_path {last}" if last.exists() else "delete it, since it has no last.ckpt to resume"
     require(
         not any((folder / name).exists() for name in CONTENTS),
-        f"{folder} already holds a run. Choose another --run_dir, or resume with --ckpt_path {folder / 'last.ckpt'}.",
+        f"{folder} already holds a run. Choose another --run_dir, or {remedy}.",
     )
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """One run writes a folder at a time. The system frees the lock however the process ends."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / LOCK)
+    try:
+        lock.acquire(timeout=0.5)  # long enough for `in_use` to let go
+    except Timeout:
+        raise UserError(_BUSY.format(folder)) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def in_use(folder: Path) -> bool:
+    """Whether a run is training in this folder now."""
+    if not (folder / LOCK).exists() or not os.access(folder, os.W_OK):
+        return False
+    try:
+        with FileLock(folder / LOCK, timeout=0.1):
+            return False
+    except Timeout:
+        return True
+
+
+def takes_records(folder: Path, run_id: str) -> bool:
+    """Whether a test or a probe may add to this run's metrics and wandb log."""
+    return holds(folder, run_id) and os.access(folder, os.W_OK) and not in_use(folder)
 
 
 def write_config(folder: Path, run_id: str, config: dict[str, Any]) -> None:
@@ -49,12 +92,13 @@ def inherit_best(folder: Path, resumed: Path, saved: dict[str, Any]) -> None:
     best = resumed.with_name("best.ckpt")
     found = checkpoint.read(best) if best.exists() else None
     if found and found["run_id"] == saved["run_id"] and found["global_step"] <= saved["global_step"]:
-        shutil.copyfile(best, folder / "best.ckpt")
+        with replacing(folder / "best.ckpt") as copy, open(best, "rb") as file:
+            shutil.copyfileobj(file, copy)
 
 
 def discard(folder: Path) -> None:
     """Undo a new run that failed before its first step, so that the mended command can use the same folder."""
-    for name in "config.yaml", "best.ckpt":
+    for name in "config.yaml", "best.ckpt", LOCK:
         (folder / name).unlink(missing_ok=True)
     shutil.rmtree(folder / "wandb", ignore_errors=True)
     with suppress(OSError):

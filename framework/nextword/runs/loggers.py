@@ -2,16 +2,20 @@
 
 import csv
 import io
+import logging
 import os
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
 from lightning.pytorch.loggers import Logger, WandbLogger
 from lightning.pytorch.utilities import rank_zero_only
 
-from nextword.errors import require
+from nextword.errors import printable, require
 from nextword.files import replacing
+
+log = logging.getLogger(__name__)
 
 WandbMode = Literal["offline", "online", "disabled"]
 
@@ -65,6 +69,51 @@ class MetricsFile(Logger):
             file.write(text.getvalue().encode())
 
 
+def _forgiving(method: Callable[..., None]) -> Callable[..., None]:
+    def call(self: "Wandb", *args: Any, **kwargs: Any) -> None:
+        if not self.failed:
+            try:
+                method(self, *args, **kwargs)
+            except Exception as error:
+                self.give_up(error)
+
+    return call
+
+
+class Wandb(WandbLogger):
+    """Lightning's logger, which after a failure falls silent and lets the run go on."""
+
+    failed = False
+
+    def give_up(self, error: Exception) -> None:
+        if not self.failed:
+            reason = printable(" ".join(str(error).split())[:200])
+            log.warning(f"wandb failed, and the run goes on with metrics.csv alone. {type(error).__name__}: {reason}")
+        self.failed = True
+
+    @property
+    def experiment(self) -> Any:
+        try:
+            return None if self.failed else super().experiment
+        except Exception as error:
+            self.give_up(error)
+            return None
+
+    log_hyperparams = _forgiving(WandbLogger.log_hyperparams)
+    log_metrics = _forgiving(WandbLogger.log_metrics)
+    log_table = _forgiving(WandbLogger.log_table)
+    log_image = _forgiving(WandbLogger.log_image)
+    finalize = _forgiving(WandbLogger.finalize)
+
+
+def finish_wandb() -> None:
+    if "wandb" in sys.modules:
+        try:
+            sys.modules["wandb"].finish()
+        except Exception as error:
+            log.warning(printable(f"wandb could not close its log: {error}"))
+
+
 def wandb_logger(folder: Path, run_id: str, mode: str | None, config: dict[str, Any] | None) -> WandbLogger | None:
     """Offline unless `mode` or WANDB_MODE says otherwise. It never prompts."""
     mode = mode or os.environ.get("WANDB_MODE") or "offline"
@@ -75,7 +124,7 @@ def wandb_logger(folder: Path, run_id: str, mode: str | None, config: dict[str, 
     if mode == "offline":
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
     require(mode == "offline" or has_wandb_key(), "wandb has no API key. Run `wandb login`, or leave wandb offline.")
-    logger = WandbLogger(
+    logger = Wandb(
         name=os.environ.get("WANDB_NAME", folder.absolute().name),
         project=os.environ.get("WANDB_PROJECT", "nextword"),
         save_dir=folder.absolute(),  # wandb writes from another process, which may be elsewhere

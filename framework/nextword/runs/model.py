@@ -20,7 +20,8 @@ from nextword.errors import UserError, require, require_positive
 from nextword.language_model import LanguageModel
 from nextword.probing import examine
 from nextword.runs import checkpoint
-from nextword.runs.parser import as_arguments, parse_parts
+from nextword.runs.parser import as_arguments, opening, parse_parts
+from nextword.runs.trust import trusting
 from nextword.scoring import Row, Scorer
 from nextword.supervised import gathered
 from nextword.task import Task
@@ -149,7 +150,10 @@ class Model:
 
 
 def load(
-    path: str | Path, options: Mapping[str, Any] | Sequence[str] = (), device: str | torch.device = "cpu"
+    path: str | Path,
+    options: Mapping[str, Any] | Sequence[str] = (),
+    device: str | torch.device = "cpu",
+    trust: bool = False,
 ) -> Model:
     """Open a checkpoint, or the `best.ckpt` of a run folder, in evaluation mode.
 
@@ -158,9 +162,11 @@ def load(
         options: Settings that beat the stored ones, such as {"model.backbone.memory": 1600}, or the same
             as command-line arguments.
         device: Where to put the model.
+        trust: Let the checkpoint import any class that it names, and so run any code.
     """
     given = as_arguments(options=options) if isinstance(options, Mapping) else list(options)
-    return from_checkpoint(checkpoint.read(checkpoint.locate(path)), given, device)
+    with trusting(trust):
+        return from_checkpoint(checkpoint.read(checkpoint.locate(path)), given, device)
 
 
 def from_checkpoint(
@@ -177,7 +183,8 @@ def from_checkpoint(
         )
     config = checkpoint.for_other_text(saved["config"]) if "--data.path" in flags else saved["config"]
     with torch.random.fork_rng(devices=[]):  # initialising weights must not disturb the caller's random numbers
-        parts = parse_parts(config, given)()
+        with opening(config, given):
+            parts = parse_parts(config, given)()
         checkpoint.restore(parts.model, saved)
     parts.data.load_state_dict(saved.get(type(parts.data).__qualname__, {}))
     return Model(parts.model.to(device).eval(), parts.data.context, parts.data.segment, parts.data)
@@ -192,6 +199,7 @@ def blueprint(path: str | Path) -> dict[str, Any]:
 
 def blank(plan: dict[str, Any]) -> Task:
     """The model of a `blueprint`, with untrained weights."""
-    task = parse_parts(plan["config"])().model
+    with opening(plan["config"]):
+        task = parse_parts(plan["config"])().model
     task.build(tokenizers.restore(plan["vocabulary"], plan["tokenizer"]), plan["inventory"])
     return task

@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import pairwise
 from typing import Any, NoReturn
@@ -13,6 +13,7 @@ from lightning.pytorch.cli import LightningArgumentParser
 from nextword import registry
 from nextword.data.base import Data
 from nextword.errors import UserError, suggest
+from nextword.runs import trust
 from nextword.task import Task
 
 
@@ -40,9 +41,14 @@ class Parser(LightningArgumentParser):
         return [f"{arg}=true" if arg in switches and following.startswith("--") else arg for arg, following in pairs]
 
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
-        raise UserError(self._explain(message))
+        raise UserError(self.explain(message))
 
-    def _explain(self, message: str) -> str:
+    def explain(self, message: str) -> str:
+        if denied := re.search(r"Importing '([\w.]+)' is not allowed", message):
+            return (
+                f"The checkpoint asks to import {denied[1]}, which is no installed plugin and no class of torch or "
+                "Lightning. If you trust it, pass --trust_checkpoint, or trust=True in Python."
+            )
         if unknown := re.search(r"Expected a dot import path string: (\w+)", message):
             return _unknown_class(unknown[1])
         if flag := re.search(r"[Uu]nrecognized arguments: (--[\w.]+)", message):
@@ -104,6 +110,19 @@ def parse_parts(config: Mapping[str, Any], arguments: Sequence[str] = ()) -> Cal
         if config["at_test"] and not arguments:
             raise UserError(f"at_test does not suit this model; mend it, or pass --at_test '{{}}'. {error}") from None
         raise
+
+
+@contextmanager
+def opening(config: Mapping[str, Any], own_arguments: Sequence[str] = ()) -> Iterator[None]:
+    """Parse and build a checkpoint's config within this, so that it imports only what it may."""
+    import_plugins([json.dumps(config, default=str), *own_arguments])
+    with trust.guarded(own_arguments):
+        try:
+            yield
+        except ImportError as error:  # where an argument takes any value, a class is imported only as it is built
+            if "is not allowed" not in str(error):
+                raise
+            raise UserError(Parser().explain(str(error))) from None
 
 
 def with_short_names(config: Any) -> Any:

@@ -95,7 +95,7 @@ def _validation_figures(results: Results) -> str:
 class Samples(Callback):
     """Logs generated text to wandb after each validation. Its random numbers are its own."""
 
-    def on_validation_end(self, trainer: Trainer, task: Any) -> None:
+    def on_validation_epoch_end(self, trainer: Trainer, task: Any) -> None:
         for logger in trainer.loggers:
             if isinstance(logger, WandbLogger) and trainer.is_global_zero and not trainer.sanity_checking:
                 # A few samples are not worth compiling a model for their shapes.

@@ -31,6 +31,7 @@ def describe(task: Task, data: Data, split: str, config: dict[str, Any], saved: 
                 for adapter, fitted in zip(adapters, outcome.protocol.get("adapters", []), strict=True)
             ],
             "text": text.fingerprint,
+            "seen_in_training": data.seen_in_training(split),
             "vocabulary": task.tokenizer.fingerprint,
             "vocabulary_size": len(task.tokenizer),
             "tokenizer": task.tokenizer.kind,

@@ -1,4 +1,4 @@
-"""Decides when `best.ckpt` and `last.ckpt` are written.
+"""Decides when `best.ckpt` and `last.ckpt` are written, and `tokens-N.ckpt` on request.
 
 `last.ckpt` is written only where a run can resume exactly: after an optimizer step, and after the
 validation that is due at that step, if there is one.
@@ -9,21 +9,24 @@ import math
 import signal
 import threading
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
+from nextword.meter import diverged
 from nextword.runs import checkpoint
+from nextword.sharding import whole
 
 log = logging.getLogger(__name__)
 
 
 class Saver(Checkpoint):
-    def __init__(self, folder: Path, facts: dict[str, Any], minutes: float) -> None:
+    def __init__(self, folder: Path, facts: dict[str, Any], minutes: float, milestones: Sequence[int] = ()) -> None:
         self.best, self.last = folder / "best.ckpt", folder / "last.ckpt"
-        self.facts, self.minutes = facts, minutes
+        self.facts, self.minutes, self.milestones = facts, minutes, sorted(set(milestones))
         self.best_cost = math.inf
         self.signal = 0
         self._ending_early = False
@@ -37,6 +40,7 @@ class Saver(Checkpoint):
         found = trainer.is_global_zero and self.best.exists()
         self.best_cost = trainer.strategy.broadcast(checkpoint.read(self.best)["best_cost"] if found else math.inf)
         self._saved_at = time.monotonic()
+        self.milestones = [count for count in self.milestones if count > task.meter.tokens]
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, self._note_signal)
@@ -47,7 +51,12 @@ class Saver(Checkpoint):
         if _validation_due(trainer) or not _updated(trainer):
             return
         wanted = self.signal or time.monotonic() - self._saved_at > 60 * self.minutes
-        if trainer.strategy.reduce_boolean_decision(bool(wanted), all=False) or ending or _ends_epoch(trainer):
+        if (
+            trainer.strategy.reduce_boolean_decision(bool(wanted), all=False)
+            or ending
+            or _ends_epoch(trainer)
+            or self._reached(task)
+        ):
             self._save_last(trainer, task)
         if ending:
             # Validate the final weights too, so that they can be the best. An unbroken run would not
@@ -60,31 +69,41 @@ class Saver(Checkpoint):
             return
         if task.outcome.cost < self.best_cost:
             self.best_cost = task.outcome.cost
-            trainer.save_checkpoint(self.best, weights_only=False)
+            _save(trainer, task, self.best)
         if _updated(trainer) and not self._ending_early:
             self._save_last(trainer, task)
 
     def on_train_end(self, trainer: Trainer, task: Any) -> None:
         if self.best_cost == math.inf:  # validation was switched off
-            trainer.save_checkpoint(self.best, weights_only=False)
+            _save(trainer, task, self.best)
 
     def teardown(self, trainer: Trainer, task: Any, stage: str) -> None:
         if signal.getsignal(signal.SIGINT) == self._note_signal:
             signal.signal(signal.SIGINT, signal.default_int_handler)
 
     def _save_last(self, trainer: Trainer, task: Any) -> None:
-        task.meter.flush(trainer, task)  # raises if the loss is not finite
-        if all(parameter.isfinite().all() for parameter in task.parameters() if parameter.requires_grad):
-            trainer.save_checkpoint(self.last, weights_only=False)
+        while self._reached(task):  # first, so that a crash in between cannot skip it
+            _save(trainer, task, self.last.with_name(f"tokens-{self.milestones.pop(0)}.ckpt"))
+        _save(trainer, task, self.last)
         self._saved_at = time.monotonic()
         if trainer.strategy.reduce_boolean_decision(bool(self.signal), all=False):
             log.warning(f"\nStopped at step {trainer.global_step}. Resume with: nextword fit --ckpt_path {self.last}")
             raise SystemExit(128 + (self.signal or signal.SIGTERM))
 
+    def _reached(self, task: Any) -> bool:
+        return bool(self.milestones) and self.milestones[0] <= task.meter.tokens
+
     def _note_signal(self, number: int, frame: Any) -> None:
         if self.signal == number == signal.SIGINT:  # the second Ctrl-C does not wait
             raise KeyboardInterrupt
         self.signal = number
+
+
+def _save(trainer: Trainer, task: Any, path: Path) -> None:
+    task.meter.flush(trainer, task)  # raises if the loss is not finite
+    if not all(whole(weight.detach()).isfinite().all() for weight in task.parameters() if weight.requires_grad):
+        raise diverged("weights are", trainer.global_step)
+    trainer.save_checkpoint(path, weights_only=False)
 
 
 def _batches_done(trainer: Trainer) -> int:

@@ -32,21 +32,21 @@ def entries(path: Path, encoding: str | None) -> Iterator[tuple[list[str], float
     order, begun = 0, False
     for number, line in enumerate(read_lines(path, encoding), 1):
         line = normalize(line).strip(" \t")
-        if not line or not begun:
-            begun = begun or line == "\\data\\"
-        elif line == "\\end\\":
+        if not line.strip() or not begun:
+            begun = begun or line.strip() == "\\data\\"
+        elif line.strip() == "\\end\\":
             wrong = [n for n, left in declared.items() if left]
             require(not wrong, f"{path} has another number of {wrong and wrong[0]}-grams than its header says.")
             return
-        elif section := re.fullmatch(r"\\(\d+)-grams:", line):
+        elif section := re.fullmatch(r"\\(\d+)-grams:", line.strip()):
             order = int(section[1])
             require(order in declared, f"{path}, line {number}: the header declares no {order}-grams.")
-        elif not order and (count := re.fullmatch(r"ngram\s+(\d+)\s*=\s*(\d+)", line)):
+        elif not order and (count := re.fullmatch(r"ngram\s+(\d+)\s*=\s*(\d+)", line.strip())):
             declared[int(count[1])] = int(count[2])
         else:
-            fields = re.split("[ \t]+", line)
+            fields = _fields(line, order)
             try:
-                log_p, log_backoff = map(float, [fields[0], *(fields[order + 1 :] or [0])])
+                log_p, log_backoff = map(float, [fields[0], *(fields[order + 1 :] or ["0"])])
             except ValueError:
                 log_p = log_backoff = math.nan
             if not (order and len(fields) > order and log_p <= 0 and log_backoff < math.inf):
@@ -58,6 +58,13 @@ def entries(path: Path, encoding: str | None) -> Iterator[tuple[list[str], float
     raise UserError(
         f"{path} is cut short: it has no \\end\\." if begun else f"{path} is no ARPA file: it has no \\data\\."
     )
+
+
+def _fields(line: str, order: int) -> list[str]:
+    """A no-break space is part of a word, unless the line would then be short of words."""
+    fields, loose = re.split("[ \t]+", line), line.split()
+    ends_in_weight = len(loose) == order + 2 and re.fullmatch(r"-?[\d.]+(e[-+]?\d+)?", loose[-1])
+    return loose if len(fields) < order + 1 + bool(ends_in_weight) else fields
 
 
 def read_tokenizer(path: Path, encoding: str | None = None) -> Tokenizer:

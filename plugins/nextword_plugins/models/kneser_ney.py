@@ -76,7 +76,7 @@ class KneserNey(LanguageModel):
         else:
             tokens = self.data.split("train").tokens
             estimate(self.lexicon, torch.from_numpy(tokens.astype(np.int64)).to(self.device))
-            self.meter.count(len(tokens) - batch.size)
+            self.meter.count(len(tokens) - batch.shared_size)
         optimizer: Any = self.optimizers()
         optimizer.step()  # Lightning's stand-in, whose steps are what the Trainer counts
         self.trainer.should_stop = True

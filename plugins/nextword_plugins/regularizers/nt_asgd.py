@@ -13,6 +13,7 @@ from torch import Tensor
 
 from nextword import Regularizer
 from nextword.errors import require_positive
+from nextword.sharding import like, whole
 
 log = logging.getLogger("nextword.plugins")
 
@@ -40,7 +41,7 @@ class NTASGD(Regularizer):
         if self._raw:
             self.average = [parameter.detach().clone() for parameter in task.parameters()]
             for parameter, raw in zip(task.parameters(), self._raw, strict=True):
-                parameter.copy_(raw)
+                parameter.copy_(like(parameter, raw))
         self._raw, self._step = [], trainer.global_step
 
     def on_train_batch_start(self, trainer: Trainer, task: Any, batch: Any, index: int) -> None:
@@ -86,8 +87,10 @@ class NTASGD(Regularizer):
 
     def on_save_checkpoint(self, trainer: Trainer, task: Any, checkpoint: dict[str, Any]) -> None:
         if self.average:
-            checkpoint["callbacks"][self.state_key]["raw"] = [parameter.detach() for parameter in task.parameters()]
-            means = {id(parameter): mean for parameter, mean in zip(task.parameters(), self.average, strict=True)}
+            checkpoint["callbacks"][self.state_key]["raw"] = [whole(p.detach()) for p in task.parameters()]
+            means = {
+                id(parameter): whole(mean) for parameter, mean in zip(task.parameters(), self.average, strict=True)
+            }
             for name, parameter in task.named_parameters(remove_duplicate=False):
                 checkpoint["state_dict"][name] = means[id(parameter)]
 

@@ -3,17 +3,16 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
-from nextword import Example, ExampleData
+from nextword import Example
 from nextword.data.cache import cached
 from nextword.data.records import DELIMITED, LOOK_AHEAD, is_table, read_fields, read_rows, suffix
 from nextword.data.text import squeeze
-from nextword.data.tokenizers import TOKENIZERS, Tokenizer
 from nextword.errors import require, require_positive
 from nextword_plugins.tasks.pairs import logic
+from nextword_plugins.tasks.sentences import SentenceData
 
 log = logging.getLogger("nextword.plugins")
 
@@ -25,52 +24,32 @@ HEADERS = [
 TEST_SHARE = 0.15  # of each bin of generated pairs
 
 
-class PairData(ExampleData):
+class PairData(SentenceData):
     """Pairs of sentences with a label each. Without a path, generated pairs of logical formulas."""
 
-    vocabulary_options = ("tokenizer", "vocabulary_size", "min_count", "lowercase")
-
     def __init__(
-        self,
-        columns: list[str] | None = None,
-        tokenizer: Literal["word", "char", "byte", "bpe"] = "word",
-        vocabulary_size: int | None = None,
-        min_count: int | None = None,
-        lowercase: bool = False,
-        max_operators: int = 6,
-        draws: int = 500_000,
-        **kwargs: Any,
+        self, columns: list[str] | None = None, max_operators: int = 6, draws: int = 500_000, **kwargs: Any
     ) -> None:
         """
         Args:
             columns: The names of the two sentences' columns and of the label's. By default premise, hypothesis and
                 label; a table without a header has the label first or last.
-            tokenizer: How sentences are cut.
-            vocabulary_size: The most tokens to keep. By default all, and 4,000 for bpe.
-            min_count: Rarer tokens become <unk>. By default 2.
-            lowercase: Fold the sentences to lower case.
             max_operators: Where the sentences are logical formulas, train on those with at most this many operators.
             draws: How many pairs to draw, where there is no path. About half are new.
         """
         super().__init__(**kwargs)
-        require_positive(min_count=min_count, draws=draws)
-        require((vocabulary_size or 3) > 2, "vocabulary_size must leave room beside <eos> and <unk>.")
+        require_positive(draws=draws)
         require(columns is None or len(columns) == 3, "columns takes three names: two sentences and the label.")
         self.headers: list[Sequence[str]] = [columns] if columns else [*HEADERS]
-        self.kind, self.vocabulary_size, self.min_count = tokenizer, vocabulary_size, min_count
-        self.lowercase, self.max_operators, self.draws = lowercase, max_operators, draws
+        self.max_operators, self.draws = max_operators, draws
 
     @classmethod
     def example(cls, folder: Path) -> Self:
         (folder / "train.tsv").write_text("".join("\t".join(row) + "\n" for row in logic.generate(30)))
         return cls(path=folder)
 
-    @cached_property
-    def tokenizer(self) -> Tokenizer:
-        lines = ["\n".join(example.source) + "\n" for example in self.examples("train")]
-        return TOKENIZERS[self.kind].learn(
-            lambda: lines, self.vocabulary_size, self.min_count, lowercase=self.lowercase
-        )
+    def sentences(self, example: Example) -> tuple[str, str]:
+        return example.source
 
     def locate(self) -> Path:
         return super().locate() if self.path else cached("logic", self.draws, self._generate)

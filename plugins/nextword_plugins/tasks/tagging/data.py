@@ -1,5 +1,6 @@
 """Sentences with a tag on each word."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -8,9 +9,11 @@ from typing import Any, Literal, Self
 
 from nextword import Example, ExampleData
 from nextword.data.text import normalize, squeeze
-from nextword.data.tokenizers import EOS, Tokenizer, Word
+from nextword.data.tokenizers import EOS, Tokenizer, Word, lacks_spaces
 from nextword.errors import require, require_positive
 from nextword_plugins.tasks.tagging import formats
+
+log = logging.getLogger("nextword.plugins")
 
 
 class TaggedData(ExampleData):
@@ -69,6 +72,8 @@ class TaggedData(ExampleData):
             for tokens in self._sentences(path, lines, self.format or formats.detect(path, lines), tagged=False):
                 yield Example(tuple(token.word for token in tokens), None, str(path), [tokens[0].line])
             return
+        if not self.segments and lacks_spaces("\n".join(line for _, line in lines)):
+            log.warning(f"{path} has no spaces between its words, so each clause is tagged as one. Segment it first.")
         for number, line in lines:
             if line.strip():
                 yield Example(self.as_source(line), None, str(path), [number])

@@ -30,7 +30,7 @@ def numbered(path: Path | str, encoding: str | None) -> Lines:
 
 
 def detect(path: Path | str, lines: Lines) -> str:
-    """ "conllu", "segmented" or "columns"."""
+    """Which of the three formats a file has."""
     rows = [line.split() for _, line in lines[:2000] if line.strip() and not line.startswith("#")]
     if suffix(path) == ".conllu" or (rows and all(len(row) >= 10 and row[0][0].isdigit() for row in rows[:20])):
         return "conllu"
@@ -69,14 +69,7 @@ def columns(path: Path | str, lines: Lines, column: int | str | None) -> Iterato
     if suffix(path) == ".csv":
         delimiter = max(",;\t", key=lambda mark: sum(mark in line for _, line in lines))
         lines = [(number, "\t".join(next(csv.reader([line], delimiter=delimiter), []))) for number, line in lines]
-    names: list[str] = []
-    for index, (_, line) in enumerate(lines[:LOOK_AHEAD]):
-        cells = line.casefold().split()
-        if WORD_COLUMNS & {*cells} and {*TAG_COLUMNS, str(column).casefold()} & {*cells[1:]} and line[0] != "#":
-            if line.split()[-1].isupper() and not line.isupper():  # a word and its tag, as in "word POS"
-                continue
-            names, lines = cells, lines[index + 1 :]
-            break
+    names, lines = _header(lines, column)
     widths = Counter(len(line.split()) for _, line in lines if line.strip() and not line.startswith("#"))
     width = len(names) or (widths.most_common(1) or [(2, 0)])[0][0]
     word = next((index for index, name in enumerate(names) if name in WORD_COLUMNS), 0)
@@ -84,6 +77,17 @@ def columns(path: Path | str, lines: Lines, column: int | str | None) -> Iterato
     for rows in _sentences(lines, width):
         table = [(number, _cells(path, number, line, width)) for number, line in rows]
         yield [Token(number, cells[word], cells[tag] if tag != word else "") for number, cells in table]
+
+
+def _header(lines: Lines, column: int | str | None) -> tuple[list[str], Lines]:
+    """The columns' names, if a row near the top gives them, and the lines below it."""
+    for index, (_, line) in enumerate(lines[:LOOK_AHEAD]):
+        names, below = line.casefold().split(), lines[index + 1 :]
+        if WORD_COLUMNS & {*names} and {*TAG_COLUMNS, str(column).casefold()} & {*names[1:]} and line[0] != "#":
+            is_data = any(other.split()[-1:] == line.split()[-1:] for _, other in below)  # as in "word POS"
+            if not is_data:
+                return names, below
+    return [], lines
 
 
 def _sentences(lines: Lines, width: int) -> Iterable[Lines]:

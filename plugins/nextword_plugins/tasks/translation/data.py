@@ -3,62 +3,39 @@
 import logging
 import re
 from collections.abc import Iterator
-from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
-from nextword import Example, ExampleData
+from nextword import Example
 from nextword.data.corpus import find_files
 from nextword.data.records import is_table, read_fields
 from nextword.data.text import read_lines, squeeze
-from nextword.data.tokenizers import TOKENIZERS, Tokenizer
-from nextword.errors import require, require_positive
+from nextword.errors import require
+from nextword_plugins.tasks.sentences import SentenceData
 
 log = logging.getLogger("nextword.plugins")
 
 
-class ParallelData(ExampleData):
+class ParallelData(SentenceData):
     """Sentences and their translations, in parallel files or in a table."""
 
-    vocabulary_options = ("tokenizer", "vocabulary_size", "min_count", "lowercase")
-
-    def __init__(
-        self,
-        source: str | None = None,
-        target: str | None = None,
-        tokenizer: Literal["word", "char", "byte", "bpe"] = "bpe",
-        vocabulary_size: int | None = None,
-        min_count: int | None = None,
-        lowercase: bool = False,
-        **kwargs: Any,
-    ) -> None:
+    def __init__(self, source: str | None = None, target: str | None = None, **kwargs: Any) -> None:
         """
         Args:
             source: The language to translate from, as it stands in the file names (train.de) or a table's header.
             target: The language to translate into.
-            tokenizer: One for both languages.
-            vocabulary_size: The most tokens to keep. By default all, and 4,000 for bpe.
-            min_count: Rarer tokens become <unk>. By default 2.
-            lowercase: Fold both languages to lower case, the references too.
         """
         super().__init__(**kwargs)
-        require_positive(min_count=min_count)
-        require((vocabulary_size or 3) > 2, "vocabulary_size must leave room beside <eos> and <unk>.")
-        self.source, self.target, self.kind, self.lowercase = source or "", target or "", tokenizer, lowercase
-        self.vocabulary_size, self.min_count = vocabulary_size, min_count
+        self.source, self.target = source or "", target or ""
 
     @classmethod
     def example(cls, folder: Path) -> Self:
         for language, words in ("de", "eins zwei drei vier"), ("en", "one two three four"):
             (folder / f"train.{language}").write_text("".join(f"{words.split(' ', n % 4)[-1]}\n" for n in range(20)))
-        return cls("de", "en", "word", path=folder)
+        return cls("de", "en", path=folder)
 
-    @cached_property
-    def tokenizer(self) -> Tokenizer:
-        lines = [f"{example.source}\n{example.target}\n" for example in self.examples("train")]
-        return TOKENIZERS[self.kind].learn(
-            lambda: lines, self.vocabulary_size, self.min_count, lowercase=self.lowercase
-        )
+    def sentences(self, example: Example) -> tuple[str, str]:
+        return example.source, example.target
 
     def locate(self) -> Path:
         path = super().locate()

@@ -1,0 +1,52 @@
+"""Sharded training under Lightning's `ModelParallelStrategy`.
+
+The whole task is one FSDP unit. Between steps each process holds its share of the weights, gradients and optimizer
+state. During a step or an evaluation it holds all the weights, so no plugin needs to know about the shards.
+"""
+
+import sys
+from typing import Any
+
+from torch import Tensor
+
+
+def shard(task: Any) -> None:
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import fully_shard, register_fsdp_forward_method
+
+    fully_shard(task, mesh=init_device_mesh(task.trainer.strategy.root_device.type, (task.trainer.world_size,)))
+    register_fsdp_forward_method(task, "training_step")
+
+
+def is_sharded(task: Any) -> bool:
+    return hasattr(task, "unshard")
+
+
+def gather(task: Any) -> None:
+    """Give every process all the weights, until `release`."""
+    if is_sharded(task):
+        task.unshard()
+
+
+def release(task: Any) -> None:
+    if is_sharded(task):
+        task.reshard()
+
+
+def whole(tensor: Tensor) -> Tensor:
+    """All of a tensor that may be sharded. Every process must ask."""
+    return tensor.full_tensor() if _is_distributed(tensor) else tensor  # type: ignore[attr-defined]
+
+
+def like(parameter: Any, tensor: Tensor) -> Tensor:
+    """A whole tensor, sharded as `parameter` is."""
+    if not _is_distributed(parameter):
+        return tensor
+    from torch.distributed.tensor import distribute_tensor
+
+    return distribute_tensor(tensor.to(parameter.device), parameter.device_mesh, parameter.placements)
+
+
+def _is_distributed(tensor: Tensor) -> bool:
+    module = sys.modules.get("torch.distributed.tensor")  # slow to import, and without it there are no shards
+    return module is not None and isinstance(tensor, module.DTensor)

@@ -1,0 +1,45 @@
+"""What parallel text and labelled pairs share: two sentences in each example, and one tokenizer for both."""
+
+from functools import cached_property
+from typing import Any, Literal
+
+from nextword import Example, ExampleData, UserError
+from nextword.data.tokenizers import TOKENIZERS, Tokenizer
+from nextword.errors import require, require_positive
+
+
+class SentenceData(ExampleData):
+    vocabulary_options = ("tokenizer", "vocabulary_size", "min_count", "lowercase")
+
+    def __init__(
+        self,
+        tokenizer: Literal["word", "char", "byte", "bpe"] = "word",
+        vocabulary_size: int | None = None,
+        min_count: int | None = None,
+        lowercase: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        """
+        Args:
+            tokenizer: One for both sentences of an example.
+            vocabulary_size: The most tokens to keep. By default all, and 4,000 for bpe.
+            min_count: Rarer tokens become <unk>. By default 2.
+            lowercase: Fold the text to lower case.
+        """
+        super().__init__(**kwargs)
+        require_positive(min_count=min_count)
+        require((vocabulary_size or 3) > 2, "vocabulary_size must leave room beside <eos> and <unk>.")
+        self.kind, self.vocabulary_size, self.min_count = TOKENIZERS[tokenizer], vocabulary_size, min_count
+        self.lowercase = lowercase
+
+    def sentences(self, example: Example) -> tuple[str, str]:
+        raise NotImplementedError
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        pairs = list(map(self.sentences, self.examples("train")))
+        for side in zip(*pairs[:10_000], strict=True):
+            if objection := self.kind.objection("\n".join(side)):
+                raise UserError(f"{self.path}: {objection}")
+        lines = [f"{first}\n{second}\n" for first, second in pairs]
+        return self.kind.learn(lambda: lines, self.vocabulary_size, self.min_count, lowercase=self.lowercase)

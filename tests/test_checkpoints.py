@@ -1,0 +1,158 @@
+"""Checkpoints from the past, damaged ones, and ones that ask for more than they may."""
+
+import json
+import os
+import pickle
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from helpers import ROOT, TASKS, TINY, ending, measure, nextword, refusal, write_corpus, write_examples
+from nextword import UserError, load
+
+KEPT = sorted((ROOT / "tests/checkpoints").glob("format-*/*.ckpt"))
+INTRUDER = """
+from pathlib import Path
+from nextword_plugins.architectures.lstm import LSTM
+
+Path("imported").touch()
+
+class Mine(LSTM):
+    pass
+"""
+
+
+@pytest.mark.parametrize("path", KEPT, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_a_stored_checkpoint_scores_as_it_did_and_resumes(path):
+    expected = json.loads(path.with_name("expected.json").read_text())[path.stem]
+    data = write_examples("data", path.stem) if path.stem in TASKS else write_corpus("data")
+    result = measure(path, "--data.path", data)
+    assert {name: result[name] for name in expected} == pytest.approx(expected, rel=1e-5)
+    if path.stem != "kneser-ney":
+        shutil.copy(path, "last.ckpt")
+        before = ending(".")[0]
+        nextword(
+            "fit",
+            "--ckpt_path=last.ckpt",
+            "--data.path",
+            data,
+            "--trainer.max_epochs=9",
+            f"--trainer.max_steps={before + 1}",
+        )
+        assert ending(".")[0] == before + 1
+
+
+def test_every_task_has_a_stored_checkpoint():
+    assert {path.stem for path in KEPT} >= {"lstm", "kneser-ney", *TASKS}
+
+
+@pytest.fixture
+def changed(trained):
+    """changed(function) is a checkpoint that `function` has had its way with."""
+
+    def write(function):
+        saved = torch.load(trained("lstm") / "best.ckpt", weights_only=True)
+        function(saved)
+        torch.save(saved, "changed.ckpt")
+        return "changed.ckpt"
+
+    return write
+
+
+@pytest.fixture
+def intruder(monkeypatch, tmp_path):
+    """A module that is no plugin, and leaves a mark when it is imported."""
+    Path("intruder.py").write_text(INTRUDER)
+    monkeypatch.syspath_prepend(tmp_path)
+    yield
+    sys.modules.pop("intruder", None)
+
+
+class Runs:
+    def __reduce__(self):
+        return os.mkdir, ("ran",)
+
+
+def test_truncated_foreign_and_newer_files_get_one_sentence(changed, trained):
+    whole = (trained("lstm") / "best.ckpt").read_bytes()
+    files = {
+        "empty": b"",
+        "half": whole[: len(whole) // 2],
+        "nearly": whole[:-30],
+        "text": b"<html>",
+        "pickle": pickle.dumps(Runs()),
+    }
+    for name, content in files.items():
+        Path(name).write_bytes(content)
+        assert refusal("score", "--ckpt_path", name) == f"{name} is damaged, or is not a nextword checkpoint.\n"
+    assert "damaged" in refusal("test", "--ckpt_path", changed(lambda saved: saved.update(run_id=Runs())))
+    assert not Path("ran").exists()
+    for change, message in [
+        ({"format_version": "1.0"}, "was not written by `nextword fit`"),
+        ({"format_version": 2}, "has format 2, from a newer nextword"),
+        ({"vocabulary": None}, "it has no vocabulary"),
+        ({"config": {}}, "it has no config"),
+        ({"plugins": {"Mamba": "nextword-mamba 0.3"}}, "needs the plugin Mamba from nextword-mamba 0.3"),
+    ]:
+        assert message in refusal("test", "--ckpt_path", changed(lambda saved, change=change: saved.update(change)))
+
+
+def test_a_checkpoint_says_where_its_plugins_are_from(trained):
+    plugins = torch.load(trained("lstm") / "best.ckpt", weights_only=True)["plugins"]
+    assert {name: origin.split()[0] for name, origin in plugins.items()} == dict.fromkeys(
+        ["LSTM", "Softmax", "GradientClipping"], "nextword"
+    )
+
+
+@pytest.mark.parametrize(
+    ("part", "key", "value"),
+    [
+        ("model", "backbone", {"class_path": "intruder.Mine"}),
+        ("model", "backbone", "intruder.Mine"),
+        ("model", "backbone", '{"class_path": "intruder\\x2eMine"}'),
+        ("model", "regularizers", [{"class_path": "intruder.Mine"}]),
+        ("model", "optimizer", "os.system"),
+        ("model", "optimizer", "torch.optim.adam.torch.load"),
+        ("at_test", "model.backbone", "intruder.Mine"),
+        ("trainer", "callbacks", [{"class_path": "intruder.Mine"}]),
+        ("trainer", "callbacks", [{"class_path": "LambdaCallback", "init_args": {"setup": "intruder.Mine"}}]),
+    ],
+)
+def test_a_checkpoint_imports_nothing_of_its_own_choice(part, key, value, changed, intruder):
+    path = changed(lambda saved: saved["config"][part].get("init_args", saved["config"][part]).update({key: value}))
+    for command in ["fit"] if part == "trainer" else ["fit", "test", "generate"]:
+        assert "--trust_checkpoint" in refusal(command, "--ckpt_path", path)
+    assert not Path("imported").exists()
+
+
+def test_a_class_of_the_wrong_kind_is_refused(changed):
+    path = changed(lambda saved: saved["config"]["model"]["init_args"].update(schedule={"class_path": "torch.nn.ReLU"}))
+    assert "Schedule" in refusal("test", "--ckpt_path", path)
+
+
+def test_a_files_name_does_not_vouch_for_it(changed, intruder):
+    path = changed(lambda saved: saved["config"]["model"]["init_args"].update(backbone={"class_path": "intruder.Mine"}))
+    Path(path).rename("intruder.Mine")
+    assert "--trust_checkpoint" in refusal("test", "--ckpt_path", "intruder.Mine")
+
+
+def test_the_user_can_trust_a_checkpoint_or_name_a_class(corpus, intruder, trained):
+    nextword("fit", *TINY["lstm"], "--data.path", corpus, "--run_dir=run", "--model.backbone=intruder.Mine")
+    with pytest.raises(UserError, match=r"intruder\.Mine"):
+        load("run")
+    assert type(load("run", trust=True).task.backbone).__name__ == "Mine"
+    expected = measure(trained("lstm"))["nll"]
+    assert measure("run", "--trust_checkpoint")["nll"] == expected
+    assert measure(trained("lstm"), "--model.backbone=intruder.Mine")["nll"] == expected
+    assert "--trust_checkpoint" in refusal("test", "--ckpt_path=run")
+
+
+def test_lightnings_own_classes_need_no_trust(corpus):
+    stop = "--trainer.callbacks+={class_path: EarlyStopping, init_args: {monitor: val/nll}}"
+    others = ["--trainer.logger={class_path: CSVLogger, init_args: {save_dir: logs}}", "--trainer.profiler=simple"]
+    nextword("fit", *TINY["lstm"], "--data.path", corpus, "--run_dir=run", stop, *others, "--trainer.max_steps=2")
+    nextword("fit", "--ckpt_path=run", "--trainer.max_steps=3")
+    assert ending("run")[0] == 3
