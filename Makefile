@@ -3,7 +3,7 @@ EXTRAS ?= dev
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: quickstart test lint
+.PHONY: quickstart test test-thorough lint
 
 quickstart: .venv/installed
 	run=$$($(BIN)/nextword fit --config lstm --trainer.max_epochs 12 --model.backbone.dropout 0.4) && \
@@ -12,6 +12,9 @@ quickstart: .venv/installed
 
 test: lint
 	$(BIN)/pytest --numprocesses 2 tests examples
+
+test-thorough: lint
+	$(BIN)/pytest --numprocesses 2 --thorough tests examples
 
 lint: .venv/installed-$(EXTRAS)
 	$(BIN)/ruff check .

@@ -3,12 +3,12 @@
 import os
 import platform
 from argparse import ArgumentParser
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import torch
 
 from benchmarks import overhead, scaling
-from benchmarks.measure import matrix_product, medians, peak_megabytes
+from benchmarks.measure import matrix_product, medians, peak_megabytes, table
 from benchmarks.workloads import WORKLOADS
 from nextword import machine
 
@@ -30,12 +30,6 @@ def speed_rows(names: list[str], device: torch.device, repeats: int) -> Iterator
             share,
             *memory,
         ]
-
-
-def table(header: list[str], rows: Iterable[list[str]]) -> None:
-    print(f"\n| {' | '.join(header)} |\n|:--|{'--:|' * (len(header) - 1)}")
-    for row in rows:
-        print(f"| {' | '.join(row)} |", flush=True)
 
 
 def main() -> None:

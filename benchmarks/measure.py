@@ -1,8 +1,8 @@
-"""Timing and peak memory."""
+"""Timing, peak memory, and tables of both."""
 
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import torch
 
@@ -47,3 +47,9 @@ def peak_megabytes(step: Step, device: torch.device) -> float:
     assert profile.kineto_results is not None
     events = sorted((e.start_ns(), e.nbytes()) for e in profile.kineto_results.events() if e.name() == "[memory]")
     return float(torch.tensor([0, *(size for _, size in events)]).cumsum(0).max()) / 1e6
+
+
+def table(header: list[str], rows: Iterable[list[str]]) -> None:
+    print(f"\n| {' | '.join(header)} |\n|:--|{'--:|' * (len(header) - 1)}")
+    for row in rows:
+        print(f"| {' | '.join(row)} |", flush=True)

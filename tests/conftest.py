@@ -11,6 +11,15 @@ settings.register_profile("quick", derandomize=True, max_examples=40, deadline=N
 settings.load_profile("quick")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="run the slow cases too, and kill 50 times")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("thorough") and not item.config.getoption("thorough"):
+        pytest.skip("slow: run `make test-thorough`")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def sealed_environment(tmp_path_factory):
     """A cache of its own, no wandb, and a download mirror that is a loopback port on which nothing listens."""

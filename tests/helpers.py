@@ -50,6 +50,11 @@ BACKBONES = {
 }
 
 
+def slow(*values):
+    """A case that only `make test-thorough` runs."""
+    return pytest.param(*values, marks=pytest.mark.thorough)
+
+
 def shared(name):
     """A public corpus beside the checkout; the test is skipped where there is none."""
     path = ROOT.parent / "shared" / "data" / name

@@ -181,16 +181,6 @@ def test_a_bad_config_is_named(content, expected):
     assert expected in refusal("fit", "--config=bad.yaml")
 
 
-def test_a_bad_checkpoint_is_named(trained):
-    good = trained("lstm") / "best.ckpt"
-    Path("cut.ckpt").write_bytes(good.read_bytes()[:500])
-    torch.save({"state_dict": {}}, "foreign.ckpt")
-    torch.save(torch.load(good, weights_only=True) | {"format_version": 99}, "newer.ckpt")
-    for name, expected in {"cut": "damaged", "foreign": "not written by", "newer": "Upgrade"}.items():
-        assert expected in refusal("test", f"--ckpt_path={name}.ckpt")
-    assert "do not fit" in refusal("test", "--ckpt_path", good, "--model.width=6")
-
-
 def test_the_final_weights_are_validated_off_the_schedule_too(trained):
     run = trained("lstm", "--trainer.max_epochs=3", "--trainer.check_val_every_n_epoch=2")
     assert [row["epoch"] for row in read_table((run / "metrics.csv").read_text(), ",") if row["val/nll"]] == ["1", "2"]

@@ -63,17 +63,6 @@ def test_a_file_as_people_save_it_gives_the_clean_files_result(name, tokenizer):
 
 
 @pytest.mark.parametrize(
-    ("encoding", "sample"),
-    [("cp1252", TEXT), ("gb18030", "今天天气很好，我们一起去公园散步，看见许多孩子在放风筝。\n" * 40)],
-)
-def test_another_encoding_is_named_and_then_read(encoding, sample):
-    with pytest.raises(UserError, match=f"--data.encoding {encoding}"):
-        loaded("old.txt", sample.encode(encoding), tokenizer="char")
-    named = loaded("old.txt", sample.encode(encoding), tokenizer="char", encoding=encoding)
-    assert named == loaded("clean.txt", sample.encode(), tokenizer="char")
-
-
-@pytest.mark.parametrize(
     ("name", "content", "message"),
     [
         ("empty.txt", b"", "holds no text"),

@@ -18,6 +18,7 @@ from helpers import (
     nextword,
     on_two,
     process,
+    slow,
     weights,
     write_examples,
 )
@@ -66,7 +67,7 @@ def test_two_nodes_under_torchrun_agree_with_one_process(corpus):
     assert (two["tokens"], two["nll"]) == (one["tokens"], pytest.approx(one["nll"], abs=1e-5))
 
 
-@pytest.mark.parametrize("config", ["transformer-xl", "translation", "tagger"])
+@pytest.mark.parametrize("config", ["transformer-xl", slow("translation"), slow("tagger")])
 def test_a_sharded_run_resumes_exactly_and_leaves_an_ordinary_checkpoint(config, corpus):
     data = write_examples("data", config) if config in TASKS else corpus
     options = [*(TINY | TASKS)[config], "--data.path", data, SHARDED, "--trainer.max_epochs=2"]
@@ -97,7 +98,7 @@ def test_testing_repeats_no_sentence(lines, context, trained):
 
 
 @pytest.mark.parametrize(
-    ("config", "file"), [("tagger", "test.txt"), ("translation", "test.de"), ("logic", "test.tsv")]
+    ("config", "file"), [("tagger", "test.txt"), slow("translation", "test.de"), slow("logic", "test.tsv")]
 )
 def test_two_processes_give_the_answers_of_one(config, file, trained):
     run = trained(config)

@@ -31,7 +31,6 @@ from helpers import (
 from nextword import Regularizer, TextData
 from nextword.runs import checkpoint
 
-KILLS = 50
 ENDLESS = [*TINY["lstm"], "--trainer.max_epochs=100000"]
 
 
@@ -40,6 +39,11 @@ def other_filesystem():
     """The environment for a temp folder on another filesystem than the run's, where there is one."""
     with tempfile.TemporaryDirectory(dir="/dev/shm" if Path("/dev/shm").is_dir() else None) as folder:
         yield {"TMPDIR": folder}
+
+
+@pytest.fixture
+def kills(request):
+    return 50 if request.config.getoption("thorough") else 6
 
 
 def written(path):
@@ -77,10 +81,10 @@ def test_a_signal_to_one_rank_stops_both(corpus):
     assert f"Stopped at step {ending('run')[0]}." in errors[0]
 
 
-def test_checkpoints_survive_kills_at_random_moments(corpus, other_filesystem):
+def test_checkpoints_survive_kills_at_random_moments(kills, corpus, other_filesystem):
     options, draw = [*ENDLESS, f"--data.path={corpus}", "--model.width=128", "--save_minutes=0"], random.Random(0)
     mid_write = 0
-    for kill in range(KILLS):
+    for kill in range(kills):
         before = written("broken/last.ckpt")
         arguments = ["--ckpt_path=broken"] if kill else [*options, "--run_dir=broken"]
         running = start("fit", *arguments, **other_filesystem)
@@ -90,8 +94,8 @@ def test_checkpoints_survive_kills_at_random_moments(corpus, other_filesystem):
         finish(running, -signal.SIGKILL)
         mid_write += any(Path("broken").glob(".*.ckpt.partial"))
         assert all(checkpoint.read(path)["global_step"] for path in Path("broken").glob("*.ckpt"))
-    assert mid_write, "No kill fell within a write."
-    print(f"{mid_write} of {KILLS} kills fell within a write.")
+    assert mid_write or kills < 50, "No kill fell within a write."
+    print(f"{mid_write} of {kills} kills fell within a write.")
     resumes_exactly(options)
     assert_identical(weights("broken/best.ckpt"), weights("whole/best.ckpt"))
 
@@ -100,11 +104,11 @@ def prepared(path="text.txt"):
     return [np.array(TextData(path).split(name).tokens) for name in ("train", "valid")]
 
 
-def test_the_cache_survives_kills_at_random_moments(monkeypatch, other_filesystem):
+def test_the_cache_survives_kills_at_random_moments(kills, monkeypatch, other_filesystem):
     Path("text.txt").write_text("\n".join(sentences(6000, 0)))
     began, expected, draw, mid_write = time.monotonic(), prepared(), random.Random(0), 0
     seconds = time.monotonic() - began
-    for kill in range(KILLS):
+    for kill in range(kills):
         monkeypatch.setenv("NEXTWORD_CACHE", f"cache-{kill}")
         running = start(prepare=prepared, **other_filesystem)
         wait_until(Path(f"cache-{kill}").exists, running)
@@ -113,8 +117,8 @@ def test_the_cache_survives_kills_at_random_moments(monkeypatch, other_filesyste
         running.join()
         mid_write += any(Path(f"cache-{kill}").glob("*/*.partial"))
         assert all(map(np.array_equal, prepared(), expected))
-    assert mid_write, "No kill fell within a write."
-    print(f"{mid_write} of {KILLS} kills fell within a write.")
+    assert mid_write or kills < 50, "No kill fell within a write."
+    print(f"{mid_write} of {kills} kills fell within a write.")
 
 
 def full_at(size):

@@ -15,6 +15,7 @@ from helpers import (
     on_two,
     read_table,
     refusal,
+    slow,
     weights,
     write_corpus,
     write_examples,
@@ -82,7 +83,7 @@ def test_eight_steps_equal_three_and_five(case, corpus):
     assert_identical(ending("broken"), ending("whole"))
 
 
-@pytest.mark.parametrize("case", ["kit", "tagger", "translation", "logic"])
+@pytest.mark.parametrize("case", [slow("kit"), slow("tagger"), "translation", slow("logic")])
 def test_from_every_step_on_two_processes(case, corpus):
     data = write_examples("data", case) if case in TASKS else corpus
     options = [*CASES[case], "--data.path", data, "--data.batch_size=4", "--trainer.max_epochs=2"]

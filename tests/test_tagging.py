@@ -45,7 +45,7 @@ def test_it_learns_chunks_and_tags_raw_text(options, trained):
 
 
 def test_plain_tags_keep_their_names_and_get_accuracy(trained):
-    result = measure(trained("tagger", *LEARNED, "--data.column=2"))
+    result = measure(trained("tagger", *LEARNED, "--data.tag_column=2"))
     assert (result["headline"], result["accuracy"], "f1" in result) == ("accuracy", 100, False)
     assert [row["tag"] for row in result["tables"]["by tag"]] == ["ADJ", "DET", "NOUN", "VERB"]
 
@@ -65,7 +65,7 @@ def test_it_segments_chinese():
 
 def test_conllu_has_words_with_whole_numbers_only():
     assert read(CONLLU) == [("Do n't New York", "AUX PART VERB")]
-    assert read(CONLLU, column="xpos") == read(CONLLU, column=5) == [("Do n't New York", "VBP RB VB")]
+    assert read(CONLLU, tag_column="xpos") == read(CONLLU, tag_column=5) == [("Do n't New York", "VBP RB VB")]
 
 
 def test_conllu_is_read_as_the_conllu_library_reads_it():
@@ -114,7 +114,7 @@ def test_iob1_counts_as_the_spans_that_it_means():
         ("a D O\nb N O\n\nc O\nd N O\n", [], "all.txt, line 4: 2 columns, where other rows have 3"),
         (CONLLU + "1\tGo\tgo\n", ["--data.format=conllu"], "all.txt, line 8: 3 columns"),
         ("a B-X\nb E-X\n\n" * 5 + "c O\nd E-X\n", [], "all.txt, line 17: E-X leaves a span ill-formed in BIOES"),
-        ("a O\n\n" * 5, ["--data.column=3"], "no column 3"),
+        ("a O\n\n" * 5, ["--data.tag_column=3"], "no column 3"),
         ("a\n\n" * 5, [], "line 1: expected a word and its tag"),
         ("a O\n", [], "too few examples"),
         ("\n", [], "holds no examples"),

@@ -3,7 +3,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from helpers import sentences
-from nextword import UserError
 from nextword.data.tokenizers import BPE, TOKENIZERS, Byte, Char, Word, restore
 
 TEXT = "\n".join(sentences(50, 0)) + "\n"
@@ -42,8 +41,8 @@ def test_case_and_punctuation():
 
 def test_unspaced_chinese_gets_advice():
     text = "今天天气很好，我们一起去公园散步吧。\n"
-    with pytest.raises(UserError, match="tokenizer char"):
-        learn(Word, text)
+    assert "tokenizer char" in Word.objection(text)
+    assert Word.objection("今天 天气 很 好\n") is None
     assert pieces(learn(Char, text * 2), "今天雨") == ["今", "天", "<unk>"]
     assert len(learn(Word, "今天 天气 很 好\n" * 2)) == 6
 

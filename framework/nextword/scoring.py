@@ -104,7 +104,7 @@ class Scorer:
         lines, tokens = [], 0
         for number, text in enumerate(texts, 1):
             if self.advises and lacks_spaces(text):
-                log.warning(f"Line {number} has no spaces between its words, so each clause gets one row. Add spaces.")
+                log.warning(f"Line {number} has no spaces between its words, so each clause gets one row.")
                 self.advises = False
             lines.append(Line(number, text, self.task.tokenizer, self.characters))
             tokens += len(lines[-1].tokens)

@@ -76,7 +76,8 @@ def _stored(command: str, config: dict[str, Any], named: dict[str, Any]) -> dict
             config.pop(name, None)
     if "WANDB_MODE" in os.environ:
         config.pop("wandb", None)
-    return checkpoint.for_other_text(config) if "data.path" in named else config
+    other_files = command == "predict" or ("data.path" in named and not (command == "fit" and "ckpt_path" in named))
+    return checkpoint.for_other_text(config) if other_files else config
 
 
 def _flatten(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -108,7 +108,7 @@ class TrainingCLI(LightningCLI):
             "--at_test",
             type=dict[str, int | float | bool | str | None],
             default={},
-            help="Options that test, score and generate set.",
+            help="Options for test, and for the commands that use a model.",
         )
         if self.command == "fit":
             add(
@@ -132,7 +132,7 @@ class TrainingCLI(LightningCLI):
 
     def before_instantiate_classes(self) -> None:
         self.options = self.config[self.command]
-        dumped = yaml.safe_load(self._parser(self.command).dump(self.options, skip_none=False))
+        dumped = yaml.safe_load(self._parser(self.command).dump(self.options, skip_none=False, skip_validation=True))
         self.resolved = with_short_names(
             {k: v for k, v in dumped.items() if k not in ("run_dir", "ckpt_path", "output")}
         )
@@ -147,7 +147,8 @@ class TrainingCLI(LightningCLI):
 
         request, run_dir = self.request, self.options.run_dir and Path(self.options.run_dir).expanduser()
         if self.command == "fit":
-            parse_parts(self.resolved)  # a mistake in at_test must not wait until the model is trained
+            if self.resolved["at_test"]:  # a mistake in it must not wait until the model is trained
+                parse_parts(self.resolved)
             if request.path and not request.resuming:
                 self.resolved["init_from"] = str(request.path.absolute())
 

@@ -55,7 +55,10 @@ def _encoding(head: bytes, named: str | None) -> str:
             "".encode(named)
         except LookupError:
             raise UserError(f"{named} is not a known text encoding.") from None
-        return named
+        # One option names the encoding of all of a run's files, and some of them may be UTF-8 all the same.
+        text = head.decode(errors="replace").removesuffix("\ufffd")
+        if "\ufffd" in text or len(text) - len(text.encode("ascii", "ignore")) < 4:
+            return named
     even, odd = head[0::2].count(0), head[1::2].count(0)
     if max(even, odd) > len(head) / 4 and min(even, odd) <= len(head) / 100:  # UTF-16 without its mark
         return "utf-16-be" if even > odd else "utf-16-le"
@@ -69,11 +72,10 @@ def _misread(path: Path | str, error: UnicodeDecodeError) -> str:
         return f"{path} is a binary file, not text."
     whole_lines = error.object[error.object.rfind(b"\n", 0, error.start) + 1 :].rsplit(b"\n", 1)[0]
     common = ["cp1252", "gb18030", "big5", "shift_jis", "euc_kr", "cp1251"]
-    guess = from_bytes(whole_lines, cp_isolation=common).best()
-    likely = guess.encoding if guess else "cp1252"
+    guesses = [guess.encoding for guess in from_bytes(whole_lines, cp_isolation=common)][:2] or ["cp1252"]
     return (
-        f"{path} is not valid {error.encoding.upper()}; it may be {likely}. "
-        f"Save it as UTF-8, or name its encoding (such as --data.encoding {likely}, or --probe.encoding)."
+        f"{path} is not valid {error.encoding.upper()}; it may be {' or '.join(guesses)}. Save it as UTF-8, "
+        f"or name its encoding (such as --data.encoding {guesses[0]}, or --probe.encoding)."
     )
 
 

@@ -99,9 +99,9 @@ class PairData(SentenceData):
             for header in ([name.casefold() for name in header[:width]] for header in self.headers):
                 if set(header) <= set(names):
                     return _picked(path, rows[index + 1 :], len(names), list(map(names.index, header)))
-        require(self.headers == HEADERS, f"{path} has no header that names {', '.join(self.headers[0][:width])}.")
         if not rows or len(rows[0][1]) == width == 2:
             return _picked(path, rows, 2, [0, 1])
+        require(self.headers == HEADERS, f"{path} has no header that names {', '.join(self.headers[0][:width])}.")
         require(
             len(rows[0][1]) == 3,
             f"{path}, line {rows[0][0]}: expected a label and two sentences with tabs between them, or a header that "

@@ -24,7 +24,7 @@ class TaggedData(ExampleData):
     def __init__(
         self,
         format: Literal["conllu", "columns", "segmented"] | None = None,
-        column: int | str | None = None,
+        tag_column: int | str | None = None,
         min_count: int = 2,
         lowercase: bool = False,
         split_punctuation: bool = True,
@@ -33,14 +33,14 @@ class TaggedData(ExampleData):
         """
         Args:
             format: By default each file's own look decides.
-            column: The tags' column, counted from 1 or by name. By default upos in CoNLL-U, and otherwise the last.
+            tag_column: The tags' column, counted from 1 or by name. By default upos in CoNLL-U, and otherwise the last.
             min_count: Rarer words share one embedding.
             lowercase: Look words up in lower case. Character features still see the capitals.
             split_punctuation: In the raw text that `predict` is given, make punctuation marks words of their own.
         """
         super().__init__(**kwargs)
         require_positive(min_count=min_count)
-        self.format, self.column, self.min_count = format, column, min_count
+        self.format, self.column, self.min_count = format, tag_column, min_count
         self.lowercase, self.split_punctuation = lowercase, split_punctuation
         self.segments = False  # whether the tags mark the words among characters
 

@@ -110,7 +110,7 @@ def _cells(path: Path | str, number: int, line: str, width: int) -> list[str]:
 def _index(path: Path | str, column: int | str, names: list[str], width: int) -> int:
     if isinstance(column, str):
         known = ", ".join(names) or f"1 to {width}"
-        require(column.casefold() in names, f"{path} has no column {column}. --data.column takes {known}.")
+        require(column.casefold() in names, f"{path} has no column {column}. --data.tag_column takes {known}.")
         return names.index(column.casefold())
     require(0 < abs(column) <= width, f"{path} has no column {column}. They count from 1 to {width}.")
     return column - 1 if column > 0 else width + column

@@ -1,0 +1,97 @@
+"""The manual tells the truth: the tutorial runs, the links lead somewhere, and the declared API is there."""
+
+import ast
+import inspect
+import json
+import re
+import shlex
+import subprocess
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+from helpers import ROOT, nextword
+from nextword import registry
+from nextword.cli.main import COMMANDS
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def test_the_tutorials_commands_run():
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text("utf-8"), re.DOTALL)
+    printed = {}
+    for line in "".join(blocks).replace("\\\n", "").splitlines():
+        program, *arguments = shlex.split(line, comments=True)
+        if program == "nextword":
+            printed[arguments[0]] = nextword(*arguments)
+            assert printed[arguments[0]], line
+        else:
+            subprocess.run(line, shell=True, check=True)
+    assert json.loads(printed["test"])["perplexity"] < 300
+    assert "Geometry" in Path("report.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            titles = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8"))
+            assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles], anchor
+
+
+def test_the_manual_names_every_command_and_built_in_plugin():
+    commands, catalogue = ((ROOT / f"docs/{name}.md").read_text("utf-8") for name in ("commands", "plugins"))
+    assert [name for name in COMMANDS if f"`nextword {name}`" not in commands] == []
+    own = [name for name, entries in registry.installed().items() if entries[0].module.startswith("nextword_plugins.")]
+    assert [name for name in own if f"`{name}`" not in catalogue] == []
+
+
+def declared():
+    rows = re.findall(r"(?m)^\| `(nextword[\w.]*)` \| (.*?) \|", (ROOT / "docs/api.md").read_text("utf-8"))
+    return {(module, name) for module, names in rows for name in re.findall(r"`(\w+)`", names)}
+
+
+def test_the_package_exports_what_is_declared():
+    assert {name for module, name in declared() if module == "nextword"} == set(import_module("nextword").__all__)
+
+
+def test_built_in_plugins_use_only_the_declared_api():
+    used = set()
+    for path in (ROOT / "plugins").rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.ImportFrom) and node.module.partition(".")[0] == "nextword":
+                used |= {(node.module, alias.name) for alias in node.names}
+    assert used - declared() == {("nextword", "plots")}  # a module, whose names are declared
+
+
+def signatures():
+    """The argument names of all that is public. A plugin's are its config keys."""
+    found = {f"{module}.{name}": getattr(import_module(module), name) for module, name in declared()}
+    own = [name for name, entries in registry.installed().items() if entries[0].module.startswith("nextword_plugins.")]
+    for path, value in [*found.items()]:
+        if isinstance(value, type) and path.count(".") == 1:
+            found |= {f"{path}.{k}": v for k, v in vars(value).items() if inspect.isfunction(v) and k[0] != "_"}
+    found |= {name: registry.load(name) for name in own}
+
+    def arguments(value):
+        ours = getattr(value, "__module__", "").startswith("nextword") and not str(value).startswith("typing")
+        plain = inspect.isfunction(value) or (isinstance(value, type) and not issubclass(value, Exception))
+        return list(inspect.signature(value).parameters) if ours and plain else []
+
+    return {path: arguments(value) for path, value in sorted(found.items())}
+
+
+def test_nothing_released_has_gone():
+    """To add to the record: `python tests/test_manual.py > tests/api.txt`. No line of it may lose a word."""
+    today = signatures()
+    for name, *arguments in map(str.split, (ROOT / "tests/api.txt").read_text().splitlines()):
+        assert name in today
+        assert [argument for argument in today[name] if argument in arguments] == arguments, name
+
+
+if __name__ == "__main__":
+    for name, arguments in signatures().items():
+        print(name, *arguments)
