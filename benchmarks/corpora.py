@@ -23,7 +23,9 @@ PREPARE += "print(sum(len(data.split(name)) for name in ('train', 'valid', 'test
 def write_text(path: Path, size: int, lines: bool = True) -> Path:
     draw, ranks = np.random.default_rng(0), np.arange(WORDS)
     lengths = (1.3 + np.log(ranks + 2) / 1.7).astype(int)
-    words = np.array(["".join(map(chr, draw.integers(97, 123, n))) + " " for n in lengths] + ["\n"], object)
+    words = np.array(
+        [bytes(draw.integers(97, 123, size=(n,)).tolist()).decode() + " " for n in lengths] + ["\n"], object
+    )
     shares = np.cumsum(1 / (ranks + 1))
     with open(path, "w") as file:
         while file.tell() < size:

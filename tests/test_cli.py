@@ -170,7 +170,7 @@ def test_a_mistake_is_named_and_leaves_nothing_behind(arguments, expected):
     ("content", "expected"),
     [
         ("", "holds no settings"),
-        ("data:\n\tx: 1", "line 2"),
+        ("data:\n  x: 1: 2", "line 2"),
         ("trainer: {}\ntrainer: {}", "given twice"),
         ("modle: 1", "modle"),
         ("extends: bad.yaml", "extends itself"),

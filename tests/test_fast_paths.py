@@ -263,6 +263,7 @@ def test_a_training_step_never_reads_a_value_back(backbone):
 
 
 @pytest.mark.skipif(not shutil.which("c++"), reason="torch.compile needs a C++ compiler on a CPU")
+@pytest.mark.thorough
 def test_compile_trains_the_same_model(corpus, monkeypatch):
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(Path("inductor").absolute()))
     options = [

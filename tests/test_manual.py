@@ -67,13 +67,13 @@ def test_built_in_plugins_use_only_the_declared_api():
     assert used - declared() == {("nextword", "plots")}  # a module, whose names are declared
 
 
-def signatures():
+def signatures(members=lambda cls: vars(cls).items()):
     """The argument names of all that is public. A plugin's are its config keys."""
     found = {f"{module}.{name}": getattr(import_module(module), name) for module, name in declared()}
     own = [name for name, entries in registry.installed().items() if entries[0].module.startswith("nextword_plugins.")]
     for path, value in [*found.items()]:
         if isinstance(value, type) and path.count(".") == 1:
-            found |= {f"{path}.{k}": v for k, v in vars(value).items() if inspect.isfunction(v) and k[0] != "_"}
+            found |= {f"{path}.{k}": v for k, v in members(value) if inspect.isfunction(v) and k[0] != "_"}
     found |= {name: registry.load(name) for name in own}
 
     def arguments(value):
@@ -86,7 +86,7 @@ def signatures():
 
 def test_nothing_released_has_gone():
     """To add to the record: `python tests/test_manual.py > tests/api.txt`. No line of it may lose a word."""
-    today = signatures()
+    today = signatures(inspect.getmembers)  # a method may move to a base class
     for name, *arguments in map(str.split, (ROOT / "tests/api.txt").read_text().splitlines()):
         assert name in today
         assert [argument for argument in today[name] if argument in arguments] == arguments, name

@@ -312,5 +312,5 @@ class Meddles(Probe):
 
 def test_the_contract_catches_a_meddling_probe():
     assert [result.check for result in testing.check(Meddles) if result.problem] == [
-        check.__name__.replace("_", " ") for check in testing.PROBE_CHECKS
+        check.__name__.replace("_", " ") for check in testing.probes.PROBE_CHECKS
     ]

@@ -23,6 +23,7 @@ from helpers import (
 from nextword.runs.saver import Saver
 
 AVERAGED = ["--model.regularizers+=NTASGD", "--model.regularizers.patience=0", "--model.optimizer.lr=0.5"]
+AVERAGED += ["--model.regularizers.restart_epoch=1"]  # in case validation never stalls
 ROLL_INS = ["--model.regularizers+=ScheduledSampling", "--model.regularizers.k=3", "--model.regularizers+=DAgger"]
 KIT = ["--model.regularizers+=WeightDrop", "--model.regularizers+=VariableBPTT", *ROLL_INS, *AVERAGED]
 EXAMPLES = ["--trainer.accumulate_grad_batches=2", "--trainer.val_check_interval=4", *AVERAGED]
@@ -43,6 +44,12 @@ CASES = {
 }
 
 
+@pytest.fixture
+def stride(request):
+    """`make test` resumes from every third step."""
+    return 1 if request.config.getoption("thorough") else 3
+
+
 def validations(run):
     return [
         (row["step"], row["val/nll"]) for row in read_table(Path(run, "metrics.csv").read_text(), ",") if row["val/nll"]
@@ -50,7 +57,7 @@ def validations(run):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_from_every_step(case, corpus, monkeypatch):
+def test_from_every_step(case, stride, corpus, monkeypatch):
     def save_and_keep(self, trainer, task):
         save(self, trainer, task)
         kept = Path(f"from-{trainer.global_step}")
@@ -65,12 +72,12 @@ def test_from_every_step(case, corpus, monkeypatch):
         nextword("fit", *CASES[case], *options, "--data.path", corpus, "--run_dir=whole")
     steps = ending("whole")[0]
     assert steps >= 6
-    for step in range(1, steps):
+    for step in range(1, steps, stride):
         nextword("fit", "--ckpt_path", f"from-{step}/last.ckpt", "--save_minutes=10")
         assert_identical(ending(f"from-{step}"), ending("whole"))
         assert_identical(weights(f"from-{step}/best.ckpt"), weights("whole/best.ckpt"))
         assert validations(f"from-{step}") == validations("whole")
-    if case == "kit":
+    if AVERAGED[0] in CASES[case]:
         assert torch.load("whole/last.ckpt", weights_only=True)["callbacks"]["NTASGD"]["count"] > 1
 
 
@@ -84,7 +91,7 @@ def test_eight_steps_equal_three_and_five(case, corpus):
 
 
 @pytest.mark.parametrize("case", [slow("kit"), slow("tagger"), "translation", slow("logic")])
-def test_from_every_step_on_two_processes(case, corpus):
+def test_from_every_step_on_two_processes(case, stride, corpus):
     data = write_examples("data", case) if case in TASKS else corpus
     options = [*CASES[case], "--data.path", data, "--data.batch_size=4", "--trainer.max_epochs=2"]
     options += [
@@ -96,7 +103,7 @@ def test_from_every_step_on_two_processes(case, corpus):
     steps, *_, (first, second) = ending("whole")
     assert sorted(stops) == list(range(1, steps + 1))
     assert not first[1].equal(second[1])  # each has dropout masks of its own
-    for step in range(1, steps):
+    for step in range(1, steps, stride):
         on_two("fit", "--ckpt_path", stops[step], f"--run_dir=from-{step}", "--save_at_tokens=[]")
         assert_identical(ending(f"from-{step}"), ending("whole"))
 

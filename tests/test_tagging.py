@@ -96,6 +96,9 @@ def test_public_corpora_have_their_known_sizes(name, sentences, tokens):
     [
         ("a.txt", "-DOCSTART- O\n\n# id = 1\n# B-X\n中 O\n\t\nb O"),
         ("a.tsv", "My corpus\n\ntoken\ttag\n#\tB-X\n中\tO\n\n\nb\tO\n"),
+        ("a.csv", "Wort,Label\n#,B-X\n中,O\n\nb,O\n"),
+        ("a.csv", "Sentence #,Word,Tag,POS,note\nSentence: 1,#,B-X,N,\n,中,O,N,a note\nSentence: 2,b,O,N,\n"),
+        ("a.tsv", "sentence_id\tword\tlabel\n1\t#\tB-X\n1\t中\tO\n2\tb\tO\n"),
         ("a.csv", 'id;word;label\n1;#;B-X\n2;"中";O\n;;\n3;b;O\n'),
     ],
 )
@@ -114,13 +117,14 @@ def test_iob1_counts_as_the_spans_that_it_means():
         ("a D O\nb N O\n\nc O\nd N O\n", [], "all.txt, line 4: 2 columns, where other rows have 3"),
         (CONLLU + "1\tGo\tgo\n", ["--data.format=conllu"], "all.txt, line 8: 3 columns"),
         ("a B-X\nb E-X\n\n" * 5 + "c O\nd E-X\n", [], "all.txt, line 17: E-X leaves a span ill-formed in BIOES"),
+        ("a B-X\nb O\n\n" * 20 + "c B_X\n", [], "all.txt, line 61: B_X is no span tag"),
         ("a O\n\n" * 5, ["--data.tag_column=3"], "no column 3"),
         ("a\n\n" * 5, [], "line 1: expected a word and its tag"),
-        ("a O\n", [], "too few examples"),
+        ("a O\n", [], "too few to hold"),
         ("\n", [], "holds no examples"),
         (("a O\n" * 10_001 + "\n") * 3, [], "may have 10,000"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_bad_files_are_named_with_their_line(text, options, message):
     assert message in refusal(*fit(text, *options))
@@ -134,7 +138,7 @@ def test_a_tag_that_training_never_showed_is_named(trained):
 
 def test_missing_splits_are_cut_from_the_training_data(capsys):
     nextword(*fit("\n".join(map(chunked, sentences(40, 0)))))
-    assert "Holding out 4 of the 40 training examples for valid and for test" in capsys.readouterr().err
+    assert "Holding out 4 of the 40 training examples for valid, and as many for test" in capsys.readouterr().err
     data = load("run").data
     parts = [{example.lines[0] for example in data.examples(name)} for name in ("train", "valid", "test")]
     assert (list(map(len, parts)), len(set.union(*parts))) == ([32, 4, 4], 40)

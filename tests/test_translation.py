@@ -159,7 +159,8 @@ def test_mistakes_are_named(trained):
     assert "No file in" in refusal(*fit, "--data.target=fr")
     assert "Name two languages" in refusal(*fit, "--data.target=null")
     assert "holds one language" in refusal(*fit, "--data.path=data/train.de")
-    assert "cannot give 3 translations" in refusal(*fit, "--model.n_best=3")
+    too_many = refusal("predict", "--ckpt_path", trained("translation"), "--model.n_best=3")
+    assert too_many == "2 beams cannot give 3 translations. Raise --model.beams.\n"
     Path("data/valid.en").write_text("one line\n")
     assert "valid.de ends at line 9 and" in refusal(*fit)
     Path("long.txt").write_text("eht\n" + "eht " * 2000)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from nextword.data.batches import Batch as Batch
     from nextword.data.example_data import ExampleData as ExampleData
     from nextword.data.examples import Example as Example
-    from nextword.data.module import TextData as TextData
+    from nextword.data.text_data import TextData as TextData
     from nextword.errors import UserError as UserError
     from nextword.evaluation import Results as Results
     from nextword.language_model import LanguageModel as LanguageModel
@@ -45,7 +45,7 @@ _MODULES = {
     "data.batches": ["Batch"],
     "data.example_data": ["ExampleData"],
     "data.examples": ["Example"],
-    "data.module": ["TextData"],
+    "data.text_data": ["TextData"],
     "errors": ["UserError"],
     "evaluation": ["Results"],
     "language_model": ["LanguageModel"],

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from nextword.contracts import Adapter, State
 from nextword.data.batches import Batch
-from nextword.data.module import TextData
+from nextword.data.text_data import TextData
 from nextword.metrics import Likelihood
 
 if TYPE_CHECKING:

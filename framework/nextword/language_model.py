@@ -49,9 +49,6 @@ class LanguageModel(Task):
             for parameter in self.parameters():
                 nn.init.uniform_(parameter, -self.init_range, self.init_range)
 
-    def compile_parts(self) -> None:
-        self.backbone.compile()
-
     def export(self, path: Path) -> None:
         vectors = self.lexicon.word_vectors()
         if vectors is None:

@@ -1,6 +1,8 @@
 """Tasks in which each example has a right answer: tagging, translation, classification."""
 
+import logging
 import math
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import IO, Any
 
@@ -12,13 +14,15 @@ from nextword import sharding
 from nextword.data.batches import Batch
 from nextword.data.example_data import ExampleData
 from nextword.data.examples import Encoding, Example
-from nextword.errors import UserError, require, suggest
+from nextword.errors import UserError, printable, require, suggest
 from nextword.evaluation import Evaluation, Results
 from nextword.task import Task
 
+log = logging.getLogger(__name__)
+
 
 class Supervised(Task):
-    """Trains like any task, and is judged by its answers. Subclasses fill in the first four methods too."""
+    """Trains like any `Task`, and is judged by its answers: add `encode`, `answer`, `judge` and `write`."""
 
     data_class: type[ExampleData] = ExampleData
 
@@ -78,7 +82,13 @@ class Judging(Evaluation):
         return results
 
 
+def describe_labels(labels: Sequence[str], what: str = "labels") -> None:
+    """Tell the user what a new model will choose among, which shows a wrong column at once."""
+    log.info(printable(f"{len(labels):,} {what}: {textwrap.shorten(' '.join(labels), 100, placeholder=' ...')}"))
+
+
 def label_ids(labels: Sequence[str], known: Mapping[str, int], example: Example) -> np.ndarray:
+    """The ids of an example's labels, by `known`. A label that is not there is refused with its file and line."""
     for index, label in enumerate(labels):
         if label not in known:
             raise UserError(

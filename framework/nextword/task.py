@@ -16,7 +16,7 @@ from nextword.continuity import Continuity
 from nextword.contracts import Adapter, Backbone, Prediction, Regularizer, State
 from nextword.data.base import Data
 from nextword.data.batches import Batch
-from nextword.data.module import TextData
+from nextword.data.text_data import TextData
 from nextword.data.tokenizers import Tokenizer
 from nextword.errors import UserError, require
 from nextword.evaluation import Evaluation, Perplexity, Results
@@ -109,7 +109,10 @@ class Task(LightningModule):
         self.build(data.tokenizer)
 
     def compile_parts(self) -> None:
-        """Run what gains from it through `torch.compile`, keeping the parameters' names."""
+        """Run the innermost backbones through `torch.compile`, keeping the parameters' names."""
+        for module in self.modules():
+            if sum(isinstance(part, Backbone) for part in module.modules()) == 1 and isinstance(module, Backbone):
+                module.compile()
 
     def export(self, path: Path) -> None:
         """Write the model in a format that other tools read."""
@@ -214,9 +217,8 @@ class Task(LightningModule):
 
     @property
     def fitting(self) -> bool:
-        return (
-            self._trainer is not None and self.trainer.state.fn == TrainerFn.FITTING and not self.trainer.state.finished
-        )
+        trainer = self._trainer
+        return trainer is not None and trainer.state.fn == TrainerFn.FITTING and not trainer.state.finished
 
     @property
     def results(self) -> dict[str, Any]:

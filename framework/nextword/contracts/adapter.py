@@ -11,7 +11,7 @@ from torch import Tensor
 from nextword.contracts.backbone import Prediction
 
 if TYPE_CHECKING:
-    from nextword.data.module import TextData
+    from nextword.data.text_data import TextData
     from nextword.language_model import LanguageModel
 
 

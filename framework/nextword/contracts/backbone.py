@@ -21,7 +21,10 @@ class Output:
 
 @dataclass(kw_only=True)
 class Prediction(Output):
-    """A backbone's output for one batch, with the loss that it led to."""
+    """A backbone's output for one batch, with the loss that it led to.
+
+    A task makes one as `Prediction(hidden, batch=batch, nll=nll, total=nll.sum(), initial=state)`.
+    """
 
     batch: Batch
     nll: Tensor  # [B,T] in nats; 0 on padding

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from nextword.data.module import TextData
+    from nextword.data.text_data import TextData
     from nextword.language_model import LanguageModel
 
 

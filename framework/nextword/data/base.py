@@ -28,7 +28,7 @@ class Encoded(Protocol):
 
 
 class Data(LightningDataModule):
-    """Files that hold a train, a valid and a test split. Subclasses fill in the first six members."""
+    """Files that hold a train, a valid and a test split."""
 
     segment: int
     """How many tokens a model reads before `carry` lets it forget."""

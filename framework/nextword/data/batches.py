@@ -17,6 +17,8 @@ from nextword.data.cache import Split
 
 @dataclass
 class Batch:
+    """B rows of T targets each, with what they are predicted from."""
+
     inputs: Tensor  # [B,T]
     targets: Tensor  # [B,T]
     mask: Tensor  # [B,T]: false on the padding after a row's end

@@ -49,25 +49,27 @@ def hold_out(source: Source, names: list[str]) -> dict[str, Source]:
     """Cut the splits in `names` from the end of a text; the rest is for training."""
 
     def fill(folder: Path) -> None:
-        characters = lines = 0
+        characters, lines = 0, []
         for block in with_progress(source, "Measuring"):
-            characters, lines = characters + len(block), lines + block.count("\n")
+            characters += len(block)
+            lines.append(block.count("\n") + (not block.endswith("\n")))
         require(characters, f"{source} holds no text.")
-        by_line = lines > len(names) and characters / lines < 10_000
+        by_line = sum(lines) > len(names) and characters / sum(lines) < 10_000
         unit = re.compile(r"[^\n]*\n|[^\n]+" if by_line else r"\s*\S{1,100}(?:\s+\Z)?|\s+")
-        total = sum(len(unit.findall(block)) for block in source.blocks())
+        counts = lines if by_line else [len(unit.findall(block)) for block in with_progress(source, "Measuring")]
+        total = sum(counts)
         if total <= len(names):
             raise UserError(f"{source} is too short to split into training and held-out text.")
         share = max(1, total // HELD_OUT)
         starts = [0, *(total - share * n for n in range(len(names), 0, -1)), total]
         done = 0
-        for block in with_progress(source, "Splitting"):
-            units = unit.findall(block)
+        for block, count in zip(with_progress(source, "Splitting"), counts, strict=True):
+            units = [block] if done + count <= starts[1] else unit.findall(block)  # most blocks are all for training
             for index, name in enumerate(["train", *names]):
                 own = units[max(0, starts[index] - done) : max(0, starts[index + 1] - done)]
                 with open(folder / f"{name}.txt", "ab") as file:
                     file.write("".join(own).encode(errors="surrogateescape"))
-            done += len(units)
+            done += count
 
     folder = cached("splits", [source.key(), names], fill)
     part = replace(source, encoding=None, origin=str(source))

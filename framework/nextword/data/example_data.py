@@ -89,9 +89,13 @@ class ExampleData(Data):
     def _held_out(self) -> dict[str, list[Example]]:
         """Drawn from all over, since files are often sorted by label or length, and the same under every seed."""
         examples, missing = self.in_files("train"), [name for name in ("valid", "test") if name not in self.files]
-        require(len(examples) > len(missing), f"{self.path} has too few examples to hold some out.")
+        require(
+            len(examples) > len(missing),
+            f"{self.path} was read as {len(examples)} example(s), too few to hold some out.",
+        )
         share = max(1, len(examples) // HELD_OUT)
-        log.info(f"Holding out {share:,} of the {len(examples):,} training examples for {' and for '.join(missing)}.")
+        purposes = ", and as many for ".join(missing)
+        log.info(f"Holding out {share:,} of the {len(examples):,} training examples for {purposes}.")
         parts = np.split(np.random.RandomState(0).permutation(len(examples)), share * np.arange(1, len(missing) + 1))
         return {
             name: [examples[i] for i in sorted(rows)] for name, rows in zip([*missing, "train"], parts, strict=True)

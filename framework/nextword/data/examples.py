@@ -15,6 +15,8 @@ Encoding = Mapping[str, np.ndarray]
 
 
 class Example(NamedTuple):
+    """What a model is given, the right answer, and where the two were read."""
+
     source: Any  # what the model is given: a sentence, its words, a pair of sentences
     target: Any = None  # the right answer, where that is known
     file: str = "input"

@@ -24,7 +24,7 @@ BYTE_ORDER_MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
     codecs.BOM_UTF8: "utf-8-sig",
 }
-BLANK_LINE = re.compile(r"^[^\S\n]*\n", re.MULTILINE)
+BLANK_LINE = re.compile(r"\n[^\S\n]*(?=\n)")  # with the line end before it, which is quick to search for
 
 
 @contextmanager
@@ -128,7 +128,7 @@ def tidy(blocks: Iterable[str]) -> Iterator[str]:
     """Compose accents, drop blank lines and end the last line."""
     latest = ""
     for block in blocks:
-        block = BLANK_LINE.sub("", normalize(block))
+        block = BLANK_LINE.sub("", "\n" + normalize(block))[1:]
         if block and not block.isspace():
             if latest:
                 yield latest

@@ -25,6 +25,8 @@ Blocks = Callable[[], Iterable[str]]  # reads the training text afresh
 
 
 class Tokenizer:
+    """A vocabulary, and a way to cut text into it. Make one as `Word.learn(lambda: lines, None, None)`."""
+
     kind: ClassVar[str]
 
     def __init__(self, tokens: Sequence[str], lowercase: bool = False) -> None:
@@ -40,6 +42,7 @@ class Tokenizer:
         raise NotImplementedError
 
     def encode(self, text: str) -> np.ndarray:
+        """The text's ids. Only a line end gives <eos>."""
         pieces = self.split(self.fold(text))
         return np.fromiter(map(self.index.get, pieces, repeat(self.unk)), np.int32, len(pieces))
 
@@ -87,7 +90,7 @@ class Tokenizer:
 
     @classmethod
     def learn(cls, blocks: Blocks, size: int | None, min_count: int | None, **settings: Any) -> Self:
-        """Keep the `size` most frequent tokens among those seen `min_count` times."""
+        """Keep the `size` most frequent tokens among those seen `min_count` times. `blocks()` gives the text."""
         return cls.keeping(cls([EOS], **settings).count(blocks), size, min_count, **settings)
 
     @classmethod

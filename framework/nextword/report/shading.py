@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from nextword.data.module import TextData
 from nextword.data.text import read_blocks, tidy
+from nextword.data.text_data import TextData
 from nextword.errors import UserError, printable, require
 from nextword.runs import checkpoint
 from nextword.runs.comparison import Group, Result

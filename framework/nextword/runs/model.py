@@ -13,8 +13,8 @@ from nextword.data import tokenizers
 from nextword.data.base import Data
 from nextword.data.example_data import ExampleData
 from nextword.data.examples import Example, ExampleBatches
-from nextword.data.module import TextData
 from nextword.data.text import normalize
+from nextword.data.text_data import TextData
 from nextword.decoding import Cursor, Sampler, beam_search, sample
 from nextword.errors import UserError, require, require_positive
 from nextword.language_model import LanguageModel

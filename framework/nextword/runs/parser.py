@@ -67,6 +67,14 @@ class Parser(LightningArgumentParser):
         return (f"In {keys}: {reason}" if keys else reason)[:400]
 
 
+def refusal(error: ValueError) -> UserError:
+    """A constructor's own words, which the parser buries in a list of the types that it tried."""
+    cause: BaseException | None = error
+    while cause is not None and not isinstance(cause, UserError):
+        cause = cause.__cause__ or cause.__context__
+    return cause or UserError(Parser().explain(str(error)))
+
+
 def _unknown_class(name: str) -> str:
     import torch
 

@@ -41,7 +41,7 @@ class Progress(ProgressBar):
 
     def on_train_start(self, trainer: Trainer, task: Any) -> None:
         if count := sum(parameter.numel() for parameter in task.parameters() if parameter.requires_grad):
-            self.print(f"{count:,} parameters, {trainer.num_training_batches:,} batches in an epoch.")
+            self.print(f"Parameters: {count:,}. Batches in an epoch: {trainer.num_training_batches:,}.")
 
     def on_train_batch_end(self, trainer: Trainer, task: Any, outputs: Any, batch: Any, index: int) -> None:
         if self.training is None:  # not on_train_epoch_start, which a resumed run skips

@@ -20,7 +20,7 @@ from nextword import registry
 # That each is of the kind which its option takes is the parser's own check.
 KINDS = {
     "nextword.language_model": "LanguageModel",
-    "nextword.data.module": "TextData",
+    "nextword.data.text_data": "TextData",
     "nextword.runs.strategy": "Sharded",
     "nextword.schedules": "Schedule",
     "torch.optim": "Optimizer",

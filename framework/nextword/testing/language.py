@@ -14,7 +14,7 @@ from nextword import registry
 from nextword.catalogue import kind
 from nextword.contracts import State, map_state
 from nextword.data.batches import Batch
-from nextword.data.module import TextData
+from nextword.data.text_data import TextData
 from nextword.evaluation import token_losses
 from nextword.language_model import LanguageModel
 from nextword.testing.verdicts import expect, expect_equal, expect_gradients, fit, through_a_file, weights_kept

@@ -21,7 +21,7 @@ class WeightDrop(Regularizer):
         self.rate = rate
 
     def check(self, task: Task) -> None:
-        holder = type(getattr(task, "backbone", task)).__name__
+        holder = type(task).__name__ + (f" with {type(task.backbone).__name__}" if hasattr(task, "backbone") else "")
         require(task.recurrent_weights(), f"WeightDrop acts on hidden-to-hidden matrices, and {holder} has none.")
 
     def perturb(self, task: Task) -> dict[str, Tensor]:

@@ -17,7 +17,7 @@ from torch.nn import functional as F
 from nextword import Backbone, Batch, Example, Prediction, Results, State, Supervised
 from nextword.data.examples import Encoding
 from nextword.errors import require, require_fraction, require_positive
-from nextword.supervised import label_ids
+from nextword.supervised import describe_labels, label_ids
 from nextword.tables import row_writer
 from nextword_plugins.kernels.cross_entropy import log_softmax
 from nextword_plugins.tasks.pairs import logic
@@ -52,7 +52,9 @@ class PairClassifier(Supervised):
         self.make_backbone, self.width, self.inner, self.rate = backbone, width, inner, dropout
 
     def begin(self, data: PairData) -> None:
-        self.build(data.tokenizer, {"labels": sorted({example.target for example in data.in_files("train")})})
+        labels = sorted({example.target for example in data.in_files("train")})
+        describe_labels(labels)
+        self.build(data.tokenizer, {"labels": labels})
 
     def build_modules(self) -> None:
         self.labels = {label: number for number, label in enumerate(self.inventory["labels"])}

@@ -1,7 +1,7 @@
 """Labelled pairs of sentences: a user's table, Bowman's files, or pairs of formulas that are generated here."""
 
 import logging
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -109,6 +109,13 @@ class PairData(SentenceData):
         )
         first, last = ({cells[column] for _, cells in rows} for column in (0, -1))
         label_last = (len(last), max(map(len, last))) < (len(first), max(map(len, first))) and not last <= logic.WORDS
+        labels = Counter(cells[-1 if label_last else 0] for _, cells in rows)
+        label = rows[0][1][-1 if label_last else 0]
+        require(
+            labels[label] > 1 or len(rows) < 5 * len(labels) or label in logic.RELATIONS,
+            f"{path}, line {rows[0][0]} looks like a header, since no other row has the label {label[:50]}. "
+            "Name the two sentences' columns and the label's, as in --data.columns \"[question, answer, correct]\".",
+        )
         return _picked(path, rows, 3, ([0, 1, 2] if label_last else [1, 2, 0])[:width])
 
 

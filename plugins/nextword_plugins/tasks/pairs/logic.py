@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 VARIABLES = "abcdef"
 OPERATORS = ("and", "or", "not")
+RELATIONS = {*"=<>^|v#"}
 WORDS = {*VARIABLES, *OPERATORS, "(", ")"}
 MOST_OPERATORS = 12  # the last bin also holds all longer pairs
 # A set of worlds is a 64-bit number. In world w, variable i is true if bit i of w is set.

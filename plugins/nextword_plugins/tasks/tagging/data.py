@@ -33,7 +33,8 @@ class TaggedData(ExampleData):
         """
         Args:
             format: By default each file's own look decides.
-            tag_column: The tags' column, counted from 1 or by name. By default upos in CoNLL-U, and otherwise the last.
+            tag_column: The tags' column, counted from 1 or by name. By default upos in CoNLL-U, and
+                otherwise the one named tag or label, or the last.
             min_count: Rarer words share one embedding.
             lowercase: Look words up in lower case. Character features still see the capitals.
             split_punctuation: In the raw text that `predict` is given, make punctuation marks words of their own.
@@ -62,7 +63,8 @@ class TaggedData(ExampleData):
         self.segments |= format == "segmented"
         for tokens in self._sentences(path, lines, format):
             numbers, words, tags = zip(*tokens, strict=True)
-            require(all(tags), f"{path}, line {numbers[0]}: expected a word and its tag, in two columns.")
+            for number, word, tag in tokens:
+                require(word and tag, f"{path}, line {number}: expected a word and its tag, in two columns.")
             yield Example(words, tags, str(path), numbers)
 
     def read_input(self, path: Path | str) -> Iterator[Example]:

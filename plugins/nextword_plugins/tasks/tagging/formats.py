@@ -15,7 +15,9 @@ from nextword.errors import require
 
 CONLLU = ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
 WORD_COLUMNS = {"word", "words", "token", "tokens", "form"}
-TAG_COLUMNS = {"tag", "tags", "label", "labels", "pos", "upos", "chunk", "ner", "ner_tags"}
+TAG_COLUMNS = {"tag", "tags", "label", "labels", "ner_tags"}
+OTHER_COLUMNS = {"pos", "upos", "chunk", "ner"}
+SENTENCE_COLUMNS = {"sentence", "sentence #", "sentence_id", "sentence id", "sent_id"}
 Lines = list[tuple[int, str]]
 
 
@@ -65,27 +67,46 @@ def conllu(path: Path | str, lines: Lines, column: int | str | None) -> Iterator
 
 
 def columns(path: Path | str, lines: Lines, column: int | str | None) -> Iterator[list[Token]]:
-    """A token on each line, by default with the word first and the tag last. A blank line ends a sentence."""
+    """A token on each line, by default with the word first and the tag last.
+
+    A blank line ends a sentence, and so does a new value in a column that numbers the sentences.
+    """
     if suffix(path) == ".csv":
         delimiter = max(",;\t", key=lambda mark: sum(mark in line for _, line in lines))
+        csv.field_size_limit(1 << 30)
         lines = [(number, "\t".join(next(csv.reader([line], delimiter=delimiter), []))) for number, line in lines]
     names, lines = _header(lines, column)
     widths = Counter(len(line.split()) for _, line in lines if line.strip() and not line.startswith("#"))
     width = len(names) or (widths.most_common(1) or [(2, 0)])[0][0]
-    word = next((index for index, name in enumerate(names) if name in WORD_COLUMNS), 0)
-    tag = _index(path, column or width, names, width)
+    word, numbering = _named(names, WORD_COLUMNS) or 0, _named(names, SENTENCE_COLUMNS)
+    tag = _index(path, column or next((name for name in names if name in TAG_COLUMNS), width), names, width)
     for rows in _sentences(lines, width):
-        table = [(number, _cells(path, number, line, width)) for number, line in rows]
-        yield [Token(number, cells[word], cells[tag] if tag != word else "") for number, cells in table]
+        sentence, current = list[Token](), ""
+        for number, line in rows:
+            cells = _cells(path, number, line, width)
+            if numbering is not None and cells[numbering] not in ("", current):
+                yield from [sentence] if sentence else []
+                sentence, current = [], cells[numbering]
+            sentence.append(Token(number, cells[word], cells[tag] if tag != word else ""))
+        yield sentence
+
+
+def _named(names: list[str], known: set[str]) -> int | None:
+    return next((index for index, name in enumerate(names) if name in known), None)
 
 
 def _header(lines: Lines, column: int | str | None) -> tuple[list[str], Lines]:
-    """The columns' names, if a row near the top gives them, and the lines below it."""
+    """The columns' names, if a row near the top names a column of tags, and the lines below it."""
+    known = {*TAG_COLUMNS, *OTHER_COLUMNS, *([column.casefold()] if isinstance(column, str) else [])}
     for index, (_, line) in enumerate(lines[:LOOK_AHEAD]):
-        names, below = line.casefold().split(), lines[index + 1 :]
-        if WORD_COLUMNS & {*names} and {*TAG_COLUMNS, str(column).casefold()} & {*names[1:]} and line[0] != "#":
-            is_data = any(other.split()[-1:] == line.split()[-1:] for _, other in below)  # as in "word POS"
-            if not is_data:
+        names = [squeeze(name) for name in line.casefold().rstrip().split("\t" if "\t" in line else None)]
+        below = lines[index + 1 :]
+        if known & {*names[1:]} and line[0] != "#":
+            rows = [other.split() for _, other in below if other.strip()]
+            is_data = any(row[-1] == line.split()[-1] for row in rows)  # POS is also a tag
+            if not is_data and (
+                WORD_COLUMNS & {*names} or (line[-1:].islower() and rows and len(rows[0]) == len(names))
+            ):
                 return names, below
     return [], lines
 
@@ -100,9 +121,9 @@ def _sentences(lines: Lines, width: int) -> Iterable[Lines]:
 
 
 def _cells(path: Path | str, number: int, line: str, width: int) -> list[str]:
-    """Tabs come first, since a word between them may hold a space, or be one."""
-    cells = [squeeze(cell) or cell for cell in line.rstrip().split("\t")]
-    cells = cells if len(cells) == width and all(cells) else line.split()
+    """Tabs come first, since a cell between them may be empty, hold a space, or be one."""
+    cells = [squeeze(cell) or cell for cell in line.split("\t")]
+    cells = cells[:width] if len(cells) >= width and not "".join(cells[width:]).strip() else line.split()
     require(len(cells) == width, f"{path}, line {number}: {len(cells)} columns, where other rows have {width}.")
     return cells
 

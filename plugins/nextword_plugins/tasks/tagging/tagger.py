@@ -1,5 +1,6 @@
 """The bidirectional tagger of Huang et al. (2015), "Bidirectional LSTM-CRF Models for Sequence Tagging"."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -15,7 +16,7 @@ from nextword.data.examples import Encoding
 from nextword.data.vectors import read_vectors
 from nextword.errors import UserError, printable, require, require_fraction, require_positive
 from nextword.runs.model import blank, blueprint
-from nextword.supervised import label_ids
+from nextword.supervised import describe_labels, label_ids
 from nextword.tables import guarded
 from nextword_plugins.encoders.bidirectional import Bidirectional
 from nextword_plugins.kernels.cross_entropy import log_softmax
@@ -73,6 +74,9 @@ class Tagger(Supervised):
         sentences = [example.source for example in data.examples("train")]
         tags = sorted({tag for example in data.in_files("train") for tag in example.target})
         scheme = Scheme("BIES") if data.segments else Scheme.of(tags)
+        if not scheme:
+            _refuse_strays(data.in_files("train"))
+        describe_labels(tags, "tags")
         inventory: dict[str, Any] = {"tags": scheme.complete(tags) if scheme else tags, "segments": data.segments}
         if self.characters and not data.segments:
             inventory["alphabet"] = _repeated(Counter(letter for words in sentences for letter in "".join(words)))
@@ -180,6 +184,14 @@ class Tagger(Supervised):
                 line = example.lines[0]
             else:
                 print(*("\t".join(pair if raw else map(guarded, pair)) for pair in pairs), "", sep="\n", file=out)
+
+
+def _refuse_strays(examples: Sequence[Example]) -> None:
+    """A few other tags among span tags are slips, which would turn span F1 into accuracy."""
+    strays = [(e, i) for e in examples for i, tag in enumerate(e.target) if not re.fullmatch(r"O|[BIESMLU]-.+", tag)]
+    if 0 < len(strays) < sum(len(example.target) for example in examples) / 20:
+        example, index = strays[0]
+        raise UserError(f"{example.place(index)}: {example.target[index]} is no span tag, unlike nearly all others.")
 
 
 def _repeated(counts: Counter[str]) -> list[str]:
