@@ -95,18 +95,20 @@ def _named(names: list[str], known: set[str]) -> int | None:
     return next((index for index, name in enumerate(names) if name in known), None)
 
 
+def _split(line: str) -> list[str]:
+    return line.rstrip().split("\t" if "\t" in line else None)
+
+
 def _header(lines: Lines, column: int | str | None) -> tuple[list[str], Lines]:
     """The columns' names, if a row near the top names a column of tags, and the lines below it."""
     known = {*TAG_COLUMNS, *OTHER_COLUMNS, *([column.casefold()] if isinstance(column, str) else [])}
     for index, (_, line) in enumerate(lines[:LOOK_AHEAD]):
-        names = [squeeze(name) for name in line.casefold().rstrip().split("\t" if "\t" in line else None)]
-        below = lines[index + 1 :]
-        if known & {*names[1:]} and line[0] != "#":
-            rows = [other.split() for _, other in below if other.strip()]
-            is_data = any(row[-1] == line.split()[-1] for row in rows)  # POS is also a tag
-            if not is_data and (
-                WORD_COLUMNS & {*names} or (line[-1:].islower() and rows and len(rows[0]) == len(names))
-            ):
+        cells, below = _split(line), lines[index + 1 :]
+        names = [squeeze(cell).casefold() for cell in cells]
+        if (place := _named(names, known)) and line[0] != "#":
+            rows = [_split(other) for _, other in below if other.strip()]
+            is_data = any(row[place : place + 1] == [cells[place]] for row in rows)  # POS is also a tag
+            if not is_data and (WORD_COLUMNS & {*names} or names[place] in TAG_COLUMNS):
                 return names, below
     return [], lines
 
