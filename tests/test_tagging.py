@@ -96,6 +96,7 @@ def test_public_corpora_have_their_known_sizes(name, sentences, tokens):
     [
         ("a.txt", "-DOCSTART- O\n\n# id = 1\n# B-X\n中 O\n\t\nb O"),
         ("a.tsv", "My corpus\n\ntoken\ttag\n#\tB-X\n中\tO\n\n\nb\tO\n"),
+        ("a.csv", "tag,word\nB-X,#\nO,中\n\nO,b\n"),
         ("a.csv", "Wort,Label\n#,B-X\n中,O\n\nb,O\n"),
         ("a.csv", "Sentence #,Word,Tag,POS,note\nSentence: 1,#,B-X,N,\n,中,O,N,a note\nSentence: 2,b,O,N,\n"),
         ("a.tsv", "sentence_id\tword\tlabel\n1\t#\tB-X\n1\t中\tO\n2\tb\tO\n"),

@@ -40,7 +40,7 @@ def sketch(*hashes: np.ndarray) -> np.ndarray:
 def share(held_out: np.ndarray, training: np.ndarray) -> float | None:
     """The share of the held-out passages that training has seen, or None if there are too few to tell."""
     sample = held_out[held_out <= training[-1]] if len(training) == SKETCH else held_out
-    return float(np.isin(sample, training).mean()) if len(sample) >= 5 else None
+    return float(np.isin(sample, training).mean()) if len(sample) >= 5 and len(training) else None
 
 
 def _mix(x: np.ndarray) -> np.ndarray:

@@ -105,10 +105,10 @@ def _header(lines: Lines, column: int | str | None) -> tuple[list[str], Lines]:
     for index, (_, line) in enumerate(lines[:LOOK_AHEAD]):
         cells, below = _split(line), lines[index + 1 :]
         names = [squeeze(cell).casefold() for cell in cells]
-        if (place := _named(names, known)) and line[0] != "#":
+        if (place := _named(names, known)) is not None and line[0] != "#":
             rows = [_split(other) for _, other in below if other.strip()]
             is_data = any(row[place : place + 1] == [cells[place]] for row in rows)  # POS is also a tag
-            if not is_data and (WORD_COLUMNS & {*names} or names[place] in TAG_COLUMNS):
+            if not is_data and (WORD_COLUMNS & {*names} or (place and names[place] in TAG_COLUMNS)):
                 return names, below
     return [], lines
 
