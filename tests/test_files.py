@@ -196,9 +196,10 @@ def test_the_word_tokenizer_loses_only_white_space(sample, split_punctuation):
         ("YAML", "a: " + "[" * 5000, "deeply nested"),
         ("YAML", "a: 1\n" * 30_000, "over 100,000 characters"),
         ("YAML", "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(50)), "aliases"),
+        ("YAML", "a:\n  b:\n\tc: 1\n", "line 3 is indented with a tab"),
         ("YAML", "a: !!binary aGk=", "plain text"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_input_past_a_limit_is_refused(reader, content, message):
     with pytest.raises(UserError, match=message):

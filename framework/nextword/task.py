@@ -25,7 +25,7 @@ from nextword.schedules import Constant, Schedule
 
 OptimizerFactory = Callable[[Iterable], Optimizer]
 T = TypeVar("T")
-NEEDS = {"lexicon": "predict words", "text": "read running text"}
+NEEDS = {"lexicon": "predict words", "text": "read running text", "source": "translate"}
 
 
 class Task(LightningModule):

@@ -20,7 +20,6 @@ from nextword.cli.arguments import Request
 from nextword.contracts import Probe
 from nextword.data import overlap
 from nextword.data.base import Data
-from nextword.data.text_data import TextData
 from nextword.errors import require
 from nextword.runs import checkpoint, folder
 from nextword.runs.findings import Probing
@@ -157,7 +156,7 @@ class Assembly(LightningCLI):
         if self.command == "fit" and options["enable_checkpointing"] is not False:
             plugins = checkpoint.plugins_in([self.resolved["model"], self.resolved["data"]])
             facts = {"config": self.resolved, "run_id": self.run_id, "plugins": plugins}
-            callbacks += [Samples()] if isinstance(self.datamodule, TextData) else []
+            callbacks += [Samples()] if "text" in self.model.offers else []
             callbacks.append(Saver(self.folder, facts, self.options.save_minutes, self.resolved["save_at_tokens"]))
         if options["accelerator"] == "auto" and not torch.cuda.is_available():
             kwargs["accelerator"] = "cpu"  # not Apple's MPS, which has no float64

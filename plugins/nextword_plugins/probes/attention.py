@@ -6,10 +6,9 @@ from typing import Any
 
 from torch import Tensor
 
-from nextword import Example, Findings, LanguageModel, Probe
+from nextword import Example, Findings, Probe
 from nextword.errors import require, require_positive
 from nextword_plugins.probes.passages import SplitName, spread
-from nextword_plugins.tasks.translation.task import EncoderDecoder
 
 LONGEST = 150  # tokens that a picture can hold
 
@@ -17,7 +16,7 @@ LONGEST = 150  # tokens that a picture can hold
 class Attention(Probe):
     """Draws where a translation model looks in the source for each token (Bahdanau et al., 2015)."""
 
-    needs = ("lexicon",)
+    needs = ("source",)
     example_model = "Translator"
 
     def __init__(self, text: list[str] | str | None = None, count: int = 3, split: SplitName = "valid") -> None:
@@ -30,11 +29,8 @@ class Attention(Probe):
         require_positive(count=count)
         self.texts, self.count, self.split = [text] if isinstance(text, str) else text, count, split
 
-    def check(self, task: LanguageModel) -> None:
-        require(
-            isinstance(task, EncoderDecoder) and task.backbone.attends,
-            f"Attention draws where a translation looks in its source, and this {type(task).__name__} does not.",
-        )
+    def check(self, task: Any) -> None:
+        require(task.backbone.attends, "Attention draws where a translator looks in its source, and this one does not.")
 
     def measure(self, task: Any, data: Any) -> Findings:
         examples = [] if self.texts else data.examples(self.split)

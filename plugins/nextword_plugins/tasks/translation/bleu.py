@@ -8,7 +8,8 @@ from nextword.data.tokenizers import UNSPACED, is_unspaced
 from nextword.errors import require
 
 TOKENIZERS = ("none", "13a", "intl", "char", "zh")  # sacrebleu's others need a download or another package
-BORDERS = (0, 8, 12, 16, 20, 30, 50, 10**9)  # of the bands of source length, in words
+BORDERS = (8, 12, 16, 20, 30, 50)  # between the bands of source length, in words
+FEWEST = 20  # sentences beyond a border; with fewer, they join the band before it
 
 
 def check_tokenizer(name: str | None) -> None:
@@ -26,14 +27,13 @@ def judge(examples: Sequence[Example], translations: Sequence[str], tokenizer: s
         texts = [translations[row] for row in rows], [[references[row] for row in rows]]
         return {name: metric.corpus_score(*texts).score for name, metric in metrics.items()}
 
-    lengths = [
-        len(UNSPACED.sub(" x ", example.source).split()) for example in examples
-    ]  # a Chinese character is a word
+    # A Chinese character counts as a word.
+    lengths = [len(UNSPACED.sub(" x ", example.source).split()) for example in examples]
+    borders = [border for border in BORDERS if sum(length > border for length in lengths) >= FEWEST]
     bands = []
-    for low, high in pairwise(BORDERS):
+    for low, high in pairwise([0, *borders, max(lengths)]):
         if rows := [row for row, length in enumerate(lengths) if low < length <= high]:
             mean = round(sum(lengths[row] for row in rows) / len(rows), 1)
-            band = f"{low + 1}–{high}" if high < BORDERS[-1] else f"over {low}"
-            bands.append({"source words": mean, "band": band, "examples": len(rows), **scores(rows)})
+            bands.append({"source words": mean, "band": f"{low + 1}–{high}", "examples": len(rows), **scores(rows)})
     numbers = scores(range(len(examples)))
     return Results(numbers, {"by length": bands}, {name: str(m.get_signature()) for name, m in metrics.items()})

@@ -23,7 +23,7 @@ class EncoderDecoder(Supervised, LanguageModel):
     """What all translation models share. Both languages have one vocabulary and one embedding."""
 
     data_class = ParallelData
-    offers = ("lexicon",)
+    offers = ("lexicon", "source")
     encoder: Encoder
     backbone: Any  # a Backbone with `begin(source, mask, summary) -> State`, which says whether it `attends`
 
