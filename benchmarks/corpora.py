@@ -29,7 +29,7 @@ def write_text(path: Path, size: int, lines: bool = True) -> Path:
     shares = np.cumsum(1 / (ranks + 1))
     with open(path, "w") as file:
         while file.tell() < size:
-            ids = np.searchsorted(shares, draw.random(100_000) * shares[-1])
+            ids = np.searchsorted(shares, draw.random(10_000) * shares[-1])
             if lines:
                 ids[24::25] = WORDS
             file.write("".join(words[ids]))
@@ -51,7 +51,7 @@ def run(*arguments: object) -> tuple[float, float, bytes]:
 
 def preparing(folder: Path) -> Iterator[list[str]]:
     for title, size, lines, tokenizer in [
-        ("Start-up, with 0.5 MB", 1, True, "word"),
+        ("Start-up, with 50 kB", 1, True, "word"),
         ("100 MB", 10**8, True, "word"),
         ("1 GB", 10**9, True, "word"),
         ("One line of 100 MB", 10**8, False, "word"),
@@ -67,15 +67,16 @@ def growing(folder: Path) -> Iterator[list[str]]:
     """Each command's time beyond that for a few lines, which is its start-up."""
     few = folder / "few.txt"
     few.write_text("a b c\n" * 40)
-    small, large = (write_text(folder / f"{size}.txt", size) for size in (5_000_000, 50_000_000))
+    small, large = (write_text(folder / f"{size}.txt", size) for size in (3_000_000, 30_000_000))
     fit = ["-m", "nextword", "fit", "--config=kneser-ney", "--wandb=disabled", "--trainer.limit_val_batches=1"]
     counting = [run(*fit, "--data.path", path, "--run_dir", path.with_suffix("")) for path in (few, small, large)]
     model = folder / "lstm"
     fit = ["-m", "nextword", "fit", "--wandb=disabled", "--data.vocabulary_size=2000", "--trainer.max_steps=1"]
+    fit += ["--trainer.limit_val_batches=1"]
     run(*fit, "--data.path", small, "--run_dir", model)
-    texts = few, *(write_text(folder / f"{size}.in", size) for size in (1_000_000, 10_000_000))
+    texts = few, *(write_text(folder / f"{size}.in", size) for size in (500_000, 5_000_000))
     scoring = [run("-m", "nextword", "score", "--ckpt_path", model, "--input", path) for path in texts]
-    for title, (start, one, ten) in {"Kneser-Ney `fit`, 5 MB": counting, "LSTM `score`, 1 MB": scoring}.items():
+    for title, (start, one, ten) in {"Kneser-Ney `fit`, 3 MB": counting, "LSTM `score`, 0.5 MB": scoring}.items():
         first, second = one[0] - start[0], ten[0] - start[0]
         yield [title, f"{first:.1f}", f"{second:.1f}", f"{second / first:.1f}×", f"{one[1]:,.0f}", f"{ten[1]:,.0f}"]
 

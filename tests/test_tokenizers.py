@@ -65,3 +65,15 @@ def test_a_tokenizer_is_repeatable_and_restored_from_its_settings(kind):
     for other in (restore(tokenizer.tokens, tokenizer.settings()), learn(TOKENIZERS[kind], TEXT, lowercase=True)):
         assert other.encode("The Owl, 今天\n").tolist() == tokenizer.encode("the owl, 今天\n").tolist()
         assert other.fingerprint == tokenizer.fingerprint
+
+
+SPACES = [character for character in map(chr, range(0x3001)) if character.isspace()]
+
+
+@given(st.text(st.sampled_from([*"abA今\0\u200b\ufeff\u180e", "\n", "\n", *SPACES]), max_size=40))
+def test_the_fast_path_for_long_texts_equals_the_plain_one(sample):
+    plain, fast = (Word(["\n", "<unk>", "a", "b", "今"], lowercase=True) for _ in range(2))
+    fast.long_text = 0
+    for text in sample, sample.replace("\0", ""), "a".join(SPACES):
+        assert fast.encode(text).tolist() == plain.encode(text).tolist()
+        assert fast.count(lambda text=text: [text]) == plain.count(lambda text=text: [text])

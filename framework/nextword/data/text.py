@@ -15,7 +15,7 @@ from typing import IO, Any
 
 from nextword.errors import UserError, require
 
-BLOCK = 1 << 20  # characters; no reader holds much more than this, however long a line is
+BLOCK = 1 << 23  # characters; no reader holds much more than this, however long a line is
 LONGEST_LINE = 10_000_000  # characters, in files that are read line by line
 BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",  # before UTF-16, whose mark it begins with

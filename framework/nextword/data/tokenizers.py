@@ -43,8 +43,13 @@ class Tokenizer:
 
     def encode(self, text: str) -> np.ndarray:
         """The text's ids. Only a line end gives <eos>."""
-        pieces = self.split(self.fold(text))
-        return np.fromiter(map(self.index.get, pieces, repeat(self.unk)), np.int32, len(pieces))
+        pieces, order = self.distinct(self.fold(text))
+        ids = np.fromiter(map(self.index.get, pieces, repeat(self.unk)), np.int32, len(pieces))
+        return ids if order is None else ids[order]
+
+    def distinct(self, text: str) -> tuple[Sequence[str], np.ndarray | None]:
+        """A fast path's form of `split`: the different tokens, and which stands at each place. Or `split` and None."""
+        return self.split(text), None
 
     def decode(self, ids: Iterable[int]) -> str:
         return "".join(self.tokens[number] for number in ids)
@@ -85,7 +90,8 @@ class Tokenizer:
     def count(self, blocks: Blocks) -> Counter[str]:
         counts: Counter[str] = Counter()
         for block in blocks():
-            counts.update(self.split(self.fold(block)))
+            pieces, order = self.distinct(self.fold(block))
+            counts.update(pieces if order is None else dict(zip(pieces, np.bincount(order).tolist(), strict=True)))
         return counts
 
     @classmethod
@@ -111,6 +117,7 @@ class Word(Tokenizer):
     """Words are what white space separates."""
 
     kind = "word"
+    long_text = 100_000  # characters
     _marks = re.escape(string.punctuation + "“”‘’„«»—–…¿¡")
     _word_or_mark = re.compile(rf"<unk>|\n|[^\s{_marks}]+(?:['’.-][^\s{_marks}]+)*|\S")
 
@@ -126,6 +133,18 @@ class Word(Tokenizer):
             words += line.split()
             words.append(EOS)
         return words[:-1]
+
+    def distinct(self, text: str) -> tuple[Sequence[str], np.ndarray | None]:
+        """In a long text, Arrow finds the different words, so that Python looks each up only once."""
+        if len(text) < self.long_text or self.split_punctuation or "\0" in text:
+            return super().distinct(text)
+        import pyarrow
+        from pyarrow import compute
+
+        marked = pyarrow.array([text.replace("\n", " \0 ").strip()], pyarrow.large_string())
+        found = compute.utf8_split_whitespace(marked).flatten().dictionary_encode()
+        words = [EOS if word == "\0" else word for word in found.dictionary.to_numpy(zero_copy_only=False)]
+        return (words, found.indices.to_numpy()) if words != [""] else super().distinct("")
 
     def decode(self, ids: Iterable[int]) -> str:
         return re.sub(" ?\n ?", "\n", " ".join(self.tokens[number] for number in ids))
