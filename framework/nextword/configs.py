@@ -45,8 +45,10 @@ def _parse(path: Path) -> Any:
     require(len(text) <= LARGEST, f"{path} has over {LARGEST:,} characters, which no config needs.")
     # Editors indent with tabs, and web pages with no-break spaces. YAML takes neither.
     if (tab := re.search(r"(?m)^ *\t+ *[^\s#]", text)) and re.search(r"(?m)^\t* +\t*[^\s#]", text):
-        line = text.count("\n", 0, tab.start()) + 1
-        raise UserError(f"{path}, line {line} is indented with a tab, among lines with spaces. Use spaces throughout.")
+        number = text.count("\n", 0, tab.start()) + 1
+        raise UserError(
+            f"{path}, line {number} is indented with a tab, among lines with spaces. Use spaces throughout."
+        )
     text = re.sub(r"(?m)(^|(?<=[-:,]))[ \t\xa0]+|(?<![ \t\xa0])[ \t\xa0]++(?=$|#)", lambda gap: _spaces(gap[0]), text)
     try:
         config = yaml.load(text, _Loader)
