@@ -84,7 +84,8 @@ def takes_records(folder: Path, run_id: str) -> bool:
 
 def write_config(folder: Path, run_id: str, config: dict[str, Any]) -> None:
     with replacing(folder / "config.yaml") as file:
-        file.write(f"# run {run_id}\n{yaml.safe_dump(config, sort_keys=False, allow_unicode=True)}".encode())
+        text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True, width=10_000)  # a path stays on one line
+        file.write(f"# run {run_id}\n{text}".encode())
 
 
 def inherit_best(folder: Path, resumed: Path, saved: dict[str, Any]) -> None:
