@@ -45,8 +45,14 @@ def test_a_stored_checkpoint_scores_as_it_did_and_resumes(path):
         assert ending(".")[0] == before + 1
 
 
+@pytest.mark.parametrize("path", [path for path in KEPT if path.stem not in TASKS], ids=lambda path: path.stem)
+def test_a_stored_language_model_gives_each_word_the_surprisal_that_it_did(path):
+    expected = json.loads(path.with_name("scores.json").read_text("utf-8"))
+    assert [row.surprisal for row in load(path).score(expected["text"])] == pytest.approx(expected[path.stem], abs=1e-4)
+
+
 def test_every_task_has_a_stored_checkpoint():
-    assert {path.stem for path in KEPT} >= {"lstm", "kneser-ney", *TASKS}
+    assert {path.stem for path in KEPT} >= {"lstm", "kneser-ney", "bpe", "byte", "char", "adaptive-softmax", *TASKS}
 
 
 @pytest.fixture

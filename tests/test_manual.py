@@ -68,30 +68,38 @@ def test_built_in_plugins_use_only_the_declared_api():
 
 
 def signatures(members=lambda cls: vars(cls).items()):
-    """The argument names of all that is public. A plugin's are its config keys."""
+    """The parameters of all that is public, with = after an optional one. A plugin's are its config keys."""
     found = {f"{module}.{name}": getattr(import_module(module), name) for module, name in declared()}
     own = [name for name, entries in registry.installed().items() if entries[0].module.startswith("nextword_plugins.")]
     for path, value in [*found.items()]:
-        if isinstance(value, type) and path.count(".") == 1:
-            found |= {f"{path}.{k}": v for k, v in members(value) if inspect.isfunction(v) and k[0] != "_"}
+        if isinstance(value, type) and value.__module__.startswith("nextword"):
+            found |= {f"{path}.{name}": getattr(value, name) for name, _ in members(value) if name[0] != "_"}
     found |= {name: registry.load(name) for name in own}
 
-    def arguments(value):
-        ours = getattr(value, "__module__", "").startswith("nextword") and not str(value).startswith("typing")
-        plain = inspect.isfunction(value) or (isinstance(value, type) and not issubclass(value, Exception))
-        return list(inspect.signature(value).parameters) if ours and plain else []
+    def spelt(parameter):
+        stars = {parameter.VAR_POSITIONAL: "*", parameter.VAR_KEYWORD: "**"}.get(parameter.kind, "")
+        return stars + parameter.name + "=" * (parameter.default is not parameter.empty)
 
-    return {path: arguments(value) for path, value in sorted(found.items())}
+    def parameters(value):
+        ours = str(getattr(value, "__module__", "")).startswith("nextword") and not str(value).startswith("typing")
+        plain = inspect.isroutine(value) or (isinstance(value, type) and not issubclass(value, Exception))
+        return list(map(spelt, inspect.signature(value).parameters.values())) if ours and plain else []
+
+    return {path: parameters(value) for path, value in sorted(found.items())}
 
 
-def test_nothing_released_has_gone():
+def test_every_released_call_still_binds():
     """To add to the record: `python tests/test_manual.py > tests/api.txt`. No line of it may lose a word."""
-    today = signatures(inspect.getmembers)  # a method may move to a base class
-    for name, *arguments in map(str.split, (ROOT / "tests/api.txt").read_text().splitlines()):
+    today = signatures(lambda cls: [(name, None) for name in dir(cls)])  # a method may move to a base class
+    for name, *released in map(str.split, (ROOT / "tests/api.txt").read_text().splitlines()):
         assert name in today
-        assert [argument for argument in today[name] if argument in arguments] == arguments, name
+        named = [parameter for parameter in released if parameter[0] != "*"]
+        kept, added = today[name][: len(named)], today[name][len(named) :]
+        assert all(now in (then, then + "=") for then, now in zip(named, kept, strict=True)), name
+        assert all(parameter[0] == "*" or parameter[-1] == "=" for parameter in added), name
+        assert set(released) - set(named) <= set(added), name
 
 
 if __name__ == "__main__":
-    for name, arguments in signatures().items():
-        print(name, *arguments)
+    for name, parameters in signatures().items():
+        print(name, *parameters)
