@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from helpers import measure, nextword, read_table, refusal
-from nextword.runs.comparison import Group, Result, paired_bootstrap
+from nextword.report.comparison import Group, Result, paired_bootstrap
 
 
 @pytest.fixture

@@ -4,10 +4,11 @@ import pytest
 import torch
 
 from helpers import ROOT
-from nextword import Supervised, Task, configs
+from nextword import Supervised, Task
+from nextword.config import configs
+from nextword.config.parser import Parser, as_arguments
 from nextword.data.base import Data
 from nextword.data.tokenizers import Word
-from nextword.runs.parser import Parser, as_arguments
 
 VOCABULARIES = {"wikitext-2": 33_278, "wikitext-103": 267_735, "enwik8": 204, "text8": 27, "lm1b": 793_471}
 AUTHORS = {

@@ -14,7 +14,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import nextword_plugins.kernels
 from helpers import BACKBONES, TINY, built_model, new_model, nextword, plugin, process, weights
-from nextword import Batch, catalogue, registry
+from nextword import Batch, registry
+from nextword.config import catalogue
 from nextword.contracts import lexicon as lexicon_contract
 from nextword.data.tokenizers import Word
 from nextword.decoding import Cursor

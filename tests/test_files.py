@@ -12,7 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from helpers import TINY, measure, nextword, process, read_table, sentences, write_corpus
-from nextword import TextData, UserError, configs
+from nextword import TextData, UserError
+from nextword.config import configs
 from nextword.data import overlap, text
 from nextword.data.records import Table
 from nextword.data.tokenizers import Word

@@ -51,7 +51,9 @@ def test_it_trains_when_installed_outside_the_checkout(source, corpus, tmp_path)
 
     Path("empty").mkdir()
     there = {"cwd": "empty", "env": os.environ | {"PYTHONPATH": str(tmp_path / "site")}}
-    script = "import nextword.configs as c, nextword_plugins as p; print(c.shipped()['lstm'], p.__file__, sep='\\n')"
+    script = (
+        "import nextword.config.configs as c, nextword_plugins as p; print(c.shipped()['lstm'], p.__file__, sep='\\n')"
+    )
     assert all(
         Path(path).is_relative_to(tmp_path / "site") for path in run(sys.executable, "-c", script, **there).splitlines()
     )

@@ -14,7 +14,7 @@ from nextword import Batch, TextData
 from nextword.data.batches import Batches, balanced_cut, fixed_cut, sentence_groups, stream_groups
 from nextword.data.cache import Split
 from nextword.evaluation import token_losses
-from nextword.metrics import Likelihood
+from nextword.training.metrics import Likelihood
 
 TEXT_23 = "the owl sees a fox\na hen\nthe old barn finds the red moon\na fox hunts the owl\n"  # 19 words, 4 ends
 

@@ -14,7 +14,7 @@ from torch import Tensor
 from nextword.contracts import Adapter, State
 from nextword.data.batches import Batch
 from nextword.data.text_data import TextData
-from nextword.metrics import Likelihood
+from nextword.training.metrics import Likelihood
 
 if TYPE_CHECKING:
     from nextword.task import Task

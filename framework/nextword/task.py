@@ -12,7 +12,6 @@ from torch.func import functional_call
 from torch.optim import Optimizer
 
 from nextword import sharding
-from nextword.continuity import Continuity
 from nextword.contracts import Adapter, Backbone, Prediction, Regularizer, State
 from nextword.data.base import Data
 from nextword.data.batches import Batch
@@ -20,8 +19,9 @@ from nextword.data.text_data import TextData
 from nextword.data.tokenizers import Tokenizer
 from nextword.errors import UserError, require
 from nextword.evaluation import Evaluation, Perplexity, Results
-from nextword.meter import Meter
 from nextword.schedules import Constant, Schedule
+from nextword.training.continuity import Continuity
+from nextword.training.meter import Meter
 
 OptimizerFactory = Callable[[Iterable], Optimizer]
 T = TypeVar("T")

@@ -10,10 +10,10 @@ from typing import Any
 
 import yaml
 
-from nextword import configs
+from nextword.config import configs
+from nextword.config.parser import as_arguments
 from nextword.errors import UserError, require
 from nextword.runs import checkpoint
-from nextword.runs.parser import as_arguments
 
 DEFAULT_CONFIG = "lstm"
 

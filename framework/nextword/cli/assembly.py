@@ -17,17 +17,17 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import Logger
 
 from nextword.cli.arguments import Request
+from nextword.config.parser import Parser, parse_parts, refusal, with_short_names
 from nextword.contracts import Probe
 from nextword.data import overlap
 from nextword.data.base import Data
 from nextword.errors import require
 from nextword.runs import checkpoint, folder
-from nextword.runs.findings import Probing
-from nextword.runs.loggers import MetricsFile, WandbMode, wandb_logger
-from nextword.runs.parser import Parser, parse_parts, refusal, with_short_names
-from nextword.runs.progress import Progress, Samples
-from nextword.runs.saver import Saver
+from nextword.runs.findings import Probing, Samples
 from nextword.task import Task
+from nextword.training.loggers import MetricsFile, WandbMode, wandb_logger
+from nextword.training.progress import Progress
+from nextword.training.saver import Saver
 
 log = logging.getLogger(__name__)
 
@@ -118,7 +118,9 @@ class Assembly(LightningCLI):
         strategy = self.options.trainer.strategy
         if getattr(strategy, "class_path", str(strategy)).endswith("ModelParallelStrategy"):
             settings = getattr(strategy, "init_args", Namespace())
-            self.options.trainer.strategy = Namespace(class_path="nextword.runs.strategy.Sharded", init_args=settings)
+            self.options.trainer.strategy = Namespace(
+                class_path="nextword.training.strategy.Sharded", init_args=settings
+            )
 
         request, run_dir = self.request, self.options.run_dir and Path(self.options.run_dir).expanduser()
         if self.command == "fit":

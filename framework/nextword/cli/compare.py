@@ -7,9 +7,8 @@ from typing import IO, Any
 
 from nextword import tables
 from nextword.errors import printable, require
-from nextword.report import summary
-from nextword.runs import comparison
-from nextword.runs.comparison import Group, Result
+from nextword.report import comparison, summary
+from nextword.report.comparison import Group, Result
 
 log = logging.getLogger(__name__)
 

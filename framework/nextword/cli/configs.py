@@ -3,7 +3,7 @@
 from argparse import ArgumentParser
 from typing import IO
 
-from nextword.configs import shipped
+from nextword.config.configs import shipped
 from nextword.errors import require, suggest
 
 

@@ -5,9 +5,9 @@ from typing import Any
 import torch
 
 from nextword import machine
+from nextword.config.parser import Parser
 from nextword.errors import UserError
 from nextword.runs.model import Model, load
-from nextword.runs.parser import Parser
 
 
 def model_parser(command: str, description: str | None) -> Parser:

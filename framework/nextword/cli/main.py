@@ -37,7 +37,7 @@ def usage() -> str:
 def _trust(arguments: list[str]) -> Iterator[list[str]]:
     """The one option of every command. It is no part of a config, so no checkpoint can grant it to itself."""
     others = [argument for argument in arguments if argument != TRUST]
-    with import_module("nextword.runs.trust").trusting() if TRUST in arguments else nullcontext():
+    with import_module("nextword.config.trust").trusting() if TRUST in arguments else nullcontext():
         yield others
 
 

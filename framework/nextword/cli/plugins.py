@@ -7,7 +7,7 @@ from typing import IO
 import yaml
 
 from nextword import registry
-from nextword.catalogue import describe
+from nextword.config.catalogue import describe
 from nextword.errors import require
 
 

@@ -13,8 +13,8 @@ from nextword.cli.loading import model_parser, parse_apart
 from nextword.contracts import Probe
 from nextword.errors import printable, require
 from nextword.runs import checkpoint, findings, folder
-from nextword.runs.loggers import WandbMode, finish_wandb, wandb_logger
 from nextword.runs.model import from_checkpoint
+from nextword.training.loggers import WandbMode, finish_wandb, wandb_logger
 
 log = logging.getLogger(__name__)
 

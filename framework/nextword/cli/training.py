@@ -12,15 +12,15 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 from nextword import machine
 from nextword.cli.arguments import gather
 from nextword.cli.assembly import Assembly
+from nextword.config.parser import opening
 from nextword.data.base import Data
 from nextword.data.examples import ExampleBatches
 from nextword.errors import UserError, require
 from nextword.files import digest
 from nextword.runs import folder, results
-from nextword.runs.loggers import MetricsFile, finish_wandb
-from nextword.runs.parser import opening
 from nextword.supervised import Supervised, gathered
 from nextword.task import Task
+from nextword.training.loggers import MetricsFile, finish_wandb
 
 log = logging.getLogger(__name__)
 

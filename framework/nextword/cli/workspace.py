@@ -6,7 +6,7 @@ from typing import IO
 
 from nextword.errors import UserError, require
 from nextword.report.workspace import workspace
-from nextword.runs.loggers import has_wandb_key
+from nextword.training.loggers import has_wandb_key
 
 
 def run(command: str, arguments: list[str], out: IO[str]) -> None:

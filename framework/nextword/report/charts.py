@@ -12,8 +12,8 @@ from nextword import plots
 from nextword.contracts import Chart
 from nextword.data.text import read_lines
 from nextword.files import replacing
+from nextword.report.comparison import Group, Result
 from nextword.report.summary import probe_names
-from nextword.runs.comparison import Group, Result
 from nextword.runs.findings import file_name
 
 Line = tuple[list[float], list[float]]

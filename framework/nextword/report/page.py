@@ -12,7 +12,7 @@ from nextword import plots, tables
 from nextword.data.tokenizers import UNSPACED
 from nextword.files import replacing
 from nextword.report import charts, shading, summary
-from nextword.runs.comparison import Group
+from nextword.report.comparison import Group
 
 
 def write(path: Path, groups: Sequence[Group], rows: list[dict[str, Any]], notes: list[str], text: Path | None) -> None:

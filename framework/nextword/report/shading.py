@@ -7,8 +7,8 @@ from typing import NamedTuple
 from nextword.data.text import read_blocks, tidy
 from nextword.data.text_data import TextData
 from nextword.errors import UserError, printable, require
+from nextword.report.comparison import Group, Result
 from nextword.runs import checkpoint
-from nextword.runs.comparison import Group, Result
 from nextword.runs.model import Model, from_checkpoint
 from nextword.scoring import Scorer
 

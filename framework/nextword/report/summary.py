@@ -6,8 +6,8 @@ from itertools import takewhile
 from typing import Any
 
 from nextword.errors import printable
-from nextword.runs import comparison
-from nextword.runs.comparison import Group
+from nextword.report import comparison
+from nextword.report.comparison import Group
 from nextword.tables import cell, fixed
 
 

@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.loggers import Logger, WandbLogger
 
@@ -16,7 +17,8 @@ from nextword import tables
 from nextword.contracts import Findings, Probe
 from nextword.errors import printable, require
 from nextword.files import replacing
-from nextword.probing import examine
+from nextword.runs.model import Model
+from nextword.training.probing import examine
 
 log = logging.getLogger(__name__)
 
@@ -96,3 +98,16 @@ class Probing(Callback):
             else:
                 if numbers := [f"{key} {tables.cell(x)}" for key, x in findings.numbers.items() if x is not None]:
                     log.info(f"{name}: {', '.join(numbers)}")
+
+
+class Samples(Callback):
+    """Logs generated text to wandb after each validation. Its random numbers are its own."""
+
+    def on_validation_epoch_end(self, trainer: Trainer, task: Any) -> None:
+        for logger in trainer.loggers:
+            if isinstance(logger, WandbLogger) and trainer.is_global_zero and not trainer.sanity_checking:
+                # A few samples are not worth compiling a model for their shapes.
+                with trainer.precision_plugin.forward_context(), torch.compiler.set_stance("force_eager"):
+                    texts = Model(task, task.data.context, task.data.segment).generate_many(3, seed=0)
+                rows: list[list[Any]] = [[trainer.global_step, text] for text in texts]
+                logger.log_text("samples", ["step", "text"], rows, step=trainer.global_step)

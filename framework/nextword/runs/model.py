@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 
+from nextword.config.parser import as_arguments, opening, parse_parts
+from nextword.config.trust import trusting
 from nextword.contracts import Findings, Probe
 from nextword.data import tokenizers
 from nextword.data.base import Data
@@ -18,13 +20,11 @@ from nextword.data.text_data import TextData
 from nextword.decoding import Cursor, Sampler, beam_search, sample
 from nextword.errors import UserError, require, require_positive
 from nextword.language_model import LanguageModel
-from nextword.probing import examine
 from nextword.runs import checkpoint
-from nextword.runs.parser import as_arguments, opening, parse_parts
-from nextword.runs.trust import trusting
 from nextword.scoring import Row, Scorer
 from nextword.supervised import gathered
 from nextword.task import Task
+from nextword.training.probing import examine
 
 
 @dataclass

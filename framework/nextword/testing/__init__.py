@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from nextword.catalogue import kind
+from nextword.config.catalogue import kind
 from nextword.testing import language, probes, tasks
 from nextword.testing.verdicts import Broken
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from nextword import registry
-from nextword.catalogue import kind
+from nextword.config.catalogue import kind
 from nextword.contracts import State, map_state
 from nextword.data.batches import Batch
 from nextword.data.text_data import TextData

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from nextword import registry
-from nextword.catalogue import kind
-from nextword.probing import examine
+from nextword.config.catalogue import kind
 from nextword.testing import language, tasks
 from nextword.testing.verdicts import expect, weights_kept
+from nextword.training.probing import examine
 
 
 @dataclass

@@ -21,7 +21,7 @@ from nextword import registry
 KINDS = {
     "nextword.language_model": "LanguageModel",
     "nextword.data.text_data": "TextData",
-    "nextword.runs.strategy": "Sharded",
+    "nextword.training.strategy": "Sharded",
     "nextword.schedules": "Schedule",
     "torch.optim": "Optimizer",
     "torch.nn": "Module",

@@ -16,9 +16,9 @@ from typing import Any
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
-from nextword.meter import diverged
 from nextword.runs import checkpoint
 from nextword.sharding import whole
+from nextword.training.meter import diverged
 
 log = logging.getLogger(__name__)
 

@@ -17,7 +17,7 @@ LARGEST = 100_000  # characters
 def shipped() -> dict[str, Path]:
     """Starters first, then the published recipes, which are named CORPUS/MODEL."""
     package = Path(__file__).parent
-    folder = package / "configs" if (package / "configs").is_dir() else package.parents[1] / "configs"
+    folder = package / "shipped" if (package / "shipped").is_dir() else package.parents[2] / "configs"
     named = {path.relative_to(folder).with_suffix("").as_posix(): path for path in folder.rglob("*.yaml")}
     return dict(sorted(named.items(), key=lambda item: ("/" in item[0], item[0])))
 

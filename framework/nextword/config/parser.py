@@ -11,9 +11,9 @@ from typing import Any, NoReturn
 from lightning.pytorch.cli import LightningArgumentParser
 
 from nextword import registry
+from nextword.config import trust
 from nextword.data.base import Data
 from nextword.errors import UserError, suggest
-from nextword.runs import trust
 from nextword.task import Task
 
 

@@ -1,18 +1,17 @@
-"""What a user sees during a run: a bar with loss and speed, a line per validation, and samples in wandb."""
+"""What a user sees during a run: a bar with loss and speed, and a line for each validation."""
 
 import sys
 import time
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import torch
-from lightning.pytorch import Callback, Trainer
+from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import ProgressBar
-from lightning.pytorch.loggers import WandbLogger
 from tqdm import tqdm
 
-from nextword.evaluation import Results
-from nextword.runs.model import Model
 from nextword.tables import fixed
+
+if TYPE_CHECKING:
+    from nextword.evaluation import Results
 
 
 class Progress(ProgressBar):
@@ -85,21 +84,8 @@ def _training_figures(task: Any) -> str:
     return f"{loss}{latest['tokens_per_second']:,.0f} tokens/s" if latest else ""
 
 
-def _validation_figures(results: Results) -> str:
+def _validation_figures(results: "Results") -> str:
     numbers = results.numbers
     if results.headline:
         return f"{results.headline} {numbers[results.headline]:.2f}, loss {fixed(numbers['nll'], 3)}"
     return f"perplexity {fixed(numbers['perplexity'], 2)}, {fixed(numbers['bits_per_byte'], 3)} bits/byte"
-
-
-class Samples(Callback):
-    """Logs generated text to wandb after each validation. Its random numbers are its own."""
-
-    def on_validation_epoch_end(self, trainer: Trainer, task: Any) -> None:
-        for logger in trainer.loggers:
-            if isinstance(logger, WandbLogger) and trainer.is_global_zero and not trainer.sanity_checking:
-                # A few samples are not worth compiling a model for their shapes.
-                with trainer.precision_plugin.forward_context(), torch.compiler.set_stance("force_eager"):
-                    texts = Model(task, task.data.context, task.data.segment).generate_many(3, seed=0)
-                rows: list[list[Any]] = [[trainer.global_step, text] for text in texts]
-                logger.log_text("samples", ["step", "text"], rows, step=trainer.global_step)
