@@ -1,11 +1,14 @@
 import os
+import shutil
 import socket
+import sys
 
 import pytest
 import torch
 from hypothesis import settings
 
-from helpers import TASKS, TINY, nextword, write_corpus, write_examples
+from helpers import ROOT, TASKS, TINY, nextword, write_corpus, write_examples
+from nextword import registry
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
@@ -43,6 +46,28 @@ def own_folder_and_seed(tmp_path):
     torch.manual_seed(0)
     yield
     os.chdir(before)
+
+
+@pytest.fixture
+def strangers(tmp_path):
+    """Installs tests/strangers.py as a distribution, and gives a function that removes it."""
+    info = tmp_path / "site/strangers-1.0.dist-info"
+    info.mkdir(parents=True)
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: strangers\nVersion: 1.0\n")
+    entries = "".join(f"{name} = strangers:{name}\n" for name in ["Syllables", "Sizes", "Signs", "Adadelta", "Halving"])
+    (info / "entry_points.txt").write_text(f"[nextword.plugins]\n{entries}")
+    shutil.copy(ROOT / "tests/strangers.py", info.parent)
+
+    def remove():
+        patch.undo()
+        sys.modules.pop("strangers", None)
+        registry.installed.cache_clear()
+
+    patch = pytest.MonkeyPatch()
+    remove()
+    patch.syspath_prepend(info.parent)
+    yield remove
+    remove()
 
 
 @pytest.fixture(scope="session")

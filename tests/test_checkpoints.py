@@ -10,8 +10,21 @@ from pathlib import Path
 import pytest
 import torch
 
-from helpers import ROOT, TASKS, TINY, ending, measure, nextword, refusal, write_corpus, write_examples
+from helpers import (
+    ROOT,
+    TASKS,
+    TINY,
+    assert_identical,
+    built_model,
+    ending,
+    measure,
+    nextword,
+    refusal,
+    write_corpus,
+    write_examples,
+)
 from nextword import UserError, load
+from nextword.runs import checkpoint
 
 KEPT = sorted((ROOT / "tests/checkpoints").glob("format-*/*.ckpt"))
 INTRUDER = """
@@ -104,6 +117,32 @@ def test_truncated_foreign_and_newer_files_get_one_sentence(changed, trained):
         ({"plugins": {"Mamba": "nextword-mamba 0.3"}}, "needs the plugin Mamba from nextword-mamba 0.3"),
     ]:
         assert message in refusal("test", "--ckpt_path", changed(lambda saved, change=change: saved.update(change)))
+
+
+@pytest.mark.parametrize("config", ["lstm", "tagger"])
+def test_the_documented_keys_are_enough(config, trained):
+    whole = torch.load(trained(config) / "best.ckpt", weights_only=True)
+    bare = {key: whole[key] for key in ("format_version", "state_dict", "vocabulary", "tokenizer", "inventory")}
+    torch.save(bare | {"config": {key: whole["config"][key] for key in ("model", "data")}}, "bare.ckpt")
+    assert measure("bare.ckpt")["nll"] == measure(trained(config))["nll"]
+    if config == "lstm":
+        nextword("probe", "--ckpt_path=bare.ckpt", "--probe=Geometry", "--probe.tokens=0")
+        nextword("test", "--ckpt_path=bare.ckpt")
+        nextword("compare", "test.json", "--html=page.html")
+        assert "Geometry" in Path("page.html").read_text("utf-8")
+    nextword("fit", "--init_from=bare.ckpt", "--trainer.max_epochs=1", "--run_dir=tuned")
+    assert "--init_from" in refusal("fit", "--ckpt_path=bare.ckpt")
+
+
+def test_a_checkpoint_that_no_training_made_scores_all_of_a_new_file_and_only_the_end_of_its_own():
+    for name in "own.txt", "new.txt":
+        Path(name).write_text("w0 w1 w2\n" * 100)
+    model = {"class_path": "LanguageModel", "init_args": {"width": 8, "backbone": {"class_path": "GRU"}}}
+    config = {"model": model, "data": {"class_path": "TextData", "init_args": {"path": "own.txt"}}}
+    task = built_model("GRU")
+    checkpoint.write(Path("made.ckpt"), checkpoint.Checkpoint.of(task, config))
+    assert_identical(load("made.ckpt").task.state_dict(), task.state_dict())
+    assert [measure("made.ckpt", f"--data.path={name}.txt")["tokens"] for name in ("new", "own")] == [400, 20]
 
 
 def test_a_checkpoint_says_where_its_plugins_are_from(trained):

@@ -1,6 +1,7 @@
 """Run folders, checkpoints and mistakes, as a user of the command meets them."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -120,6 +121,7 @@ def test_a_users_config_as_people_save_it():
     [
         (["--help"], "generate"),
         (["fit", "--help"], "--run_dir"),
+        (["fit", "--help", "all"], "--trainer.val_check_interval"),
         (["fit", "--model.help", "KneserNey"], "order"),
         (["fit", "--model.backbone.help", "ONLSTM"], "chunk_size"),
         (["test", "--help"], "--output"),
@@ -132,6 +134,15 @@ def test_a_users_config_as_people_save_it():
 )
 def test_help(arguments, expected):
     assert expected in nextword(*arguments)
+
+
+@pytest.mark.parametrize("command", ["fit", "validate", "test", "predict"])
+def test_help_fits_a_screen_and_names_only_real_options(command):
+    short, whole = nextword(command, "--help"), nextword(command, "--help=all")
+    assert len(short.splitlines()) <= 24
+    config = nextword(command, "--print_config")
+    for flag in re.findall(r"(?m)^  (--[\w.]+)", short):
+        assert flag in whole or f" {flag.rpartition('.')[2]}:" in config
 
 
 @pytest.mark.parametrize(

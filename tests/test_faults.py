@@ -93,7 +93,7 @@ def test_checkpoints_survive_kills_at_random_moments(kills, corpus, other_filesy
         running.kill()
         finish(running, -signal.SIGKILL)
         mid_write += any(Path("broken").glob(".*.ckpt.partial"))
-        assert all(checkpoint.read(path)["global_step"] for path in Path("broken").glob("*.ckpt"))
+        assert all(checkpoint.read(path).global_step for path in Path("broken").glob("*.ckpt"))
     assert mid_write or kills < 50, "No kill fell within a write."
     print(f"{mid_write} of {kills} kills fell within a write.")
     resumes_exactly(options)

@@ -7,6 +7,7 @@ import re
 import shlex
 import subprocess
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -61,10 +62,20 @@ def test_the_package_exports_what_is_declared():
 def test_built_in_plugins_use_only_the_declared_api():
     used = set()
     for path in (ROOT / "plugins").rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_bytes())):
-            if isinstance(node, ast.ImportFrom) and node.module.partition(".")[0] == "nextword":
-                used |= {(node.module, alias.name) for alias in node.names}
-    assert used - declared() == {("nextword", "plots")}  # a module, whose names are declared
+        modules = {}  # those that a file imports whole, by the name that it gives them
+        for node in ast.walk(tree := ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import):
+                modules |= {a.asname or a.name: a.name for a in node.names if a.name.partition(".")[0] == "nextword"}
+            elif isinstance(node, ast.ImportFrom) and node.module.partition(".")[0] == "nextword":
+                for alias in node.names:
+                    if hasattr(import_module(node.module), "__path__") and find_spec(f"{node.module}.{alias.name}"):
+                        modules[alias.asname or alias.name] = f"{node.module}.{alias.name}"
+                    else:
+                        used.add((node.module, alias.name))
+        attributes = (node for node in ast.walk(tree) if isinstance(node, ast.Attribute))
+        used |= {(modules[owner], node.attr) for node in attributes if (owner := ast.unparse(node.value)) in modules}
+    assert ("nextword.plots", "canvas") in used
+    assert used - declared() == set()
 
 
 def signatures(members=lambda cls: vars(cls).items()):

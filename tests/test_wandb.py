@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import struct
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,6 +15,7 @@ from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 from wandb_workspaces.workspaces import Workspace
 
 from helpers import ROOT, TINY, nextword, process, refusal
+from nextword import Probe, registry
 
 
 def records(path):
@@ -84,7 +86,7 @@ def history_of(run):
 
 
 def test_every_panel_of_the_workspace_shows_a_key_that_is_logged(corpus, trained, monkeypatch):
-    judge = trained("kneser-ney")
+    judge, translator = trained("kneser-ney"), trained("translation")
     monkeypatch.delenv("WANDB_MODE")
     Path("gold.trees").write_text("(S (NP (DT a) (NN fox)) (VP (VBZ hunts)))")
     Path("pairs.tsv").write_text("a fox hunts\ta hunts fox")
@@ -97,11 +99,14 @@ def test_every_panel_of_the_workspace_shows_a_key_that_is_logged(corpus, trained
     ids, history = history_of("run")
     assert len(ids) == 1
     assert all(row["trainer/global_step"] > 0 for row in history)
-    logged = {key.partition(".")[0] for row in history for key in row}
+    shutil.copytree(translator, "translator")
+    nextword("probe", "--ckpt_path=translator", "--probe=Attention", "--wandb=offline")
+    logged = {key.partition(".")[0] for row in history + history_of("translator")[1] for key in row}
 
     layout = json.loads(nextword("workspace", "--print"))
     panels = [panel for part in layout["section"]["panelBankConfig"]["sections"] for panel in part["panels"]]
-    assert len(panels) > 20
+    titles = {part["name"] for part in layout["section"]["panelBankConfig"]["sections"]}
+    assert titles >= {probe.__name__ for probe in registry.subclasses(Probe)} >= {"Geometry", "Attention"}
     for panel in panels:
         config = panel["config"]
         keys = (

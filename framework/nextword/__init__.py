@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from nextword.contracts import Backbone as Backbone
     from nextword.contracts import Chart as Chart
     from nextword.contracts import Encoder as Encoder
+    from nextword.contracts import Exporter as Exporter
     from nextword.contracts import Findings as Findings
     from nextword.contracts import Lexicon as Lexicon
     from nextword.contracts import Output as Output
@@ -19,11 +20,15 @@ if TYPE_CHECKING:
     from nextword.data.example_data import ExampleData as ExampleData
     from nextword.data.examples import Example as Example
     from nextword.data.text_data import TextData as TextData
+    from nextword.data.tokenizers import Tokenizer as Tokenizer
     from nextword.errors import UserError as UserError
     from nextword.evaluation import Results as Results
     from nextword.language_model import LanguageModel as LanguageModel
     from nextword.runs.model import Model as Model
     from nextword.runs.model import load as load
+    from nextword.runs.run import Run as Run
+    from nextword.runs.run import fit as fit
+    from nextword.schedules import Schedule as Schedule
     from nextword.supervised import Supervised as Supervised
     from nextword.task import Task as Task
 
@@ -34,6 +39,7 @@ _MODULES = {
         "Backbone",
         "Chart",
         "Encoder",
+        "Exporter",
         "Findings",
         "Lexicon",
         "Output",
@@ -46,10 +52,13 @@ _MODULES = {
     "data.example_data": ["ExampleData"],
     "data.examples": ["Example"],
     "data.text_data": ["TextData"],
+    "data.tokenizers": ["Tokenizer"],
     "errors": ["UserError"],
     "evaluation": ["Results"],
     "language_model": ["LanguageModel"],
     "runs.model": ["Model", "load"],
+    "runs.run": ["Run", "fit"],
+    "schedules": ["Schedule"],
     "supervised": ["Supervised"],
     "task": ["Task"],
 }

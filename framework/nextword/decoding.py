@@ -22,8 +22,8 @@ class Cursor:
 
     @classmethod
     def at_start(cls, task: LanguageModel, segment: int, rows: int) -> Self:
-        eos = task.tokenizer.eos
-        return cls(task, segment, task.start(Batch.of([[eos]] * rows, eos).to(task.device)))
+        batch = Batch.of([[task.tokenizer.eos]] * rows, task.tokenizer.bos)
+        return cls(task, segment, task.start(batch.to(task.device)))
 
     def read(self, tokens: Tensor) -> Tensor:
         """[B,T] -> hidden [B,T,H]"""

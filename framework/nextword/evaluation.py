@@ -17,7 +17,7 @@ from nextword.data.text_data import TextData
 from nextword.training.metrics import Likelihood
 
 if TYPE_CHECKING:
-    from nextword.task import Task
+    from nextword.language_model import LanguageModel
 
 
 @dataclass
@@ -50,7 +50,7 @@ class Evaluation(ABC):
 class Perplexity(Evaluation):
     """The likelihood of running text."""
 
-    def __init__(self, task: Any, data: TextData, split: str, adapters: Sequence[Adapter]) -> None:
+    def __init__(self, task: LanguageModel, data: TextData, split: str, adapters: Sequence[Adapter]) -> None:
         self.calibrations = [
             adapter.calibrate(task, data, partial(token_losses, task, data, "valid", adapters[:index]))
             for index, adapter in enumerate(adapters)
@@ -72,7 +72,7 @@ class Perplexity(Evaluation):
 class Pass:
     """Scores a split's batches in order, and lets adapters have their say. Its state is apart from training's."""
 
-    def __init__(self, task: Any, data: TextData, split: str, adapters: Sequence[Adapter] = ()) -> None:
+    def __init__(self, task: LanguageModel, data: TextData, split: str, adapters: Sequence[Adapter] = ()) -> None:
         self.task, self.adapters = task, adapters
         self.state: State = None
         for adapter in adapters:
@@ -94,7 +94,7 @@ class Pass:
 
 
 @torch.no_grad()
-def token_losses(task: Task, data: TextData, split: str, adapters: Sequence[Adapter] = ()) -> Tensor:
+def token_losses(task: LanguageModel, data: TextData, split: str, adapters: Sequence[Adapter] = ()) -> Tensor:
     """[N]: the loss of every token of a split in text order, in float64, on this process alone."""
     losses = torch.zeros(len(data.split(split)), dtype=torch.float64, device=task.device)
     reading = Pass(task, data, split, adapters)

@@ -1,7 +1,6 @@
 """The language-modelling task: a lexicon on both ends of a backbone."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
@@ -9,8 +8,7 @@ from torch import Tensor, nn
 from nextword import registry
 from nextword.contracts import Backbone, Lexicon, Output, Prediction, State
 from nextword.data.batches import Batch
-from nextword.data.vectors import write_vectors
-from nextword.errors import UserError, require_positive
+from nextword.errors import require_positive
 from nextword.task import Task
 
 
@@ -38,7 +36,7 @@ class LanguageModel(Task):
         """
         super().__init__(**kwargs)
         require_positive(width=width, init_range=init_range)
-        self.make_backbone, self.make_lexicon = backbone, lexicon or registry.load("Softmax")
+        self.make_backbone, self.make_lexicon = backbone, lexicon or registry.default("lexicon")
         self.width, self.init_range = width, init_range
 
     def build_modules(self) -> None:
@@ -48,12 +46,6 @@ class LanguageModel(Task):
         if self.init_range:
             for parameter in self.parameters():
                 nn.init.uniform_(parameter, -self.init_range, self.init_range)
-
-    def export(self, path: Path) -> None:
-        vectors = self.lexicon.word_vectors()
-        if vectors is None:
-            raise UserError(f"{type(self).__name__} has no word vectors, and no format to export to.")
-        write_vectors(path, self.tokenizer.labels(), vectors)
 
     def embeddings(self) -> dict[str, Tensor]:
         return {name: table for name, table in super().embeddings().items() if name.startswith("lexicon.")}

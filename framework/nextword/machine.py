@@ -2,6 +2,8 @@
 
 import ctypes
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -17,7 +19,15 @@ def tune() -> None:
         libc.mallopt(M_TRIM_THRESHOLD, 1 << 30)
 
 
-def allow_tf32() -> None:
-    """For training alone: a reported figure should not depend on the device."""
-    if torch.cuda.is_available():
+@contextmanager
+def arithmetic(training: bool) -> Iterator[None]:
+    """The settings that decide a result's last bits, for the length of one job."""
+    flushed, precision = torch.tensor(1e-39).mul(1).item() == 0, torch.get_float32_matmul_precision()
+    torch.set_flush_denormal(True)
+    if training and torch.cuda.is_available():  # TF32 is for training alone: a figure should not depend on the device
         torch.set_float32_matmul_precision("high")
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(flushed)
+        torch.set_float32_matmul_precision(precision)

@@ -1,16 +1,22 @@
-"""Learning-rate schedules, for any torch optimizer.
+"""Learning-rate schedules. They touch the rate of each parameter group, and nothing else.
 
 They are callbacks that set the rate before each batch. Unlike Lightning's own stepping of schedulers,
 this gives the same rates wherever a run is stopped and resumed.
 """
 
+from __future__ import annotations
+
 import logging
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lightning.pytorch import Callback, Trainer
 
 from nextword.errors import require, require_fraction, require_positive
+from nextword.training.groups import groups_of
+
+if TYPE_CHECKING:
+    from nextword.task import Task
 
 log = logging.getLogger(__name__)
 
@@ -30,19 +36,18 @@ class Schedule(Callback):
         """The share of the optimizer's rate to use now, once the warm-up is over."""
         return 1.0
 
-    def on_fit_start(self, trainer: Trainer, task: Any) -> None:
-        # Taken before a checkpoint is restored, so that the command line beats the stored optimizer.
-        self.settings = [{k: v for k, v in group.items() if k != "params"} for group in _groups(trainer)]
+    def on_fit_start(self, trainer: Trainer, task: Task) -> None:
+        self._rates = [group.get("lr") for group in groups_of(trainer)]  # before a checkpoint restores decayed ones
 
     def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
+        share = self.share(trainer)
+        for group, rate in zip(groups_of(trainer), self._rates, strict=True):
+            if rate is not None:
+                group["lr"] = rate * share
+
+    def share(self, trainer: Trainer) -> float:
         step = trainer.global_step
-        share = (step + 1) / self.warmup if step < self.warmup else self.decay(trainer)
-        for group, settings in zip(_groups(trainer), self.settings, strict=True):
-            group.update(settings, lr=settings["lr"] * share)
-
-
-def _groups(trainer: Trainer) -> list[dict[str, Any]]:
-    return [group for optimizer in trainer.optimizers for group in optimizer.param_groups]
+        return (step + 1) / self.warmup if step < self.warmup else self.decay(trainer)
 
 
 class Constant(Schedule):
@@ -65,7 +70,7 @@ class Cosine(Schedule):
         self.steps, self.floor = steps, floor
         self.total = 0
 
-    def on_train_start(self, trainer: Trainer, task: Any) -> None:
+    def on_train_start(self, trainer: Trainer, task: Task) -> None:
         per_epoch = math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)
         by_epochs = per_epoch * (trainer.max_epochs or -1)
         total = self.steps or (by_epochs if by_epochs > 0 else trainer.max_steps)
@@ -119,7 +124,7 @@ class Plateau(Schedule):
         self.patience, self.divisor = patience, divisor
         self.best, self.waited, self.cuts = math.inf, 0, 0
 
-    def on_validation_end(self, trainer: Trainer, task: Any) -> None:
+    def on_validation_end(self, trainer: Trainer, task: Task) -> None:
         if trainer.sanity_checking:
             return
         if task.outcome.cost < self.best:

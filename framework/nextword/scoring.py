@@ -116,7 +116,7 @@ class Scorer:
     def _independently(self, lines: list[Line]) -> dict[int, Tensor]:
         figures: dict[int, Tensor] = {}
         for group in by_length(lines, lambda line: len(line.tokens)):
-            batch = Batch.of([line.tokens for line in group], self.task.tokenizer.eos).to(self.task.device)
+            batch = Batch.of([line.tokens for line in group], self.task.tokenizer.bos).to(self.task.device)
             rows = self._measure(batch, Cursor(self.task, self.segment, self.task.start(batch)))
             figures |= {line.number: row for line, row in zip(group, rows, strict=True)}
         return figures
@@ -125,7 +125,9 @@ class Scorer:
         if not lines:
             return {}
         tokens = [token for line in lines for token in line.tokens]
-        batch = Batch.of([tokens], self.task.tokenizer.eos).to(self.task.device)
+        batch = Batch.of([tokens], self.task.tokenizer.bos).to(self.task.device)
+        if self.running:
+            batch.inputs[0, 0] = self.task.tokenizer.eos
         self.running = self.running or Cursor(self.task, self.segment, self.task.start(batch))
         rows = self._measure(batch, self.running)[0].split([len(line.tokens) for line in lines])
         return {line.number: row for line, row in zip(lines, rows, strict=True)}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import torch
 from lightning.pytorch import Callback, LightningModule
@@ -11,17 +11,24 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.optim import Optimizer
 
+import nextword
 from nextword import sharding
-from nextword.contracts import Adapter, Backbone, Prediction, Regularizer, State
+from nextword.contracts import Adapter, Backbone, Prediction, Probe, Regularizer, State
 from nextword.data.base import Data
 from nextword.data.batches import Batch
 from nextword.data.text_data import TextData
 from nextword.data.tokenizers import Tokenizer
-from nextword.errors import UserError, require
+from nextword.errors import require
 from nextword.evaluation import Evaluation, Perplexity, Results
 from nextword.schedules import Constant, Schedule
 from nextword.training.continuity import Continuity
+from nextword.training.groups import Group as Group
+from nextword.training.groups import Groups as Groups
+from nextword.training.groups import optimizer_for
 from nextword.training.meter import Meter
+
+if TYPE_CHECKING:
+    from nextword.language_model import LanguageModel
 
 OptimizerFactory = Callable[[Iterable], Optimizer]
 T = TypeVar("T")
@@ -47,23 +54,24 @@ class Task(LightningModule):
         optimizer: OptimizerFactory = torch.optim.Adam,
         schedule: Schedule | None = None,
         adapters: list[Adapter] | None = None,
+        groups: Groups | None = None,
     ) -> None:
         """
         Args:
             regularizers: What shapes training besides the loss. Append one with `+=NAME`.
-            optimizer: Any torch optimizer.
-            schedule: How the learning rate changes: Constant, Cosine, Step or Plateau.
+            optimizer: A plugin, or one of torch's for dense gradients, such as SGD or AdamW.
+            schedule: How the learning rate changes: Constant, Cosine, Step, Plateau or another plugin.
             adapters: Methods that `validate` and `test` apply, in order. Append one with `+=NAME`.
+            groups: A rate and a decay by role, as in --model.groups.tables.lr 0.02: hidden, tables and rest.
         """
         super().__init__()
         # One of each class, and the later wins: appending GradientClipping to a starter replaces the starter's.
-        self.regularizers: list[Any] = list({type(each): each for each in regularizers or []}.values())
-        self.adapters: list[Any] = list(adapters or [])
-        self.make_optimizer, self.schedule = optimizer, schedule or Constant()
+        self.regularizers = list({type(each): each for each in regularizers or []}.values())
+        self.adapters = list(adapters or [])
+        self.make_optimizer, self.schedule, self.groups = optimizer, schedule or Constant(), groups
         self.meter = Meter()
         self.carried: State = None  # not a buffer: DDP would overwrite it with the first process's
         self.outcome = Results({})  # of the latest validation or test
-        self._loaded = {"epoch": 0, "global_step": 0}  # Lightning restores these for `fit` alone
 
     def build_modules(self) -> None:
         """Create the parameters, now that `self.tokenizer` and `self.inventory` are known."""
@@ -115,8 +123,9 @@ class Task(LightningModule):
                 module.compile()
 
     def export(self, path: Path) -> None:
-        """Write the model in a format that other tools read."""
-        raise UserError(f"{type(self).__name__} has no format to export to.")
+        """Write the model with the default exporter that suits it."""
+        model = nextword.Model(self)
+        model.export(path, model.default_format())
 
     def build(self, tokenizer: Tokenizer, inventory: dict[str, Any] | None = None) -> None:
         """Create the model for this vocabulary."""
@@ -125,12 +134,12 @@ class Task(LightningModule):
         for regularizer in self.regularizers:
             self.admit(regularizer)
 
-    def admit(self, plugin: Any) -> None:
+    def admit(self, plugin: Regularizer | Probe) -> None:
         """Refuse a regularizer or a probe that means nothing here."""
         for need in plugin.needs:
             name, own = type(plugin).__name__, type(self).__name__
             require(need in self.offers, f"{name} is for models that {NEEDS.get(need, need)}, and {own} does not.")
-        plugin.check(self)
+        plugin.check(cast("LanguageModel", self))
 
     def attach(self, data: Data) -> None:
         """Have `data` give batches in this model's ids, and first build the model if it is new."""
@@ -156,7 +165,7 @@ class Task(LightningModule):
             sharding.shard(self)
 
     def configure_optimizers(self) -> Any:
-        return self.make_optimizer([parameter for parameter in self.parameters() if parameter.requires_grad])
+        return optimizer_for(self, self.make_optimizer, self.groups)
 
     def configure_callbacks(self) -> list[Callback]:
         if self.trainer.state.fn != TrainerFn.FITTING:
@@ -172,7 +181,6 @@ class Task(LightningModule):
             checkpoint["vocabulary"] == self.tokenizer.tokens,
             "The checkpoint has another vocabulary than this model. Open it with nextword.load.",
         )
-        self._loaded = {name: checkpoint[name] for name in self._loaded}
 
     # Training
 
@@ -181,15 +189,16 @@ class Task(LightningModule):
         self.meter.count(batch.shared_size)
 
     def training_step(self, batch: Batch) -> Tensor | None:
+        task = cast("LanguageModel", self)  # or whatever else meets the regularizers' `needs`
         weights: dict[str, Tensor] = {}
         for regularizer in self.regularizers:
-            perturbed = regularizer.perturb(self)
+            perturbed = regularizer.perturb(task)
             require(not weights.keys() & perturbed, f"Two regularizers perturb {', '.join(perturbed)}.")
             weights |= perturbed
         # An optimizer such as L-BFGS takes this step several times, each from the same state.
         self.carried = self.using(weights, self.start, batch) if batch.fresh else self._initial
         for regularizer in self.regularizers:
-            batch = regularizer.prepare(self, batch)
+            batch = regularizer.prepare(task, batch)
 
         output = self.predict(batch, self.carried, weights)
         self.carried = self.carry(output.state)
@@ -197,7 +206,7 @@ class Task(LightningModule):
         loss = output.total / max(batch.size, 1)
         self.meter.note("loss", loss, batch.size)
         for regularizer in self.regularizers:
-            if (penalty := regularizer.penalty(self, output)) is not None:
+            if (penalty := regularizer.penalty(task, output)) is not None:
                 self.meter.note(f"penalty/{type(regularizer).__name__}", penalty)
                 loss = loss + penalty
         return loss * batch.weight
@@ -206,14 +215,13 @@ class Task(LightningModule):
         """Send values to every logger, unrounded, at the current optimizer step."""
         named = {f"{prefix}/{name}": value for name, value in values.items()}
         for logger in self.loggers:
-            epoch = self.current_epoch or self._loaded["epoch"]
-            logger.log_metrics({**named, "epoch": epoch}, self.global_step or self._loaded["global_step"])
+            logger.log_metrics({**named, "epoch": self.current_epoch}, self.global_step)
 
     # Evaluation
 
     def evaluation(self, split: str) -> Evaluation:
         """What measures the model on "valid" or "test"."""
-        return Perplexity(self, self.data, split, [] if self.fitting else self.adapters)
+        return Perplexity(cast("LanguageModel", self), self.data, split, [] if self.fitting else self.adapters)
 
     @property
     def fitting(self) -> bool:
@@ -251,11 +259,13 @@ class Task(LightningModule):
         self.outcome = self._evaluation.finish()
         del self._evaluation
         sharding.release(self)
-        if not self.trainer.sanity_checking:
+        if self.trainer.sanity_checking:
+            return
+        if self.fitting:
             self.report(prefix, self.results)
-            for name, value in self.results.items():  # for callbacks such as EarlyStopping
-                exact = torch.tensor(value, dtype=torch.float64, device=self.device)
-                self.log(f"{prefix}/{name}", exact, logger=False, sync_dist=True, reduce_fx="max")
+        for name, value in self.results.items():  # for callbacks such as EarlyStopping, and what `trainer.test` returns
+            exact = torch.tensor(value, dtype=torch.float64, device=self.device)
+            self.log(f"{prefix}/{name}", exact, logger=False if self.fitting else None, sync_dist=True, reduce_fx="max")
 
 
 class _Caller(nn.Module):

@@ -1,16 +1,26 @@
-"""Write for other tools: a model's word vectors in word2vec's text format, or a Kneser-Ney model as an ARPA file."""
+"""Write a model for other tools: by default its word vectors, or an n-gram model's ARPA file."""
 
 from pathlib import Path
 from typing import IO
 
-from nextword.cli.loading import model_parser, parse_and_load
+from nextword import registry
+from nextword.cli.loading import model_parser, parse_apart
+from nextword.config.options import options_of
+from nextword.contracts import Exporter
 from nextword.errors import require
+from nextword.runs.model import load
 
 
 def run(command: str, arguments: list[str], out: IO[str]) -> None:
     parser = model_parser(command, __doc__)
     parser.add_argument("--output", type=str, required=True, help="The file to write. With .gz it is compressed.")
-    model, options = parse_and_load(parser, arguments)
-    path = Path(options["output"]).expanduser()
+    parser.add_argument("--format", type=Exporter | None, help="An exporter. `nextword plugins` lists them.")
+    spelt = (
+        each._replace(value=registry.spelling(each.value)) if each.name == "format" and each.value else each
+        for each in options_of(arguments)
+    )
+    options, overrides = parse_apart(parser, list(map(str, spelt)))
+    path = Path(options.output).expanduser()
     require(not path.exists(), f"{path} exists already. Remove it, or choose another --output.")
-    model.task.export(path)
+    model = load(options.ckpt_path, list(map(str, overrides)), options.device)
+    model.export(path, parser.instantiate(options).format)

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from nextword import machine
+from nextword.config.options import Option, options_of
 from nextword.config.parser import Parser
 from nextword.errors import UserError
 from nextword.runs.model import Model, load
@@ -18,16 +19,13 @@ def model_parser(command: str, description: str | None) -> Parser:
     return parser
 
 
-def parse_apart(parser: Parser, arguments: list[str]) -> tuple[Any, list[str]]:
-    """The command's own options, and the arguments that change the checkpoint's settings."""
-    own, overrides, remaining = [], [], list(arguments)
-    while remaining:
-        argument = remaining.pop(0)
-        if argument.startswith(("--model.", "--data.")) and argument.partition("=")[0] not in parser.flags():
-            overrides += [argument] if "=" in argument or not remaining else [argument, remaining.pop(0)]
-        else:
-            own.append(argument)
-    options = parser.parse_args(own)
+def parse_apart(parser: Parser, arguments: list[str]) -> tuple[Any, list[Option]]:
+    """The command's own options, and those that change the checkpoint's settings."""
+    given = options_of(arguments)
+    overrides = [
+        each for each in given if each.name.startswith(("model.", "data.")) and each.flag not in parser.flags()
+    ]
+    options = parser.parse_args([str(each) for each in given if each not in overrides])
     machine.tune()
     try:
         torch.empty(0, device=options.device)
@@ -40,4 +38,4 @@ def parse_and_load(parser: Parser, arguments: list[str]) -> tuple[Model, dict[st
     """The model, and the command's own options."""
     parsed, overrides = parse_apart(parser, arguments)
     options = parsed.as_dict()
-    return load(options.pop("ckpt_path"), overrides, options.pop("device")), options
+    return load(options.pop("ckpt_path"), list(map(str, overrides)), options.pop("device")), options

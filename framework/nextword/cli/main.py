@@ -42,13 +42,10 @@ def _trust(arguments: list[str]) -> Iterator[list[str]]:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    if arguments is None and sys.getfilesystemencoding() == "ascii" and os.environ.get("PYTHONUTF8") != "1":
-        # In an ASCII locale Python has already garbled the arguments, so start it again in UTF-8.
-        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"PYTHONUTF8": "1"})
     command, *arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     results = sys.stdout
     if hasattr(results, "reconfigure"):
-        results.reconfigure(encoding="utf-8", errors="replace")
+        results.reconfigure(encoding="utf-8", errors="surrogateescape")
     handler, log = logging.StreamHandler(), logging.getLogger("nextword")
     log.handlers, log.propagate = [handler], False
     log.setLevel(logging.ERROR if os.environ.get("RANK", os.environ.get("LOCAL_RANK", "0")) != "0" else logging.INFO)
@@ -61,7 +58,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
             raise UserError(f"There is no command {command}.{suggest(command, COMMANDS)} See `nextword --help`.")
         else:
             asks_for_text = any(
-                a in ("-h", "--help") or a.endswith(".help") or ".help=" in a or a.startswith("--print_config")
+                a == "-h" or a.endswith(".help") or ".help=" in a or a.startswith(("--help", "--print_config"))
                 for a in arguments
             )
             with redirect_stdout(results if asks_for_text else sys.stderr), _trust(arguments) as others:

@@ -6,8 +6,6 @@ import re
 from pathlib import Path
 from typing import IO
 
-import yaml
-
 from nextword import tables
 from nextword.cli.loading import model_parser, parse_apart
 from nextword.contracts import Probe
@@ -29,7 +27,7 @@ def run(command: str, arguments: list[str], out: IO[str]) -> None:
     add("--output", type=str | None, help="The folder to write to, leaving the run alone. By default RUN/probes.")
     add("--wandb", type=WandbMode | None, help="By default WANDB_MODE, or as in training.")
     options, overrides = parse_apart(parser, arguments)
-    settings = yaml.safe_load(parser.dump(options, skip_none=False))["probe"].get("init_args", {})
+    settings = parser.resolved(options)["probe"].get("init_args", {})
     probe = parser.instantiate(options).probe
     name = options.name or type(probe).__name__
     require(re.fullmatch(r"\w[\w-]*", name), f"--name may hold letters, digits and hyphens, and cannot be {name}.")
@@ -39,9 +37,9 @@ def run(command: str, arguments: list[str], out: IO[str]) -> None:
     home = Path(options.output).expanduser() if options.output else path.parent / "probes"
     require(options.output or os.access(path.parent, os.W_OK), f"{path.parent} is read-only. Give --output a folder.")
     logger = None
-    if not options.output and folder.takes_records(path.parent, saved["run_id"]):
-        mode = options.wandb or os.environ.get("WANDB_MODE") or saved["config"]["wandb"]
-        logger = wandb_logger(path.parent, saved["run_id"], mode, None)
+    if not options.output and folder.takes_records(path.parent, saved.run_id):
+        mode = options.wandb or os.environ.get("WANDB_MODE") or saved.config.get("wandb")
+        logger = wandb_logger(path.parent, saved.run_id, mode, None)
     found = from_checkpoint(saved, overrides, options.device, DATA_OPTIONS).probe(probe)
 
     numbers = [{"measure": key, "value": value} for key, value in found.numbers.items()]
@@ -53,9 +51,14 @@ def run(command: str, arguments: list[str], out: IO[str]) -> None:
     for note in found.notes:
         print(printable(note), file=out)
 
-    facts = {"probe": type(probe).__name__, "settings": settings, "step": saved["global_step"], "options": overrides}
+    facts = {
+        "probe": type(probe).__name__,
+        "settings": settings,
+        "step": saved.global_step,
+        "options": list(map(str, overrides)),
+    }
     images = findings.write(home, name, found, facts)
     log.info(f"Written to {home / name}.json" + (f", with figures in {home / name}." if images else "."))
     if logger:
-        findings.publish([logger], name, found, images, saved["global_step"])
+        findings.publish([logger], name, found, images, saved.global_step)
         finish_wandb()

@@ -1,112 +1,67 @@
 """`fit`, `validate`, `test` and `predict`: the commands that run a Trainer."""
 
 import json
-import logging
-import warnings
-from contextlib import nullcontext
-from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO
 
-from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.utilities import rank_zero_only
 
 from nextword import machine
-from nextword.cli.arguments import gather
-from nextword.cli.assembly import Assembly
-from nextword.config.parser import opening
-from nextword.data.base import Data
-from nextword.data.examples import ExampleBatches
-from nextword.errors import UserError, require
-from nextword.files import digest
-from nextword.runs import folder, results
-from nextword.supervised import Supervised, gathered
-from nextword.task import Task
-from nextword.training.loggers import MetricsFile, finish_wandb
+from nextword.config.options import Option, options_of
+from nextword.runs.fitting import train
+from nextword.runs.measuring import evaluate, predict
+from nextword.runs.results import figures
 
-log = logging.getLogger(__name__)
+MEASURING = {
+    "--ckpt_path RUN": "A run folder or a checkpoint",
+    "--data.path PATH": "Other text than the run's own",
+    "--data.segment N": "Tokens that are read at a time",
+    "--model.adapters+=NAME": "A method for test time, such as NeuralCache",
+    "--output FILE": "Write the result there, and leave the run alone",
+}
+COMMON = {
+    "fit": {
+        "--config NAME": "A starter or recipe from `nextword configs`, or a file. By default lstm",
+        "--data.path PATH": "A text file, a folder of splits, or a corpus such as ptb",
+        "--run_dir FOLDER": "Where the run goes. By default a new folder under runs/",
+        "--data.tokenizer NAME": "word, char, byte or bpe",
+        "--data.batch_size N": "Rows in a batch, on each device",
+        "--model.backbone NAME": "The architecture. `nextword plugins` lists them",
+        "--model.width N": "The width of the embedding",
+        "--model.regularizers+=NAME": "Add a regularizer, such as CosReg",
+        "--model.optimizer.lr RATE": "The learning rate",
+        "--trainer.max_epochs N": "How long to train",
+        "--seed_everything N": "The seed. By default 1",
+        "--ckpt_path RUN": "Resume a run",
+        "--init_from RUN": "Start a new run from another's weights",
+    },
+    "validate": MEASURING,
+    "test": MEASURING,
+    "predict": {
+        "--ckpt_path RUN": "A tagger's, translator's or classifier's run folder or checkpoint",
+        "--input FILE": "What to tag, translate or label. By default standard input",
+        "--raw": "Do not guard words such as =SUM(A1) against spreadsheets",
+    },
+}
+MORE = {
+    "--print_config": "Show every setting, and stop",
+    "--model.help NAME": "A class's options. Likewise --data.help, --model.backbone.help and so on",
+    "--help all": "Every option, with the Trainer's",
+}
 
 
 def run(command: str, arguments: list[str], out: IO[str]) -> None:
-    logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
-    logging.getLogger("lightning.fabric").setLevel(logging.WARNING)
-    warnings.filterwarnings(
-        "ignore", ".*(smaller than the logging interval|LeafSpec|in eval mode at the start|will run with no optimizer)"
-    )
+    options = options_of(arguments)
+    if asked := [option for option in options if option.name == "help"]:
+        if asked[0].value != "all":
+            return print(usage(command), file=out)
+        options = [Option("--help")]
     machine.tune()
-    if command == "fit":
-        machine.allow_tf32()
-    request = gather(command, arguments)
-    try:
-        with opening(request.saved["config"], request.own) if request.saved else nullcontext():
-            Commands(command, request, out)
-    except MisconfigurationException as error:
-        raise UserError(" ".join(str(error).split())) from error
-    finally:
-        finish_wandb()
+    if command == "predict":
+        return predict(options, out)
+    result = train(options) if command == "fit" else json.dumps(figures(evaluate(command, options)), indent=2)
+    rank_zero_only(print)(result, file=out)
 
 
-class Commands(Assembly):
-    def fit(self, model: Task, datamodule: Data, **_: Any) -> None:
-        with folder.locked(self.folder) if self.trainer.is_global_zero else nullcontext():
-            self._fit(model, datamodule)
-
-    def _fit(self, model: Task, datamodule: Data) -> None:
-        trainer, saved = self.trainer, self.request.saved
-        if trainer.is_global_zero:
-            if self.new_folder:
-                folder.require_empty(self.folder)  # again, now that no other run can come between
-            folder.write_config(self.folder, self.run_id, self.resolved)
-        if saved and self.request.path and self.request.resuming and trainer.is_global_zero:
-            MetricsFile(self.folder).rewind(saved["global_step"])
-            if self.new_folder:
-                folder.inherit_best(self.folder, self.request.path, saved)
-        tokens = len(datamodule.split("train"))
-        log.info(f"Training in {self.folder} on {tokens:,} targets, with a vocabulary of {len(model.tokenizer):,}.")
-        try:
-            resumed = self.request.path if self.request.resuming else None
-            trainer.fit(model, datamodule=datamodule, ckpt_path=resumed, weights_only=True)
-        except Exception as error:
-            if self.new_folder and trainer.is_global_zero and not trainer.global_step:
-                folder.discard(self.folder)
-            elif saved and not self.new_folder and trainer.is_global_zero and not model.meter.latest:
-                folder.write_config(self.folder, self.run_id, saved["config"])
-            if isinstance(error, ValueError) and trainer.fit_loop.epoch_loop.total_batch_idx < 0:
-                raise UserError(" ".join(str(error).split())) from error  # the optimizer or the loop refuses a setting
-            raise
-        if saved and self.request.resuming and not model.meter.latest:
-            log.warning(
-                "This run had already finished. To train on, raise --trainer.max_epochs or --trainer.max_steps."
-            )
-        if trainer.is_global_zero:
-            print(self.folder, file=self.out)
-
-    def validate(self, model: Task, datamodule: Data, **_: Any) -> None:
-        self.trainer.validate(model, datamodule=datamodule, verbose=False)
-        self._record("valid")
-
-    def test(self, model: Task, datamodule: Data, **_: Any) -> None:
-        self.trainer.test(model, datamodule=datamodule, verbose=False)
-        self._record("test")
-
-    def predict(self, model: Task, datamodule: Any, **_: Any) -> None:
-        if not isinstance(model, Supervised):
-            raise UserError("predict tags, translates or labels. For a language model, use `score` or `generate`.")
-        trainer, path = self.trainer, self.options.input
-        require(
-            path != "-" or trainer.world_size == 1, "Several devices cannot share standard input. Give --input FILE."
-        )
-        if examples := list(datamodule.read_input(path)):
-            rows = datamodule.batch_size, trainer.global_rank, trainer.world_size
-            batches = ExampleBatches(datamodule.encoded(examples), *rows)
-            answers = gathered(cast(Any, trainer.predict(model, batches, return_predictions=True)))
-            if trainer.is_global_zero:
-                model.write([examples[index] for index in answers], list(answers.values()), self.out, self.options.raw)
-
-    def _record(self, split: str) -> None:
-        require(self.model.results, "No batch was scored. Raise the trainer's limit on batches.")
-        if self.trainer.is_global_zero and self.request.saved and self.request.path:
-            record = results.describe(self.model, self.datamodule, split, self.resolved, self.request.saved)
-            record["checkpoint"] = {"name": self.request.path.name, "sha256": digest(self.request.path)}
-            print(json.dumps({name: record[name] for name in self.model.results}, indent=2), file=self.out)
-            path = Path(self.options.output or self.folder / f"{self.command}.json")
-            results.write(path, record, self.model.outcome.lines.numpy())
-            log.info(f"Written with its protocol to {path}.")
+def usage(command: str) -> str:
+    blocks = ("\n".join(f"  {flag:28}{text}" for flag, text in rows.items()) for rows in (COMMON[command], MORE))
+    return f"usage: nextword {command} [OPTION VALUE ...]\n\nLater options win.\n\n" + "\n\n".join(blocks)

@@ -21,15 +21,24 @@ KINDS = {
     "LanguageModel": "model",
     "Supervised": "task",
     "ExampleData": "data",
+    "Tokenizer": "tokenizer",
+    "Exporter": "exporter",
+    "Schedule": "schedule",
+    "Optimizer": "optimizer",
 }
 DECLARATIONS = (ast.Import, ast.ImportFrom, ast.ClassDef, ast.FunctionDef, ast.Assign, ast.AnnAssign)
 
 
 def kind(plugin: type) -> str:
     for base in plugin.__mro__:  # a translation model is a task first, and then a language model
-        if base.__module__.startswith("nextword.") and base.__name__ in KINDS:
+        if base.__module__.startswith(("nextword.", "torch.optim.")) and base.__name__ in KINDS:
             return KINDS[base.__name__]
     raise UserError(f"{plugin.__name__} is none of {', '.join(KINDS)}.")
+
+
+def names(wanted: str) -> list[str]:
+    """Of the installed plugins of one kind."""
+    return [name for name, entries in registry.installed().items() if describe(entries[0])[0] == wanted]
 
 
 def describe(entry: EntryPoint) -> tuple[str, str]:
@@ -48,8 +57,10 @@ def describe(entry: EntryPoint) -> tuple[str, str]:
 
 
 def _read(module: str, name: str) -> tuple[str | None, str]:
-    if module.partition(".")[0] == "nextword":
-        return KINDS.get(name), ""
+    if module.startswith("torch.optim"):
+        return "optimizer", f"torch.optim.{name}."
+    if module.partition(".")[0] == "nextword" and name in KINDS:
+        return KINDS[name], ""
     tree = ast.parse(_source(module).read_bytes())
     origins: dict[str, tuple[str, str]] = {}  # of each class that the module imports or defines
     for node in tree.body[1:] if ast.get_docstring(tree) else tree.body:

@@ -2,16 +2,20 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
 from itertools import pairwise
 from typing import Any, NoReturn
 
+import torch
+import yaml
+from jsonargparse import Namespace
 from lightning.pytorch.cli import LightningArgumentParser
 
 from nextword import registry
 from nextword.config import trust
+from nextword.config.options import options_of
 from nextword.data.base import Data
 from nextword.errors import UserError, suggest
 from nextword.task import Task
@@ -25,10 +29,23 @@ class Parser(LightningArgumentParser):
 
     def parse_args(self, args: Any = None, *rest: Any, **kwargs: Any) -> Any:
         import_plugins(args or [])
+        args = args and list(map(_with_plugins_first, args))
         if kwargs.get("namespace") is not None:
             # This parses one class's option for an outer parser, which spells null the Python way.
             args = args and [re.sub(r"^(--[\w.]+)=None$", r"\1=null", argument) for argument in args]
-        return super().parse_args(args and self._with_switches_set(args), *rest, **kwargs)
+        with warnings.catch_warnings():  # that a swapped class keeps settings is documented, and jsonargparse 4's way
+            warnings.filterwarnings("ignore", "(?s).*kept init_args")
+            return super().parse_args(args and self._with_switches_set(args), *rest, **kwargs)
+
+    def resolved(self, options: Namespace) -> dict[str, Any]:
+        """Every setting as plain data, with plugins under their names and not their import paths."""
+        return _with_short_names(yaml.safe_load(self.dump(options, "yaml", skip_unset=False, skip_validation=True)))
+
+    def instantiate(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return super().instantiate(*args, **kwargs)
+        except ValueError as error:  # a constructor refuses a setting
+            raise refusal(error) from error
 
     def flags(self) -> list[str]:
         return [option for action in self._actions for option in action.option_strings]
@@ -76,16 +93,20 @@ def refusal(error: ValueError) -> UserError:
 
 
 def _unknown_class(name: str) -> str:
-    import torch
-
-    from nextword import schedules
-
     if name in registry.installed():
         registry.load(name)  # raises if the plugin is broken
         return f"{name} is another kind of plugin than this option takes. `nextword plugins` lists the kinds."
-    classes = [key for module in (torch.optim, schedules) for key, cls in vars(module).items() if isinstance(cls, type)]
-    hint = suggest(name, [*registry.installed(), *classes])
+    hint = suggest(name, [*registry.installed(), *(key for key in vars(torch.optim) if key[0].isupper())])
     return f"No plugin or class named {name} is installed.{hint} `nextword plugins` lists the plugins."
+
+
+def _with_plugins_first(argument: str) -> str:
+    """An optimizer plugin may bear the name of one of torch's, and is then the one that is meant."""
+    for name in registry.installed().keys() & vars(torch.optim):
+        argument = re.sub(
+            rf'(optimizer=|"(?:optimizer|class_path)": "){name}\b', rf"\g<1>{registry.full_path(name)}", argument
+        )
+    return argument
 
 
 def import_plugins(args: Sequence[str]) -> None:
@@ -99,23 +120,21 @@ def import_plugins(args: Sequence[str]) -> None:
 
 def as_arguments(configs: Sequence[Mapping[str, Any]] = (), options: Mapping[str, Any] | None = None) -> list[str]:
     """Command-line arguments for whole configs, followed by single options."""
-    arguments = [f"--config={json.dumps(config, ensure_ascii=False)}" for config in configs]
-    for name, value in (options or {}).items():
-        arguments.append(f"--{name}={value if isinstance(value, str) else json.dumps(value, default=str)}")
-    return arguments
+    whole = [f"--config={json.dumps(config, ensure_ascii=False)}" for config in configs]
+    return whole + list(map(str, options_of(options)))
 
 
-def parse_parts(config: Mapping[str, Any], arguments: Sequence[str] = ()) -> Callable[[], Any]:
-    """Check a resolved config's test-time model and data, with `arguments` on top. The result builds them."""
+def parse_parts(config: Mapping[str, Any], arguments: Sequence[str] = ()) -> tuple[Parser, Namespace]:
+    """Check a resolved config's test-time model and data, with `arguments` on top."""
     parser = Parser()
     parser.add_argument("--config", action="config")
     parser.add_subclass_arguments(Task, "model")
     parser.add_subclass_arguments(Data, "data")
-    stored = as_arguments([{"model": config["model"], "data": config["data"]}], config["at_test"])
+    stored = as_arguments([{"model": config["model"], "data": config["data"]}], config.get("at_test"))
     try:
-        return partial(parser.instantiate, parser.parse_args([*stored, *arguments]))
+        return parser, parser.parse_args([*stored, *arguments])
     except UserError as error:
-        if config["at_test"] and not arguments:
+        if config.get("at_test") and not arguments:
             raise UserError(f"at_test does not suit this model; mend it, or pass --at_test '{{}}'. {error}") from None
         raise
 
@@ -133,8 +152,7 @@ def opening(config: Mapping[str, Any], own_arguments: Sequence[str] = ()) -> Ite
             raise UserError(Parser().explain(str(error))) from None
 
 
-def with_short_names(config: Any) -> Any:
-    """A resolved config, with plugins under their names and not their import paths."""
+def _with_short_names(config: Any) -> Any:
     if isinstance(config, dict):
-        return {k: registry.short_name(v) if k == "class_path" else with_short_names(v) for k, v in config.items()}
-    return [with_short_names(item) for item in config] if isinstance(config, list) else config
+        return {k: registry.short_name(v) if k == "class_path" else _with_short_names(v) for k, v in config.items()}
+    return [_with_short_names(item) for item in config] if isinstance(config, list) else config

@@ -68,6 +68,7 @@ def _named(arguments: Sequence[str]) -> list[str]:
 
 
 def _allowed() -> Iterator[str]:
+    yield from ["nextword.training.groups.Groups", "nextword.training.groups.Group"]
     classes = []
     for name, base in KINDS.items():
         module = import_module(name)

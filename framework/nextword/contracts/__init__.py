@@ -3,6 +3,7 @@
 from nextword.contracts.adapter import Adapter
 from nextword.contracts.backbone import Backbone, Output, Prediction
 from nextword.contracts.encoder import Encoder
+from nextword.contracts.exporter import Exporter
 from nextword.contracts.lexicon import Lexicon
 from nextword.contracts.probe import Chart, Findings, Probe
 from nextword.contracts.regularizer import Regularizer
@@ -13,6 +14,7 @@ __all__ = [
     "Backbone",
     "Chart",
     "Encoder",
+    "Exporter",
     "Findings",
     "Lexicon",
     "Output",

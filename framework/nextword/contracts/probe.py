@@ -42,8 +42,14 @@ class Probe(ABC):
     needs: tuple[str, ...] = ("lexicon", "text")
     """What the task must offer. Without "text" it also suits a translator, and with () every task."""
 
-    example_model = "ONLSTM"
-    """The backbone or task on which `nextword.testing` tries it."""
+    example_model: str | None = None
+    """The backbone, model or task on which `nextword.testing` tries it, if not a small recurrent one."""
+
+    panels: tuple[str, ...] = ()
+    """The numbers that the wandb workspace plots."""
+
+    pictures: tuple[str, ...] = ()
+    """The titles of the charts and figures that it shows."""
 
     @classmethod
     def example(cls, folder: Path) -> Self:

@@ -21,6 +21,9 @@ class Regularizer(Callback):
     needs: tuple[str, ...] = ("lexicon",)
     """What the task must offer. "lexicon" is any `LanguageModel`, a translator too. With () it suits every task."""
 
+    panels: tuple[str, ...] = ()
+    """What the wandb workspace plots: values that it notes for the meter, or "penalty/NAME"."""
+
     def check(self, task: LanguageModel) -> None:
         """Raise `UserError` if this regularizer means nothing for `task`. Called once the model is built."""
         require(

@@ -10,8 +10,9 @@ import torch
 from lightning.pytorch import LightningDataModule
 
 from nextword.data import overlap
+from nextword.data.batches import Plan
 from nextword.data.tokenizers import Tokenizer
-from nextword.data.training import Plan, TrainingBatches
+from nextword.data.training import TrainingBatches
 from nextword.errors import require
 from nextword.files import digest
 
@@ -38,6 +39,9 @@ class Data(LightningDataModule):
 
     vocabulary_options: tuple[str, ...] = ()
     """The constructor's arguments that a trained model has settled."""
+
+    file_options: tuple[str, ...] = ("encoding",)
+    """Those that describe the training files, and are dropped from a stored config when other files are read."""
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
@@ -79,10 +83,10 @@ class Data(LightningDataModule):
         path = self.location
         if not (path.is_file() and self.trained_on) or digest(path) in self._seen():
             return False
-        require(
-            self.trained_on["path"] != str(path),
-            f"{path} has changed since training, so its held-out part is unknown. Give another --data.path.",
-        )
+        if self.trained_on["path"] == str(path):
+            message = f"{path} has changed since training, so its held-out part is unknown. Give another --data.path."
+            require(not self.trained_on["digest"], message)
+            return False
         log.info(f"No part of {path.name} was held out in training, so all of it is scored.")
         return True
 
@@ -114,14 +118,18 @@ class Data(LightningDataModule):
         trainer = self.trainer
         assert trainer is not None
         seed = trainer.strategy.broadcast(torch.initial_seed())
-        layout = {
+        batches = self.training_batches(trainer.global_rank, trainer.world_size, seed)
+        return TrainingBatches(batches, trainer, self.layout(trainer.world_size))
+
+    def layout(self, processes: int) -> dict[str, Any]:
+        """What must stay the same for a run to keep its place in the data."""
+        return {
             "training text": self.split("train").fingerprint,
             "context": self.context,
             "validation text": self.split("valid").fingerprint,
-            "batch size": self.batch_size * trainer.world_size,
+            "batch size": self.batch_size * processes,
             "segment": self.segment,
         }
-        return TrainingBatches(self.training_batches(trainer.global_rank, trainer.world_size, seed), trainer, layout)
 
     def val_dataloader(self) -> Plan:
         return self._shard("valid")

@@ -4,8 +4,10 @@ A *group* is a set of rows that are read side by side: the streams of a text, or
 length. Each group is cut along time into segments, and the model's state runs on between them.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -32,7 +34,7 @@ class Batch:
 
     @classmethod
     def of(cls, rows: Sequence[Sequence[int] | np.ndarray], eos: int) -> Self:
-        """A batch whose rows each predict the given ids, the first from `eos`."""
+        """A batch whose rows each predict the given ids, the first from the id `eos`: pass the tokenizer's `bos`."""
         targets = torch.nn.utils.rnn.pad_sequence([torch.as_tensor(row).long() for row in rows], True, eos)
         mask = torch.arange(targets.size(1)) < torch.tensor([len(row) for row in rows])[:, None]
         inputs = torch.nn.functional.pad(targets, (1, 0), value=eos)[:, :-1]
@@ -114,9 +116,32 @@ def balanced_cut(length: int, segment: int, epoch: int) -> list[int]:
     return lengths
 
 
-@dataclass
-class Batches:
+class Plan(ABC):
     """One process's share of each batch. Every process gets equally many batches, empty ones if need be."""
+
+    seed: int | None  # gives each epoch another order
+
+    @abstractmethod
+    def plan(self, epoch: int) -> list[Any]:
+        """An entry for each batch, whose `size` counts the targets of all processes. Each epoch has equally many."""
+
+    @abstractmethod
+    def load(self, entry: Any, /) -> Batch: ...
+
+    @cached_property
+    def _count(self) -> int:
+        return len(self.plan(0))
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[Batch]:
+        return map(self.load, self.plan(0))
+
+
+@dataclass
+class Batches(Plan):
+    """Segments of running text."""
 
     split: Split
     groups: list[Group] = field(repr=False)
@@ -124,16 +149,7 @@ class Batches:
     rank: int = 0
     processes: int = 1
     cut: Cut = fixed_cut
-    seed: int | None = None  # shuffles the groups each epoch
-
-    def __post_init__(self) -> None:
-        self._count = len(self.plan(0))
-
-    def __len__(self) -> int:
-        return self._count
-
-    def __iter__(self) -> Iterator[Batch]:
-        return map(self.load, self.plan(0))
+    seed: int | None = None
 
     def plan(self, epoch: int) -> list[Segment]:
         order = np.arange(len(self.groups))
@@ -155,6 +171,8 @@ class Batches:
         mask = time < lengths[:, None]
         positions = np.where(mask, starts[:, None] + time, 0)
         inputs = np.where(positions > 0, self.split.tokens[positions - 1], self.split.eos)
+        if segment.offset == 0:  # a row that begins with a line is read from <bos>
+            inputs[inputs[:, 0] == self.split.eos, 0] = self.split.bos
         return Batch(
             inputs=torch.from_numpy(inputs).long(),
             targets=torch.tensor(self.split.tokens[positions], dtype=torch.long),

@@ -16,9 +16,10 @@ from tqdm import tqdm
 
 from nextword.data import overlap
 from nextword.data.source import Source
-from nextword.data.tokenizers import TOKENIZERS, Tokenizer, restore
+from nextword.data.tokenizers import Tokenizer
 from nextword.errors import UserError, require
 from nextword.files import sync
+from nextword.registry import is_foreign, source_digest
 
 VERSION = 2  # raise this when the same text and settings would give other files
 
@@ -60,6 +61,10 @@ class Split:
     characters: int
     fingerprint: str  # of that text, whatever the tokenizer
     sketch: np.ndarray = field(default_factory=lambda: overlap.EMPTY)  # of its passages
+    bos: int | None = None  # by default `eos`
+
+    def __post_init__(self) -> None:
+        self.bos = self.eos if self.bos is None else self.bos
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -68,20 +73,21 @@ class Split:
         return np.concatenate([[0], np.flatnonzero(self.tokens[:-1] == self.eos) + 1])
 
 
-def learn_tokenizer(source: Source, kind: str, **settings: Any) -> Tokenizer:
+def learn_tokenizer(source: Source, kind: type[Tokenizer], **settings: Any) -> Tokenizer:
     def fill(folder: Path) -> None:
-        tokenizer = TOKENIZERS[kind].learn(lambda: _suited(source, kind, "Counting"), **settings)
+        tokenizer = kind.learn(lambda: _suited(source, kind, "Counting"), **settings)
         (folder / "tokenizer.json").write_text(json.dumps([tokenizer.tokens, tokenizer.settings()]))
 
-    folder = cached("tokenizers", [source.key(), kind, settings], fill)
-    return restore(*json.loads((folder / "tokenizer.json").read_text()))
+    folder = cached("tokenizers", [source.key(), kind.kind, settings, *_code(kind)], fill)
+    tokens, stored = json.loads((folder / "tokenizer.json").read_text())
+    return kind(tokens, **{name: value for name, value in stored.items() if name != "kind"})
 
 
 def tokenize(source: Source, tokenizer: Tokenizer) -> Split:
     def fill(folder: Path) -> None:
         text_hash, size, characters, sketch = hashlib.sha256(), 0, 0, overlap.EMPTY
         with open(folder / "tokens.int32", "wb") as file:
-            for block in _suited(source, tokenizer.kind, "Tokenizing"):
+            for block in _suited(source, type(tokenizer), "Tokenizing"):
                 file.write((tokens := tokenizer.encode(block)).tobytes())
                 sketch = overlap.sketch(sketch, overlap.of_tokens(tokens, len(block), tokenizer.eos, tokenizer.unk))
                 encoded = block.encode(errors="surrogateescape")
@@ -92,15 +98,22 @@ def tokenize(source: Source, tokenizer: Tokenizer) -> Split:
         (folder / "text.json").write_text(json.dumps(facts))
         (folder / "sketch.int64").write_bytes(sketch.tobytes())
 
-    folder = cached("tokens", [source.key(), tokenizer.key], fill)
+    folder = cached("tokens", [source.key(), tokenizer.key, *_code(type(tokenizer))], fill)
     tokens = np.memmap(folder / "tokens.int32", np.int32, "r")
     facts = json.loads((folder / "text.json").read_text())
-    return Split(tokens, tokenizer.eos, **facts, sketch=np.fromfile(folder / "sketch.int64", np.int64))
+    return Split(
+        tokens, tokenizer.eos, **facts, sketch=np.fromfile(folder / "sketch.int64", np.int64), bos=tokenizer.bos
+    )
 
 
-def _suited(source: Source, kind: str, verb: str) -> Iterator[str]:
+def _code(kind: type[Tokenizer]) -> list[str]:
+    """Someone who edits their tokenizer must not be given what its last version made."""
+    return [source_digest(kind)] if is_foreign(kind) else []
+
+
+def _suited(source: Source, kind: type[Tokenizer], verb: str) -> Iterator[str]:
     for index, block in enumerate(with_progress(source, verb)):
-        if objection := TOKENIZERS[kind].objection(block, index == 0):
+        if objection := kind.objection(block, index == 0):
             raise UserError(f"{source}: {objection}")
         yield block
 

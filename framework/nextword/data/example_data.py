@@ -27,6 +27,7 @@ class ExampleData(Data):
     """Examples that are held in memory and read whole. Subclasses fill in `tokenizer`, `read` and `read_input`."""
 
     segment = sys.maxsize
+    file_options: tuple[str, ...] = ("encoding", "column", "format")
     encode: Callable[[Example], Encoding]  # the task's
 
     def __init__(self, path: str | Path | None = None, batch_size: int = 32, encoding: str | None = None) -> None:
@@ -110,7 +111,7 @@ class ExampleData(Data):
         fingerprint = hashlib.sha256(json.dumps([example[:2] for example in examples]).encode()).hexdigest()[:16]
         sources = (e.source if isinstance(e.source, str) else " ".join(map(str, e.source)) for e in examples)
         sketch = overlap.sketch(overlap.of_texts(sources))
-        return Examples(examples, list(map(self.encode, examples)), self.tokenizer.eos, fingerprint, sketch)
+        return Examples(examples, list(map(self.encode, examples)), self.tokenizer.bos, fingerprint, sketch)
 
     def training_batches(self, rank: int, processes: int, seed: int) -> ExampleBatches:
         return ExampleBatches(self.split("train"), self.batch_size, rank, processes, seed)

@@ -1,6 +1,6 @@
 """Examples that each have a right answer, and their batches."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from nextword.data import overlap
-from nextword.data.batches import Batch
+from nextword.data.batches import Batch, Plan
 
 Encoding = Mapping[str, np.ndarray]
 """An example as ids: "targets" [T], and what they are predicted from, each [length,...]."""
@@ -33,7 +33,7 @@ class Examples:
 
     raw: Sequence[Example]
     encoded: Sequence[Encoding]
-    eos: int
+    bos: int
     fingerprint: str = ""
     sketch: np.ndarray = field(default_factory=lambda: overlap.EMPTY)  # of its sources
 
@@ -49,7 +49,7 @@ class Examples:
         """These examples side by side. For none it is one row without targets, as an idle process needs."""
         chosen = [self.encoded[row] for row in rows or [0]]
         given = {name: _padded([encoding[name] for encoding in chosen]) for name in chosen[0] if name != "targets"}
-        batch = Batch.of([encoding["targets"] for encoding in chosen], self.eos)
+        batch = Batch.of([encoding["targets"] for encoding in chosen], self.bos)
         if not rows:
             return replace(batch, mask=torch.zeros_like(batch.mask), places=batch.places[:0], given=given)
         positions = torch.from_numpy(self.starts[rows])[:, None] + torch.arange(batch.mask.size(1))
@@ -69,8 +69,8 @@ class Bucket(NamedTuple):
 
 
 @dataclass
-class ExampleBatches:
-    """One process's share of batches of similar length.
+class ExampleBatches(Plan):
+    """Examples of similar length.
 
     A batch has `rows` examples on average, and more where they are short, so that all updates weigh the same.
     """
@@ -79,16 +79,7 @@ class ExampleBatches:
     rows: int
     rank: int = 0
     processes: int = 1
-    seed: int | None = None  # draws other batches in each epoch, and equally many
-
-    def __post_init__(self) -> None:
-        self._count = len(self.plan(0))
-
-    def __len__(self) -> int:
-        return self._count
-
-    def __iter__(self) -> Iterator[Batch]:
-        return map(self.load, self.plan(0))
+    seed: int | None = None
 
     def plan(self, epoch: int) -> list[Bucket]:
         lengths, draw = self.split.lengths, np.random.default_rng([self.seed or 0, epoch])

@@ -1,5 +1,6 @@
 """The LightningDataModule for running text."""
 
+import inspect
 import logging
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +13,7 @@ from nextword.data.builtin import builtin_corpus
 from nextword.data.cache import Split, learn_tokenizer, tokenize
 from nextword.data.corpus import find_files, hold_out
 from nextword.data.source import Source
-from nextword.data.tokenizers import Tokenizer
+from nextword.data.tokenizers import TOKENIZERS, Tokenizer, Word
 from nextword.errors import require, require_positive, suggest
 
 log = logging.getLogger(__name__)
@@ -21,12 +22,20 @@ log = logging.getLogger(__name__)
 class TextData(Data):
     """A corpus: where it is, how it is tokenized and how it is cut into batches."""
 
-    vocabulary_options = ("tokenizer", "vocabulary_size", "min_count", "lowercase", "split_punctuation")
+    vocabulary_options = (
+        "tokenizer",
+        "vocabulary_size",
+        "min_count",
+        "lowercase",
+        "split_punctuation",
+        "tokenizer_settings",
+    )
+    file_options = ("encoding", "column")
 
     def __init__(
         self,
         path: str | Path | None = None,
-        tokenizer: Literal["word", "char", "byte", "bpe"] | None = None,
+        tokenizer: str | None = None,
         context: Literal["stream", "sentence"] = "stream",
         batch_size: int = 20,
         segment: int = 35,
@@ -39,12 +48,13 @@ class TextData(Data):
         encoding: str | None = None,
         verbatim: bool | None = None,
         column: str = "text",
+        tokenizer_settings: dict[str, int | float | bool | str] | None = None,
     ) -> None:
         """
         Args:
             path: A text file; a folder whose file names say train, valid (or dev) and test; or one of ptb,
                 wikitext-2, wikitext-103, enwik8, text8 and lm1b. By default the built-in corpus.
-            tokenizer: By default word, or the one that a standard corpus is measured with.
+            tokenizer: word, char, byte, bpe or another plugin. By default word, or a standard corpus's own.
             context: Whether state runs on across lines (stream) or each line starts afresh (sentence).
             batch_size: Streams per device. In sentence context a batch has about batch_size × segment tokens.
             segment: Tokens per row and step. Gradients go back this far.
@@ -58,6 +68,7 @@ class TextData(Data):
             verbatim: Keep blank lines, line ends and accents exactly as they are. By default only for
                 the standard corpora and WikiText's .tokens files.
             column: The column that holds the text, in JSON Lines, Parquet, CSV and TSV files.
+            tokenizer_settings: More arguments for a tokenizer of your own.
         """
         super().__init__(path, batch_size, encoding)
         require_positive(batch_size=batch_size, segment=segment, streams=streams, fit_streams=fit_streams)
@@ -67,13 +78,16 @@ class TextData(Data):
         self.verbatim, self.column = verbatim, column
         # A file or folder of the same name comes before a standard corpus.
         self.standard = None if Path(str(path)).exists() else standard.CORPORA.get(str(path))
-        self.kind = tokenizer or (self.standard.tokenizer if self.standard else "word")
+        self.kind = tokenizer or (self.standard.tokenizer if self.standard else Word.kind)
+        self.kind = TOKENIZERS[self.kind].kind
         if self.standard and self.standard.tokenizer == self.kind:
             min_count = min_count or self.standard.min_count
-        self.vocabulary = {"size": vocabulary_size, "min_count": min_count, "lowercase": lowercase}
-        if split_punctuation:
-            require(self.kind == "word", "split_punctuation is a setting of the word tokenizer.")
-            self.vocabulary["split_punctuation"] = True
+        settings = (tokenizer_settings or {}) | ({"split_punctuation": True} if split_punctuation else {})
+        accepted = inspect.signature(TOKENIZERS[self.kind]).parameters
+        for name in settings:
+            require(name in accepted or "kwargs" in accepted, f"{name} is no setting of the {self.kind} tokenizer.")
+        self.vocabulary: dict[str, Any] = {"size": vocabulary_size, "min_count": min_count, "lowercase": lowercase}
+        self.vocabulary |= settings
         self.cut: Cut = balanced_cut  # how training text is cut; a regularizer may replace it
         self._splits: dict[tuple[str, str], Split] = {}
 
@@ -81,7 +95,7 @@ class TextData(Data):
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
-        return learn_tokenizer(self.source("train"), self.kind, **self.vocabulary)
+        return learn_tokenizer(self.source("train"), TOKENIZERS[self.kind], **self.vocabulary)
 
     def split(self, name: str) -> Split:
         """The tokens of "train", "valid" or "test"."""
@@ -124,7 +138,7 @@ class TextData(Data):
         verbatim = self.verbatim
         if verbatim is None:
             verbatim = bool(self.standard) or ".tokens" in paths[0].suffixes or standard.is_standard_file(paths[0])
-        return Source(paths, self.encoding, verbatim, verbatim and self.kind == "byte", self.column)
+        return Source(paths, self.encoding, verbatim, verbatim and TOKENIZERS[self.kind].reads_bytes, self.column)
 
     def protocol(self, name: str) -> dict[str, Any]:
         streams = min(self.streams, len(self.split(name))) if self.context == "stream" else None

@@ -1,6 +1,5 @@
-"""Word, character, byte and BPE tokenizers, each with its vocabulary.
+"""The contract of a tokenizer, and the one that the tasks build on: words.
 
-In all of them the line end is the `<eos>` token, so no word that a user types can be taken for it.
 Ids are sorted by falling frequency in the training text, as the adaptive softmax needs.
 """
 
@@ -8,15 +7,16 @@ import hashlib
 import json
 import re
 import string
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property, lru_cache
-from itertools import chain, repeat
+from collections import Counter, UserDict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import repeat
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from nextword.errors import require
+from nextword import registry
+from nextword.errors import UserError
 
 EOS, UNK = "\n", "<unk>"
 UNSPACED = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]")  # Thai, kana, Chinese
@@ -28,11 +28,26 @@ class Tokenizer:
     """A vocabulary, and a way to cut text into it. Make one as `Word.learn(lambda: lines, None, None)`."""
 
     kind: ClassVar[str]
+    """What `--data.tokenizer` and checkpoints call it: a plugin's name in lower case."""
+
+    eos_token: ClassVar[str] = EOS
+    """What `split` gives for a line's end. No word that a user types can be taken for the default."""
+
+    bos_token: ClassVar[str | None] = None
+    """What a text is read from. It is never a target. By default `eos_token`."""
+
+    reads_bytes: ClassVar[bool] = False
+    """Whether it also takes bytes that are not text."""
+
+    def __init_subclass__(cls) -> None:
+        if cls.__name__ in registry.installed() or not hasattr(cls, "kind"):
+            cls.kind = cls.__name__.lower()
 
     def __init__(self, tokens: Sequence[str], lowercase: bool = False) -> None:
         self.tokens, self.lowercase = list(tokens), lowercase
         self.index = {token: number for number, token in enumerate(self.tokens)}
-        self.eos, self.unk = self.index[EOS], self.index.get(UNK)
+        self.eos, self.unk = self.index[self.eos_token], self.index.get(UNK)
+        self.bos = self.index[self.bos_token or self.eos_token]
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -52,18 +67,40 @@ class Tokenizer:
         return self.split(text), None
 
     def decode(self, ids: Iterable[int]) -> str:
-        return "".join(self.tokens[number] for number in ids)
+        return "".join(self._surface(self.tokens[number]) for number in ids)
+
+    def offsets(self, text: str) -> list[tuple[int, int]]:
+        """For each id of `encode(text)`, the start and end of its characters. Tokens may share a character."""
+        spelt = self.spell(self.fold(text))
+        owners = [index for index, character in enumerate(text) for _ in self.spell(self.fold(character))]
+        spans, end = [], 0
+        for piece in map(self._surface, self.split(self.fold(text))):
+            start = spelt.index(piece, end)
+            end = start + len(piece)
+            spans.append((owners[start], owners[end - 1] + 1))
+        return spans
+
+    @staticmethod
+    def spell(text: str) -> str:
+        """The text in the alphabet that the tokens are written in."""
+        return text
+
+    def _surface(self, token: str) -> str:
+        return "\n" if token == self.eos_token else "" if token == self.bos_token else token
 
     def labels(self) -> list[str]:
         """Each token as one printable word, with ▁ for a space."""
 
         def label(token: str) -> str:
-            text = self._readable(token).replace(" ", "▁")
-            return "<eos>" if token == EOS else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+            text = self.readable(token).replace(" ", "▁")
+            return (
+                "<eos>" if token == self.eos_token else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+            )
 
         return list(map(label, self.tokens))
 
-    def _readable(self, token: str) -> str:
+    def readable(self, token: str) -> str:
+        """The text that one token stands for."""
         return token
 
     def fold(self, text: str) -> str:
@@ -71,7 +108,7 @@ class Tokenizer:
 
     def ends_word(self, token: str) -> bool:
         """Whether this token shows that the word before it is over."""
-        return token[0].isspace()
+        return self._surface(token)[:1].isspace()
 
     def settings(self) -> dict[str, Any]:
         """With the vocabulary, all that `restore` needs."""
@@ -97,15 +134,21 @@ class Tokenizer:
     @classmethod
     def learn(cls, blocks: Blocks, size: int | None, min_count: int | None, **settings: Any) -> Self:
         """Keep the `size` most frequent tokens among those seen `min_count` times. `blocks()` gives the text."""
-        return cls.keeping(cls([EOS], **settings).count(blocks), size, min_count, **settings)
+        return cls.keeping(cls(cls.markers(), **settings).count(blocks), size, min_count, **settings)
 
     @classmethod
     def keeping(cls, counts: Counter[str], size: int | None, min_count: int | None, **settings: Any) -> Self:
         min_count = min_count or (1 if UNK in counts else 2)  # the model can learn <unk> only by seeing it
-        frequent = [t for t in _by_frequency(counts, counts) if counts[t] >= min_count and t not in (EOS, UNK)]
-        kept = frequent[: size - 2 if size else None]
-        counts[UNK] = counts.total() - counts[EOS] - sum(counts[token] for token in kept)
-        return cls(_by_frequency([EOS, UNK, *kept], counts), **settings)
+        special = [*cls.markers(), UNK]
+        frequent = [t for t in by_frequency(counts, counts) if counts[t] >= min_count and t not in special]
+        kept = frequent[: size - len(special) if size else None]
+        counts[UNK] = counts.total() - counts[cls.eos_token] - sum(counts[token] for token in kept)
+        return cls(by_frequency([*special, *kept], counts), **settings)
+
+    @classmethod
+    def markers(cls) -> list[str]:
+        """The tokens that every vocabulary of this kind has."""
+        return list(dict.fromkeys([cls.eos_token, cls.bos_token or cls.eos_token]))
 
     @staticmethod
     def objection(text: str, first: bool = True) -> str | None:
@@ -116,7 +159,6 @@ class Tokenizer:
 class Word(Tokenizer):
     """Words are what white space separates."""
 
-    kind = "word"
     long_text = 100_000  # characters
     _marks = re.escape(string.punctuation + "“”‘’„«»—–…¿¡")
     _word_or_mark = re.compile(rf"<unk>|\n|[^\s{_marks}]+(?:['’.-][^\s{_marks}]+)*|\S")
@@ -127,27 +169,27 @@ class Word(Tokenizer):
 
     def split(self, text: str) -> Sequence[str]:
         if self.split_punctuation:
-            return self._word_or_mark.findall(text)
+            return [self.eos_token if word == "\n" else word for word in self._word_or_mark.findall(text)]
         words: list[str] = []
         for line in text.split("\n"):
             words += line.split()
-            words.append(EOS)
+            words.append(self.eos_token)
         return words[:-1]
 
     def distinct(self, text: str) -> tuple[Sequence[str], np.ndarray | None]:
         """In a long text, Arrow finds the different words, so that Python looks each up only once."""
-        if len(text) < self.long_text or self.split_punctuation or "\0" in text:
+        if len(text) < self.long_text or self.split_punctuation or "\0" in text or type(self).split is not Word.split:
             return super().distinct(text)
         import pyarrow
         from pyarrow import compute
 
         marked = pyarrow.array([text.replace("\n", " \0 ").strip()], pyarrow.large_string())
         found = compute.utf8_split_whitespace(marked).flatten().dictionary_encode()
-        words = [EOS if word == "\0" else word for word in found.dictionary.to_numpy(zero_copy_only=False)]
+        words = [self.eos_token if word == "\0" else word for word in found.dictionary.to_numpy(zero_copy_only=False)]
         return (words, found.indices.to_numpy()) if words != [""] else super().distinct("")
 
     def decode(self, ids: Iterable[int]) -> str:
-        return re.sub(" ?\n ?", "\n", " ".join(self.tokens[number] for number in ids))
+        return re.sub(" ?\n ?", "\n", " ".join(filter(None, (self._surface(self.tokens[n]) for n in ids))))
 
     def ends_word(self, token: str) -> bool:
         return True
@@ -169,89 +211,30 @@ class Word(Tokenizer):
         return None
 
 
-class Char(Tokenizer):
-    """One token for each Unicode character."""
+class _Kinds(UserDict[str, type[Tokenizer]]):
+    """The installed tokenizers by kind, each imported when it is asked for."""
 
-    kind = "char"
+    def __missing__(self, kind: str) -> type[Tokenizer]:
+        name = registry.spelling(kind)
+        if name in registry.installed() and issubclass(plugin := registry.load(name), Tokenizer):
+            return plugin
+        raise _UnknownKind(f"No tokenizer named {kind} is installed. There are {', '.join(self)}.")
 
-    def split(self, text: str) -> Sequence[str]:
-        return text
+    def __iter__(self) -> Iterator[str]:
+        return iter({**self.data, **{plugin.__name__.lower(): plugin for plugin in registry.subclasses(Tokenizer)}})
 
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
 
-class Byte(Tokenizer):
-    """One token for each of the 256 bytes of UTF-8. A token is held as the Latin-1 reading of its bytes."""
-
-    kind = "byte"
-
-    def __init__(self, tokens: Sequence[str], lowercase: bool = False) -> None:
-        super().__init__(tokens, lowercase)
-        self.unk = None  # bytes can spell anything
-
-    def split(self, text: str) -> Sequence[str]:
-        return _spell(text)
-
-    def decode(self, ids: Iterable[int]) -> str:
-        return super().decode(ids).encode("latin-1").decode(errors="replace")
-
-    def ends_word(self, token: str) -> bool:
-        return token[0] in string.whitespace
-
-    def _readable(self, token: str) -> str:
-        return token.encode("latin-1").decode(errors="backslashreplace")
-
-    @classmethod
-    def learn(cls, blocks: Blocks, size: int | None, min_count: int | None, **settings: Any) -> Self:
-        return cls(_by_frequency(map(chr, range(256)), cls([EOS], **settings).count(blocks)), **settings)
+    def __contains__(self, kind: object) -> bool:
+        return kind in [*self]
 
 
-class BPE(Byte):
-    """Byte-pair encoding (Sennrich et al., 2016) over bytes. A space belongs to the word that follows it."""
-
-    kind = "bpe"
-    _chunks = re.compile(r" ?[^\W\d_]{1,32}| ?\d{1,32}| ?(?:[^\w\s]|_){1,32}|\s")  # no merge crosses these
-
-    def __init__(self, tokens: Sequence[str], lowercase: bool = False, merges: Sequence[Any] = ()) -> None:
-        super().__init__(tokens, lowercase)
-        self.merges = [list(pair) for pair in merges]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.tokens, self.lowercase, self.merges)
-
-    @cached_property
-    def _pieces(self) -> Callable[[str], list[str]]:
-        from tokenizers import models
-
-        model = models.BPE(self.index, [(left, right) for left, right in self.merges])
-        return lru_cache(1 << 18)(lambda chunk: [piece.value for piece in model.tokenize(_spell(chunk))])
-
-    def split(self, text: str) -> Sequence[str]:
-        return list(chain.from_iterable(map(self._pieces, self._chunks.findall(text))))
-
-    def settings(self) -> dict[str, Any]:
-        return super().settings() | {"merges": self.merges}
-
-    @classmethod
-    def learn(cls, blocks: Blocks, size: int | None, min_count: int | None, **settings: Any) -> Self:
-        import tokenizers
-
-        require(size is None or size >= 256, f"BPE starts from 256 bytes, so vocabulary_size {size} is too small.")
-        trainer = tokenizers.trainers.BpeTrainer(
-            vocab_size=size or 4000,
-            min_frequency=min_count or 2,
-            initial_alphabet=list(map(chr, range(256))),
-            show_progress=False,
-        )
-        fold = cls([EOS], **settings).fold
-        learner = tokenizers.Tokenizer(tokenizers.models.BPE())
-        learner.train_from_iterator(
-            (list(map(_spell, cls._chunks.findall(fold(block)))) for block in blocks()), trainer
-        )
-        model = json.loads(learner.to_str())["model"]
-        unsorted = cls(list(model["vocab"]), merges=model["merges"], **settings)
-        return cls(_by_frequency(unsorted.tokens, unsorted.count(blocks)), merges=model["merges"], **settings)
+class _UnknownKind(UserError, KeyError):
+    __str__ = UserError.__str__
 
 
-TOKENIZERS: dict[str, type[Tokenizer]] = {cls.kind: cls for cls in (Word, Char, Byte, BPE)}
+TOKENIZERS = _Kinds()
 
 
 def restore(vocabulary: Sequence[str], settings: dict[str, Any]) -> Tokenizer:
@@ -274,9 +257,6 @@ def _hash(value: Any) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
 
 
-def _spell(text: str) -> str:
-    return text.encode(errors="surrogateescape").decode("latin-1")
-
-
-def _by_frequency(tokens: Iterable[str], counts: Counter[str]) -> list[str]:
+def by_frequency(tokens: Iterable[str], counts: Counter[str]) -> list[str]:
+    """The order of a vocabulary's ids."""
     return sorted(tokens, key=lambda token: (-counts[token], token))

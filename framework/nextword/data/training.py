@@ -1,26 +1,12 @@
 """Training batches, in step with the Trainer."""
 
 from collections.abc import Iterator
-from typing import Any, Protocol
+from typing import Any
 
 from lightning.pytorch import Trainer
 
-from nextword.data.batches import Batch
+from nextword.data.batches import Batch, Plan
 from nextword.errors import require
-
-
-class Plan(Protocol):
-    """Batches that can be listed before they are loaded. Each entry's `size` counts the targets of all processes."""
-
-    seed: int | None
-
-    def __len__(self) -> int: ...
-
-    def __iter__(self) -> Iterator[Batch]: ...
-
-    def plan(self, epoch: int) -> list[Any]: ...
-
-    def load(self, entry: Any, /) -> Batch: ...
 
 
 class TrainingBatches:
@@ -48,10 +34,14 @@ class TrainingBatches:
         return {"layout": self.layout, "seed": self.batches.seed}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        changed = [name for name, value in state["layout"].items() if self.layout[name] != value]
-        require(
-            not changed,
-            f"Cannot resume with another {' and '.join(changed)}: the position in the data would be lost. "
-            "Use --init_from in place of --ckpt_path to start a new run from these weights.",
-        )
+        require_same(self.layout, state["layout"])
         self.batches.seed = state["seed"]
+
+
+def require_same(layout: dict[str, Any], stored: dict[str, Any]) -> None:
+    changed = [name for name, value in stored.items() if layout[name] != value]
+    require(
+        not changed,
+        f"Cannot resume with another {' and '.join(changed)}: the position in the data would be lost. "
+        "Use --init_from in place of --ckpt_path to start a new run from these weights.",
+    )

@@ -15,6 +15,18 @@ from nextword.errors import UserError, require
 from nextword.files import digest, losses_path
 
 RESAMPLES = 2000
+# Every other key of a protocol is a rule of counting, which the task or its data has put there.
+NOT_RULES = {
+    "split",
+    "complete",
+    "segment",
+    "adapters",
+    "text",
+    "seen_in_training",
+    "vocabulary",
+    "vocabulary_size",
+    "tokenizer",
+}
 FINDINGS = ("settings", "step", "numbers", "tables", "charts", "figures", "notes")
 
 
@@ -147,7 +159,7 @@ def caveats(first: Group, other: Group) -> list[str]:
         if first.record["unknown"] or other.record["unknown"]:
             note += "; unknown words are cheap, so bits per byte favours the run with more of them"
         notes.append(note)
-    rules = ("context", "streams", "precision", "spans", "bleu", "search")
+    rules = [key for key in a if key not in NOT_RULES]
     changed = [f"{key} {b[key]} against {a[key]}" for key in rules if a.get(key) and b.get(key) and a[key] != b[key]]
     if adapters(first) != adapters(other):
         changed.append(f"{adapters(other) or 'no adapter'} against {adapters(first) or 'none'}")

@@ -1,9 +1,11 @@
 """A short text, with each word's surprisal under each run."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from nextword.config.options import options_of
 from nextword.data.text import read_blocks, tidy
 from nextword.data.text_data import TextData
 from nextword.errors import UserError, printable, require
@@ -35,11 +37,11 @@ def open_tested(result: Result, with_text: bool) -> Model:
     record = result.record
     saved = checkpoint.read(checkpoint.locate(result.folder / record["checkpoint"]["name"]))
     model = record["model"] | {"init_args": record["model"]["init_args"] | {"adapters": None}}
-    saved["config"] |= {"model": model, "at_test": {}}
+    saved = replace(saved, config=saved.config | {"model": model, "at_test": {}})
     options = {key: record["protocol"][key] for key in ("context", "segment")}
-    if with_text and record["data"] != saved["config"]["data"]["init_args"]["path"]:
+    if with_text and record["data"] != saved.data_settings.get("path"):
         options["path"] = record["data"]
-    return from_checkpoint(saved, [f"--data.{key}={value}" for key, value in options.items()], "cpu", list(options))
+    return from_checkpoint(saved, options_of({f"data.{k}": v for k, v in options.items()}), "cpu", list(options))
 
 
 def shade(groups: Sequence[Group], path: Path | None) -> dict[str, list[list[Word]] | str]:

@@ -2,24 +2,26 @@
 
 from typing import Any
 
+from nextword import registry
+from nextword.contracts import Probe, Regularizer
 from nextword.errors import UserError
+from nextword.runs.findings import picture_key
 
 STEP = "trainer/global_step"
-LINES = {
-    "Validation": ["val/perplexity", "val/bits_per_byte"],
-    "Training": ["train/loss", "train/lr", "train/gradient_norm", "train/tokens_per_second"],
-    "Regularizers": ["train/penalty/CosReg", "train/gold_probability"],
-    "Geometry": ["probe/Geometry/mean_cosine", "probe/Geometry/isotropy", "probe/Geometry/hidden_mean_cosine"],
-    "Memory": ["probe/GradientFlow/reach", "probe/GradientFlow/spectral_radius", "probe/Context/context_gain"],
-    "Syntax": ["probe/Parsing/sentence_f1", "probe/MinimalPairs/accuracy"],
-    "Generation": ["probe/ExposureBias/bias", "probe/ExposureBias/repetition", "probe/ExposureBias/diversity"],
-}
-PICTURES = {
-    "Geometry": ["probe/Geometry/cone-figure", "probe/Geometry/spectrum-figure"],
-    "Memory": ["probe/GradientFlow/gradient-by-distance-figure", "probe/Context/loss-by-context-length-figure"],
-    "Syntax": ["probe/Parsing/tree-1-figure", "probe/MinimalPairs/accuracy-figure"],
-}
-LOG_SCALE = {"val/perplexity", "train/gradient_norm"}
+
+
+def keys() -> dict[str, tuple[list[str], list[str]]]:
+    """By section, the keys of its lines and of its pictures. The installed plugins declare theirs."""
+    noted = [f"train/{key}" for plugin in registry.subclasses(Regularizer) for key in plugin.panels]
+    found: dict[str, tuple[list[str], list[str]]] = {
+        "Validation": (["val/perplexity", "val/bits_per_byte"], []),
+        "Training": (["train/loss", "train/lr", "train/tokens_per_second"], []),
+        "Regularizers": (list(dict.fromkeys(noted)), []),
+    }
+    for probe in registry.subclasses(Probe):
+        name = probe.__name__
+        found[name] = [f"probe/{name}/{key}" for key in probe.panels], [picture_key(name, t) for t in probe.pictures]
+    return {title: both for title, both in found.items() if any(both)}
 
 
 def workspace(entity: str, project: str, name: str) -> Any:
@@ -30,9 +32,11 @@ def workspace(entity: str, project: str, name: str) -> Any:
         raise UserError("The dashboard needs one more package: pip install wandb-workspaces") from None
 
     sections = {
-        title: [panels.LinePlot(title=key, x=STEP, y=[key], log_y=key in LOG_SCALE) for key in keys]
-        + [panels.MediaBrowser(media_keys=[key]) for key in PICTURES.get(title, [])]
-        for title, keys in LINES.items()
+        title: [
+            panels.LinePlot(title=key, x=STEP, y=[key], log_y=key.endswith(("perplexity", "norm"))) for key in lines
+        ]
+        + [panels.MediaBrowser(media_keys=[key]) for key in pictures]
+        for title, (lines, pictures) in keys().items()
     }
     sections["Validation"] += [
         panels.BarPlot(title="test/perplexity", metrics=["test/perplexity"]),

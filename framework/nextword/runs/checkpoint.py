@@ -1,32 +1,94 @@
-"""The checkpoint format: a Lightning checkpoint that is enough by itself.
+"""The checkpoint: one record, one reader and one writer. On disk it is a Lightning checkpoint."""
 
-format_version   1
-state_dict       the weights
-config           the resolved config
-vocabulary       the tokens, by id
-tokenizer        its kind and settings
-inventory        what else the task took from its training data, such as a tag set
-plugins          the distribution of each plugin that the model and its data are made of
-run_id           names the run in wandb
-
-The other entries serve to resume.
-"""
-
+import math
 import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, Self, get_origin
 
 import torch
 from lightning.pytorch.plugins.io import TorchCheckpointIO
+from torch import Tensor
 
 from nextword import registry
 from nextword.data import tokenizers
+from nextword.data.base import Data
 from nextword.errors import UserError, require
-from nextword.files import replacing
+from nextword.files import digest, replacing
 from nextword.task import Task
 
 FORMAT_VERSION = 1
-PARTS = {"state_dict": dict, "config": dict, "vocabulary": list, "tokenizer": dict, "run_id": str}
+REQUIRED = ("state_dict", "config", "vocabulary", "tokenizer")
+FOR_TRAINING = ("optimizer", "schedule")  # the parts of a model's config that using it does not need
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """Each field but the last is a key of the file, beside `format_version`. The first four are enough."""
+
+    state_dict: dict[str, Tensor]
+    config: dict[str, Any]  # resolved
+    vocabulary: list[str]  # the tokens, by id
+    tokenizer: dict[str, Any]  # its kind and settings
+    inventory: dict[str, Any] = field(default_factory=dict)  # what else the task took from its data, such as tags
+    plugins: dict[str, str] = field(default_factory=dict)  # the distribution of each plugin that opening it needs
+    run_id: str = ""  # names the run in wandb
+    global_step: int = 0
+    epoch: int = 0
+    training_seconds: float = 0.0
+    best_cost: float = math.inf  # of the run's validations so far
+    finished: bool = False  # whether the run has nothing left to do under `config`
+    progress: dict[str, Any] = field(default_factory=dict)  # the file's other keys: Lightning's, for a resume
+
+    @classmethod
+    def of(cls, task: Task, config: dict[str, Any], **facts: Any) -> Self:
+        """The record of a built task, trained or not. Any fact that is no field goes into `progress`."""
+        parts = {k: v for k, v in config["model"].get("init_args", {}).items() if k not in FOR_TRAINING}
+        names = plugin_names([config["model"] | {"init_args": parts}, config["data"]])
+        if registry.is_foreign(type(task.tokenizer)):
+            names += plugin_names({"class_path": type(task.tokenizer).__name__})
+        own = {
+            "config": config,
+            "vocabulary": task.tokenizer.tokens,
+            "tokenizer": task.tokenizer.settings(),
+            "inventory": task.inventory,
+            "plugins": {name: registry.distribution(registry.installed()[name][0]) for name in names},
+        }
+        return cls._from_keys(facts | own | ({} if "state_dict" in facts else {"state_dict": task.state_dict()}))
+
+    @classmethod
+    def _from_keys(cls, keys: dict[str, Any]) -> Self:
+        own = {each.name: keys[each.name] for each in fields(cls)[:-1] if keys.get(each.name) is not None}
+        return cls(**own, progress={name: value for name, value in keys.items() if name not in own})
+
+    def as_keys(self) -> dict[str, Any]:
+        own = {each.name: getattr(self, each.name) for each in fields(self)[:-1]}
+        return self.progress | own | {"format_version": FORMAT_VERSION}
+
+    @property
+    def data_settings(self) -> dict[str, Any]:
+        return self.config["data"]["init_args"]
+
+    @property
+    def layout(self) -> dict[str, Any]:
+        """Of the training data, as `Data.layout` gave it."""
+        return self.progress["loops"]["fit_loop"]["state_dict"]["combined_loader"][0]["layout"]
+
+    def restore(self, task: Task) -> None:
+        """Build `task` for this vocabulary, and give it these weights."""
+        task.build(tokenizers.restore(self.vocabulary, self.tokenizer), self.inventory)
+        try:
+            task.load_state_dict(self.state_dict)
+        except RuntimeError as error:
+            detail = str(error).splitlines()[1].strip()[:200]
+            raise UserError(f"These model settings do not fit the checkpoint's weights: {detail}") from None
+
+    def inform(self, data: Data) -> None:
+        """Tell `data` what these weights were trained on. Without a record of that, it is what the config names."""
+        path = self.data_settings.get("path")
+        named = {"path": path and str(Path(path).expanduser().absolute()), "digest": ""}
+        data.load_state_dict(self.progress.get(type(data).__qualname__) or named)
 
 
 def locate(path: str | Path, default: str = "best.ckpt") -> Path:
@@ -37,68 +99,54 @@ def locate(path: str | Path, default: str = "best.ckpt") -> Path:
     return path
 
 
-def read(path: Path) -> dict[str, Any]:
+def read(path: Path) -> Checkpoint:
     try:
         with warnings.catch_warnings(action="ignore"):  # about a foreign file's pickle protocol
-            checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+            keys = torch.load(path, map_location="cpu", weights_only=True)
     except PermissionError:
         raise
     except Exception as error:  # torch raises whatever its unpickler or zip reader met
         raise UserError(f"{path} is damaged, or is not a nextword checkpoint.") from error
-    version = checkpoint.get("format_version") if isinstance(checkpoint, dict) else None
-    require(
-        isinstance(version, int),
-        f"{path} was not written by `nextword fit`, so it does not say how to build its model.",
-    )
-    require(
-        checkpoint["format_version"] <= FORMAT_VERSION,
-        f"{path} has format {version}, from a newer nextword, so upgrade to open it.",
-    )
-    lacking = [name for name, kind in PARTS.items() if not isinstance(checkpoint.get(name), kind)]
-    if lacking := lacking or [
-        f"config for its {name}" for name in ("model", "data") if name not in checkpoint["config"]
-    ]:
-        raise UserError(f"{path} is not a whole nextword checkpoint: it has no {lacking[0]}.")
-    for name, origin in checkpoint.get("plugins", {}).items():
+    version = keys.get("format_version") if isinstance(keys, dict) else None
+    if not isinstance(version, int):
+        raise UserError(f"{path} was not written by `nextword fit`, so it does not say how to build its model.")
+    require(version <= FORMAT_VERSION, f"{path} has format {version}, from a newer nextword, so upgrade to open it.")
+
+    lacks = f"{path} is not a whole nextword checkpoint: it has no"
+    for each in fields(Checkpoint)[:-1]:
+        kind: Any = int | float if each.type is float else get_origin(each.type) or each.type
+        value = keys.get(each.name)
+        require(isinstance(value, kind) or (value is None and each.name not in REQUIRED), f"{lacks} {each.name}.")
+    for name in "model", "data":
+        require(isinstance(keys["config"].get(name), dict), f"{lacks} config for its {name}.")
+        keys["config"][name].setdefault("init_args", {})
+    for name, origin in (keys.get("plugins") or {}).items():
         require(name in registry.installed(), f"{path} needs the plugin {name} from {origin}, which is not installed.")
-    return checkpoint
+    return Checkpoint._from_keys(keys | {"run_id": keys.get("run_id") or digest(path)[:12]})
 
 
-def plugins_in(config: Any) -> dict[str, str]:
-    """The distribution of each plugin that a config names."""
-    if isinstance(config, list | dict):
-        parts = config.values() if isinstance(config, dict) else config
-        found = {name: origin for part in parts for name, origin in plugins_in(part).items()}
-        name = config.get("class_path", "") if isinstance(config, dict) else ""
-        return found | (
-            {name: registry.distribution(registry.installed()[name][0])} if name in registry.installed() else {}
-        )
-    return {}
+def write(path: Path, saved: Checkpoint) -> None:
+    with replacing(path) as file:
+        try:
+            torch.save(saved.as_keys(), file)
+        except RuntimeError as error:  # torch's zip writer hides a full disk behind an error of its own
+            raise error.__context__ if isinstance(error.__context__, OSError) else error from None
 
 
-def restore(task: Task, checkpoint: dict[str, Any]) -> None:
-    """Build `task` for the checkpoint's vocabulary, and give it the checkpoint's weights."""
-    task.build(tokenizers.restore(checkpoint["vocabulary"], checkpoint["tokenizer"]), checkpoint.get("inventory"))
-    try:
-        task.load_state_dict(checkpoint["state_dict"])
-    except RuntimeError as error:
-        detail = str(error).splitlines()[1].strip()[:200]
-        raise UserError(f"These model settings do not fit the checkpoint's weights: {detail}") from None
+def plugin_names(config: Any) -> list[str]:
+    """The installed plugins that a config names."""
+    if isinstance(config, dict):
+        own = [config["class_path"]] if config.get("class_path") in registry.installed() else []
+        return own + plugin_names(list(config.values()))
+    return [name for part in config for name in plugin_names(part)] if isinstance(config, list) else []
 
 
-def for_other_text(config: dict[str, Any]) -> dict[str, Any]:
-    """A stored config without the settings that describe its own files."""
-    own = ("encoding", "column", "format")
-    kept = {name: value for name, value in config["data"]["init_args"].items() if name not in own}
-    return config | {"data": config["data"] | {"init_args": kept}}
+class TrainerIO(TorchCheckpointIO):
+    """Has a Trainer use `write`. Its own way, through the temp folder, can destroy the old file."""
 
-
-class SafeCheckpointIO(TorchCheckpointIO):
-    """Lightning writes through the temp folder, which can destroy the old file if that is another disk."""
+    def __init__(self, record: Callable[..., Checkpoint]) -> None:
+        super().__init__()
+        self.record = record
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        with replacing(Path(path)) as file:
-            try:
-                torch.save(checkpoint, file)
-            except RuntimeError as error:  # torch's zip writer hides a full disk behind an error of its own
-                raise error.__context__ if isinstance(error.__context__, OSError) else error from None
+        write(Path(path), self.record(**checkpoint))

@@ -18,6 +18,7 @@ from nextword.contracts import Findings, Probe
 from nextword.errors import printable, require
 from nextword.files import replacing
 from nextword.runs.model import Model
+from nextword.task import Task
 from nextword.training.probing import examine
 
 log = logging.getLogger(__name__)
@@ -57,6 +58,10 @@ def file_name(title: str) -> str:
     return re.sub(r"\W+", "-", title).strip("-")[:60]
 
 
+def picture_key(name: str, title: str) -> str:
+    return f"probe/{name}/{file_name(title)}-figure"
+
+
 def publish(loggers: Sequence[Logger], name: str, findings: Findings, images: dict[str, Path], step: int) -> None:
     """Numbers go to every logger, and tables and pictures to wandb, all as probe/NAME/KEY."""
     numbers = {f"probe/{name}/{key}": float(value) for key, value in findings.numbers.items() if value is not None}
@@ -67,7 +72,7 @@ def publish(loggers: Sequence[Logger], name: str, findings: Findings, images: di
                 cells = [list(row.values()) for row in rows]
                 logger.log_table(f"probe/{name}/{file_name(title)}", list(rows[0]) if rows else [], cells, step=step)
             for title, path in images.items():
-                logger.log_image(f"probe/{name}/{file_name(title)}-figure", [str(path)], step=step)
+                logger.log_image(picture_key(name, title), [str(path)], step=step)
 
 
 @dataclass(eq=False)
@@ -78,13 +83,13 @@ class Probing(Callback):
     folder: Path
     settings: Sequence[Any] = ()  # of each probe, for the record
 
-    def check(self, task: Any) -> None:
+    def check(self, task: Task) -> None:
         names = [type(probe).__name__ for probe in self.probes]
         require(len(set(names)) == len(names), "Each probe can be given once, since its findings go under its name.")
         for probe in self.probes:
             task.admit(probe)
 
-    def on_validation_epoch_end(self, trainer: Trainer, task: Any) -> None:
+    def on_validation_epoch_end(self, trainer: Trainer, task: Task) -> None:
         if trainer.sanity_checking or not trainer.is_global_zero:
             return
         for index, probe in enumerate(self.probes):
@@ -103,7 +108,7 @@ class Probing(Callback):
 class Samples(Callback):
     """Logs generated text to wandb after each validation. Its random numbers are its own."""
 
-    def on_validation_epoch_end(self, trainer: Trainer, task: Any) -> None:
+    def on_validation_epoch_end(self, trainer: Trainer, task: Task) -> None:
         for logger in trainer.loggers:
             if isinstance(logger, WandbLogger) and trainer.is_global_zero and not trainer.sanity_checking:
                 # A few samples are not worth compiling a model for their shapes.

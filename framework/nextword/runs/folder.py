@@ -88,11 +88,11 @@ def write_config(folder: Path, run_id: str, config: dict[str, Any]) -> None:
         file.write(f"# run {run_id}\n{text}".encode())
 
 
-def inherit_best(folder: Path, resumed: Path, saved: dict[str, Any]) -> None:
+def inherit_best(folder: Path, resumed: Path, saved: checkpoint.Checkpoint) -> None:
     """A run that goes on in a new folder starts with the best weights that it had up to then."""
     best = resumed.with_name("best.ckpt")
     found = checkpoint.read(best) if best.exists() else None
-    if found and found["run_id"] == saved["run_id"] and found["global_step"] <= saved["global_step"]:
+    if found and found.run_id == saved.run_id and found.global_step <= saved.global_step:
         with replacing(folder / "best.ckpt") as copy, open(best, "rb") as file:
             shutil.copyfileobj(file, copy)
 

@@ -1,16 +1,19 @@
 """A trained model, ready to use from Python."""
 
 import io
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from nextword.config.parser import as_arguments, opening, parse_parts
+from nextword import registry
+from nextword.config import catalogue
+from nextword.config.options import Option, Settings, options_of
+from nextword.config.parser import opening, parse_parts
 from nextword.config.trust import trusting
-from nextword.contracts import Findings, Probe
+from nextword.contracts import Exporter, Findings, Probe
 from nextword.data import tokenizers
 from nextword.data.base import Data
 from nextword.data.example_data import ExampleData
@@ -20,11 +23,14 @@ from nextword.data.text_data import TextData
 from nextword.decoding import Cursor, Sampler, beam_search, sample
 from nextword.errors import UserError, require, require_positive
 from nextword.language_model import LanguageModel
-from nextword.runs import checkpoint
+from nextword.runs import checkpoint, stored
+from nextword.runs.checkpoint import Checkpoint
 from nextword.scoring import Row, Scorer
 from nextword.supervised import gathered
 from nextword.task import Task
 from nextword.training.probing import examine
+
+NO_ANSWERS = "predict tags, translates or labels. For a language model, use `score` or `generate`."
 
 
 @dataclass
@@ -50,11 +56,30 @@ class Model:
         self.task.attach(data)
         return examine(probe, self.task, data)
 
+    def export(self, path: str | Path, format: str | Exporter | None = None) -> None:
+        """Write the model for other tools, with this exporter or the one of this name."""
+        if format is None:
+            return self.task.export(Path(path))
+        exporter = registry.load(registry.spelling(format))() if isinstance(format, str) else format
+        require(isinstance(exporter, Exporter), f"{format} is no exporter. `nextword plugins` lists them.")
+        if objection := exporter.objection(self.task):
+            raise UserError(f"Cannot export as {type(exporter).__name__}: {objection}")
+        exporter.write(self, Path(path))
+
+    def default_format(self) -> Exporter:
+        """The exporter that is meant where none is named."""
+        installed: list[Any] = list(map(registry.load, catalogue.names("exporter")))
+        defaults: list[Exporter] = [each() for each in installed if each.default]
+        suited = [each for each in defaults if not each.objection(self.task)]
+        found = " and ".join(type(each).__name__ for each in suited) or "no format"
+        require(len(suited) == 1, f"{type(self.task).__name__} has {found} to export to by default. Name a --format.")
+        return suited[0]
+
     @torch.no_grad()
     def predict(self, sources: Iterable[Any]) -> list[Any]:
         """The answer of a tagger, a translator or a classifier for each source: a sentence, its words, or a pair."""
         if not isinstance(self.data, ExampleData):
-            raise UserError("predict tags, translates or labels. For a language model, use `score` or `generate`.")
+            raise UserError(NO_ANSWERS)
         require(not isinstance(sources, str), "predict takes a list of sentences, not one string.")
         self.task.attach(self.data)
         examples = [Example(self.data.as_source(source), lines=[n]) for n, source in enumerate(sources, 1)]
@@ -118,7 +143,7 @@ class Model:
         require_positive(count=count, max_tokens=max_tokens, beams=beams)
         task, tokenizer = self.language_model, self.task.tokenizer
         given = tokenizer.encode(normalize(prompt)).tolist()
-        tokens = torch.tensor([tokenizer.eos, *given], device=task.device)
+        tokens = torch.tensor([tokenizer.bos, *given], device=task.device)
         single_line = self.context == "sentence" if single_line is None else single_line
         stop, banned = tokenizer.eos if single_line else None, None if allow_unknown else tokenizer.unk
         sampler = Sampler(0 if greedy else temperature, top_k, top_p)
@@ -149,12 +174,7 @@ class Model:
         return [prompt + tokenizer.decode(given + row)[shown:].removesuffix("\n") for row in rows]
 
 
-def load(
-    path: str | Path,
-    options: Mapping[str, Any] | Sequence[str] = (),
-    device: str | torch.device = "cpu",
-    trust: bool = False,
-) -> Model:
+def load(path: str | Path, options: Settings = (), device: str | torch.device = "cpu", trust: bool = False) -> Model:
     """Open a checkpoint, or the `best.ckpt` of a run folder, in evaluation mode.
 
     Args:
@@ -164,42 +184,51 @@ def load(
         device: Where to put the model.
         trust: Let the checkpoint import any class that it names, and so run any code.
     """
-    given = as_arguments(options=options) if isinstance(options, Mapping) else list(options)
     with trusting(trust):
-        return from_checkpoint(checkpoint.read(checkpoint.locate(path)), given, device)
+        return from_checkpoint(checkpoint.read(checkpoint.locate(path)), options_of(options), device)
 
 
 def from_checkpoint(
-    saved: dict[str, Any], given: list[str], device: str | torch.device, data_options: Sequence[str] = ("segment",)
+    saved: Checkpoint, options: list[Option], device: str | torch.device, data_options: Sequence[str] = ("segment",)
 ) -> Model:
-    """`given` are command-line arguments. Of those about the data, only `data_options` mean something."""
-    flags = [argument.partition("=")[0].replace("init_args.", "") for argument in given if argument[:2] == "--"]
-    for flag in flags:
-        require(not flag.startswith("--model.adapters"), "Adapters act in `validate` and `test` alone.")
+    """Of the options about the data, only `data_options` mean something."""
+    names = [option.name for option in options]
+    for name in names:
+        require(not name.startswith("model.adapters"), "Adapters act in `validate` and `test` alone.")
         require(
-            not flag.startswith("--data.") or flag.removeprefix("--data.") in data_options,
-            f"{flag} means nothing here."
-            + " The context rule is set by score's carry and generate's single_line." * (flag == "--data.context"),
+            not name.startswith("data.") or name.removeprefix("data.") in data_options,
+            f"--{name} means nothing here."
+            + " The context rule is set by score's carry and generate's single_line." * (name == "data.context"),
         )
-    config = checkpoint.for_other_text(saved["config"]) if "--data.path" in flags else saved["config"]
     with torch.random.fork_rng(devices=[]):  # initialising weights must not disturb the caller's random numbers
-        with opening(config, given):
-            parts = parse_parts(config, given)()
-        checkpoint.restore(parts.model, saved)
-    parts.data.load_state_dict(saved.get(type(parts.data).__qualname__, {}))
-    return Model(parts.model.to(device).eval(), parts.data.context, parts.data.segment, parts.data)
+        task, data = _parts(stored.for_other_text(saved.config) if "data.path" in names else saved.config, options)
+        saved.restore(task)
+    saved.inform(data)
+    return Model(task.to(device).eval(), data.context, data.segment, data)
+
+
+def _parts(config: dict[str, Any], options: Sequence[Option] = ()) -> tuple[Task, Data]:
+    config, given = stored.for_use(config), list(map(str, options))
+    with opening(config, given):
+        parser, parsed = parse_parts(config, given)
+        parts = parser.instantiate(parsed)
+    return parts.model, parts.data
 
 
 def blueprint(path: str | Path) -> dict[str, Any]:
     """Plain data from which `blank` builds a checkpoint's model again, for a task that takes it in as a part."""
     saved = checkpoint.read(checkpoint.locate(path))
-    config = {"model": saved["config"]["model"], "data": saved["config"]["data"], "at_test": {}}
-    return {"config": config, **{name: saved.get(name) for name in ("vocabulary", "tokenizer", "inventory")}}
+    config = {"model": saved.config["model"], "data": saved.config["data"], "at_test": {}}
+    return {
+        "config": config,
+        "vocabulary": saved.vocabulary,
+        "tokenizer": saved.tokenizer,
+        "inventory": saved.inventory,
+    }
 
 
 def blank(plan: dict[str, Any]) -> Task:
     """The model of a `blueprint`, with untrained weights."""
-    with opening(plan["config"]):
-        task = parse_parts(plan["config"])().model
+    task, _ = _parts(plan["config"])
     task.build(tokenizers.restore(plan["vocabulary"], plan["tokenizer"]), plan["inventory"])
     return task

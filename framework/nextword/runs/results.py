@@ -3,19 +3,24 @@
 import hashlib
 import json
 import math
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from nextword.config.options import without_nulls
 from nextword.data.base import Data
 from nextword.files import losses_path, replacing
+from nextword.runs.checkpoint import FOR_TRAINING, Checkpoint
 from nextword.task import Task
 
 
-def describe(task: Task, data: Data, split: str, config: dict[str, Any], saved: dict[str, Any]) -> dict[str, Any]:
+def describe(task: Task, data: Data, split: str, config: dict[str, Any], saved: Checkpoint) -> dict[str, Any]:
     """The record of the task's latest pass, under `config`, with the weights of the checkpoint `saved`."""
-    text, model, outcome = data.split(split), config["model"], task.outcome
+    text, outcome = data.split(split), task.outcome
+    trained_with = {k: v for k, v in saved.config["model"]["init_args"].items() if k in FOR_TRAINING}
+    model = config["model"] | {"init_args": config["model"]["init_args"] | trained_with}
     adapters = model["init_args"].get("adapters") or []
     return {
         **{name: value if math.isfinite(value) else None for name, value in task.results.items()},
@@ -40,22 +45,27 @@ def describe(task: Task, data: Data, split: str, config: dict[str, Any], saved: 
         "model": model,
         "parameters": sum(parameter.numel() for parameter in task.parameters()),
         "training": {
-            "run_id": saved["run_id"],
-            "seed": saved["config"]["seed_everything"],
-            "steps": saved["global_step"],
-            "seconds": saved["training_seconds"],
-            "settings": _fingerprint(saved["config"]),
+            "run_id": saved.run_id,
+            "seed": saved.config.get("seed_everything"),
+            "steps": saved.global_step,
+            "seconds": saved.training_seconds,
+            "settings": fingerprint(saved.config),
         },
     }
 
 
-def _fingerprint(config: dict[str, Any]) -> str:
+def figures(record: dict[str, Any]) -> dict[str, Any]:
+    """The numbers with which a record begins."""
+    return dict(takewhile(lambda item: item[0] not in ("headline", "protocol"), record.items()))
+
+
+def fingerprint(config: dict[str, Any]) -> str:
     """Equal for runs that differ only in their seed, or in how they were logged."""
     trainer = config.get("trainer", {})
     budget = ["max_epochs", "max_steps", "max_time", "limit_train_batches", "accumulate_grad_batches"]
     shaping = ["devices", "num_nodes", "precision", "val_check_interval", "gradient_clip_val"]
     settings = [config["model"], config["data"], config.get("init_from"), [trainer.get(k) for k in budget + shaping]]
-    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]
+    return hashlib.sha256(json.dumps(without_nulls(settings), sort_keys=True).encode()).hexdigest()[:16]
 
 
 def write(path: Path, record: dict[str, Any], lines: np.ndarray) -> None:

@@ -114,6 +114,11 @@ def finish_wandb() -> None:
             log.warning(printable(f"wandb could not close its log: {error}"))
 
 
+def run_loggers(folder: Path, run_id: str, mode: str | None, config: dict[str, Any] | None) -> list[Logger]:
+    wandb = wandb_logger(folder, run_id, mode, config)
+    return [MetricsFile(folder), *([wandb] if wandb else [])]
+
+
 def wandb_logger(folder: Path, run_id: str, mode: str | None, config: dict[str, Any] | None) -> WandbLogger | None:
     """Offline unless `mode` or WANDB_MODE says otherwise. It never prompts."""
     mode = mode or os.environ.get("WANDB_MODE") or "offline"

@@ -1,9 +1,11 @@
 """Training figures, averaged between log lines so that a step never waits for a device or a logger."""
 
+from __future__ import annotations
+
 import math
 import time
 from collections import defaultdict
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import torch
 from lightning.pytorch import Callback, Trainer
@@ -11,6 +13,9 @@ from torch import Tensor
 
 from nextword.errors import UserError
 from nextword.sharding import whole
+
+if TYPE_CHECKING:
+    from nextword.task import Task
 
 
 class Meter(Callback):
@@ -35,19 +40,19 @@ class Meter(Callback):
     def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
         self._began, self._step = time.perf_counter(), trainer.global_step + 1
 
-    def on_train_batch_end(self, trainer: Any, task: Any, *_: Any) -> None:
+    def on_train_batch_end(self, trainer: Trainer, task: Task, *_: Any) -> None:
         self._window_seconds += time.perf_counter() - self._began
         self._window_batches += 1
-        if self._window_batches >= trainer.log_every_n_steps * trainer.accumulate_grad_batches:
+        if self._window_batches >= cast(Any, trainer).log_every_n_steps * trainer.accumulate_grad_batches:
             self.flush(trainer, task)
 
-    def on_validation_start(self, trainer: Trainer, task: Any) -> None:
+    def on_validation_start(self, trainer: Trainer, task: Task) -> None:
         self.flush(trainer, task)
 
-    def on_train_end(self, trainer: Trainer, task: Any) -> None:
+    def on_train_end(self, trainer: Trainer, task: Task) -> None:
         self.flush(trainer, task)
 
-    def flush(self, trainer: Trainer, task: Any) -> None:
+    def flush(self, trainer: Trainer, task: Task) -> None:
         if not self._window_batches:
             return
         rows, failed = [], []
@@ -60,7 +65,7 @@ class Meter(Callback):
         self.latest = {name: total / weight for name, (total, weight) in zip(self._notes, sums.tolist(), strict=True)}
         self.seconds += self._window_seconds
         self.latest |= {"tokens_per_second": self._window_tokens / self._window_seconds, "tokens": self.tokens}
-        if task.automatic_optimization:
+        if task.automatic_optimization and "lr" in trainer.optimizers[0].param_groups[0]:
             self.latest["lr"] = trainer.optimizers[0].param_groups[0]["lr"]
         self._start_window()
         task.report("train", self.latest)

@@ -1,7 +1,9 @@
 """Runs a probe so that it cannot change what training does next."""
 
+from __future__ import annotations
+
 import random
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import torch
@@ -9,8 +11,12 @@ from lightning.pytorch.utilities.seed import isolate_rng
 
 from nextword.contracts import Findings, Probe
 
+if TYPE_CHECKING:
+    from nextword.data.base import Data
+    from nextword.task import Task
 
-def examine(probe: Probe, task: Any, data: Any) -> Findings:
+
+def examine(probe: Probe, task: Task, data: Data) -> Findings:
     from nextword import plots
 
     modes = {module: module.training for module in task.modules()}
@@ -25,7 +31,7 @@ def examine(probe: Probe, task: Any, data: Any) -> Findings:
             for seed in random.seed, np.random.seed, torch.manual_seed:
                 seed(0)
             task.eval().admit(probe)
-            return probe.measure(task, data)
+            return cast(Any, probe).measure(task, data)  # `admit` has held the task to the probe's needs
     finally:
         for module, training in modes.items():
             module.train(training)

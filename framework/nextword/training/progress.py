@@ -1,5 +1,7 @@
 """What a user sees during a run: a bar with loss and speed, and a line for each validation."""
 
+from __future__ import annotations
+
 import sys
 import time
 from typing import TYPE_CHECKING, Any
@@ -12,6 +14,7 @@ from nextword.tables import fixed
 
 if TYPE_CHECKING:
     from nextword.evaluation import Results
+    from nextword.task import Task
 
 
 class Progress(ProgressBar):
@@ -38,11 +41,11 @@ class Progress(ProgressBar):
             desc=title, total=total, initial=done, unit="batch", leave=False, dynamic_ncols=True, disable=hidden
         )
 
-    def on_train_start(self, trainer: Trainer, task: Any) -> None:
+    def on_train_start(self, trainer: Trainer, task: Task) -> None:
         if count := sum(parameter.numel() for parameter in task.parameters() if parameter.requires_grad):
             self.print(f"Parameters: {count:,}. Batches in an epoch: {trainer.num_training_batches:,}.")
 
-    def on_train_batch_end(self, trainer: Trainer, task: Any, outputs: Any, batch: Any, index: int) -> None:
+    def on_train_batch_end(self, trainer: Trainer, task: Task, outputs: Any, batch: Any, index: int) -> None:
         if self.training is None:  # not on_train_epoch_start, which a resumed run skips
             self.training = self._bar(f"Epoch {trainer.current_epoch + 1}", trainer.num_training_batches, index)
         self.training.set_postfix_str(_training_figures(task), refresh=False)
@@ -56,10 +59,10 @@ class Progress(ProgressBar):
             self.training.close()
         self.training = None
 
-    def on_validation_start(self, trainer: Trainer, task: Any) -> None:
+    def on_validation_start(self, trainer: Trainer, task: Task) -> None:
         self.evaluation = self._bar("Validating", self.total_val_batches)
 
-    def on_test_start(self, trainer: Trainer, task: Any) -> None:
+    def on_test_start(self, trainer: Trainer, task: Task) -> None:
         self.evaluation = self._bar("Testing", sum(trainer.num_test_batches))
 
     def on_validation_batch_end(self, *_: Any, **__: Any) -> None:
@@ -68,7 +71,7 @@ class Progress(ProgressBar):
     def on_test_batch_end(self, *_: Any, **__: Any) -> None:
         self.evaluation.update()
 
-    def on_validation_end(self, trainer: Trainer, task: Any) -> None:
+    def on_validation_end(self, trainer: Trainer, task: Task) -> None:
         self.evaluation.close()
         if task.meter.latest:
             place = f"Epoch {trainer.current_epoch + 1}, step {trainer.global_step:,}"
@@ -78,13 +81,13 @@ class Progress(ProgressBar):
         self.evaluation.close()
 
 
-def _training_figures(task: Any) -> str:
+def _training_figures(task: Task) -> str:
     latest = task.meter.latest
     loss = f"loss {latest['loss']:.3f}, " if "loss" in latest else ""
     return f"{loss}{latest['tokens_per_second']:,.0f} tokens/s" if latest else ""
 
 
-def _validation_figures(results: "Results") -> str:
+def _validation_figures(results: Results) -> str:
     numbers = results.numbers
     if results.headline:
         return f"{results.headline} {numbers[results.headline]:.2f}, loss {fixed(numbers['nll'], 3)}"

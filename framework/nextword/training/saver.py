@@ -4,6 +4,8 @@
 validation that is due at that step, if there is one.
 """
 
+from __future__ import annotations
+
 import logging
 import math
 import signal
@@ -11,43 +13,41 @@ import threading
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
-from nextword.runs import checkpoint
 from nextword.sharding import whole
 from nextword.training.meter import diverged
+
+if TYPE_CHECKING:
+    from nextword.task import Task
 
 log = logging.getLogger(__name__)
 
 
 class Saver(Checkpoint):
-    def __init__(self, folder: Path, facts: dict[str, Any], minutes: float, milestones: Sequence[int] = ()) -> None:
+    def __init__(self, folder: Path, minutes: float, milestones: Sequence[int] = ()) -> None:
         self.best, self.last = folder / "best.ckpt", folder / "last.ckpt"
-        self.facts, self.minutes, self.milestones = facts, minutes, sorted(set(milestones))
+        self.minutes, self.milestones = minutes, sorted(set(milestones))
         self.best_cost = math.inf
         self.signal = 0
         self._ending_early = False
 
-    def on_save_checkpoint(self, trainer: Trainer, task: Any, saved: dict[str, Any]) -> None:
-        saved |= self.facts | {"format_version": checkpoint.FORMAT_VERSION, "best_cost": self.best_cost}
-        saved["training_seconds"] = task.meter.seconds
+    def on_save_checkpoint(self, trainer: Trainer, task: Task, saved: dict[str, Any]) -> None:
+        saved |= {"best_cost": self.best_cost, "training_seconds": task.meter.seconds, "finished": _ending(trainer)}
 
-    def on_train_start(self, trainer: Trainer, task: Any) -> None:
-        # Read from the file itself: it can be newer than the checkpoint that a run resumes from.
-        found = trainer.is_global_zero and self.best.exists()
-        self.best_cost = trainer.strategy.broadcast(checkpoint.read(self.best)["best_cost"] if found else math.inf)
+    def on_train_start(self, trainer: Trainer, task: Task) -> None:
+        self.best_cost = trainer.strategy.broadcast(self.best_cost)
         self._saved_at = time.monotonic()
         self.milestones = [count for count in self.milestones if count > task.meter.tokens]
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, self._note_signal)
 
-    def on_train_batch_end(self, trainer: Trainer, task: Any, *_: Any) -> None:
-        at_last_epoch_end = _ends_epoch(trainer) and trainer.current_epoch + 1 == trainer.max_epochs
-        ending = trainer.should_stop or trainer.global_step == trainer.max_steps or at_last_epoch_end
+    def on_train_batch_end(self, trainer: Trainer, task: Task, *_: Any) -> None:
+        ending = _ending(trainer)
         if _validation_due(trainer) or not _updated(trainer):
             return
         wanted = self.signal or time.monotonic() - self._saved_at > 60 * self.minutes
@@ -64,7 +64,7 @@ class Saver(Checkpoint):
             trainer.should_stop = self._ending_early = True
             trainer.check_val_every_n_epoch = None
 
-    def on_validation_end(self, trainer: Trainer, task: Any) -> None:
+    def on_validation_end(self, trainer: Trainer, task: Task) -> None:
         if trainer.sanity_checking:
             return
         if task.outcome.cost < self.best_cost:
@@ -73,15 +73,11 @@ class Saver(Checkpoint):
         if _updated(trainer) and not self._ending_early:
             self._save_last(trainer, task)
 
-    def on_train_end(self, trainer: Trainer, task: Any) -> None:
+    def on_train_end(self, trainer: Trainer, task: Task) -> None:
         if self.best_cost == math.inf:  # validation was switched off
             _save(trainer, task, self.best)
 
-    def teardown(self, trainer: Trainer, task: Any, stage: str) -> None:
-        if signal.getsignal(signal.SIGINT) == self._note_signal:
-            signal.signal(signal.SIGINT, signal.default_int_handler)
-
-    def _save_last(self, trainer: Trainer, task: Any) -> None:
+    def _save_last(self, trainer: Trainer, task: Task) -> None:
         while self._reached(task):  # first, so that a crash in between cannot skip it
             _save(trainer, task, self.last.with_name(f"tokens-{self.milestones.pop(0)}.ckpt"))
         _save(trainer, task, self.last)
@@ -90,7 +86,7 @@ class Saver(Checkpoint):
             log.warning(f"\nStopped at step {trainer.global_step}. Resume with: nextword fit --ckpt_path {self.last}")
             raise SystemExit(128 + (self.signal or signal.SIGTERM))
 
-    def _reached(self, task: Any) -> bool:
+    def _reached(self, task: Task) -> bool:
         return bool(self.milestones) and self.milestones[0] <= task.meter.tokens
 
     def _note_signal(self, number: int, frame: Any) -> None:
@@ -99,7 +95,7 @@ class Saver(Checkpoint):
         self.signal = number
 
 
-def _save(trainer: Trainer, task: Any, path: Path) -> None:
+def _save(trainer: Trainer, task: Task, path: Path) -> None:
     task.meter.flush(trainer, task)  # raises if the loss is not finite
     if not all(whole(weight.detach()).isfinite().all() for weight in task.parameters() if weight.requires_grad):
         raise diverged("weights are", trainer.global_step)
@@ -112,6 +108,11 @@ def _batches_done(trainer: Trainer) -> int:
 
 def _ends_epoch(trainer: Trainer) -> bool:
     return _batches_done(trainer) == trainer.num_training_batches
+
+
+def _ending(trainer: Trainer) -> bool:
+    at_last_epoch_end = _ends_epoch(trainer) and trainer.current_epoch + 1 == trainer.max_epochs
+    return trainer.should_stop or trainer.global_step == trainer.max_steps or at_last_epoch_end
 
 
 def _updated(trainer: Trainer) -> bool:

@@ -54,6 +54,7 @@ class Transformer(Backbone):
         require(width % heads == 0, f"{heads} heads do not divide the width {width}.")
         require((stride or 1) <= window, f"A stride of {stride} would skip tokens: the window is {window}.")
         self.window, self.stride, self.attention_dropout = window, stride, attention_dropout
+        self.roles = {"positions": "tables"}
         self.positions = nn.Parameter(torch.randn(layers, window, width) * init_std)
         self.blocks = nn.ModuleList(
             Block(width, heads, width // heads, inner or 4 * width, dropout, pre_norm) for _ in range(layers)

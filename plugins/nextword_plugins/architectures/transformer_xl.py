@@ -74,6 +74,7 @@ class TransformerXL(Backbone):
             Block(width, heads, head_width, inner or 4 * width, dropout, pre_norm) for _ in range(layers)
         )
         self.distance_keys = nn.ModuleList(nn.Linear(width, heads * head_width, bias=False) for _ in range(layers))
+        self.roles = {"content_bias": "rest", "distance_bias": "rest"}
         self.content_bias = nn.Parameter(torch.randn(heads, head_width) * init_std)  # the paper's u
         self.distance_bias = nn.Parameter(torch.randn(heads, head_width) * init_std)  # the paper's v
         self.dropout = Dropout(dropout)

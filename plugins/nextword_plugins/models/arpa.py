@@ -110,7 +110,7 @@ def write(path: Path, model: Backoff, tokenizer: Tokenizer) -> None:
         require(
             word not in tokenizer.index, f"ARPA reserves {word}, which is a word of this text. Remove it and fit again."
         )
-    names = ["</s>" if token == EOS else token for token in tokenizer.tokens] + ["<s>"]
+    names = ["</s>" if token == tokenizer.eos_token else token for token in tokenizer.tokens] + ["<s>"]
     tables = [table for table in model.tables if len(table)]
     with replacing(path) as raw, gzip.open(raw, "wb") if path.suffix == ".gz" else nullcontext(raw) as file:
         header = "".join(f"ngram {order}={len(table)}\n" for order, table in enumerate(tables, 1))

@@ -16,8 +16,8 @@ from nextword_plugins.models.ngrams import NgramLexicon, Table, walk
 class Backoff(NgramLexicon):
     """One table for each order, with natural logarithms. The first has a row for every id, and for <s>."""
 
-    def __init__(self, size: int, eos: int, order: int) -> None:
-        super().__init__(size, eos)
+    def __init__(self, size: int, eos: int, bos: int, order: int) -> None:
+        super().__init__(size, eos, bos)
         self.tables: Any = nn.ModuleList(Table(size + 1, "log_p", "log_backoff") for _ in range(order - 1))
         self.tables.append(Table(size + 1, "log_p"))
         unigrams: Any = self.tables[0]

@@ -49,7 +49,7 @@ class KneserNey(LanguageModel):
         require_positive(order=order)
         super().__init__(
             partial(Window, size=max(order - 1, 1)),
-            lambda size, *_: Backoff(size, self.tokenizer.eos, order),
+            lambda size, *_: Backoff(size, self.tokenizer.eos, self.tokenizer.bos, order),
             width=1,
             regularizers=regularizers,
             adapters=adapters,
@@ -80,9 +80,6 @@ class KneserNey(LanguageModel):
         optimizer: Any = self.optimizers()
         optimizer.step()  # Lightning's stand-in, whose steps are what the Trainer counts
         self.trainer.should_stop = True
-
-    def export(self, path: Path) -> None:
-        arpa.write(path, self.lexicon, self.tokenizer)
 
 
 def estimate(model: Backoff, tokens: Tensor) -> None:

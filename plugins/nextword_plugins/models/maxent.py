@@ -17,7 +17,7 @@ from torch.nn import functional as F
 from nextword import Adapter, LanguageModel, Regularizer
 from nextword.errors import require
 from nextword.schedules import Schedule
-from nextword.task import OptimizerFactory
+from nextword.task import Groups, OptimizerFactory
 from nextword_plugins.architectures.window import Window
 from nextword_plugins.models.ngrams import NgramLexicon, Table, walk
 
@@ -27,8 +27,8 @@ class Features(NgramLexicon):
 
     log_unigram: Tensor
 
-    def __init__(self, size: int, eos: int, templates: list[list[int]]) -> None:
-        super().__init__(size, eos)
+    def __init__(self, size: int, eos: int, bos: int, templates: list[list[int]]) -> None:
+        super().__init__(size, eos, bos)
         self.templates = templates  # the columns of the history that each looks at; -1 is the latest word
         self.register_buffer("log_unigram", torch.zeros(size))
         self.unigram_weights = nn.Parameter(torch.zeros(size))
@@ -65,27 +65,30 @@ class MaxEnt(LanguageModel):
         optimizer: OptimizerFactory = torch.optim.Adagrad,
         schedule: Schedule | None = None,
         adapters: list[Adapter] | None = None,
+        groups: Groups | None = None,
     ) -> None:
         """
         Args:
             order: The longest n-gram feature.
             skips: Also pair the next word with the word that lies 2, 3, ... skips + 1 back.
             regularizers: What shapes training besides the loss, such as GaussianPrior.
-            optimizer: Any torch optimizer.
+            optimizer: A plugin, or one of torch's for dense gradients.
             schedule: How the learning rate changes.
             adapters: Methods that `validate` and `test` apply, in order.
+            groups: A rate and a decay by role. All its weights count as the rest.
         """
         require(order >= 1 and skips >= 0, "order must be at least 1, and skips at least 0.")
         templates = [list(range(-n, 0)) for n in range(1, order)] + [[-2 - skip] for skip in range(skips)]
         self.reach = max(order - 1, skips + 1)
         super().__init__(
             partial(Window, size=self.reach),
-            lambda size, *_: Features(size, self.tokenizer.eos, templates),
+            lambda size, *_: Features(size, self.tokenizer.eos, self.tokenizer.bos, templates),
             width=1,
             regularizers=regularizers,
             optimizer=optimizer,
             schedule=schedule,
             adapters=adapters,
+            groups=groups,
         )
 
     def setup(self, stage: str) -> None:

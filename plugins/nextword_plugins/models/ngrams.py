@@ -74,13 +74,13 @@ class Table(nn.Module):
 class NgramLexicon(Lexicon):
     """A lexicon whose "embedding" is the id itself, so that a `Window` hands it the last few tokens."""
 
-    def __init__(self, size: int, eos: int) -> None:
+    def __init__(self, size: int, eos: int, bos: int) -> None:
         super().__init__()
-        self.size, self.eos = size, eos
+        self.size, self.eos, self.bos = size, eos, bos
         self.start = size  # <s>: one more id, which is never predicted
 
     def embed(self, tokens: Tensor) -> Tensor:
-        return tokens[..., None] + 1  # 0 is the window's "nothing"
+        return tokens.masked_fill(tokens == self.bos, self.eos)[..., None] + 1  # 0 is the window's "nothing"
 
     def history(self, hidden: Tensor) -> Tensor:
         """[...,n] -> [N,n] ids, oldest first. The latest line end becomes <s>, and all before it -1."""

@@ -18,6 +18,8 @@ class Attention(Probe):
 
     needs = ("source",)
     example_model = "Translator"
+    panels = ("attention_entropy",)
+    pictures = ("sentence 1",)
 
     def __init__(self, text: list[str] | str | None = None, count: int = 3, split: SplitName = "valid") -> None:
         """

@@ -22,6 +22,9 @@ SHARES = (0.1, 0.5, 1.0)  # RECL's r
 class Context(Probe):
     """Loss by context length and by position in the segment, and RECL over a group of runs (Dai et al., 2019)."""
 
+    panels = ("context_gain",)
+    pictures = ("loss by context length",)
+
     def __init__(
         self,
         group: list[str] | None = None,

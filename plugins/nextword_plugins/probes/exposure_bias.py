@@ -19,6 +19,8 @@ from nextword_plugins.probes.passages import SplitName, companion, losses, passa
 class ExposureBias(Probe):
     """Continuations of the model's own text against those of gold text; repetition and diversity (He et al., 2021)."""
 
+    panels = ("bias", "repetition", "diversity")
+
     def __init__(
         self,
         judge: str | None = None,

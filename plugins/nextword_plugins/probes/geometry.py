@@ -28,6 +28,8 @@ class Geometry(Probe):
     """How far the word vectors and hidden states crowd into a cone, and what they resemble (Gao et al., 2019)."""
 
     needs = ("lexicon",)
+    panels = ("mean_cosine", "isotropy", "hidden_mean_cosine")
+    pictures = ("cone", "spectrum")
 
     def __init__(
         self,

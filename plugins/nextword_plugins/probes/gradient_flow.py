@@ -18,6 +18,9 @@ from nextword_plugins.probes.passages import SplitName, passages
 class GradientFlow(Probe):
     """The gradient's norm against distance back in time, and the recurrent spectral radii (Pascanu et al., 2013)."""
 
+    panels = ("reach", "spectral_radius")
+    pictures = ("gradient by distance",)
+
     def __init__(self, distance: int = 50, samples: int = 256, split: SplitName = "valid") -> None:
         """
         Args:
@@ -74,7 +77,7 @@ class GradientFlow(Probe):
 
 def input_gradients(task: LanguageModel, tokens: Tensor) -> Tensor:
     """[B,T+1] -> [B,T]: ‖∂ loss of the last token / ∂ embedding‖, from the latest input backwards."""
-    start = task.start(Batch.of(tokens.tolist(), task.tokenizer.eos).to(task.device))
+    start = task.start(Batch.of(tokens.tolist(), task.tokenizer.bos).to(task.device))
     x = task.lexicon.embed(tokens[:, :-1]).detach().requires_grad_()
     with torch.enable_grad(), torch.backends.cudnn.flags(enabled=False):  # cuDNN differentiates only in training
         loss = task.lexicon.nll(task.backbone(x, start).hidden[:, -1], tokens[:, -1]).sum()

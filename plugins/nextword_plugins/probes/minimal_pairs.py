@@ -25,6 +25,9 @@ TIE = 1e-5  # nats; a smaller difference is rounding
 class MinimalPairs(Probe):
     """Whether the model prefers the grammatical sentence of a pair, by construction (Marvin & Linzen, 2018)."""
 
+    panels = ("accuracy",)
+    pictures = ("accuracy",)
+
     def __init__(
         self, path: str, limit: int | None = None, normalize: bool = False, encoding: str | None = None
     ) -> None:
@@ -104,7 +107,7 @@ def sentence_losses(task: LanguageModel, segment: int, rows: set[tuple[int, ...]
     """Each distinct sentence is scored once, so two that read the same tie exactly."""
     totals: dict[tuple[int, ...], float] = {}
     for group in by_length(sorted(rows), len):
-        batch = Batch.of(group, task.tokenizer.eos).to(task.device)
+        batch = Batch.of(group, task.tokenizer.bos).to(task.device)
         hidden = Cursor(task, segment, task.start(batch)).read(batch.inputs)
         nll = batch.spread(task.lexicon.nll(batch.real(hidden), batch.real(batch.targets)))
         totals |= zip(group, nll.double().sum(1).tolist(), strict=True)

@@ -28,6 +28,9 @@ DRAWN, DRAWN_WORDS = 3, 60  # the most sentences that get a figure, and their gr
 class Parsing(Probe):
     """Trees from a backbone's syntactic distances, scored against a treebank or drawn (Shen et al., 2019)."""
 
+    panels = ("sentence_f1",)
+    pictures = ("tree 1",)
+
     def __init__(
         self,
         path: str | None = None,
@@ -153,7 +156,7 @@ def read(task: LanguageModel, lines: list[Line], extra: str) -> list[Tensor]:
     """
     values: dict[int, Tensor] = {}
     for group in by_length(lines, lambda line: len(line.tokens)):
-        batch = Batch.of([line.tokens for line in group], task.tokenizer.eos).to(task.device)
+        batch = Batch.of([line.tokens for line in group], task.tokenizer.bos).to(task.device)
         extras = task.step(batch.inputs, task.start(batch)).extras
         if extra not in extras:
             return []

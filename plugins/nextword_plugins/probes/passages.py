@@ -21,9 +21,11 @@ def spread(places: np.ndarray | range, count: int) -> np.ndarray:
 
 
 def cut(split: Split, starts: np.ndarray, length: int) -> Tensor:
-    """[rows,length]: the tokens from each start. Place -1 is the <eos> before the text."""
+    """[rows,length]: the tokens from each start. A row that begins before a line begins with <bos>."""
     places = starts[:, None] + np.arange(length)
-    return torch.from_numpy(np.where(places < 0, split.eos, split.tokens[places])).long()
+    tokens = np.where(places < 0, split.eos, split.tokens[places])
+    tokens[tokens[:, 0] == split.eos, 0] = split.bos
+    return torch.from_numpy(tokens).long()
 
 
 def passages(data: TextData, name: SplitName, count: int, length: int, whole_lines: bool = False) -> Tensor:

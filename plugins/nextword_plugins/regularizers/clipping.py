@@ -1,12 +1,10 @@
 """Pascanu et al. (2013), "On the Difficulty of Training Recurrent Neural Networks"."""
 
-from typing import Any
-
 from lightning.pytorch import Trainer
 from torch import nn
 from torch.optim import Optimizer
 
-from nextword import Regularizer
+from nextword import Regularizer, Task
 from nextword.errors import require, require_positive
 
 
@@ -14,6 +12,7 @@ class GradientClipping(Regularizer):
     """Limits the gradient by norm or by value, and logs its norm before clipping (Pascanu et al., 2013)."""
 
     needs = ()
+    panels = ("gradient_norm",)
 
     def __init__(self, norm: float | None = 0.25, value: float | None = None) -> None:
         """
@@ -24,16 +23,17 @@ class GradientClipping(Regularizer):
         require_positive(norm=norm, value=value)
         self.norm, self.value = norm, value
 
-    def on_before_optimizer_step(self, trainer: Trainer, task: Any, optimizer: Optimizer) -> None:
+    def on_before_optimizer_step(self, trainer: Trainer, task: Task, optimizer: Optimizer) -> None:
         require(
             not (optimizer.defaults.get("fused") and getattr(trainer.precision_plugin, "scaler", None)),
             "A fused optimizer leaves 16-mixed gradients scaled, so they cannot be clipped. Use bf16-mixed.",
         )
         parameters = [parameter for parameter in task.parameters() if parameter.grad is not None]
-        norm = nn.utils.get_total_norm([parameter.grad for parameter in parameters])
+        gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
+        norm = nn.utils.get_total_norm(gradients)
         task.meter.note("gradient_norm", norm)
         if self.value:
             nn.utils.clip_grad_value_(parameters, self.value)
-            norm = nn.utils.get_total_norm([parameter.grad for parameter in parameters])
+            norm = nn.utils.get_total_norm(gradients)
         if self.norm:
             nn.utils.clip_grads_with_norm_(parameters, self.norm, norm)

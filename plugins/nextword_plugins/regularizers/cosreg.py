@@ -13,6 +13,8 @@ from nextword.errors import require
 class CosReg(Regularizer):
     """Spreads the word vectors by penalising their mean cosine (Gao et al., 2019)."""
 
+    panels = ("penalty/CosReg",)
+
     def __init__(self, gamma: float = 1.0) -> None:
         """
         Args:

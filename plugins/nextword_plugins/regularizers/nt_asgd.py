@@ -11,7 +11,7 @@ import torch
 from lightning.pytorch import Trainer
 from torch import Tensor
 
-from nextword import Regularizer
+from nextword import Regularizer, Task
 from nextword.errors import require_positive
 from nextword.sharding import like, whole
 
@@ -37,19 +37,19 @@ class NTASGD(Regularizer):
         self._raw: list[Tensor] = []  # of a checkpoint, whose state_dict is the average
 
     @torch.no_grad()
-    def on_train_start(self, trainer: Trainer, task: Any) -> None:
+    def on_train_start(self, trainer: Trainer, task: Task) -> None:
         if self._raw:
             self.average = [parameter.detach().clone() for parameter in task.parameters()]
             for parameter, raw in zip(task.parameters(), self._raw, strict=True):
                 parameter.copy_(like(parameter, raw))
         self._raw, self._step = [], trainer.global_step
 
-    def on_train_batch_start(self, trainer: Trainer, task: Any, batch: Any, index: int) -> None:
+    def on_train_batch_start(self, trainer: Trainer, task: Task, batch: Any, index: int) -> None:
         if index == 0 and trainer.current_epoch == self.restart_epoch:
             self.averaging, self.count, self.average = True, 0, []
 
     @torch.no_grad()
-    def on_train_batch_end(self, trainer: Trainer, task: Any, *_: Any) -> None:
+    def on_train_batch_end(self, trainer: Trainer, task: Task, *_: Any) -> None:
         if self.averaging and trainer.global_step > self._step:  # not while gradients accumulate
             self.count += 1
             self.average = self.average or [parameter.detach().clone() for parameter in task.parameters()]
@@ -57,10 +57,10 @@ class NTASGD(Regularizer):
                 mean.lerp_(parameter, 1 / self.count)
         self._step = trainer.global_step
 
-    def on_validation_start(self, trainer: Trainer, task: Any) -> None:
+    def on_validation_start(self, trainer: Trainer, task: Task) -> None:
         self.swap(task)
 
-    def on_validation_end(self, trainer: Trainer, task: Any) -> None:
+    def on_validation_end(self, trainer: Trainer, task: Task) -> None:
         self.swap(task)
         if trainer.sanity_checking:
             return
@@ -73,19 +73,19 @@ class NTASGD(Regularizer):
             log.info(f"Validation has stalled, so the weights are averaged from step {trainer.global_step:,}.")
             self.averaging = True
 
-    def on_fit_end(self, trainer: Trainer, task: Any) -> None:
+    def on_fit_end(self, trainer: Trainer, task: Task) -> None:
         self.swap(task)  # the trained model is the average
         self._raw, self.average = self.average, []
 
     @torch.no_grad()
-    def swap(self, task: Any) -> None:
+    def swap(self, task: Task) -> None:
         """Exchange the model's weights with the average, if there is one yet."""
         for parameter, other in zip(task.parameters(), self.average, strict=False):
             held = parameter.clone()
             parameter.copy_(other)
             other.copy_(held)
 
-    def on_save_checkpoint(self, trainer: Trainer, task: Any, checkpoint: dict[str, Any]) -> None:
+    def on_save_checkpoint(self, trainer: Trainer, task: Task, checkpoint: dict[str, Any]) -> None:
         if self.average:
             checkpoint["callbacks"][self.state_key]["raw"] = [whole(p.detach()) for p in task.parameters()]
             means = {

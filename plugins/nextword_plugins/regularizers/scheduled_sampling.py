@@ -18,6 +18,8 @@ from nextword.errors import require, require_positive
 class ScheduledSampling(Regularizer):
     """Feeds the model its own predictions, more often as training goes on (Bengio et al., 2015)."""
 
+    panels = ("gold_probability",)
+
     def __init__(
         self,
         schedule: Literal["linear", "exponential", "inverse_sigmoid"] = "inverse_sigmoid",

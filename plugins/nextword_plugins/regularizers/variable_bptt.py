@@ -4,13 +4,11 @@ With fixed segments the same tokens begin one in every epoch, and never get a gr
 Here the lengths are drawn once and shuffled in each epoch, so that all epochs have equally many steps.
 """
 
-from typing import Any
-
 import numpy as np
 from lightning.pytorch import Trainer
 from torch.optim import Optimizer
 
-from nextword import Batch, Regularizer
+from nextword import Batch, Regularizer, Task
 from nextword.errors import require
 
 
@@ -30,7 +28,7 @@ class VariableBPTT(Regularizer):
         self.spread, self.halved, self.minimum = spread, halved, minimum
         self.lengths: list[int] = []  # of the batches since the last update
 
-    def setup(self, trainer: Trainer, task: Any, stage: str) -> None:
+    def setup(self, trainer: Trainer, task: Task, stage: str) -> None:
         require(
             task.data.context == "stream", "VariableBPTT moves the cuts in a stream, so it needs --data.context stream."
         )
@@ -45,10 +43,10 @@ class VariableBPTT(Regularizer):
             length -= lengths[-1]
         return np.random.default_rng(epoch).permutation(lengths).tolist()
 
-    def on_train_batch_start(self, trainer: Trainer, task: Any, batch: Batch, index: int) -> None:
+    def on_train_batch_start(self, trainer: Trainer, task: Task, batch: Batch, index: int) -> None:
         self.lengths.append(batch.inputs.size(1))
 
-    def on_before_optimizer_step(self, trainer: Trainer, task: Any, optimizer: Optimizer) -> None:
+    def on_before_optimizer_step(self, trainer: Trainer, task: Task, optimizer: Optimizer) -> None:
         for group in optimizer.param_groups:  # the schedule sets the rate afresh before each batch
             group["lr"] *= sum(self.lengths) / len(self.lengths) / task.data.segment
         self.lengths = []

@@ -1,7 +1,7 @@
 """What parallel text and labelled pairs share: two sentences in each example, and one tokenizer for both."""
 
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 from nextword import Example, ExampleData, UserError
 from nextword.data.tokenizers import TOKENIZERS, Tokenizer
@@ -13,7 +13,7 @@ class SentenceData(ExampleData):
 
     def __init__(
         self,
-        tokenizer: Literal["word", "char", "byte", "bpe"] = "word",
+        tokenizer: str = "word",
         vocabulary_size: int | None = None,
         min_count: int | None = None,
         lowercase: bool = False,
@@ -21,7 +21,7 @@ class SentenceData(ExampleData):
     ) -> None:
         """
         Args:
-            tokenizer: One for both sentences of an example.
+            tokenizer: word, char, byte, bpe or another plugin: one for both sentences of an example.
             vocabulary_size: The most tokens to keep. By default all, and 4,000 for bpe.
             min_count: Rarer tokens become <unk>. By default 2.
             lowercase: Fold the text to lower case.

@@ -112,7 +112,7 @@ class Context(Feature):
     def encode(self, words: Sequence[str]) -> dict[str, np.ndarray]:
         space = "" if is_unspaced("".join(words)) else " "
         pieces = [self.tokenizer.encode(space * (index > 0) + word) for index, word in enumerate(words)]
-        return {"pieces": np.concatenate([[self.tokenizer.eos], *pieces]), "ends": np.cumsum(list(map(len, pieces)))}
+        return {"pieces": np.concatenate([[self.tokenizer.bos], *pieces]), "ends": np.cumsum(list(map(len, pieces)))}
 
     def forward(self, given: dict[str, Tensor]) -> Tensor:
         hidden = self.backbone(self.lexicon.embed(given["pieces"].clamp(min=0))).hidden

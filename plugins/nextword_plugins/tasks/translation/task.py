@@ -85,7 +85,7 @@ class EncoderDecoder(Supervised, LanguageModel):
 
     def conditioned(self, source: torch.Tensor, targets: list[int]) -> Batch:
         """A batch of one row."""
-        return replace(Batch.of([targets], self.tokenizer.eos), given={"source": source[None]}).to(self.device)
+        return replace(Batch.of([targets], self.tokenizer.bos), given={"source": source[None]}).to(self.device)
 
     def text(self, tokens: list[int]) -> str:
         return " ".join(self.tokenizer.decode(tokens).split())

@@ -1,0 +1,60 @@
+"""Options in the order that they were given, whether on a command line or in Python."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+Settings = Mapping[str, Any] | Sequence[str]
+"""{"model.width": 300}, or the same as command-line arguments."""
+
+
+class Option(NamedTuple):
+    flag: str
+    value: str | None = None  # a switch has none
+
+    @property
+    def name(self) -> str:
+        """As in `nextword.load`: model.width for --model.init_args.width."""
+        return {"-c": "config", "-h": "help"}.get(self.flag, self.flag.removeprefix("--").replace("init_args.", ""))
+
+    def __str__(self) -> str:
+        return self.flag if self.value is None else f"{self.flag}={self.value}"
+
+
+def options_of(settings: Settings | None) -> list[Option]:
+    if isinstance(settings, Mapping):
+        return [Option(f"--{name}", _spelt(value)) for name, value in settings.items()]
+    options: list[Option] = []
+    for word in map(str, settings or ()):
+        flag, equals, value = word.partition("=")
+        if flag in ("-c", "-h") or (flag.startswith("--") and " " not in flag):
+            options.append(Option(flag, value if equals else None))
+        elif options and options[-1].value is None:
+            options[-1] = Option(options[-1].flag, word)
+        else:
+            options.append(Option(word))  # the parser will name it
+    return options
+
+
+def _spelt(value: Any) -> str:
+    plain = json.loads(json.dumps(value, default=lambda x: x.tolist() if hasattr(x, "tolist") else str(x)))
+    return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
+
+
+def flattened(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """A config's settings under the names of their options. A part's own name has its class."""
+    flat: dict[str, Any] = {}
+    for key, value in config.items():
+        name = prefix.removesuffix(".") if key in ("class_path", "init_args") else f"{prefix}{key}"
+        if isinstance(value, dict) and name != "at_test":
+            flat |= flattened(value, f"{name}.")
+        elif value is not None:
+            flat[name] = value
+    return flat
+
+
+def without_nulls(config: Any) -> Any:
+    """A resolved config that stays the same when a later release adds an option, which is null unless it is used."""
+    if isinstance(config, dict):
+        return {key: without_nulls(value) for key, value in config.items() if value is not None}
+    return list(map(without_nulls, config)) if isinstance(config, list) else config

@@ -1,0 +1,156 @@
+"""The LightningCLI that turns a request into a task, its data and a Trainer. It runs nothing, and writes nothing."""
+
+import logging
+from argparse import SUPPRESS
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from jsonargparse import Namespace
+from jsonargparse.typing import PositiveInt
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.callbacks import ProgressBar
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.loggers import Logger
+
+from nextword.config.parser import Parser, parse_parts, refusal
+from nextword.contracts import Probe
+from nextword.data import overlap
+from nextword.data.base import Data
+from nextword.errors import require
+from nextword.runs.request import Request
+from nextword.task import Task
+from nextword.training.loggers import WandbMode
+from nextword.training.progress import Progress
+
+log = logging.getLogger(__name__)
+
+FOR_FIT: dict[str, tuple[Any, Any, str]] = {
+    "--run_dir": (str | None, None, "The folder of a new run. By default a new one under runs/."),
+    "--init_from": (str | None, None, "Start a new run from this checkpoint's weights and settings."),
+    "--save_minutes": (float, 10.0, "The longest time between two saves of last.ckpt."),
+    "--save_at_tokens": (list[PositiveInt], [], "Also keep a checkpoint at each of these counts of training tokens."),
+    "--probes": (list[Probe], [], "Analyses to run at each validation. Append with +=NAME."),
+}
+TRAINER = {
+    "devices": 1,
+    "num_sanity_val_steps": 0,
+    "enable_model_summary": False,
+    "use_distributed_sampler": False,  # the data shards its batches itself
+    "inference_mode": False,  # adapters may take gradients
+}
+
+
+class Assembly(LightningCLI):
+    """The constructor parses and seeds, and makes the task and its data. `build_trainer` and `prepare` follow."""
+
+    parser: Parser
+    model: Task
+    datamodule: Data
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        super().__init__(
+            Task,
+            Data,
+            run=False,
+            subclass_mode_model=True,
+            subclass_mode_data=True,
+            save_config_callback=None,
+            auto_configure_optimizers=False,
+            load_from_checkpoint_support=False,
+            seed_everything_default=1,
+            trainer_defaults=TRAINER,
+        )
+
+    def init_parser(self, **kwargs: Any) -> Parser:
+        parser = Parser(prog=f"nextword {self.request.command}", description=None)
+        parser.add_argument("-c", "--config", action="config", help="A file, or a name from `nextword configs`.")
+        return parser
+
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        add, command = parser.add_argument, self.request.command
+        add("--ckpt_path", type=str | None, help="A checkpoint or a run folder. `fit` resumes it.")
+        for flag, (kind, default, text) in FOR_FIT.items():  # the others accept these, since stored configs have them
+            add(flag, type=kind, default=default, help=text if command == "fit" else SUPPRESS)
+        add("--compile", type=bool, default=False, help="Run the backbone through torch.compile.")
+        add("--wandb", type=WandbMode | None, help="By default WANDB_MODE, or offline.")
+        at_test = "Options for test, and for the commands that use a model."
+        add("--at_test", type=dict[str, int | float | bool | str | None], default={}, help=at_test)
+        if command == "predict":
+            add("--input", type=str, default="-", help="What to tag, translate or label. By default standard input.")
+            add("--raw", type=bool, default=False, help="Do not guard words such as =SUM(A1) against spreadsheets.")
+        elif command != "fit":
+            add("--output", type=str | None, help=f"The result's file. By default {command}.json by the checkpoint.")
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        self.config = parser.parse_args([*self.request.base, *self.request.own])
+
+    def instantiate_classes(self) -> None:
+        request = self.request
+        self.resolved = {
+            k: v for k, v in self.parser.resolved(self.config).items() if k not in ("run_dir", "ckpt_path", "output")
+        }
+        data = self.resolved["data"]["init_args"]
+        if data["path"] and Path(data["path"]).expanduser().exists():  # so that `test` works from any folder
+            data["path"] = str(Path(data["path"]).expanduser().absolute())
+        if request.command == "fit":
+            if self.resolved["at_test"]:  # a mistake in it must not wait until the model is trained
+                parse_parts(self.resolved)
+            if request.path and not request.resuming:
+                self.resolved["init_from"] = str(request.path.absolute())
+
+        strategy = self.config.trainer.strategy
+        if getattr(strategy, "class_path", str(strategy)).endswith("ModelParallelStrategy"):
+            settings = getattr(strategy, "init_args", Namespace())
+            self.config.trainer.strategy = Namespace(
+                class_path="nextword.training.strategy.Sharded", init_args=settings
+            )
+        self.config_init = self.parser.instantiate(self.config)
+        self.model, self.datamodule = self.config_init.model, self.config_init.data
+
+    def build_trainer(self, callbacks: Sequence[Callback] = (), loggers: Sequence[Logger] = ()) -> Trainer:
+        """With these after the user's own callbacks and loggers."""
+        options = self.config_init.trainer
+        given: list[Callback] = _listed(options.callbacks)
+        if options.enable_progress_bar is not False and not any(isinstance(each, ProgressBar) for each in given):
+            given.append(Progress())
+        logger = options.logger is not False and [*_listed(options.logger), *loggers]
+        on_cpu = options.accelerator == "auto" and not torch.cuda.is_available()  # not Apple's MPS: it has no float64
+        try:
+            self.trainer = self.instantiate_trainer(
+                callbacks=[*given, *callbacks],
+                logger=logger or False,
+                accelerator="cpu" if on_cpu else options.accelerator,
+            )
+        except ValueError as error:
+            raise refusal(error) from error
+        return self.trainer
+
+    def prepare(self, *splits: str) -> None:
+        """Build the model and read these splits now, so that a mistake is found before anything is written."""
+        task, data, saved = self.model, self.datamodule, self.request.saved
+        fitting = self.request.command == "fit"
+        if saved:
+            for name in data.vocabulary_options:
+                given, stored = self.resolved["data"]["init_args"][name], saved.data_settings.get(name)
+                fits = f"data.{name}" not in self.request.named or given in (stored, saved.tokenizer["kind"])
+                require(fits, f"--data.{name} cannot change: the checkpoint's weights belong to its vocabulary.")
+            saved.restore(task)
+            if not fitting:
+                saved.inform(data)
+        task.attach(data)
+        if self.config.compile:
+            task.compile_parts()
+        for name in splits:
+            data.split(name)
+        if saved and fitting:  # only now: a new text is to be split, not scored whole
+            saved.inform(data)
+        for name in splits[-1:]:
+            if (share := data.seen_in_training(name, fitting) or 0) >= overlap.NOTABLE:
+                log.warning(f"About {share:.0%} of the {name} split is also in the training text, which flatters it.")
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [] if isinstance(value, bool | None) else [value]

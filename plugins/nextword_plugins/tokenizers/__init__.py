@@ -1,0 +1,1 @@
+"""Tokenizers besides words."""
