@@ -3,16 +3,22 @@
 import pytest
 import torch
 from torch import nn
+from torch.nn import functional as F
 
-from helpers import nextword
-from nextword import Adapter, Backbone, Output, Regularizer, registry, testing
-from nextword_plugins.architectures.lstm import LSTM
-from nextword_plugins.lexicons.softmax import Softmax
+from broken_plugins import BROKEN, HundredPlaces, HundredPositions, MixesRows, Peeks, Plain
+from helpers import nextword, refusal, slow
+from nextword import Backbone, Output, registry, testing
+from nextword.config.catalogue import kind
+
+COSTLY = ["Transformer", "TransformerXL"]  # 70 tokens are past their window
 
 
-@pytest.mark.parametrize("name", registry.installed())
-def test_installed_plugin(name):
-    lines = nextword("plugins", "--check", name).splitlines()
+@pytest.mark.parametrize(
+    "arguments",
+    [*(name + " --length=70" * (name in COSTLY) for name in registry.installed()), *map(slow, COSTLY)],
+)
+def test_installed_plugin(arguments):
+    lines = nextword("plugins", "--check", *arguments.split()).splitlines()
     assert len(lines) >= 3
     assert all(line.startswith("ok") for line in lines)
 
@@ -36,103 +42,112 @@ def test_installed_plugin(name):
     ],
 )
 def test_other_settings(name, settings):
-    testing.assert_conforms(registry.load(name), **settings)
+    testing.assert_conforms(registry.load(name), length=24, **settings)
 
 
-class Peeks(LSTM):
+@pytest.mark.parametrize(("plugin", "check", "words", "options"), BROKEN, ids=[row[0].__name__ for row in BROKEN])
+def test_a_broken_plugin_is_caught(plugin, check, words, options):
+    problem = dict(testing.check(plugin, 10, **options))[check]
+    assert problem
+    assert words in problem
+
+
+@pytest.mark.parametrize("role", testing.SUITES)
+def test_every_check_has_a_broken_plugin(role):
+    suite = testing.SUITES[role]
+    names = {check.__name__.replace("_", " ") for check in suite.gates + suite.checks}
+    assert names == {check for plugin, check, *_ in BROKEN if testing.SUITES[kind(plugin)] is suite}
+
+
+def test_assert_conforms_names_the_check():
+    with pytest.raises(AssertionError, match=r"Peeks breaks its contract\.\ncausal: "):
+        testing.assert_conforms(Peeks, length=12)
+
+
+def test_rows_that_mix_are_not_called_a_leak():
+    assert dict(testing.check(MixesRows, length=24))["causal"] is None
+
+
+class LogSpaceScan(Plain):
+    """Its sums of logarithms grow with the length, and so does their rounding."""
+
     def forward(self, x, state=None):
-        return super().forward(x + x.roll(-1, 1), state)
+        gate = self.mix(x)
+        decay = F.logsigmoid(-gate).cumsum(1)
+        first = torch.zeros_like(x[:, :1]) if state is None else state
+        logs = decay + torch.cat([first, F.logsigmoid(gate) + x - decay], 1).logcumsumexp(1)[:, 1:]
+        return Output(logs.exp(), logs[:, -1:])
 
 
-class Forgets(LSTM):
-    def forward(self, x, state=None):
-        return super().forward(x)
+class FourierConvolution(Backbone):
+    """Later tokens do change the rounding of earlier outputs."""
 
-
-class MixesRows(LSTM):
-    def forward(self, x, state=None):
-        return super().forward(x - x.mean(0), state)
-
-
-class TimeMajorState(Backbone):
     def __init__(self, width):
         super().__init__()
-        self.gru = nn.GRU(width, width, batch_first=True)
+        self.rates, self.norm = nn.Parameter(torch.linspace(-4, 0, width)), nn.LayerNorm(width)
 
     def forward(self, x, state=None):
-        return Output(*self.gru(x, state))
+        text = x if state is None else torch.cat([state, x], 1)
+        n = text.size(1)
+        kernel = (-torch.arange(n)[:, None] * self.rates.exp()).exp()
+        mixed = torch.fft.irfft(torch.fft.rfft(text, 2 * n, 1) * torch.fft.rfft(kernel, 2 * n, 0), 2 * n, 1)
+        return Output(self.norm(mixed[:, n - x.size(1) : n]), text)
 
 
-class ReadsPadding(LSTM):
-    def forward(self, x, state=None):
-        return super().forward(x * x.size(1), state)
+class Routes(Plain):
+    """Later tokens decide which random numbers earlier ones get."""
 
-
-class DeadWeight(LSTM):
     def __init__(self, width):
         super().__init__(width)
-        self.unused = nn.Parameter(torch.ones(1))
+        self.dropout = nn.Dropout(0.5)
+
+    def spoil(self, x, positions):
+        routed = torch.zeros_like(x)
+        for chosen in x[..., 0] > 0, x[..., 0] <= 0:
+            routed[chosen] = self.dropout(x[chosen])
+        return routed
 
 
-class Unsaved(LSTM):
-    def __init__(self, width):
+class OwnGenerator(Plain):
+    generator = torch.Generator()
+
+    def spoil(self, x, positions):
+        return x + self.training * torch.randn(x.shape, generator=self.generator)
+
+
+@pytest.mark.parametrize("right", [Plain, LogSpaceScan, FourierConvolution, Routes, OwnGenerator])
+def test_no_false_alarm(right):
+    testing.assert_conforms(right, 8)
+
+
+@pytest.mark.parametrize("limited", [HundredPositions, HundredPlaces])
+def test_a_limit_by_design_passes_at_its_length(limited):
+    testing.assert_conforms(limited, 8, length=100)
+    assert testing.check(limited, 8, length=101)[-1].problem.startswith("it fails on 101 tokens")
+
+
+class OwnLength(HundredPositions):
+    def __init__(self, width, length=None):
         super().__init__(width)
-        self.offset = torch.randn(width)
-
-    def forward(self, x, state=None):
-        return super().forward(x + self.offset, state)
+        assert length == 3
 
 
-class KeepsGraph(LSTM):
-    def carry(self, state):
-        return state
+class PassesLengthOn(OwnLength):
+    def __init__(self, width, **kwargs):
+        super().__init__(width, **kwargs)
 
 
-class RawScores(Softmax):
-    def log_probs(self, hidden):
-        return hidden @ self.word_vectors().T + self.bias
+@pytest.mark.parametrize("plugin", [OwnLength, PassesLengthOn])
+def test_a_plugins_own_length_reaches_it(plugin):
+    assert "300 tokens" in testing.check(plugin, 8, length=3)[-1].problem
+    testing.assert_conforms(plugin, 8, length=3, check_length=20)
 
 
-class OverwritesWeights(Regularizer):
-    def perturb(self, task):
-        task.lexicon.embedding.weight.data.mul_(0.9)
-        return {}
-
-
-class DetachedPenalty(Regularizer):
-    def penalty(self, task, output):
-        return output.hidden.detach().square().mean()
-
-
-class Flatters(Adapter):
-    def adapt(self, task, output):
-        return output.nll * 0.9
-
-
-class KeepsLearning(Adapter):
-    def adapt(self, task, output):
-        task.lexicon.bias.add_(1)
-        return output.nll
-
-
-@pytest.mark.parametrize(
-    ("broken", "check"),
-    [
-        (Peeks, "causal"),
-        (Forgets, "cut invariant"),
-        (MixesRows, "rows independent"),
-        (TimeMajorState, "rows independent"),
-        (ReadsPadding, "padding ignored"),
-        (DeadWeight, "gradients reach every parameter"),
-        (Unsaved, "survives save and load"),
-        (KeepsGraph, "trains"),
-        (RawScores, "probabilities sum to one"),
-        (OverwritesWeights, "hooks leave the weights and targets"),
-        (DetachedPenalty, "penalty has a gradient"),
-        (Flatters, "adapted probabilities are causal and sum to one"),
-        (KeepsLearning, "leaves the model as it was"),
-    ],
-)
-def test_a_broken_plugin_is_caught(broken, check):
-    with pytest.raises(AssertionError, match=f"\n{check}: "):
-        testing.assert_conforms(broken)
+def test_the_command_takes_a_length(monkeypatch):
+    load = registry.load
+    monkeypatch.setattr(registry, "load", lambda name: OwnLength if name == "GRU" else load(name))
+    command = ["plugins", "--check=GRU", "--settings={length: 3}"]
+    assert "ok    causal" in nextword(*command, "--length=20")
+    with pytest.raises(SystemExit, match="1"):
+        nextword(*command)
+    assert "at least 12" in refusal(*command, "--length=0")

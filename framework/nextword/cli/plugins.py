@@ -15,9 +15,10 @@ def run(command: str, arguments: list[str], out: IO[str]) -> None:
     parser = ArgumentParser(f"nextword {command}", description=__doc__)
     parser.add_argument("--check", metavar="NAME", help="run the contract's checks on this plugin")
     parser.add_argument("--settings", default="{}", help="its arguments for the check, as in '{layers: 3, width: 64}'")
+    parser.add_argument("--length", type=int, metavar="N", help="the longest text that the check tries, in tokens")
     options = parser.parse_args(arguments)
     if options.check:
-        check(options.check, options.settings, out)
+        check(options.check, options.settings, options.length, out)
     else:
         catalogue(out)
 
@@ -33,7 +34,7 @@ def catalogue(out: IO[str]) -> None:
         print(*map(str.ljust, cells, widths), summary, sep="  ", file=out)
 
 
-def check(name: str, settings: str, out: IO[str]) -> None:
+def check(name: str, settings: str, length: int | None, out: IO[str]) -> None:
     from nextword import testing
 
     logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
@@ -42,7 +43,7 @@ def check(name: str, settings: str, out: IO[str]) -> None:
     except yaml.YAMLError:
         parsed = None
     require(isinstance(parsed, dict), "--settings takes a mapping, such as '{layers: 3}'.")
-    results = testing.check(registry.load(name), **parsed)
+    results = testing.check(registry.load(name), **{"check_length": length} | parsed)
     for result in results:
         print(f"FAIL  {result.check}: {result.problem}" if result.problem else f"ok    {result.check}", file=out)
     if any(result.problem for result in results):

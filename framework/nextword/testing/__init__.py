@@ -6,27 +6,43 @@
 The plugin is put into a tiny model, which is trained for a few steps and then examined.
 """
 
+import inspect
 import tempfile
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+from lightning.pytorch.utilities.seed import isolate_rng
 
 from nextword.config.catalogue import kind
-from nextword.testing import language, probes, tasks
+from nextword.errors import require
+from nextword.testing import adapters, encoders, language, probes, regularizers, tasks
+from nextword.testing.subject import SEGMENT, Subject, trains
 from nextword.testing.verdicts import Broken
 
-# By kind: what holds the plugin, and the checks. Where the first fails, the others are not tried.
-CHECKS: dict[str, tuple[type, list[Any]]] = {
-    "regularizer": (language.Subject, [language.trains, *language.MODEL_CHECKS, *language.REGULARIZER_CHECKS]),
-    "adapter": (language.Subject, [language.trains, *language.ADAPTER_CHECKS]),
-    "probe": (probes.Subject, [probes.trains, *probes.PROBE_CHECKS]),
-    "task": (tasks.Subject, [tasks.trains, *tasks.TASK_CHECKS]),
-    "data": (tasks.Subject, tasks.DATA_CHECKS),
-    "encoder": (tasks.Subject, tasks.ENCODER_CHECKS),
-    **dict.fromkeys(["backbone", "lexicon", "model"], (language.Subject, [language.trains, *language.MODEL_CHECKS])),
+Check = Callable[[Subject], None]
+
+
+class Suite(NamedTuple):
+    gates: Sequence[Check]  # where one of these fails, nothing after it is tried
+    checks: Sequence[Check]
+    length: int = 300  # past 256, and a multiple of no usual chunk size
+
+
+MODEL = Suite([trains, language.reads_a_long_text], language.MODEL_CHECKS)
+SUITES = {
+    "backbone": MODEL,
+    "lexicon": MODEL,
+    "model": MODEL,
+    # The backbone under a regularizer is not on trial, so a short text will do.
+    "regularizer": Suite([trains], [*language.MODEL_CHECKS, *regularizers.REGULARIZER_CHECKS], 24),
+    "adapter": Suite([adapters.adapts_a_text], adapters.ADAPTER_CHECKS),
+    "probe": Suite([trains], probes.PROBE_CHECKS),
+    "task": Suite([trains], tasks.TASK_CHECKS),
+    "data": Suite([tasks.reads_its_example], tasks.DATA_CHECKS),
+    "encoder": Suite([encoders.gives_its_output_width, encoders.reads_a_long_row], encoders.ENCODER_CHECKS),
 }
 
 
@@ -35,26 +51,50 @@ class Result(NamedTuple):
     problem: str | None  # None if it passed
 
 
-def check(plugin: type, width: int = 40, **settings: Any) -> list[Result]:
-    """Run every check that applies to `plugin`, built with `settings`."""
-    holder, (first, *checks) = CHECKS[kind(plugin)]
-    with tempfile.TemporaryDirectory() as folder, torch.random.fork_rng(devices=[]), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+def check(plugin: type, width: int = 40, *, check_length: int | None = None, **settings: Any) -> list[Result]:
+    """Run every check that applies to `plugin`, built with `settings`.
+
+    `length=N` is the longest text to try. If the plugin has a setting of that name, it goes to the plugin, and
+    `check_length=N` says the same.
+    """
+    suite = SUITES[kind(plugin)]
+    if check_length is None and not _takes(plugin, "length"):
+        check_length = settings.pop("length", None)
+    length = suite.length if check_length is None else check_length
+    require(isinstance(length, int) and length >= SEGMENT, f"The length must be at least {SEGMENT}, not {length}.")
+    results = []
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        isolate_rng(include_cuda=False),
+        warnings.catch_warnings(action="ignore"),
+    ):
         torch.manual_seed(0)
-        subject = holder(plugin, width, settings, Path(folder))
-        results = [_run(first, subject)]
-        if results[0].problem is None:
-            results += [_run(function, subject) for function in checks]
+        subject = Subject(plugin, settings, width, length, Path(folder))
+        for function in *suite.gates, *suite.checks:
+            results.append(_run(function, subject))
+            if results[-1].problem and function in suite.gates:
+                break
     return results
 
 
 def assert_conforms(plugin: type, width: int = 40, **settings: Any) -> None:
+    """Raise AssertionError if `check`, with the same arguments, finds a problem."""
     problems = [f"{name}: {problem}" for name, problem in check(plugin, width, **settings) if problem]
     if problems:
         raise AssertionError(f"{plugin.__name__} breaks its contract.\n" + "\n".join(problems))
 
 
-def _run(function: Callable[[Any], None], subject: Any) -> Result:
+def _takes(plugin: type, name: str) -> bool:
+    """Whether its constructor takes this setting, itself or through `**kwargs`."""
+    bases = [base for base in plugin.__mro__ if "__init__" in vars(base) and base not in torch.nn.Module.__mro__]
+    for base in bases:
+        parameters = inspect.signature(vars(base)["__init__"]).parameters
+        if name in parameters or all(each.kind != each.VAR_KEYWORD for each in parameters.values()):
+            return name in parameters
+    return bool(bases)
+
+
+def _run(function: Check, subject: Subject) -> Result:
     name = function.__name__.replace("_", " ")
     try:
         with torch.no_grad():

@@ -1,190 +1,170 @@
-"""Checks of a language model and its parts: backbones, lexicons, regularizers and adapters."""
+"""Checks of a language model, its backbone and its lexicon. Positions count from 0."""
 
-import random
-import tempfile
-from dataclasses import dataclass, replace
+from collections.abc import Callable
 from functools import partial
-from pathlib import Path
-from typing import Any
+from itertools import accumulate, cycle, islice
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
-from nextword import registry
-from nextword.config.catalogue import kind
-from nextword.contracts import State, map_state
+from nextword.contracts import map_state
 from nextword.data.batches import Batch
-from nextword.data.text_data import TextData
-from nextword.evaluation import token_losses
 from nextword.language_model import LanguageModel
-from nextword.testing.verdicts import expect, expect_equal, expect_gradients, fit, through_a_file, weights_kept
-
-WORDS = "abcdefgh"
-
-
-def _tensors(state: State) -> list[Tensor]:
-    if isinstance(state, tuple):
-        return [tensor for part in state for tensor in _tensors(part)]
-    return [] if state is None else [state]
-
-
-@dataclass
-class Subject:
-    """A plugin within a whole model."""
-
-    plugin: type
-    width: int
-    settings: dict[str, Any]
-    folder: Path
-
-    def new_task(self) -> LanguageModel:
-        role, make = kind(self.plugin), partial(self.plugin, **self.settings)
-        if role == "model":
-            return make()
-        return LanguageModel(
-            make if role == "backbone" else registry.load("LSTM"),
-            make if role == "lexicon" else partial(registry.load("Softmax"), tied=False),
-            self.width,
-            regularizers=[make()] if role == "regularizer" else [],
-            optimizer=partial(torch.optim.Adam, lr=0.01),
-        )
-
-    def new_data(self, test: str = "a b c") -> TextData:
-        draw = random.Random(0)
-        for name, lines in ("train", 24), ("valid", 4):
-            text = "".join(" ".join(draw.choices(WORDS, k=draw.randint(2, 8))) + "\n" for _ in range(lines))
-            (self.folder / f"{name}.txt").write_text(text)
-        path = Path(tempfile.mkdtemp(dir=self.folder))
-        for name in "train", "valid":
-            (path / f"{name}.txt").write_text((self.folder / f"{name}.txt").read_text())
-        (path / "test.txt").write_text(test)
-        return TextData(path, batch_size=3, segment=12, verbatim=True)
-
-    def train(self) -> None:
-        self.task = self.new_task()
-        fit(self.task, self.new_data())
-        self.tokens = torch.randint(len(self.task.tokenizer), (3, 12))
-
-    def read(self, tokens: Tensor, state: Any = None, task: LanguageModel | None = None) -> tuple[Tensor, Any]:
-        """The log-probabilities [B,T,V] after each token, and the state."""
-        task = task or self.task
-        output = task.step(tokens, state)
-        return task.lexicon.log_probs(output.hidden), output.state
-
-    def batch(self) -> Batch:
-        """Every word is in it, and so is padding."""
-        words = list(range(len(self.task.tokenizer)))
-        return Batch.of([words + words, words[::-1], self.tokens[0].tolist()], self.task.tokenizer.eos)
+from nextword.testing.reading import Reading, read, read_as_in_training, read_in_pieces, tensors_in
+from nextword.testing.subject import Subject
+from nextword.testing.verdicts import (
+    ROUNDING,
+    expect,
+    expect_equal,
+    expect_finite,
+    expect_gradients,
+    expect_no_gap,
+    gaps,
+    kept,
+    through_a_file,
+)
 
 
-def trains(subject: Subject) -> None:
-    subject.train()
+def full_batch(subject: Subject) -> Batch:
+    """Every word is in it, a row of the full length, and padding."""
+    words = list(range(len(subject.model.tokenizer)))
+    return Batch.of([words, words[::-1], subject.tokens[0].tolist()], subject.model.tokenizer.eos)
+
+
+def reads_a_long_text(subject: Subject) -> None:
+    with subject.at_full_length():
+        expect_finite(read(subject.model, subject.tokens).hidden, "the output is not finite")
 
 
 def causal(subject: Subject) -> None:
-    whole, _ = subject.read(subject.tokens)
-    for seen in 1, 5, 11:
-        changed = subject.tokens.clone()
-        changed[:, seen:] = (changed[:, seen:] + 1) % whole.size(-1)
-        expect_equal(whole[:, :seen], subject.read(changed)[0][:, :seen], "a later token changes an earlier output")
+    _expect_causal(subject, partial(read, subject.model))
+
+
+def causal_in_training(subject: Subject) -> None:
+    first, second = (read_as_in_training(subject.model, subject.tokens) for _ in range(2))
+    expect_finite(first.hidden, "the output is not finite")
+    repeatable = first.gaps(second).max() <= ROUNDING  # or it draws from a generator of its own, and cannot be judged
+    as_in_evaluation = first.gaps(read(subject.model, subject.tokens)).max() <= ROUNDING
+    if repeatable and not as_in_evaluation:
+        _expect_causal(subject, partial(read_as_in_training, subject.model))
+
+
+def _expect_causal(subject: Subject, reader: Callable[[Tensor], Reading]) -> None:
+    """Change the text from each position on, since a leak of one step shows at one cut alone.
+
+    The work is quadratic, so a very long text is cut only at chunk borders from 512 on.
+    """
+    size, positions = len(subject.model.tokenizer), torch.arange(subject.length)
+    cuts = positions[(positions > 0) & ((positions <= 512) | (positions % 64 == 0))]
+    rows = min(len(cuts), max(1, 6000 // subject.length))
+    tokens = torch.randint(size, (rows, subject.length))
+    others, whole = (tokens + torch.randint_like(tokens, 1, size)) % size, reader(tokens)
+
+    def leaks(starts: Tensor) -> Tensor:
+        earlier = positions < starts[:, None]
+        return whole.gaps(reader(tokens.where(earlier, others))).masked_fill(~earlier, 0)
+
+    for some in cuts.split(rows):
+        starts = some[torch.arange(rows) % len(some)]  # a cut of its own in each row
+        for cut in starts[leaks(starts).amax(1) > ROUNDING]:
+            # Again with one cut for all, or rows that merely depend on each other would be blamed.
+            expect_no_gap(leaks(cut[None]), f"the tokens from position {cut} on change an earlier output")
 
 
 def cut_invariant(subject: Subject) -> None:
-    for lengths in [5, 7], [1] * 12:
-        state, parts = None, []
-        for tokens in subject.tokens.split(lengths, 1):
-            part, state = subject.read(tokens, state)
-            parts.append(part)
-        problem = f"reading {len(lengths)} pieces, with the state passed on, differs from reading the whole"
-        expect_equal(subject.read(subject.tokens)[0], torch.cat(parts, 1), problem)
+    length, whole = subject.length, read(subject.model, subject.tokens)
+    ways = {
+        "in two pieces, cut at 5": [5],
+        "with the last token apart": [length - 1],
+        "in uneven pieces": list(accumulate(islice(cycle([3, 1, 7, 67, 2, 31, 131]), length))),
+        "in pieces of 64": list(range(64, length, 64)),
+        "token by token": list(range(1, length)),
+    }
+    for way, cuts in ways.items():
+        pieces = read_in_pieces(subject.model, subject.tokens, [cut for cut in cuts if cut < length])
+        expect_no_gap(whole.gaps(pieces), f"reading {way}, with the state passed on, differs from the whole", length)
+
+
+def leaves_its_state_and_input(subject: Subject) -> None:
+    """Beam search and scoring go on from one state more than once."""
+    model, length = subject.model, subject.length
+    state, start = None, 0
+    for end in sorted({1, 5, 6, length // 2, length - 1, length}):
+        x, where = model.lexicon.embed(subject.tokens[:, start:end]), f"reading from position {start}"
+        with (
+            kept(partial(tensors_in, x), f"{where} changes the input in place"),
+            kept(partial(tensors_in, state), f"{where} changes the state that was given"),
+        ):
+            following = model.backbone(x, state).state
+        with kept(partial(tensors_in, following), f"{where} a second time changes the state from the first time"):
+            model.step(subject.tokens[:, start:end].roll(1, 0), state)
+        state, start = following, end
 
 
 def rows_independent(subject: Subject) -> None:
-    first, rest = subject.tokens.split([5, 7], 1)
-    together, state = subject.read(first)
-    expect_equal(together[1:2], subject.read(first[1:2])[0], "a row's output depends on the other rows")
-    expect(all(t.dim() and len(t) == 3 for t in _tensors(state)), "a tensor in the state is not batch-first")
+    model, length, row = subject.model, subject.length, slice(1, 2)
+    found = read(model, subject.tokens).gaps(read(model, subject.tokens[row]), row)
+    expect_no_gap(found, "a row's output depends on the other rows", length)
     rows = torch.tensor([2, 0, 0, 1])
-    reordered, _ = subject.read(rest[rows], map_state(lambda tensor: tensor[rows], state))
-    expect_equal(subject.read(rest, state)[0][rows], reordered, "the state cannot be reordered by row and used again")
+    for cut in 5, length - 5:
+        first, rest = subject.tokens.tensor_split([cut], 1)
+        state = read(model, first).state
+        expect(all(t.dim() and len(t) == 3 for t in tensors_in(state)), "a tensor in the state is not batch-first")
+        reordered = read(model, rest[rows], map_state(lambda tensor: tensor[rows], state))
+        found = F.pad(read(model, rest, state).gaps(reordered, rows), (cut, 0))
+        expect_no_gap(found, "the state cannot be reordered by row and used again", length)
 
 
 def padding_ignored(subject: Subject) -> None:
-    task, (long, short, _) = subject.task, subject.tokens.tolist()
-    alone = task.predict(Batch.of([short[:4]], task.tokenizer.eos), None).nll
-    padded = task.predict(Batch.of([short[:4], long], task.tokenizer.eos), None).nll
-    expect_equal(alone[0], padded[0, :4], "a row's loss changes when it is padded")
+    model, (long, short, _) = subject.model, subject.tokens.tolist()
+    for end in 4, subject.length * 2 // 3 + 1:
+        alone = model.predict(Batch.of([short[:end]], model.tokenizer.eos), None).nll
+        padded = model.predict(Batch.of([short[:end], long], model.tokenizer.eos), None).nll
+        expect_no_gap(gaps(alone, padded[:1, :end]), f"padding changes the losses of a row of {end}", subject.length)
 
 
 def carry_ends_the_gradient(subject: Subject) -> None:
+    first, rest = subject.tokens.chunk(2, 1)
     with torch.enable_grad():
-        carried = subject.task.carry(subject.task.step(subject.tokens).state)
-    expect(not any(t.requires_grad for t in _tensors(carried)), "`carry` returns a tensor that is not detached")
-    subject.read(subject.tokens, carried)
+        carried = subject.model.carry(subject.model.step(first).state)
+    expect(not any(t.requires_grad for t in tensors_in(carried)), "`carry` returns a tensor that is not detached")
+    read(subject.model, rest, carried)
 
 
 def gradients_reach_every_parameter(subject: Subject) -> None:
-    expect_gradients(subject.task, lambda: subject.task.predict(subject.batch(), None).nll.sum())
+    expect_gradients(subject.model, lambda: subject.model.predict(full_batch(subject), None).nll.sum())
 
 
 def probabilities_sum_to_one(subject: Subject) -> None:
-    log_probs, _ = subject.read(subject.tokens)
-    expect(log_probs.size(-1) == len(subject.task.tokenizer), "`log_probs` does not cover the vocabulary")
-    expect_equal(log_probs.exp().sum(-1).float(), torch.ones(3, 12), "`log_probs` is not normalised")
-    targets = subject.tokens.roll(1, 0)
-    nll = subject.task.lexicon.nll(subject.task.step(subject.tokens).hidden.flatten(0, 1), targets.flatten())
-    expect_equal(nll, -log_probs.gather(-1, targets[..., None]).flatten(), "`nll` disagrees with `log_probs`")
+    model, targets = subject.model, subject.tokens.roll(1, 0)
+    hidden, log_probs, _ = read(model, subject.tokens)
+    expect(log_probs.size(-1) == len(model.tokenizer), "`log_probs` does not cover the vocabulary")
+    expect_no_gap(gaps(torch.ones(targets.shape), log_probs.exp().sum(-1)), "`log_probs` is not normalised")
+    picked = -log_probs.gather(-1, targets[..., None])[..., 0]
+    nll = model.lexicon.nll(hidden.flatten(0, 1), targets.flatten())
+    expect_no_gap(gaps(picked, nll.view_as(picked)), "`nll` disagrees with `log_probs`")
+    nll, total = model.lexicon.losses(hidden.flatten(0, 1), targets.flatten())
+    expect_no_gap(gaps(picked, nll.view_as(picked)), "`losses` disagrees with `log_probs`")
+    expect_equal(total.double(), nll.double().sum(), "the total that `losses` gives is not their sum")
 
 
 def survives_save_and_load(subject: Subject) -> None:
-    copy = subject.new_task()
-    copy.build(subject.task.tokenizer)
-    copy.load_state_dict(through_a_file(subject.task.state_dict()))
-    for new, old in zip(copy.regularizers, subject.task.regularizers, strict=True):
+    model, copy = subject.model, subject.new_task()
+    assert isinstance(copy, LanguageModel)
+    copy.build(model.tokenizer)
+    copy.load_state_dict(through_a_file(model.state_dict()))
+    for new, old in zip(copy.regularizers, model.regularizers, strict=True):
         new.load_state_dict(through_a_file(old.state_dict()))
-    loaded, _ = subject.read(subject.tokens, task=copy.eval())
-    expect_equal(subject.read(subject.tokens)[0], loaded, "the `state_dict` does not hold all that the model is")
-
-
-def hooks_leave_the_weights_and_targets(subject: Subject) -> None:
-    task, batch = subject.task, subject.batch()
-    regularizer, task.carried = task.regularizers[0], None
-    with weights_kept(subject.task, "`prepare`, `perturb` or `penalty` changes the stored weights"):
-        prepared = regularizer.prepare(task, replace(batch, targets=batch.targets.clone()))
-        regularizer.penalty(task, task.predict(prepared, None, regularizer.perturb(task)))
-    expect(prepared.targets.equal(batch.targets), "`prepare` changes the targets")
-
-
-def penalty_has_a_gradient(subject: Subject) -> None:
-    with torch.enable_grad():
-        penalty = subject.task.regularizers[0].penalty(subject.task, subject.task.predict(subject.batch(), None))
-    expect(penalty is None or (penalty.dim() == 0 and penalty.requires_grad), "it must be a scalar with a gradient")
-
-
-def _adapted_losses(subject: Subject, text: str) -> Tensor:
-    plugin: Any = subject.plugin
-    adapter = plugin(**subject.settings) if subject.settings else plugin.example(subject.task)
-    data = subject.new_data(text)
-    data.tokenizer = subject.task.tokenizer
-    adapter.calibrate(subject.task, data, partial(token_losses, subject.task, data, "valid"))
-    return token_losses(subject.task, data, "test", [adapter])
-
-
-def adapted_probabilities_are_causal_and_sum_to_one(subject: Subject) -> None:
-    text = " ".join(WORDS * 2) + " "
-    losses = torch.stack([_adapted_losses(subject, text + last) for last in subject.task.tokenizer.tokens])
-    expect_equal(losses[:, :-1], losses[:1, :-1].expand(len(losses), -1), "a later token changes an earlier loss")
-    expect(abs(losses[:, -1].neg().exp().sum() - 1) < 1e-4, "the last token's probabilities do not sum to one")
-
-
-def leaves_the_model_as_it_was(subject: Subject) -> None:
-    with weights_kept(subject.task, "the weights are different after the pass"):
-        _adapted_losses(subject, " ".join(WORDS * 4))
+    found = read(model, subject.tokens).gaps(read(copy.eval(), subject.tokens))
+    expect_no_gap(found, "a model that is loaded from the `state_dict` gives other outputs")
 
 
 MODEL_CHECKS = [
     causal,
+    causal_in_training,
     cut_invariant,
+    leaves_its_state_and_input,
     rows_independent,
     padding_ignored,
     carry_ends_the_gradient,
@@ -192,5 +172,3 @@ MODEL_CHECKS = [
     probabilities_sum_to_one,
     survives_save_and_load,
 ]
-REGULARIZER_CHECKS = [hooks_leave_the_weights_and_targets, penalty_has_a_gradient]
-ADAPTER_CHECKS = [adapted_probabilities_are_causal_and_sum_to_one, leaves_the_model_as_it_was]

@@ -1,46 +1,32 @@
-"""Checks of tasks that learn from examples, of their data, and of encoders."""
+"""Checks of tasks that learn from examples, and of their data."""
 
-import inspect
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from nextword import registry
-from nextword.testing.verdicts import expect, expect_equal, expect_gradients, fit, through_a_file
+from nextword.data.example_data import ExampleData
+from nextword.data.examples import Examples
+from nextword.supervised import Supervised
+from nextword.task import Task
+from nextword.testing.subject import Subject
+from nextword.testing.verdicts import expect, expect_equal, expect_gradients, through_a_file
 
 
-def built(plugin: type, *arguments: Any, **settings: Any) -> Any:
-    """An instance, around an LSTM if it takes a backbone."""
-    if "backbone" in inspect.signature(plugin).parameters:
-        settings = {"backbone": registry.load("LSTM")} | settings
-    return plugin(*arguments, **settings)
+def _trained(subject: Subject) -> tuple[Supervised, Examples, list[int]]:
+    """The task, its training examples, and some rows of them."""
+    assert isinstance(subject.task, Supervised) and isinstance(subject.data, ExampleData)
+    examples = subject.data.split("train")
+    return subject.task, examples, list(range(len(examples.raw)))[:8]
 
 
-@dataclass
-class Subject:
-    plugin: Any
-    width: int
-    settings: dict[str, Any]
-    folder: Path
+def _losses(task: Task, examples: Examples, rows: list[int]) -> Tensor:
+    batch = examples.batch(rows)
+    return task.predict(batch, task.start(batch)).nll.sum(1)
 
-    def new_task(self) -> Any:
-        return built(self.plugin, **self.settings, width=self.width)
 
-    def train(self) -> None:
-        self.task, self.data = self.new_task(), self.plugin.data_class.example(self.folder)
-        fit(self.task, self.data)
-        self.examples = self.data.split("train")
-        self.rows = list(range(len(self.examples.raw)))[:8]
-
-    def losses(self, rows: list[int], task: Any = None) -> Tensor:
-        task, batch = task or self.task, self.examples.batch(rows)
-        return task.predict(batch, task.start(batch)).nll.sum(1)
-
-    def answers(self, rows: list[int]) -> list[Any]:
-        return _without_scores(self.task.answer(self.examples.batch(rows)))
+def _answers(task: Supervised, examples: Examples, rows: list[int]) -> list[Any]:
+    return _without_scores(task.answer(examples.batch(rows)))
 
 
 def _without_scores(answer: Any) -> Any:
@@ -50,36 +36,33 @@ def _without_scores(answer: Any) -> Any:
     return answer
 
 
-def trains(subject: Subject) -> None:
-    subject.train()
-
-
 def no_output_depends_on_the_batch(subject: Subject) -> None:
-    rows = subject.rows
-    alone = torch.cat([subject.losses([row]) for row in rows])
-    expect_equal(subject.losses(rows), alone, "an example's loss changes with the other rows")
-    expect(
-        subject.answers(rows) == [subject.answers([row])[0] for row in rows], "an answer changes with the other rows"
-    )
-    expect(subject.losses([]).sum() == 0, "a row without targets has a loss")
+    task, examples, rows = _trained(subject)
+    losses = torch.cat([_losses(task, examples, [row]) for row in rows])
+    expect_equal(_losses(task, examples, rows), losses, "an example's loss changes with the other rows")
+    answers = [_answers(task, examples, [row])[0] for row in rows]
+    expect(_answers(task, examples, rows) == answers, "an answer changes with the other rows")
+    expect(_losses(task, examples, []).sum() == 0, "a row without targets has a loss")
 
 
 def answers_without_the_right_answers(subject: Subject) -> None:
-    blind = subject.data.encoded([example._replace(target=None) for example in subject.examples.raw])
-    answers = _without_scores(subject.task.answer(blind.batch(subject.rows)))
-    expect(answers == subject.answers(subject.rows), "an answer changes when the right one is unknown")
+    task, examples, rows = _trained(subject)
+    blind = task.data.encoded([example._replace(target=None) for example in examples.raw])
+    same = _answers(task, blind, rows) == _answers(task, examples, rows)
+    expect(same, "an answer changes when the right one is unknown")
 
 
 def gradients_reach_every_parameter(subject: Subject) -> None:
-    expect_gradients(subject.task, lambda: subject.losses(subject.rows).sum())
+    task, examples, rows = _trained(subject)
+    expect_gradients(task, lambda: _losses(task, examples, rows).sum())
 
 
 def survives_save_and_load(subject: Subject) -> None:
-    copy = subject.new_task()
-    copy.build(subject.task.tokenizer, through_a_file(subject.task.inventory))
-    copy.load_state_dict(through_a_file(subject.task.state_dict()))
-    loaded = subject.losses(subject.rows, copy.eval())
-    expect_equal(subject.losses(subject.rows), loaded, "the `state_dict` and the inventory do not hold the whole model")
+    (task, examples, rows), copy = _trained(subject), subject.new_task()
+    copy.build(task.tokenizer, through_a_file(task.inventory))
+    copy.load_state_dict(through_a_file(task.state_dict()))
+    problem = "the `state_dict` and the inventory do not hold the whole model"
+    expect_equal(_losses(task, examples, rows), _losses(copy.eval(), examples, rows), problem)
 
 
 def reads_its_example(subject: Subject) -> None:
@@ -98,36 +81,10 @@ def names_each_examples_line(subject: Subject) -> None:
     expect(len({example.place() for example in examples}) == len(examples), "two examples give the same file and line")
 
 
-def _encode(subject: Subject) -> tuple[Any, Tensor, Tensor]:
-    encoder = built(subject.plugin, subject.width, **subject.settings).eval()
-    return encoder, torch.randn(3, 7, subject.width), torch.arange(7) < torch.tensor([[7], [4], [1]])
-
-
-def gives_its_output_width(subject: Subject) -> None:
-    encoder, x, mask = _encode(subject)
-    expect(encoder(x, mask).shape == (3, 7, encoder.output_width), "the output is not [B,T,output_width]")
-
-
-def ignores_padding_and_other_rows(subject: Subject) -> None:
-    encoder, x, mask = _encode(subject)
-    hidden = encoder(x, mask)
-    for row, length in enumerate(mask.sum(1).tolist()):
-        own = slice(row, row + 1), slice(length)
-        alone = encoder(x[own], mask[own])
-        expect_equal(hidden[own], alone, "a row's output changes in a batch")
-        expect_equal(encoder.summary(hidden, mask)[own[0]], encoder.summary(alone, mask[own]), "its summary changes")
-
-
-def gradients_reach_all_of_it(subject: Subject) -> None:
-    encoder, x, mask = _encode(subject)
-    expect_gradients(encoder, lambda: encoder(x, mask)[mask].sin().sum())
-
-
 TASK_CHECKS = [
     no_output_depends_on_the_batch,
     answers_without_the_right_answers,
     gradients_reach_every_parameter,
     survives_save_and_load,
 ]
-DATA_CHECKS = [reads_its_example, reads_the_same_each_time, names_each_examples_line]
-ENCODER_CHECKS = [gives_its_output_width, ignores_padding_and_other_rows, gradients_reach_all_of_it]
+DATA_CHECKS = [reads_the_same_each_time, names_each_examples_line]

@@ -1,0 +1,424 @@
+"""Plugins with one deliberate fault each. `BROKEN` says which check must catch it, and in what words."""
+
+from dataclasses import replace
+from itertools import count
+
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from nextword import Adapter, Backbone, Encoder, Findings, Lexicon, Output, Probe, Regularizer
+from nextword_plugins.lexicons.softmax import Softmax
+from nextword_plugins.tasks.pairs.classifier import PairClassifier
+from nextword_plugins.tasks.pairs.data import PairData
+
+BROKEN = []
+
+
+def caught_by(check, words="", **options):
+    """`options` go to `testing.check`."""
+
+    def record(plugin):
+        BROKEN.append((plugin, check, words, options))
+        return plugin
+
+    return record
+
+
+# Backbones and lexicons
+
+
+class Plain(Backbone):
+    """A right one, which is quick. It adds the last input to this one, and its state also counts the tokens."""
+
+    def __init__(self, width):
+        super().__init__()
+        self.mix = nn.Linear(width, width)
+
+    def forward(self, x, state=None):
+        last, seen = state or (torch.zeros_like(x[:, :1]), torch.zeros(len(x), 1, 1, dtype=torch.long))
+        mixed = self.spoil(x, seen + torch.arange(x.size(1))[:, None]) + torch.cat([last, x[:, :-1]], 1)
+        return Output(self.mix(mixed), (x[:, -1:].clone(), seen + x.size(1)))
+
+    def spoil(self, x, positions):
+        return x
+
+
+def following(x):
+    return F.pad(x[:, 1:], (0, 0, 0, 1))
+
+
+@caught_by("trains", "TypeError")
+class StateInAList(Plain):
+    def forward(self, x, state=None):
+        return Output(self.mix(x), [x])
+
+
+@caught_by("reads a long text", "--length")
+class HundredPositions(Plain):
+    def spoil(self, x, positions):
+        return x + torch.zeros(100)[positions]
+
+    def carry(self, state):
+        return None
+
+
+@caught_by("reads a long text", "not finite, first at position 178")
+class Overflows(Plain):
+    def spoil(self, x, positions):
+        return x + 0 * (positions / 2).exp()
+
+
+@caught_by("causal", "from position 1 on change an earlier output, first at position 0")
+class Peeks(Plain):
+    def spoil(self, x, positions):
+        return x + following(x)
+
+
+@caught_by("causal", "first at position 277")
+class PeeksOnceAndFaintly(Plain):
+    def spoil(self, x, positions):
+        return x + 1e-3 * (positions == 277) * following(x)
+
+
+@caught_by("causal", "first at position 255")
+class PeeksOverABorder(Plain):
+    def spoil(self, x, positions):
+        return x + (positions % 256 == 255) * following(x)
+
+
+@caught_by("causal", "first at position 575", length=600)
+class PeeksVeryLate(Plain):
+    def spoil(self, x, positions):
+        return x + (positions == 575) * following(x)
+
+
+@caught_by("causal in training", "first at position 130")
+class PeeksOnceInTraining(Plain):
+    def spoil(self, x, positions):
+        return F.dropout(x, 0.2, self.training) + self.training * (positions == 130) * following(x)
+
+
+@caught_by("causal in training", "first at position 0")
+class NormalisesOverTime(Plain):
+    def __init__(self, width):
+        super().__init__(width)
+        self.norm = nn.BatchNorm1d(width)
+
+    def spoil(self, x, positions):
+        return self.norm(x.mT).mT
+
+
+@caught_by("cut invariant", "first at position 5")
+class Forgets(Plain):
+    def forward(self, x, state=None):
+        return super().forward(x)
+
+
+@caught_by("cut invariant", "first at position 256")
+class ForgetsBetweenChunks(Plain):
+    def forward(self, x, state=None):
+        output = super().forward(x, state)
+        if x.size(1) > 256:
+            output.hidden = torch.cat([output.hidden[:, :256], super().forward(x[:, 256:]).hidden], 1)
+        return output
+
+
+@caught_by("cut invariant", "token by token")
+class WrongStepAtABorder(Plain):
+    def spoil(self, x, positions):
+        return x + (x.size(1) == 1) * (positions == 128)
+
+
+@caught_by("leaves its state and input", "from position 1 changes the state that was given")
+class CountsInPlace(Plain):
+    def forward(self, x, state=None):
+        output = super().forward(x, state)
+        if state:
+            state[1].add_(x.size(1))
+        return output
+
+
+@caught_by("leaves its state and input", "changes the input")
+class ScalesInPlace(Plain):
+    def spoil(self, x, positions):
+        return x.mul_(2)
+
+
+@caught_by("leaves its state and input", "a second time")
+class SharesABuffer(Plain):
+    def forward(self, x, state=None):
+        output = super().forward(x, state)
+        if state and not torch.is_grad_enabled():
+            self.spare = getattr(self, "spare", {})
+            buffer = self.spare.setdefault((len(x), state[1][0].item()), output.state[0])
+            output.state = buffer.copy_(output.state[0]), output.state[1]
+        return output
+
+
+@caught_by("rows independent", "depends on the other rows", length=24)
+class MixesRows(Plain):
+    def spoil(self, x, positions):
+        return x - x.mean(0)
+
+
+@caught_by("rows independent", "batch-first", length=24)
+class TimeMajorState(Backbone):
+    def __init__(self, width):
+        super().__init__()
+        self.gru = nn.GRU(width, width, batch_first=True)
+
+    def forward(self, x, state=None):
+        return Output(*self.gru(x, state))
+
+
+@caught_by("padding ignored", "a row of 4", length=24)
+class ReadsPadding(Plain):
+    def spoil(self, x, positions):
+        return x * x.size(1)
+
+
+@caught_by("carry ends the gradient", "not detached", length=24)
+class KeepsGraph(Plain):
+    def carry(self, state):
+        return super().carry(state) if self.training else state
+
+
+@caught_by("gradients reach every parameter", "no gradient reaches backbone.unused", length=24)
+class DeadWeight(Plain):
+    def __init__(self, width):
+        super().__init__(width)
+        self.unused = nn.Parameter(torch.ones(1))
+
+
+@caught_by("gradients reach every parameter", "not finite")
+class MasksAnOverflow(Plain):
+    def spoil(self, x, positions):
+        return x.where(positions >= 0, x * (positions / 2).exp())
+
+
+@caught_by("survives save and load", length=24)
+class Unsaved(Plain):
+    def __init__(self, width):
+        super().__init__(width)
+        self.offset = torch.randn(width)
+
+    def spoil(self, x, positions):
+        return x + self.offset
+
+
+@caught_by("probabilities sum to one", "not normalised", length=24)
+class RawScores(Softmax):
+    def log_probs(self, hidden):
+        return hidden @ self.word_vectors().T + self.bias
+
+
+@caught_by("probabilities sum to one", "`losses` disagrees", length=24)
+class FlatteringLosses(Softmax):
+    def losses(self, hidden, targets):
+        nll = 0.999 * self.nll(hidden, targets)
+        return nll, nll.sum()
+
+    nll = Lexicon.nll
+
+
+# Regularizers
+
+
+def swaps_in(part):
+    """A regularizer can break whatever a part of the model can."""
+
+    def check(self, task):
+        if issubclass(part, Backbone):
+            task.backbone = part(task.width)
+        else:
+            task.lexicon = part(len(task.tokenizer), task.width, task.width)
+
+    return type(f"SwapsIn{part.__name__}", (Regularizer,), {"check": check})
+
+
+for part, check, words, _ in BROKEN.copy():
+    if part in (StateInAList, Peeks, NormalisesOverTime, Forgets, CountsInPlace, MixesRows, ReadsPadding, KeepsGraph,
+                DeadWeight, Unsaved, RawScores):  # fmt: skip
+        caught_by(check, words)(swaps_in(part))
+
+
+@caught_by("hooks leave the weights and targets", "stored weights")
+class OverwritesWeights(Regularizer):
+    def perturb(self, task):
+        task.lexicon.embedding.weight.data.mul_(0.9)
+        return {}
+
+
+@caught_by("hooks leave the weights and targets", "changes the targets")
+class EasierTargets(Regularizer):
+    def prepare(self, task, batch):
+        return replace(batch, targets=batch.inputs)
+
+
+@caught_by("penalty has a gradient")
+class DetachedPenalty(Regularizer):
+    def penalty(self, task, output):
+        return output.hidden.detach().square().mean()
+
+
+# Adapters
+
+
+@caught_by("adapts a text", "not finite, first at position 0")
+class EmptyCache(Adapter):
+    def adapt(self, task, output):
+        return output.nll - output.batch.positions.log()
+
+
+@caught_by("adapted probabilities are causal and sum to one", "position 16 sum to")
+class Flatters(Adapter):
+    def adapt(self, task, output):
+        return output.nll * 0.9
+
+
+@caught_by("adapted probabilities are causal and sum to one", "position 298 changes an earlier loss")
+class LooksAheadLate(Adapter):
+    def adapt(self, task, output):
+        return output.nll.where(output.batch.positions < 256, output.nll.roll(-1, 1))
+
+
+@caught_by("leaves the model as it was", length=24)
+class KeepsLearning(Adapter):
+    def adapt(self, task, output):
+        task.lexicon.bias.add_(1)
+        return output.nll
+
+
+# Probes
+
+
+@caught_by("trains", "NoSuchModel")
+class WantsAnUnknownModel(Probe):
+    example_model = "NoSuchModel"
+
+    def measure(self, task, data):
+        return Findings({"one": 1})
+
+
+@caught_by("finds the same plain data each time", "something else")
+class CountsItsCalls(Probe):
+    calls = count()
+
+    def measure(self, task, data):
+        return Findings({"calls": next(self.calls)})
+
+
+@caught_by("leaves the weights and gradients", "leaves gradients")
+class LeavesGradients(Probe):
+    def measure(self, task, data):
+        with torch.enable_grad():
+            task.lexicon.bias.sum().backward()
+        return Findings({"one": 1})
+
+
+# Tasks and their data
+
+
+@caught_by("trains", "KeyError")
+class NoInventory(PairClassifier):
+    def begin(self, data):
+        self.build(data.tokenizer)
+
+
+@caught_by("no output depends on the batch", "loss changes")
+class CentresTheBatch(PairClassifier):
+    def read(self, sentences):
+        vectors = super().read(sentences)
+        return vectors - vectors.mean(0)
+
+
+@caught_by("answers without the right answers", "an answer changes")
+class Cheats(PairClassifier):
+    def answer(self, batch):
+        return [(self.inventory["labels"][sum(row)], 1.0) for row in batch.targets.tolist()]
+
+
+@caught_by("gradients reach every parameter", "embedding.weight")
+class DetachesItsReading(PairClassifier):
+    def read(self, sentences):
+        return super().read(sentences).detach()
+
+
+@caught_by("survives save and load", "do not hold")
+class UnsavedOffset(PairClassifier):
+    def build_modules(self):
+        super().build_modules()
+        self.offset = torch.randn(self.width)
+
+    def read(self, sentences):
+        return super().read(sentences) + self.offset
+
+
+@caught_by("reads its example", "no answer")
+class DropsAnswers(PairData):
+    def read(self, path):
+        return (example._replace(target=None) for example in super().read(path))
+
+
+@caught_by("reads the same each time", "a second reading")
+class Shuffles(PairData):
+    def read(self, path):
+        examples = list(super().read(path))
+        return [examples[index] for index in torch.randperm(len(examples))]
+
+
+@caught_by("names each examples line", "same file and line")
+class LosesLines(PairData):
+    def read(self, path):
+        return (example._replace(lines=[1]) for example in super().read(path))
+
+
+# Encoders
+
+
+class Pointwise(Encoder):
+    """A right one."""
+
+    def __init__(self, width):
+        super().__init__()
+        self.mix, self.output_width = nn.Linear(width, width), width
+
+    def forward(self, x, mask):
+        return self.mix(x)
+
+
+@caught_by("gives its output width", "[B,T,output_width]")
+class TooWide(Pointwise):
+    def forward(self, x, mask):
+        return self.mix(x).repeat(1, 1, 2)
+
+
+@caught_by("reads a long row", "--length")
+class HundredPlaces(Pointwise):
+    def forward(self, x, mask):
+        return self.mix(x + torch.zeros(100, 1)[: x.size(1)])
+
+
+@caught_by("ignores padding and other rows", "a row of 201 changes in a batch, first at position 200")
+class ReadsPaddingLate(Pointwise):
+    def forward(self, x, mask):
+        return self.mix(x + (torch.arange(x.size(1)) >= 64)[:, None] * following(x))
+
+
+@caught_by("ignores padding and other rows", "the summary")
+class SumsUpPadding(Pointwise):
+    def summary(self, hidden, mask):
+        return hidden.mean(1)
+
+
+@caught_by("leaves its input", "in place")
+class MasksInPlace(Pointwise):
+    def forward(self, x, mask):
+        return self.mix(x.masked_fill_(~mask[..., None], 0))
+
+
+@caught_by("gradients reach all of it", "mix.bias")
+class NoBias(Pointwise):
+    def forward(self, x, mask):
+        return x @ self.mix.weight
