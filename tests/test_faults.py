@@ -81,21 +81,34 @@ def test_a_signal_to_one_rank_stops_both(corpus):
     assert f"Stopped at step {ending('run')[0]}." in errors[0]
 
 
+def die_at(size, then=None):
+    """Be killed in the middle of the write that takes a file past this size."""
+    signal.signal(signal.SIGXFSZ, lambda *_: os.kill(os.getpid(), signal.SIGKILL))
+    full_at(size)()
+    if then:
+        then()
+
+
+def cut_short(folder, size):
+    return any(path.is_file() and path.stat().st_size == size for path in Path(folder).rglob("*"))
+
+
 def test_checkpoints_survive_kills_at_random_moments(kills, corpus, other_filesystem):
     options, draw = [*ENDLESS, f"--data.path={corpus}", "--model.width=128", "--save_minutes=0"], random.Random(0)
-    mid_write = 0
     for kill in range(kills):
-        before = written("broken/last.ckpt")
+        before, size = written("broken/last.ckpt"), draw.randrange(100_000, 1_000_000)
         arguments = ["--ckpt_path=broken"] if kill else [*options, "--run_dir=broken"]
-        running = start("fit", *arguments, **other_filesystem)
-        wait_until(lambda before=before: written("broken/last.ckpt") != before, running)
-        time.sleep(draw.uniform(0, 0.05))
-        running.kill()
+        within_a_write = kill % 2
+        running = start(
+            "fit", *arguments, prepare=partial(die_at, size) if within_a_write else None, **other_filesystem
+        )
+        if not within_a_write:
+            wait_until(lambda before=before: written("broken/last.ckpt") != before, running)
+            time.sleep(draw.uniform(0, 0.05))
+            running.kill()
         finish(running, -signal.SIGKILL)
-        mid_write += any(Path("broken").glob(".*.ckpt.partial"))
         assert all(checkpoint.read(path)["global_step"] for path in Path("broken").glob("*.ckpt"))
-    assert mid_write or kills < 50, "No kill fell within a write."
-    print(f"{mid_write} of {kills} kills fell within a write.")
+        assert not within_a_write or cut_short("broken", size)
     resumes_exactly(options)
     assert_identical(weights("broken/best.ckpt"), weights("whole/best.ckpt"))
 
@@ -106,19 +119,21 @@ def prepared(path="text.txt"):
 
 def test_the_cache_survives_kills_at_random_moments(kills, monkeypatch, other_filesystem):
     Path("text.txt").write_text("\n".join(sentences(6000, 0)))
-    began, expected, draw, mid_write = time.monotonic(), prepared(), random.Random(0), 0
+    began, expected, draw = time.monotonic(), prepared(), random.Random(0)
     seconds = time.monotonic() - began
     for kill in range(kills):
         monkeypatch.setenv("NEXTWORD_CACHE", f"cache-{kill}")
-        running = start(prepare=prepared, **other_filesystem)
-        wait_until(Path(f"cache-{kill}").exists, running)
-        time.sleep(draw.uniform(0, seconds))
-        running.kill()
-        running.join()
-        mid_write += any(Path(f"cache-{kill}").glob("*/*.partial"))
+        if kill % 2:
+            size = draw.randrange(10_000, 100_000)
+            finish(start(prepare=partial(die_at, size, prepared), **other_filesystem), -signal.SIGKILL)
+            assert cut_short(f"cache-{kill}", size)
+        else:
+            running = start(prepare=prepared, **other_filesystem)
+            wait_until(Path(f"cache-{kill}").exists, running)
+            time.sleep(draw.uniform(0, seconds))
+            running.kill()
+            running.join()
         assert all(map(np.array_equal, prepared(), expected))
-    assert mid_write or kills < 50, "No kill fell within a write."
-    print(f"{mid_write} of {kills} kills fell within a write.")
 
 
 def full_at(size):
