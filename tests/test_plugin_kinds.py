@@ -24,6 +24,11 @@ def test_they_are_listed_by_kind(strangers):
     assert sorted(TOKENIZERS) == ["bpe", "byte", "char", "syllables", "word"]
 
 
+@pytest.mark.parametrize("name", ["Syllables", "Sizes", "Signs", "Halving"])
+def test_they_pass_their_checks(name, strangers):
+    assert {line.split()[0] for line in nextword("plugins", "--check", name).splitlines()} == {"ok"}
+
+
 @pytest.mark.parametrize("config", ["lstm", "kneser-ney"])
 def test_a_tokenizer_with_its_own_markers(config, strangers, corpus):
     own = ["--data.tokenizer=Syllables", "--data.tokenizer_settings={vowels: aeo}"]

@@ -71,6 +71,10 @@ class Checkpoint:
         return self.config["data"]["init_args"]
 
     @property
+    def training_tokens(self) -> int | None:
+        return self.progress.get("callbacks", {}).get("Meter", {}).get("tokens")
+
+    @property
     def layout(self) -> dict[str, Any]:
         """Of the training data, as `Data.layout` gave it."""
         return self.progress["loops"]["fit_loop"]["state_dict"]["combined_loader"][0]["layout"]

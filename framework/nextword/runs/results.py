@@ -48,6 +48,7 @@ def describe(task: Task, data: Data, split: str, config: dict[str, Any], saved: 
             "run_id": saved.run_id,
             "seed": saved.config.get("seed_everything"),
             "steps": saved.global_step,
+            "tokens": saved.training_tokens,
             "seconds": saved.training_seconds,
             "settings": fingerprint(saved.config),
         },

@@ -1,0 +1,63 @@
+"""Checks of tokenizers."""
+
+import re
+
+from nextword.data.tokenizers import Tokenizer
+from nextword.testing.subject import Subject
+from nextword.testing.verdicts import expect, through_a_file
+
+TEXT = "the old owl sees a café\nA naïve hen, 12 owls\n\nowls see the hen\n"
+
+
+def _learned(subject: Subject) -> Tokenizer:
+    return subject.plugin.learn(lambda: [TEXT * 3], None, None, **subject.settings)
+
+
+def learns_a_vocabulary(subject: Subject) -> None:
+    tokenizer = _learned(subject)
+    ids = tokenizer.encode(TEXT + "Zebra 鸮")
+    expect(len(set(tokenizer.tokens)) == len(tokenizer), "a token is in the vocabulary twice")
+    expect(len(ids) and ids.min() >= 0 and ids.max() < len(tokenizer), "an id is outside the vocabulary")
+
+
+def marks_each_lines_end(subject: Subject) -> None:
+    tokenizer = _learned(subject)
+    ids = tokenizer.encode(TEXT).tolist()
+    expect(ids.count(tokenizer.eos) == TEXT.count("\n"), "`eos` must stand for each line's end, and for nothing else")
+    expect(tokenizer.bos == tokenizer.eos or tokenizer.bos not in ids, "`encode` gives `bos`, which is never a target")
+
+
+def reads_word_by_word_as_it_reads_the_whole(subject: Subject) -> None:
+    tokenizer = _learned(subject)
+    pieces = [number for unit in re.findall(r" *\S+|\n", TEXT) for number in tokenizer.encode(unit).tolist()]
+    expect(pieces == tokenizer.encode(TEXT).tolist(), "a token spans two words, so `score` would disagree with `test`")
+
+
+def decodes_what_it_encodes(subject: Subject) -> None:
+    tokenizer = _learned(subject)
+    decoded = tokenizer.decode(tokenizer.encode(TEXT).tolist())
+    expect(decoded.replace(" ", "") == tokenizer.fold(TEXT).replace(" ", ""), f"its text comes back as {decoded!r}")
+
+
+def offsets_cover_the_text_in_order(subject: Subject) -> None:
+    tokenizer = _learned(subject)
+    spans = tokenizer.offsets(TEXT)
+    expect(len(spans) == len(tokenizer.encode(TEXT)) and spans == sorted(spans), "each id needs one span, in order")
+    covered = {index for start, end in spans for index in range(start, end)}
+    expect(covered >= {i for i, character in enumerate(TEXT) if character != " "}, "a character is in no span")
+
+
+def comes_back_from_its_settings(subject: Subject) -> None:
+    tokenizer = _learned(subject)
+    tokens, settings = through_a_file((tokenizer.tokens, tokenizer.settings()))
+    copy = subject.plugin(tokens, **{name: value for name, value in settings.items() if name != "kind"})
+    expect(copy.encode(TEXT).tolist() == tokenizer.encode(TEXT).tolist(), "`settings` does not hold all that it is")
+
+
+TOKENIZER_CHECKS = [
+    marks_each_lines_end,
+    reads_word_by_word_as_it_reads_the_whole,
+    decodes_what_it_encodes,
+    offsets_cover_the_text_in_order,
+    comes_back_from_its_settings,
+]
