@@ -1,6 +1,7 @@
 """How nextword tells users what went wrong."""
 
 import difflib
+import logging
 import re
 from collections.abc import Iterable
 
@@ -22,6 +23,16 @@ def require_positive(**settings: float | None) -> None:
 def require_fraction(**settings: float | None) -> None:
     for name, value in settings.items():
         require(value is None or 0 <= value < 1, f"{name} must be at least 0 and below 1, not {value}.")
+
+
+def ignored(option: str, reason: str) -> None:
+    """Every option takes effect, or is named."""
+    logging.getLogger("nextword").warning(printable(f"--{option} has no effect: {reason}."))
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    said = re.search(r"out of memory|allocate memory|bad_alloc|size calculation overflow", str(error))
+    return isinstance(error, MemoryError) or bool(said and isinstance(error, RuntimeError))
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -33,6 +33,14 @@ def sync(path: Path) -> None:
         os.fsync(file.fileno())
 
 
+def file_named(given: str, option: str) -> Path:
+    """Where an option says to write one file."""
+    path = Path(given).expanduser()
+    if given.endswith(("/", os.sep)) or path.is_dir():
+        raise UserError(f"{option} takes a file's name, and {given} is a folder's.")
+    return path
+
+
 def losses_path(result: Path) -> Path:
     """Where the loss of each line is kept beside a `test.json`, for paired comparisons."""
     return result.with_name(result.name.removesuffix(".json") + ".losses.npy")

@@ -1,11 +1,15 @@
 """Finds plugins through the `nextword.plugins` entry points, and imports only those asked for."""
 
+import ast
 import hashlib
 import inspect
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
+from importlib.machinery import PathFinder
 from importlib.metadata import EntryPoint, entry_points
+from importlib.util import find_spec, resolve_name
 from pathlib import Path
 from typing import Any
 
@@ -77,16 +81,55 @@ def is_foreign(value: object) -> bool:
     return package not in HOME
 
 
-def source_digest(plugin: type) -> str:
-    """A hash of the modules that define a class and its bases, and of all that those use of their own packages."""
-    waiting, sources = [inspect.getmodule(base) for base in plugin.__mro__ if is_foreign(base)], {}
+def source_file(module: str) -> Path | None:
+    """A module's file, found without importing it or the packages around it."""
+    top, *parts = module.split(".")
+    if (loaded := sys.modules.get(module)) is not None:
+        origin = getattr(loaded, "__file__", None)
+    else:
+        spec = find_spec(top) if top.isidentifier() and top != "__main__" else None
+        for part in parts:
+            spec = spec and PathFinder.find_spec(part, list(spec.submodule_search_locations or []))
+        origin = spec and spec.origin
+    return Path(origin) if origin and origin.endswith(".py") and Path(origin).is_file() else None
+
+
+def source_digest(plugin: type | str) -> str:
+    """A hash of a class's module, or the one of this name, and of all that it imports from its own package."""
+    first = plugin if isinstance(plugin, str) else plugin.__module__
+    waiting, sources = [first], {}
     while waiting:
-        if (module := waiting.pop()) and module.__name__ not in sources:
-            path, package = Path(getattr(module, "__file__", None) or ""), module.__name__.partition(".")[0]
-            sources[module.__name__] = path.read_bytes().replace(b"\r\n", b"\n") if path.is_file() else b""
-            used = (inspect.getmodule(value) for value in vars(module).values())
-            waiting += [other for other in used if other and other.__name__.partition(".")[0] == package]
+        name = waiting.pop()
+        if name in sources or name.partition(".")[0] != first.partition(".")[0] or not (path := source_file(name)):
+            continue
+        sources[name] = path.read_bytes().replace(b"\r\n", b"\n")
+        package = name if path.name == "__init__.py" else name.rpartition(".")[0]
+        with suppress(SyntaxError, ImportError):  # importing it will say so
+            for node in ast.walk(ast.parse(sources[name])):
+                if isinstance(node, ast.Import):
+                    waiting += [alias.name for alias in node.names]
+                elif isinstance(node, ast.ImportFrom):
+                    module = resolve_name("." * node.level + (node.module or ""), package)
+                    waiting += [module, *(f"{module}.{alias.name}" for alias in node.names)]
     return hashlib.sha256(b"\0".join(source for _, source in sorted(sources.items()))).hexdigest()[:16]
+
+
+def source(name: str) -> str | None:
+    """The version and the code of a stranger's class, by its name in a config. None for ours, or if it is gone."""
+    module = full_path(name).rpartition(".")[0]
+    if module.partition(".")[0] in HOME or not source_file(module):
+        return None
+    return f"{distribution(installed()[name][0]) if name in installed() else module}, source {source_digest(module)}"
+
+
+def changes(sources: Mapping[str, str]) -> list[str]:
+    """A sentence for each class that is no longer what `source` once said."""
+    now = {name: source(name) for name in sources}
+    return [
+        f"{name} has changed since training, from {then} to {now[name]}"
+        for name, then in sources.items()
+        if now[name] not in (None, then)
+    ]
 
 
 def full_path(name: str) -> str:

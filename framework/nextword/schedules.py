@@ -39,6 +39,12 @@ class Schedule(Callback):
     def on_fit_start(self, trainer: Trainer, task: Task) -> None:
         self._rates = [group.get("lr") for group in groups_of(trainer)]  # before a checkpoint restores decayed ones
 
+    def on_train_start(self, trainer: Trainer, task: Task) -> None:
+        if 0 < trainer.max_steps < self.warmup:
+            log.warning(
+                f"--trainer.max_steps {trainer.max_steps:,} stops the run within its warmup of {self.warmup:,}."
+            )
+
     def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
         share = self.share(trainer)
         for group, rate in zip(groups_of(trainer), self._rates, strict=True):
@@ -71,12 +77,18 @@ class Cosine(Schedule):
         self.total = 0
 
     def on_train_start(self, trainer: Trainer, task: Task) -> None:
+        super().on_train_start(trainer, task)
         per_epoch = math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)
         by_epochs = per_epoch * (trainer.max_epochs or -1)
         total = self.steps or (by_epochs if by_epochs > 0 else trainer.max_steps)
         require(total > 0, "Cosine needs an end: set --trainer.max_epochs or --trainer.max_steps.")
         if self.total not in (0, total):
             log.warning(f"The cosine schedule now ends at step {total:,}, not {self.total:,}: the rate changes.")
+        if 0 < trainer.max_steps < total:
+            log.warning(
+                f"--trainer.max_steps {trainer.max_steps:,} stops the cosine schedule before it has annealed, at step "
+                f"{total:,}. To end there for good, pass --model.schedule.steps {trainer.max_steps}."
+            )
         self.total = total
 
     def decay(self, trainer: Trainer) -> float:

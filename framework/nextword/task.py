@@ -134,6 +134,10 @@ class Task(LightningModule):
         for regularizer in self.regularizers:
             self.admit(regularizer)
 
+    def idle_options(self, command: str) -> dict[str, str]:
+        """The options that do nothing for it in this command, such as "model.beams", each with the reason."""
+        return {}
+
     def admit(self, plugin: Regularizer | Probe) -> None:
         """Refuse a regularizer or a probe that means nothing here."""
         for need in plugin.needs:

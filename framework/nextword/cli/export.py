@@ -7,7 +7,8 @@ from nextword import registry
 from nextword.cli.loading import model_parser, parse_apart
 from nextword.config.options import options_of
 from nextword.contracts import Exporter
-from nextword.errors import require
+from nextword.errors import ignored, require
+from nextword.files import file_named
 from nextword.runs.model import load
 
 
@@ -20,7 +21,11 @@ def run(command: str, arguments: list[str], out: IO[str]) -> None:
         for each in options_of(arguments)
     )
     options, overrides = parse_apart(parser, list(map(str, spelt)))
-    path = Path(options.output).expanduser()
+    exporter = parser.instantiate(options).format
+    as_folder = exporter and exporter.writes_folder
+    path = Path(options.output).expanduser() if as_folder else file_named(options.output, "--output")
     require(not path.exists(), f"{path} exists already. Remove it, or choose another --output.")
+    for name in (option.name for option in overrides if option.name.startswith("data.") and not as_folder):
+        ignored(name, "export reads no text")
     model = load(options.ckpt_path, list(map(str, overrides)), options.device)
-    model.export(path, parser.instantiate(options).format)
+    model.export(path, exporter)

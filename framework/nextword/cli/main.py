@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, redirect_stdout
 from importlib import import_module, metadata
 
-from nextword.errors import UserError, printable, suggest
+from nextword.errors import UserError, is_out_of_memory, printable, suggest
 
 # name: (module, summary). A module is imported only when it is run, since most need torch.
 COMMANDS = {
@@ -19,12 +19,13 @@ COMMANDS = {
     "generate": ("generate", "Continue a prompt"),
     "probe": ("probe", "Analyse what a model has learned"),
     "compare": ("compare", "Put tested runs in one table, or on one HTML page"),
-    "export": ("export", "Write a model's word vectors, or a Kneser-Ney model's ARPA file"),
+    "export": ("export", "Write a model for other tools"),
     "workspace": ("workspace", "Create the wandb dashboard"),
     "plugins": ("plugins", "List the installed plugins, or check one"),
     "configs": ("configs", "List the shipped configs, or print one"),
 }
 TRUST = "--trust_checkpoint"
+NO_MEMORY = "There is not enough memory: choose a smaller model, --data.batch_size or --data.segment."
 
 
 def usage() -> str:
@@ -48,7 +49,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         results.reconfigure(encoding="utf-8", errors="surrogateescape")
     handler, log = logging.StreamHandler(), logging.getLogger("nextword")
     log.handlers, log.propagate = [handler], False
-    log.setLevel(logging.ERROR if os.environ.get("RANK", os.environ.get("LOCAL_RANK", "0")) != "0" else logging.INFO)
+    rank = next((os.environ[name] for name in ("RANK", "LOCAL_RANK", "SLURM_PROCID") if name in os.environ), "0")
+    log.setLevel(logging.INFO if rank == "0" else logging.ERROR)
     try:
         if command in ("-h", "--help"):
             print(usage())
@@ -67,10 +69,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except BrokenPipeError:  # as after `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), results.fileno())
         raise SystemExit(141) from None
-    except (UserError, OSError) as error:
-        if os.environ.get("NEXTWORD_TRACEBACK"):
+    except Exception as error:
+        no_memory = is_out_of_memory(error)
+        if os.environ.get("NEXTWORD_TRACEBACK") or not (no_memory or isinstance(error, UserError | OSError)):
             raise
-        print(f"nextword: {printable(str(error))}", file=sys.stderr)
+        print(f"nextword: {NO_MEMORY if no_memory else printable(str(error))}", file=sys.stderr)
         raise SystemExit(2) from None
     except KeyboardInterrupt:
         raise SystemExit(130) from None

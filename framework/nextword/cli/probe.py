@@ -9,7 +9,7 @@ from typing import IO
 from nextword import tables
 from nextword.cli.loading import model_parser, parse_apart
 from nextword.contracts import Probe
-from nextword.errors import printable, require
+from nextword.errors import ignored, printable, require
 from nextword.runs import checkpoint, findings, folder
 from nextword.runs.model import from_checkpoint
 from nextword.training.loggers import WandbMode, finish_wandb, wandb_logger
@@ -37,6 +37,8 @@ def run(command: str, arguments: list[str], out: IO[str]) -> None:
     home = Path(options.output).expanduser() if options.output else path.parent / "probes"
     require(options.output or os.access(path.parent, os.W_OK), f"{path.parent} is read-only. Give --output a folder.")
     logger = None
+    if options.output and options.wandb:
+        ignored("wandb", "with --output nothing is logged to the run")
     if not options.output and folder.takes_records(path.parent, saved.run_id):
         mode = options.wandb or os.environ.get("WANDB_MODE") or saved.config.get("wandb")
         logger = wandb_logger(path.parent, saved.run_id, mode, None)

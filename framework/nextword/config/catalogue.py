@@ -3,10 +3,8 @@
 import ast
 import inspect
 import sys
-from importlib.machinery import PathFinder
 from importlib.metadata import EntryPoint
 from importlib.util import find_spec
-from pathlib import Path
 
 from nextword import registry
 from nextword.errors import UserError
@@ -61,7 +59,9 @@ def _read(module: str, name: str) -> tuple[str | None, str]:
         return "optimizer", f"torch.optim.{name}."
     if module.partition(".")[0] == "nextword" and name in KINDS:
         return KINDS[name], ""
-    tree = ast.parse(_source(module).read_bytes())
+    if not (path := registry.source_file(module)):
+        return None, ""
+    tree = ast.parse(path.read_bytes())
     origins: dict[str, tuple[str, str]] = {}  # of each class that the module imports or defines
     for node in tree.body[1:] if ast.get_docstring(tree) else tree.body:
         if not isinstance(node, DECLARATIONS):
@@ -81,14 +81,3 @@ def _read(module: str, name: str) -> tuple[str | None, str]:
 
 def _exists(package: str) -> bool:
     return package in sys.modules or find_spec(package) is not None
-
-
-def _source(module: str) -> Path:
-    """A module's file, found without importing the packages around it."""
-    top, *parts = module.split(".")
-    spec = find_spec(top)
-    for part in parts:
-        spec = spec and PathFinder.find_spec(part, list(spec.submodule_search_locations or []))
-    if spec is None or spec.origin is None:
-        raise ImportError(module)
-    return Path(spec.origin)

@@ -6,11 +6,12 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import pairwise
+from pathlib import Path
 from typing import Any, NoReturn
 
 import torch
 import yaml
-from jsonargparse import Namespace
+from jsonargparse import Namespace, get_loader, set_loader
 from lightning.pytorch.cli import LightningArgumentParser
 
 from nextword import registry
@@ -21,15 +22,26 @@ from nextword.errors import UserError, suggest
 from nextword.task import Task
 
 
+def _load(text: str) -> Any:
+    """An option's value. YAML would make nothing of "#1.txt" or "~", and a list of "- no"."""
+    value = get_loader("yaml")(text)
+    spelt_out = text.lstrip().startswith(("[", "{")) or text.endswith("\n")  # the latter comes from a file
+    return text if (value is None or isinstance(value, list)) and not spelt_out else value
+
+
+set_loader("nextword", _load, (yaml.YAMLError,))
+
+
 class Parser(LightningArgumentParser):
     """Lightning's parser, with errors of a line or two."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
+        kwargs["parser_mode"] = "nextword"
         super().__init__(*args, allow_abbrev=False, **kwargs)
 
     def parse_args(self, args: Any = None, *rest: Any, **kwargs: Any) -> Any:
         import_plugins(args or [])
-        args = args and list(map(_with_plugins_first, args))
+        args = args and [_with_plugins_first(_with_files_first(argument)) for argument in args]
         if kwargs.get("namespace") is not None:
             # This parses one class's option for an outer parser, which spells null the Python way.
             args = args and [re.sub(r"^(--[\w.]+)=None$", r"\1=null", argument) for argument in args]
@@ -66,7 +78,7 @@ class Parser(LightningArgumentParser):
                 f"The checkpoint asks to import {denied[1]}, which is no installed plugin and no class of torch or "
                 "Lightning. If you trust it, pass --trust_checkpoint, or trust=True in Python."
             )
-        if unknown := re.search(r"Expected a dot import path string: (\w+)", message):
+        if unknown := re.search(r"Expected a dot import path string: ([^\W\d][\w-]*)\s*$", message, re.MULTILINE):
             return _unknown_class(unknown[1])
         if flag := re.search(r"[Uu]nrecognized arguments: (--[\w.]+)", message):
             # Users of LightningCLI look for --optimizer.
@@ -98,6 +110,12 @@ def _unknown_class(name: str) -> str:
         return f"{name} is another kind of plugin than this option takes. `nextword plugins` lists the kinds."
     hint = suggest(name, [*registry.installed(), *(key for key in vars(torch.optim) if key[0].isupper())])
     return f"No plugin or class named {name} is installed.{hint} `nextword plugins` lists the plugins."
+
+
+def _with_files_first(argument: str) -> str:
+    """A path option's value stays a path, even if it is null, which elsewhere unsets an option."""
+    found = re.fullmatch(r"(--(?:run_dir|output|\S*path|input|init_from))=(null|None)", argument)
+    return f"{found[1]}=./{found[2]}" if found and Path(found[2]).exists() else argument
 
 
 def _with_plugins_first(argument: str) -> str:

@@ -17,6 +17,9 @@ class Exporter(ABC):
     default = False
     """Whether `export` takes it, for a model that it suits, where no --format is given."""
 
+    writes_folder = False
+    """Whether it makes a folder, and not a file."""
+
     example_model: str | None = None
     """The backbone, model or task on which `nextword.testing` tries it, if not a small recurrent one."""
 

@@ -62,6 +62,10 @@ class Data(LightningDataModule):
         """The settings that a figure on this split depends on, for `test.json`."""
         return {}
 
+    def idle_options(self, command: str) -> dict[str, str]:
+        """The constructor's arguments that do nothing in this command under the others, each with the reason."""
+        return {}
+
     def locate(self) -> Path:
         """The file or folder that `path` stands for."""
         path = Path(str(self.path)).expanduser().absolute()

@@ -12,6 +12,7 @@ from nextword.data.batches import Batches, Cut, Group, balanced_cut, sentence_gr
 from nextword.data.builtin import builtin_corpus
 from nextword.data.cache import Split, learn_tokenizer, tokenize
 from nextword.data.corpus import find_files, hold_out
+from nextword.data.records import is_table
 from nextword.data.source import Source
 from nextword.data.tokenizers import TOKENIZERS, Tokenizer, Word
 from nextword.errors import require, require_positive, suggest
@@ -143,6 +144,19 @@ class TextData(Data):
     def protocol(self, name: str) -> dict[str, Any]:
         streams = min(self.streams, len(self.split(name))) if self.context == "stream" else None
         return {"context": self.context, "streams": streams, "segment": self.segment}
+
+    def idle_options(self, command: str) -> dict[str, str]:
+        idle: dict[str, str] = {}
+        if TOKENIZERS[self.kind].fixed_vocabulary:
+            idle |= dict.fromkeys(["vocabulary_size", "min_count"], f"the {self.kind} vocabulary is fixed")
+        if self.context == "sentence":
+            idle |= dict.fromkeys(["streams", "fit_streams"], "--data.context sentence has no streams")
+        elif command != "fit":
+            idle["batch_size"] = f"`{command}` reads --data.streams rows at a time"
+        path = Path(str(self.path)).expanduser()
+        if not any(map(is_table, path.iterdir() if path.is_dir() else [path])):
+            idle["column"] = "the text is in no table"
+        return idle
 
     # Batches
 

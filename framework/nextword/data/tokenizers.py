@@ -39,6 +39,9 @@ class Tokenizer:
     reads_bytes: ClassVar[bool] = False
     """Whether it also takes bytes that are not text."""
 
+    fixed_vocabulary: ClassVar[bool] = False
+    """Whether `learn` has no use for a size and a least count."""
+
     def __init_subclass__(cls) -> None:
         if cls.__name__ in registry.installed() or not hasattr(cls, "kind"):
             cls.kind = cls.__name__.lower()

@@ -13,14 +13,18 @@ from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import Logger
+from lightning.pytorch.utilities import rank_zero_only
 
+from nextword import registry
 from nextword.config.parser import Parser, parse_parts, refusal
 from nextword.contracts import Probe
 from nextword.data import overlap
 from nextword.data.base import Data
-from nextword.errors import require
+from nextword.errors import require, require_positive
+from nextword.runs import remarks
 from nextword.runs.request import Request
 from nextword.task import Task
+from nextword.training import cluster
 from nextword.training.loggers import WandbMode
 from nextword.training.progress import Progress
 
@@ -33,6 +37,7 @@ FOR_FIT: dict[str, tuple[Any, Any, str]] = {
     "--save_at_tokens": (list[PositiveInt], [], "Also keep a checkpoint at each of these counts of training tokens."),
     "--probes": (list[Probe], [], "Analyses to run at each validation. Append with +=NAME."),
 }
+COUNTS = ("accumulate_grad_batches", "check_val_every_n_epoch", "num_nodes")  # which Lightning would divide by
 TRAINER = {
     "devices": 1,
     "num_sanity_val_steps": 0,
@@ -85,7 +90,11 @@ class Assembly(LightningCLI):
             add("--output", type=str | None, help=f"The result's file. By default {command}.json by the checkpoint.")
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
-        self.config = parser.parse_args([*self.request.base, *self.request.own])
+        self.config = config = parser.parse_args([*self.request.base, *self.request.own])
+        seed = config.seed_everything
+        require(0 <= seed < 2**32, f"--seed_everything must be from 0 to {2**32 - 1}, not {seed}.")
+        require(config.save_minutes >= 0, f"--save_minutes must not be negative, and is {config.save_minutes}.")
+        require_positive(**{f"--trainer.{name}": config.trainer[name] for name in COUNTS})
 
     def instantiate_classes(self) -> None:
         request = self.request
@@ -113,20 +122,37 @@ class Assembly(LightningCLI):
     def build_trainer(self, callbacks: Sequence[Callback] = (), loggers: Sequence[Logger] = ()) -> Trainer:
         """With these after the user's own callbacks and loggers."""
         options = self.config_init.trainer
-        given: list[Callback] = _listed(options.callbacks)
+        given: list[Callback] = listed(options.callbacks)
         if options.enable_progress_bar is not False and not any(isinstance(each, ProgressBar) for each in given):
             given.append(Progress())
-        logger = options.logger is not False and [*_listed(options.logger), *loggers]
+        logger = options.logger is not False and [*listed(options.logger), *loggers]
         on_cpu = options.accelerator == "auto" and not torch.cuda.is_available()  # not Apple's MPS: it has no float64
+        alone = options.devices in (1, "1") and options.num_nodes == 1 and options.strategy == "auto"
         try:
             self.trainer = self.instantiate_trainer(
+                plugins=cluster.environments(listed(options.plugins), alone),
                 callbacks=[*given, *callbacks],
                 logger=logger or False,
                 accelerator="cpu" if on_cpu else options.accelerator,
             )
         except ValueError as error:
             raise refusal(error) from error
+        # Left to itself, Lightning would load any hpc_ckpt_N.ckpt that lies about under SLURM.
+        self.trainer._checkpoint_connector._parse_ckpt_path = lambda _, path, *__, **___: path  # type: ignore
+        rank_zero_only.rank = self.trainer.global_rank  # type: ignore[attr-defined]
+        self._remark()
         return self.trainer
+
+    def _remark(self) -> None:
+        request = self.request
+        idle = remarks.idle_options(request, self.resolved)
+        idle |= {f"data.{name}": why for name, why in self.datamodule.idle_options(request.command).items()}
+        idle |= self.model.idle_options(request.command)
+        remarks.name_idle((name for layer in request.layers if layer.typed for name in layer.settings), idle)
+        if request.command == "fit":
+            remarks.name_inherited(request, self.resolved)
+        for change in registry.changes(request.saved.sources if request.saved else {}):
+            log.warning(f"{change}.")
 
     def prepare(self, *splits: str) -> None:
         """Build the model and read these splits now, so that a mistake is found before anything is written."""
@@ -152,5 +178,5 @@ class Assembly(LightningCLI):
                 log.warning(f"About {share:.0%} of the {name} split is also in the training text, which flatters it.")
 
 
-def _listed(value: Any) -> list[Any]:
+def listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [] if isinstance(value, bool | None) else [value]

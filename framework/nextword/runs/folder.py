@@ -11,13 +11,17 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
+from nextword.config import configs
+from nextword.config.options import flattened, without_nulls
 from nextword.errors import UserError, require
 from nextword.files import replacing
 from nextword.runs import checkpoint
+from nextword.training import cluster
 
 CONTENTS = ("config.yaml", "metrics.csv", "best.ckpt", "last.ckpt", "test.json", "wandb", "probes")
-LOCK = ".lock"
-_BUSY = "Another run is writing to {}. Stop it first, or choose another --run_dir."
+LOCK, STARTING = ".lock", ".starting"  # the latter marks a run that has not come to its end
+INCIDENTAL = ("wandb", "save_minutes", "trainer.enable_progress_bar")
+BUSY = "Another run is writing to {}. Stop it first, or choose another --run_dir."
 
 
 def new_name(label: str, run_id: str) -> Path:
@@ -36,19 +40,46 @@ def resumes_in_place(path: Path, run_id: str) -> bool:
     return path.name == "last.ckpt" and (holds(path.parent, run_id) or not others)
 
 
-def require_unused(folder: Path) -> None:
+def require_unused(folder: Path, config: dict[str, Any]) -> None:
     require(not folder.is_file(), f"{folder} is a file. Give a folder as --run_dir.")
-    require(not in_use(folder), _BUSY.format(folder))
-    require_empty(folder)
+    require(not in_use(folder), BUSY.format(folder))
+    require_free(folder, config)
 
 
-def require_empty(folder: Path) -> None:
+def require_free(folder: Path, config: dict[str, Any]) -> None:
+    """It is free if it holds no run, or only a false start that has no weights or is about to be made again."""
+    if is_false_start(folder) and not (any(folder.glob("*.ckpt")) and changes(read_config(folder), config)):
+        return
     last = folder / "last.ckpt"
     remedy = f"resume with --ckpt_path {last}" if last.exists() else "delete it, since it has no last.ckpt to resume"
     require(
         not any((folder / name).exists() for name in CONTENTS),
         f"{folder} already holds a run. Choose another --run_dir, or {remedy}.",
     )
+
+
+def is_false_start(folder: Path) -> bool:
+    """Whether a run stopped here before it had a point to resume from."""
+    if not holds(folder, "") or (folder / "last.ckpt").exists():
+        return False
+    metrics = folder / "metrics.csv"
+    bare = not any(folder.glob("*.ckpt")) and not (metrics.exists() and b"val/" in metrics.read_bytes())
+    return (folder / STARTING).exists() or bare
+
+
+def changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    """The settings in which two resolved configs differ, of those that a result can depend on."""
+    old, new = (flattened(without_nulls(config)) for config in (old, new))
+    return [name for name in old | new if old.get(name) != new.get(name) and name not in INCIDENTAL]
+
+
+def of_this_job(config: dict[str, Any]) -> Path | None:
+    """The folder that a requeued SLURM job made for these settings before, where it named none."""
+    for path in sorted(Path("runs").glob("*/config.yaml"), reverse=True):
+        own = path.read_bytes().partition(b"\n")[0].endswith(f" in job {cluster.job()}".encode())
+        if own and not changes(read_config(path.parent), config):
+            return path.parent
+    return None
 
 
 @contextmanager
@@ -59,7 +90,7 @@ def locked(folder: Path) -> Iterator[None]:
     try:
         lock.acquire(timeout=0.5)  # long enough for `in_use` to let go
     except Timeout:
-        raise UserError(_BUSY.format(folder)) from None
+        raise UserError(BUSY.format(folder)) from None
     try:
         yield
     finally:
@@ -85,7 +116,12 @@ def takes_records(folder: Path, run_id: str) -> bool:
 def write_config(folder: Path, run_id: str, config: dict[str, Any]) -> None:
     with replacing(folder / "config.yaml") as file:
         text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True, width=10_000)  # a path stays on one line
-        file.write(f"# run {run_id}\n{text}".encode())
+        job = f" in job {cluster.job()}" if cluster.job() else ""
+        file.write(f"# run {run_id}{job}\n{text}".encode())
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    return configs.read(str(folder / "config.yaml"))[-1]
 
 
 def inherit_best(folder: Path, resumed: Path, saved: checkpoint.Checkpoint) -> None:
@@ -97,10 +133,22 @@ def inherit_best(folder: Path, resumed: Path, saved: checkpoint.Checkpoint) -> N
             shutil.copyfileobj(file, copy)
 
 
+def clear(folder: Path) -> None:
+    """Remove a false start."""
+    for path in [
+        folder / "best.ckpt",
+        *folder.glob("tokens-*.ckpt"),
+        folder / "metrics.csv",
+        folder / "config.yaml",
+        folder / STARTING,
+    ]:
+        path.unlink(missing_ok=True)
+    for name in "wandb", "probes":
+        shutil.rmtree(folder / name, ignore_errors=True)
+
+
 def discard(folder: Path) -> None:
-    """Undo a new run that failed before its first step, so that the mended command can use the same folder."""
-    for name in "config.yaml", "best.ckpt", LOCK:
-        (folder / name).unlink(missing_ok=True)
-    shutil.rmtree(folder / "wandb", ignore_errors=True)
+    """Undo a new run that failed before its first step, once its lock is free."""
     with suppress(OSError):
+        (folder / LOCK).unlink(missing_ok=True)
         folder.rmdir()

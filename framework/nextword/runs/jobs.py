@@ -30,8 +30,8 @@ def job(command: str, options: Sequence[Option]) -> Iterator[Assembly]:
             stack.enter_context(context)
         warnings.filterwarnings("ignore", NOISE)
         _put_back_later(stack)
-        if request.saved:
-            stack.enter_context(opening(request.saved.config, request.own))
+        if request.stored:
+            stack.enter_context(opening(request.stored, request.own))
         try:
             yield Assembly(request)
         except MisconfigurationException as error:

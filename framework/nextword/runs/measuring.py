@@ -2,14 +2,13 @@
 
 import logging
 from collections.abc import Sequence
-from pathlib import Path
 from typing import IO, Any, cast
 
 from nextword.config.options import Option
 from nextword.data.example_data import ExampleData
 from nextword.data.examples import ExampleBatches
 from nextword.errors import UserError, require
-from nextword.files import digest
+from nextword.files import file_named
 from nextword.runs import folder, results
 from nextword.runs.jobs import job
 from nextword.runs.model import NO_ANSWERS
@@ -24,7 +23,8 @@ def evaluate(command: str, options: Sequence[Option]) -> dict[str, Any]:
     with job(command, options) as parts:
         task, data, path, saved = parts.model, parts.datamodule, parts.request.path, parts.request.saved
         assert path and saved
-        split, output, trainer = "test" if command == "test" else "valid", parts.config.output, parts.build_trainer()
+        split, trainer = "test" if command == "test" else "valid", parts.build_trainer()
+        output = parts.config.output and file_named(parts.config.output, "--output")
         # The run's own log gets its training and its test, and no trials.
         own = command == "test" and not output and folder.takes_records(path.parent, saved.run_id)
         logging_on = own and trainer.is_global_zero and parts.config.trainer.logger is not False
@@ -34,12 +34,12 @@ def evaluate(command: str, options: Sequence[Option]) -> dict[str, Any]:
         require(task.results, "No batch was scored. Raise the trainer's limit on batches.")
 
         record = results.describe(task, data, split, parts.resolved, saved)
-        record["checkpoint"] = {"name": path.name, "sha256": digest(path)}
+        record["checkpoint"] = {"name": path.name, "sha256": saved.sha256}
         for logger in loggers:
             figures = {f"test/{name}": value for name, value in task.results.items()}
             logger.log_metrics(figures | {"epoch": saved.epoch}, saved.global_step)
         if trainer.is_global_zero:
-            file = Path(output).expanduser() if output else path.with_name(f"{command}.json")
+            file = output or path.with_name(f"{command}.json")
             results.write(file, record, task.outcome.lines.numpy())
             log.info(f"Written with its protocol to {file}.")
         return record

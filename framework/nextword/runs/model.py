@@ -1,6 +1,7 @@
 """A trained model, ready to use from Python."""
 
 import io
+import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,14 +22,16 @@ from nextword.data.examples import Example, ExampleBatches
 from nextword.data.text import normalize
 from nextword.data.text_data import TextData
 from nextword.decoding import Cursor, Sampler, beam_search, sample
-from nextword.errors import UserError, require, require_positive
+from nextword.errors import UserError, ignored, require, require_positive
 from nextword.language_model import LanguageModel
-from nextword.runs import checkpoint, stored
+from nextword.runs import checkpoint, remarks, stored
 from nextword.runs.checkpoint import Checkpoint
 from nextword.scoring import Row, Scorer
 from nextword.supervised import gathered
 from nextword.task import Task
 from nextword.training.probing import examine
+
+log = logging.getLogger(__name__)
 
 NO_ANSWERS = "predict tags, translates or labels. For a language model, use `score` or `generate`."
 
@@ -147,6 +150,13 @@ class Model:
         single_line = self.context == "sentence" if single_line is None else single_line
         stop, banned = tokenizer.eos if single_line else None, None if allow_unknown else tokenizer.unk
         sampler = Sampler(0 if greedy else temperature, top_k, top_p)
+        require(seed is None or -(2**63) <= seed < 2**64, f"seed must fit in 64 bits, and is {seed}.")
+        drawing = {"temperature": greedy and temperature not in (0, 1), "top_k": top_k, "top_p": top_p}
+        for name, given in (drawing | {"seed": seed is not None, "count": count > 1 and not beams}).items():
+            if given and (sampler.temperature == 0 or (beams and name == "seed")):
+                ignored(name, "nothing is drawn at random" + ", so the texts are all alike" * (name == "count"))
+        if length_penalty and not beams:
+            ignored("length_penalty", "it ranks the results of --beams")
 
         cursor = Cursor.at_start(task, self.segment, 1 if beams else count)
         if beams:
@@ -200,6 +210,9 @@ def from_checkpoint(
             f"--{name} means nothing here."
             + " The context rule is set by score's carry and generate's single_line." * (name == "data.context"),
         )
+    remarks.name_idle(names, remarks.TRAINING)
+    for change in registry.changes(saved.sources):
+        log.warning(f"{change}.")
     with torch.random.fork_rng(devices=[]):  # initialising weights must not disturb the caller's random numbers
         task, data = _parts(stored.for_other_text(saved.config) if "data.path" in names else saved.config, options)
         saved.restore(task)

@@ -5,18 +5,23 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
 from nextword.config import configs
 from nextword.config.options import Option, flattened
 from nextword.config.parser import as_arguments
-from nextword.errors import UserError, require
-from nextword.runs import checkpoint, stored
+from nextword.errors import UserError
+from nextword.runs import checkpoint, folder, stored
 from nextword.runs.checkpoint import Checkpoint
 
 DEFAULT_CONFIG = "lstm"
+
+
+class Layer(NamedTuple):
+    settings: dict[str, Any]  # by dotted name
+    typed: bool  # by the user, and not shipped or stored
 
 
 @dataclass
@@ -25,7 +30,9 @@ class Request:
     base: list[str] = field(default_factory=list)  # the parser's arguments that come from a checkpoint or by default
     own: list[str] = field(default_factory=list)  # the user's, with every config spelt out
     named: dict[str, Any] = field(default_factory=dict)  # what those set, by dotted name
-    label: str = "run"  # names a new run folder
+    layers: list[Layer] = field(default_factory=list)  # the same step by step, after what `base` sets
+    label: str = ""  # names a new run folder
+    stored: dict[str, Any] | None = None  # the config in `base`, where it comes from a run and not from the user
     path: Path | None = None  # of the checkpoint that is resumed, tested or started from
     saved: Checkpoint | None = None  # its contents
     resuming: bool = False
@@ -35,33 +42,54 @@ def gather(command: str, options: Sequence[Option]) -> Request:
     request = Request(command)
     for option in options:
         if option.name == "config":
-            require(option.value, "--config needs a file or a name. `nextword configs` lists the names.")
-            request.label, files = Path(str(option.value)).stem, configs.read(str(option.value))
-            request.own += as_arguments(files)
-            for file in files:
-                request.named |= flattened(file)
+            _add_config(request, option.value)
         else:
             request.own.append(str(option))
-            request.named[option.name] = option.value
+            request.layers.append(Layer({option.name: option.value}, typed=True))
+    named = request.named = {name: value for layer in request.layers for name, value in layer.settings.items()}
 
-    named, base = request.named, [{"data": {"class_path": "TextData"}}]
-    at_test: Any = {}
-    if start := named.get("ckpt_path") or (named.get("init_from") if command == "fit" else None):
-        request.resuming = command == "fit" and bool(named.get("ckpt_path"))
-        request.path = checkpoint.locate(str(start), "last.ckpt" if request.resuming else "best.ckpt")
+    base: list[dict[str, Any]] = [{"data": {"class_path": "TextData"}}]
+    resumed, start = named.get("ckpt_path"), named.get("init_from") if command == "fit" else None
+    if command == "fit" and resumed and (home := _false_start(str(resumed))):  # it has nothing to resume: begin again
+        request.stored, resumed = folder.read_config(home), None
+        start = request.stored.get("init_from")
+        base += [request.stored, {"run_dir": str(home)}]
+    if resumed or start:
+        request.resuming = command == "fit" and bool(resumed)
+        request.path = checkpoint.locate(str(resumed or start), "last.ckpt" if request.resuming else "best.ckpt")
         request.saved = checkpoint.read(request.path)
-        base.append(_still_applying(request, request.saved.config))
+        if request.stored is None:
+            request.stored = request.saved.config
+            base.append(_still_applying(request, request.stored))
     elif command != "fit" and not any("help" in name or name == "print_config" for name in named):
         raise UserError(f"`nextword {command}` needs a trained model: --ckpt_path RUN/best.ckpt.")
-    elif not named.keys() & {"model", "model.class_path"}:
+    elif "model" not in named and "model.class_path" not in named and not request.stored:
         base += configs.read(DEFAULT_CONFIG)
-        request.label = request.label if request.label != "run" else DEFAULT_CONFIG
-    if request.saved and command in ("test", "predict"):
-        at_test = named.get("at_test", request.saved.config.get("at_test"))
+        request.label = request.label or DEFAULT_CONFIG
+    at_test: Any = {}
+    if request.stored and command in ("test", "predict"):
+        at_test = named.get("at_test", request.stored.get("at_test"))
         with suppress(yaml.YAMLError):  # the parser will name the fault
             at_test = yaml.safe_load(at_test) if isinstance(at_test, str) else at_test
     request.base = as_arguments(base, at_test if isinstance(at_test, dict) else {})
+    request.layers[:0] = [Layer(flattened(config), typed=False) for config in base]
     return request
+
+
+def _add_config(request: Request, name: str | None) -> None:
+    if not name:
+        raise UserError("--config needs a file or a name. `nextword configs` lists the names.")
+    files, path = configs.read(name), Path(name).expanduser()
+    typed = path.is_file() and not (path.name == "config.yaml" and folder.holds(path.parent, ""))
+    request.own += as_arguments(files)
+    request.layers += [Layer(flattened(file), typed and file is files[-1]) for file in files]
+    request.label = path.stem
+
+
+def _false_start(resumed: str) -> Path | None:
+    path = Path(resumed).expanduser()
+    home = path.parent if path.name == "last.ckpt" else path
+    return home if folder.is_false_start(home) else None
 
 
 def _still_applying(request: Request, config: dict[str, Any]) -> dict[str, Any]:

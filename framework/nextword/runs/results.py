@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from nextword import registry
 from nextword.config.options import without_nulls
 from nextword.data.base import Data
 from nextword.files import losses_path, replacing
@@ -41,6 +42,7 @@ def describe(task: Task, data: Data, split: str, config: dict[str, Any], saved: 
             "vocabulary_size": len(task.tokenizer),
             "tokenizer": task.tokenizer.kind,
         },
+        **({"sources": saved.sources, "changed_plugins": registry.changes(saved.sources)} if saved.sources else {}),
         "data": config["data"]["init_args"]["path"],
         "model": model,
         "parameters": sum(parameter.numel() for parameter in task.parameters()),

@@ -1,14 +1,17 @@
 """Decides when `best.ckpt` and `last.ckpt` are written, and `tokens-N.ckpt` on request.
 
-`last.ckpt` is written only where a run can resume exactly: after an optimizer step, and after the
-validation that is due at that step, if there is one.
+`last.ckpt` holds only points from which a run can resume exactly: after an optimizer step, and after the
+validation that is due at that step, if there is one. It is put in place last, so it never claims work whose
+other files are missing.
 """
 
 from __future__ import annotations
 
 import logging
 import math
+import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Sequence
@@ -28,41 +31,44 @@ log = logging.getLogger(__name__)
 
 
 class Saver(Checkpoint):
-    def __init__(self, folder: Path, minutes: float, milestones: Sequence[int] = ()) -> None:
-        self.best, self.last = folder / "best.ckpt", folder / "last.ckpt"
-        self.minutes, self.milestones = minutes, sorted(set(milestones))
+    def __init__(self, folder: Path, minutes: float, milestones: Sequence[int] = (), stop: int | None = None) -> None:
+        """`stop` is one more signal on which to save and stop."""
+        self.best, self.last, self.next = (folder / name for name in ("best.ckpt", "last.ckpt", ".last.next"))
+        self.minutes, self.milestones, self.stop = minutes, sorted(set(milestones)), stop
         self.best_cost = math.inf
         self.signal = 0
-        self._ending_early = False
+        self._waiting = False  # whether `next` holds the run's end, and waits for the last validation
 
     def on_save_checkpoint(self, trainer: Trainer, task: Task, saved: dict[str, Any]) -> None:
         saved |= {"best_cost": self.best_cost, "training_seconds": task.meter.seconds, "finished": _ending(trainer)}
 
     def on_train_start(self, trainer: Trainer, task: Task) -> None:
         self.best_cost = trainer.strategy.broadcast(self.best_cost)
-        self._saved_at = time.monotonic()
+        self._saved_at, self._on_terminal = time.monotonic(), sys.stderr.isatty()
         self.milestones = [count for count in self.milestones if count > task.meter.tokens]
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+            others = [
+                getattr(signal, "SIGHUP", None),
+                getattr(signal, "SIGUSR1", None),
+            ]  # unless nohup or the caller has them
+            free = [number for number in others if number and signal.getsignal(number) == signal.SIG_DFL]
+            for number in filter(None, [signal.SIGINT, signal.SIGTERM, self.stop, *free]):
                 signal.signal(number, self._note_signal)
 
     def on_train_batch_end(self, trainer: Trainer, task: Task, *_: Any) -> None:
-        ending = _ending(trainer)
         if _validation_due(trainer) or not _updated(trainer):
             return
-        wanted = self.signal or time.monotonic() - self._saved_at > 60 * self.minutes
-        if (
-            trainer.strategy.reduce_boolean_decision(bool(wanted), all=False)
-            or ending
-            or _ends_epoch(trainer)
-            or self._reached(task)
-        ):
-            self._save_last(trainer, task)
-        if ending:
+        if _ending(trainer):
             # Validate the final weights too, so that they can be the best. An unbroken run would not
             # have validated here, so nothing that this changes may reach last.ckpt.
-            trainer.should_stop = self._ending_early = True
+            self._prepare_last(trainer, task)
+            trainer.should_stop = self._waiting = True
             trainer.check_val_every_n_epoch = None
+            return
+        wanted = bool(self.signal) or time.monotonic() - self._saved_at > 60 * self.minutes
+        if trainer.strategy.reduce_boolean_decision(wanted, all=False) or _ends_epoch(trainer) or self._reached(task):
+            self._prepare_last(trainer, task)
+            self._save_last(trainer, task)
 
     def on_validation_end(self, trainer: Trainer, task: Task) -> None:
         if trainer.sanity_checking:
@@ -70,19 +76,28 @@ class Saver(Checkpoint):
         if task.outcome.cost < self.best_cost:
             self.best_cost = task.outcome.cost
             _save(trainer, task, self.best)
-        if _updated(trainer) and not self._ending_early:
-            self._save_last(trainer, task)
+        if _updated(trainer) and not self._waiting:
+            self._prepare_last(trainer, task)
+            self._waiting = _ending(trainer)
+            if not self._waiting:
+                self._save_last(trainer, task)
 
     def on_train_end(self, trainer: Trainer, task: Task) -> None:
         if self.best_cost == math.inf:  # validation was switched off
             _save(trainer, task, self.best)
+        if self._waiting:
+            self._save_last(trainer, task)
+
+    def _prepare_last(self, trainer: Trainer, task: Task) -> None:
+        while self._reached(task):
+            _save(trainer, task, self.last.with_name(f"tokens-{self.milestones.pop(0)}.ckpt"))
+        _save(trainer, task, self.next)
 
     def _save_last(self, trainer: Trainer, task: Task) -> None:
-        while self._reached(task):  # first, so that a crash in between cannot skip it
-            _save(trainer, task, self.last.with_name(f"tokens-{self.milestones.pop(0)}.ckpt"))
-        _save(trainer, task, self.last)
+        if trainer.is_global_zero:
+            os.replace(self.next, self.last)
         self._saved_at = time.monotonic()
-        if trainer.strategy.reduce_boolean_decision(bool(self.signal), all=False):
+        if trainer.strategy.reduce_boolean_decision(bool(self.signal), all=False) and not self._waiting:
             log.warning(f"\nStopped at step {trainer.global_step}. Resume with: nextword fit --ckpt_path {self.last}")
             raise SystemExit(128 + (self.signal or signal.SIGTERM))
 
@@ -93,6 +108,8 @@ class Saver(Checkpoint):
         if self.signal == number == signal.SIGINT:  # the second Ctrl-C does not wait
             raise KeyboardInterrupt
         self.signal = number
+        if self._on_terminal and not sys.stderr.isatty():  # it has been closed, and writing to it would fail
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
 
 
 def _save(trainer: Trainer, task: Task, path: Path) -> None:
@@ -112,7 +129,8 @@ def _ends_epoch(trainer: Trainer) -> bool:
 
 def _ending(trainer: Trainer) -> bool:
     at_last_epoch_end = _ends_epoch(trainer) and trainer.current_epoch + 1 == trainer.max_epochs
-    return trainer.should_stop or trainer.global_step == trainer.max_steps or at_last_epoch_end
+    stopping = trainer.should_stop and trainer.fit_loop._can_stop_early  # not before min_epochs and min_steps
+    return stopping or trainer.global_step == trainer.max_steps or at_last_epoch_end
 
 
 def _updated(trainer: Trainer) -> bool:

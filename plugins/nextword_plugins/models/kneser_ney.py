@@ -60,6 +60,14 @@ class KneserNey(LanguageModel):
     def begin(self, data: TextData) -> None:
         self.build(arpa.read_tokenizer(Path(self.arpa), data.encoding) if self.arpa else data.tokenizer)
 
+    def idle_options(self, command: str) -> dict[str, str]:
+        if command != "fit":
+            return {"model.arpa": "the probabilities come from the checkpoint"}
+        loop = "max_epochs max_steps limit_train_batches accumulate_grad_batches val_check_interval"
+        idle = dict.fromkeys([f"trainer.{name}" for name in loop.split()], "Kneser-Ney counts the whole text once")
+        words = "tokenizer vocabulary_size min_count lowercase split_punctuation" if self.arpa else ""
+        return idle | dict.fromkeys([f"data.{name}" for name in words.split()], "the vocabulary is the ARPA file's")
+
     def setup(self, stage: str) -> None:
         require(
             stage != "fit" or self.trainer.world_size == 1, "Kneser-Ney counts in one process: use --trainer.devices 1."

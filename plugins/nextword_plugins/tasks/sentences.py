@@ -32,6 +32,10 @@ class SentenceData(ExampleData):
         self.kind, self.vocabulary_size, self.min_count = TOKENIZERS[tokenizer], vocabulary_size, min_count
         self.lowercase = lowercase
 
+    def idle_options(self, command: str) -> dict[str, str]:
+        fixed = ["vocabulary_size", "min_count"] if self.kind.fixed_vocabulary else []
+        return dict.fromkeys(fixed, f"the {self.kind.kind} vocabulary is fixed")
+
     def sentences(self, example: Example) -> tuple[str, str]:
         raise NotImplementedError
 

@@ -15,7 +15,7 @@ from nextword_plugins.tokenizers.byte import Byte
 class BPE(Byte):
     """Byte-pair encoding over bytes. A space belongs to the word that follows it (Sennrich et al., 2016)."""
 
-    reads_bytes = False
+    reads_bytes = fixed_vocabulary = False
     _chunks = re.compile(r" ?[^\W\d_]{1,32}| ?\d{1,32}| ?(?:[^\w\s]|_){1,32}|\s")  # no merge crosses these
 
     def __init__(self, tokens: Sequence[str], lowercase: bool = False, merges: Sequence[Any] = ()) -> None:

@@ -11,7 +11,7 @@ from nextword.data.tokenizers import EOS, by_frequency
 class Byte(Tokenizer):
     """One token for each of the 256 bytes of UTF-8."""
 
-    reads_bytes = True
+    reads_bytes = fixed_vocabulary = True
 
     def __init__(self, tokens: Sequence[str], lowercase: bool = False) -> None:
         super().__init__(tokens, lowercase)

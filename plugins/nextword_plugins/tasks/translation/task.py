@@ -49,6 +49,11 @@ class EncoderDecoder(Supervised, LanguageModel):
         self.beams, self.length_penalty, self.n_best = beams, length_penalty, n_best
         self.bleu_tokenizer = bleu_tokenizer
 
+    def idle_options(self, command: str) -> dict[str, str]:
+        if command == "predict":
+            return {"model.bleu_tokenizer": "`predict` computes no BLEU"}
+        return {} if command == "fit" else {"model.n_best": f"`{command}` judges the best translation alone"}
+
     def encode(self, example: Example) -> Encoding:
         source, targets = (
             np.zeros(0, np.int32) if text is None else self.tokenizer.encode(text + "\n") for text in example[:2]

@@ -1,0 +1,107 @@
+"""Tells the user of options that will not do what they seem to."""
+
+import inspect
+import logging
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from nextword import registry
+from nextword.config.options import flattened
+from nextword.errors import ignored, printable
+from nextword.runs.request import Request
+
+log = logging.getLogger(__name__)
+
+
+def _all(reason: str, prefix: str, names: str) -> dict[str, str]:
+    return {prefix + name: reason for name in names.split()}
+
+
+TRAINING = _all("it acts in training alone", "model.", "optimizer schedule groups regularizers init_range")
+LOOP = "max_epochs min_epochs max_steps min_steps limit_train_batches overfit_batches accumulate_grad_batches"
+LOOP += " gradient_clip_val gradient_clip_algorithm val_check_interval check_val_every_n_epoch num_sanity_val_steps"
+FIT_ALONE = {
+    **TRAINING,
+    **_all("it acts in training alone", "trainer.", f"{LOOP} max_time log_every_n_steps enable_checkpointing"),
+    **_all("it is an option of `fit`", "", "run_dir init_from save_minutes save_at_tokens data.fit_streams"),
+    "probes": "it is an option of `fit`; use `nextword probe`",
+}
+SPLITS = {"fit": ["train", "val"], "validate": ["val"], "test": ["test"], "predict": ["predict"]}
+
+
+def idle_options(request: Request, config: dict[str, Any]) -> dict[str, str]:
+    """What does nothing in this job whatever the model is, and why."""
+    command, trainer = request.command, config["trainer"]
+    unread = [name for name in ("val", "test", "predict") if name not in SPLITS[command]]
+    idle = {f"trainer.limit_{name}_batches": f"`{command}` reads no such batches" for name in unread}
+    idle["trainer.use_distributed_sampler"] = "the data shares out its own batches"
+    if trainer["logger"] is False:
+        idle["wandb"] = "--trainer.logger false turns all logging off"
+    if command != "fit":
+        idle |= FIT_ALONE
+        if command != "test" or request.named.get("output"):
+            idle["wandb"] = "only `fit`, and `test` without --output, log to the run"
+        if command == "validate":
+            idle["at_test"] = "`validate` takes the settings of training"
+        if command == "predict":
+            idle |= {"data.path": "`predict` reads --input", "model.adapters": "`predict` applies none"}
+        return idle
+    if trainer["enable_checkpointing"] is False:
+        idle |= _all("--trainer.enable_checkpointing is false", "", "save_minutes save_at_tokens")
+    if trainer["limit_val_batches"] == 0:
+        idle |= _all("validation is switched off", "", "probes trainer.val_check_interval data.fit_streams")
+    if request.saved:
+        idle["model.init_range"] = "the weights come from the checkpoint"
+    if request.named.get("ckpt_path") and request.resuming:
+        idle |= _all("a resumed run keeps its own weights and random numbers", "", "init_from seed_everything")
+    return idle
+
+
+def name_idle(names: Iterable[str], idle: Mapping[str, str]) -> None:
+    """Warn of each of these options that is in `idle`, or lies under one that is."""
+    for name in dict.fromkeys(name.rstrip("+") for name in names):
+        if reason := next((why for key, why in idle.items() if f"{name}.".startswith(f"{key}.")), None):
+            ignored(name, reason)
+
+
+def name_inherited(request: Request, config: dict[str, Any]) -> None:
+    """Say which settings a part that the user has swapped in took over from the one before it."""
+    resolved, classes, origins = flattened(config), dict[str, str](), dict[str, str]()
+    for settings, typed in request.layers:
+        for name, value in settings.items():
+            if name in classes and _short(value) != classes[name]:
+                inherited = {
+                    key: classes[name] for key in origins if key.rpartition(".")[0] == name and key not in settings
+                }
+                origins |= {key: origins[key] or old if typed else "" for key, old in inherited.items()}
+            origins[name] = ""
+            if isinstance(value, str) and any(key.startswith(f"{name}.") for key in resolved):
+                classes[name] = _short(value)
+    for part in classes:
+        kept = {
+            key.removeprefix(f"{part}."): old for key, old in origins.items() if old and key.rpartition(".")[0] == part
+        }
+        defaults = dict(_defaults(str(resolved.get(part))))
+        differing = [
+            f"{key} {resolved[f'{part}.{key}']} (its own default is {defaults[key]})"
+            for key in kept
+            if key in defaults
+            and resolved.get(f"{part}.{key}", defaults[key]) != defaults[key]
+            and f"{part}.{key}" not in classes
+        ]
+        if differing:
+            log.warning(printable(f"{classes[part]} keeps settings of {min(kept.values())}: {', '.join(differing)}."))
+
+
+def _short(value: Any) -> str:
+    return str(value).rpartition(".")[2]
+
+
+def _defaults(name: str) -> Iterator[tuple[str, Any]]:
+    """Of a class that has been parsed, and so imported."""
+    module, _, attribute = registry.full_path(name).rpartition(".")
+    plugin: Any = getattr(sys.modules.get(module or "nextword"), attribute, object)
+    for base in reversed(plugin.__mro__):  # its own come last, and win
+        parameters = inspect.signature(vars(base).get("__init__", lambda: None)).parameters.values()
+        yield from ((each.name, each.default) for each in parameters if each.default is not each.empty)
