@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from helpers import sentences, shared, write_corpus
 from nextword import TextData, UserError
 from nextword.data import builtin, text
-from nextword.data.records import Table
+from nextword.data.records import read_fields
 from nextword.data.source import Source
 from nextword.data.tokenizers import TOKENIZERS
 
@@ -165,7 +165,7 @@ def test_published_token_counts(name, tokens, words):
 )
 def test_quotation_marks_in_a_tsv_are_text_unless_a_spreadsheet_put_them_there(rows, expected):
     Path("a.tsv").write_text("id\ttext\n" + rows)
-    assert [cells[1] for cells in Table("a.tsv", "text")] == expected
+    assert [cell for _, (cell,) in read_fields("a.tsv", ["text"], None)] == expected
 
 
 def test_unrelated_files_are_not_joined():

@@ -15,7 +15,7 @@ from helpers import TINY, measure, nextword, process, read_table, sentences, wri
 from nextword import TextData, UserError
 from nextword.config import configs
 from nextword.data import overlap, text
-from nextword.data.records import Table
+from nextword.data.records import read_fields
 from nextword.data.tokenizers import Word
 from nextword.data.vectors import read_vectors
 from nextword.scoring import Line
@@ -36,7 +36,9 @@ def corpus(path, encoding):
 def stimuli(path, encoding):
     known = Word(["\n", "<unk>", "café", "open"])
     lines = (
-        text.read_lines(path, encoding) if path.suffix == ".txt" else (row[1] for row in Table(path, "text", encoding))
+        text.read_lines(path, encoding)
+        if path.suffix == ".txt"
+        else (cell for _, (cell,) in read_fields(path, ["text"], encoding))
     )
     return [(text.squeeze(line), Line(1, line, known).tokens) for line in lines if line.strip()]
 
@@ -123,17 +125,21 @@ def test_each_variant_gives_the_clean_files_result(reader):
 
 @pytest.mark.parametrize(("encoding", "word"), [("cp1252", "café"), ("gb18030", "我们的国家"), ("big5", "我們的國家")])
 @pytest.mark.parametrize("reader", READERS)
-def test_an_old_encoding_is_read_when_named_and_otherwise_guessed(reader, encoding, word):
+def test_an_old_encoding_is_read_when_named_and_otherwise_refused(reader, encoding, word):
     clean = READERS[reader][1].replace("café", word)
-    with pytest.raises(UserError, match=rf"may be (\w+ or )?{encoding}"):
+    with pytest.raises(UserError, match=rf"{READERS[reader][0]} is not utf-8 text"):
         read(reader, clean.encode(encoding), "old")
     if reader != "YAML":  # which has no option for it
         assert read(reader, clean.encode(encoding), "old", encoding) == read(reader, clean.encode())
 
 
-def test_a_utf8_file_is_not_garbled_by_the_encoding_named_for_another():
-    clean = READERS["vectors"][1].replace("café", "今天天气").encode()
-    assert read("vectors", clean, encoding="gb18030") == read("vectors", clean)
+def test_a_named_encoding_is_obeyed_even_where_the_bytes_are_valid_utf8():
+    assert read("vectors", "谢谢谢谢 1 2\n".encode("gb18030"), encoding="gb18030")[0] == ["谢谢谢谢"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "UTF8", "utf-16-le", "utf-32-be", "gb18030"])
+def test_a_byte_order_mark_is_no_part_of_the_first_word(encoding):
+    assert read("vectors", "\ufeffcafé 1 2\n".encode(encoding), encoding=encoding)[0] == ["café"]
 
 
 @pytest.mark.parametrize("reader", READERS)

@@ -113,7 +113,7 @@ def test_pairs_as_people_keep_them(name, text, options):
         ("yes\ta b\tc d\nno\t\te f\n", "other.tsv, line 2: a sentence or the label is missing"),
         ("yes\ta b\tc d\n\nYes\te f\tg h\nyes\ti\tj\n", "other.tsv, line 3: the label Yes was not seen in training"),
         ("q\ta\tcorrect\n" + "".join(f"a {n}\tb\tyes\n" for n in range(20)), "line 1 looks like a header"),
-        ("just one sentence\n", "other.tsv, line 1: expected a label and two sentences"),
+        ("just one sentence\n", "other.tsv, line 1 does not say where to find premise"),
     ],
 )
 def test_bad_rows_are_named(text, message, trained):

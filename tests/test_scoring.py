@@ -94,7 +94,7 @@ def test_a_table_keeps_its_other_columns(score):
     assert score(semicolons, "--column=sentence", name="b.csv") == clean
     assert score("item\tsentence\tword\n7\tthe owl, too\tx\n8\t\ty", "--column=sentence", name="c.tsv") == clean
     assert "--column" in score("item,sentence\n", name="d.csv", ask=refusal)
-    assert "item,sentence" in score("item,sentence\n", "--column=text", name="d.csv", ask=refusal)
+    assert "item, sentence" in score("item,sentence\n", "--column=text", name="d.csv", ask=refusal)
 
 
 def test_users_text_stays_text(score):

@@ -115,12 +115,12 @@ def test_iob1_counts_as_the_spans_that_it_means():
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
-        ("a D O\nb N O\n\nc O\nd N O\n", [], "all.txt, line 4: 2 columns, where other rows have 3"),
+        ("a D O\nb N O\n\nc O\nd N O\n", [], "all.txt, line 4: 2 cells, where rows have 3"),
         (CONLLU + "1\tGo\tgo\n", ["--data.format=conllu"], "all.txt, line 8: 3 columns"),
         ("a B-X\nb E-X\n\n" * 5 + "c O\nd E-X\n", [], "all.txt, line 17: E-X leaves a span ill-formed in BIOES"),
         ("a B-X\nb O\n\n" * 20 + "c B_X\n", [], "all.txt, line 61: B_X is no span tag"),
         ("a O\n\n" * 5, ["--data.tag_column=3"], "no column 3"),
-        ("a\n\n" * 5, [], "line 1: expected a word and its tag"),
+        ("a\n\n" * 5, [], "line 1 does not say where to find word, tag"),
         ("a O\n", [], "too few to hold"),
         ("\n", [], "holds no examples"),
         (("a O\n" * 10_001 + "\n") * 3, [], "may have 10,000"),

@@ -1,12 +1,14 @@
 """Write the surprisal of each word of a text, as TSV."""
 
 import math
+import re
 from collections.abc import Iterable
 from itertools import chain, islice, tee
 from typing import IO
 
 from nextword.cli.loading import model_parser, parse_and_load
-from nextword.data.records import DELIMITED, Table, is_table, suffix
+from nextword.data.columns import Role
+from nextword.data.records import Table, is_table
 from nextword.data.text import read_lines
 from nextword.errors import require
 from nextword.scoring import Row, Scorer
@@ -19,7 +21,7 @@ def run(command: str, arguments: list[str], out: IO[str]) -> None:
     parser = model_parser(command, __doc__)
     add = parser.add_argument
     add("--input", type=str, default="-", help="A text file with one sentence on each line. By default standard input.")
-    add("--column", type=str | None, help="Read the input as CSV or TSV, score this column and keep the others.")
+    add("--column", type=str | None, help="Score this column of a table, by name or from 1, and keep the others.")
     add(
         "--encoding",
         "--data.encoding",
@@ -38,15 +40,17 @@ def run(command: str, arguments: list[str], out: IO[str]) -> None:
 
     own = TOTALS if options["totals"] else Row._fields
     records: Iterable[list[str]]
-    require(
-        not is_table(path) or suffix(path) in DELIMITED, f"score reads text, CSV and TSV, and not {suffix(path)} files."
-    )
-    if column:
-        table = Table(path, column, options["encoding"])
-        header, records, index = table.header, table, table.column
+    if column or is_table(path):
+        table = Table(path, [Role("text", "--column", column, "text, sentence" if column else "")], options["encoding"])
+        require(table.header, f"{path} is empty.")
+        header, index = table.header, table.places["text"]
+        records = ([_text(cell) for cell in cells] for _, cells in table.rows() if cells)
     else:
-        require(suffix(path) not in DELIMITED, f"{path} is a table. Say which column to score with --column NAME.")
-        header, records, index = (["text"], _peeked([line] for line in read_lines(path, options["encoding"])), 0)
+        header, records, index = (
+            ["text"],
+            _peeked([line] for line in read_lines(path, options["encoding"], "--encoding")),
+            0,
+        )
 
     def others(cells: list[str]) -> list[str]:
         return cells[:index] + cells[index + 1 :]
@@ -64,6 +68,11 @@ def run(command: str, arguments: list[str], out: IO[str]) -> None:
         else:
             for row in rows:
                 write([*row[:4], round(row.surprisal, 6), round(row.entropy, 6), int(row.unknown), *others(record)])
+
+
+def _text(value: object) -> str:
+    """As a CSV file would give it."""
+    return "" if value is None else re.sub(r"\r\n?", "\n", str(value)).strip()
 
 
 def _peeked(records: Iterable[list[str]]) -> Iterable[list[str]]:

@@ -20,7 +20,7 @@ from nextword.data.tokenizers import TOKENIZERS, Tokenizer, restore
 from nextword.errors import UserError, require
 from nextword.files import sync
 
-VERSION = 2  # raise this when the same text and settings would give other files
+VERSION = 3  # raise this when the same text and settings would give other files
 
 
 def cache_root() -> Path:

@@ -2,13 +2,13 @@
 
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from nextword.data.cache import cached, with_progress
 from nextword.data.source import Source
-from nextword.errors import UserError, require
+from nextword.errors import UserError, printable, require
 
 log = logging.getLogger(__name__)
 
@@ -21,16 +21,35 @@ NOT_TEXT = ("~", ".bak", ".py", ".sh", ".log", ".yaml", ".ckpt", ".npy")
 HELD_OUT = 20  # a split that is cut from the training text gets one part in this many
 
 
+def list_files(folder: Path, wanted: Callable[[Path], bool] | None = None, deep: bool = False) -> list[Path]:
+    """A folder's files without the hidden ones, such as macOS's ._NAME. Those not `wanted` are named in the log."""
+    paths = sorted(folder.rglob("*") if deep else folder.iterdir())
+    paths = [path for path in paths if not any(part[0] in ".~" for part in path.relative_to(folder).parts)]
+    files = [path for path in paths if path.is_file() and (wanted is None or wanted(path))]
+    if wanted:
+        note_unread(folder, sorted({path for path in paths if path.is_file() or not deep} - {*files}))
+    return files
+
+
+def note_unread(folder: Path, paths: Sequence[Path]) -> None:
+    if paths:
+        names = ", ".join(str(path.relative_to(folder)) for path in paths[:10])
+        log.info(printable(f"Not read in {folder}: {names}{f' and {len(paths) - 10:,} more' if paths[10:] else ''}."))
+
+
 def find_files(folder: Path, wanted: Callable[[Path], bool] = lambda path: True) -> dict[str, tuple[Path, ...]]:
     """The files of each split, by the words in their names. Numbered parts are read one after another."""
     found: dict[str, tuple[Path, ...]] = {}
-    for path in sorted(filter(wanted, folder.iterdir())):
-        if path.is_file() and not path.name.startswith((".", "~")) and not path.name.endswith(NOT_TEXT):
-            words = re.findall("[a-z]+", path.name.lower())
-            # The last such word decides, as in test_corpus.train.txt.
-            names = [name for word in words for name, known in SPLIT_WORDS.items() if word in known]
-            if names:
-                found[names[-1]] = (*found.get(names[-1], ()), path)
+    unread = []
+    for path in filter(wanted, list_files(folder)):
+        words = re.findall("[a-z]+", path.name.lower())
+        # The last such word decides, as in test_corpus.train.txt.
+        names = [name for word in words for name, known in SPLIT_WORDS.items() if word in known]
+        if names and not path.name.lower().endswith(NOT_TEXT):
+            found[names[-1]] = (*found.get(names[-1], ()), path)
+        else:
+            unread.append(path)
+    note_unread(folder, unread)
     require(
         found, f"No file in {folder} has train, valid, dev or test in its name. Rename them, or give one text file."
     )

@@ -1,13 +1,14 @@
 """The text of one split: which files it is in, and how they are read."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from nextword.data import records
+from nextword.data.columns import Role
 from nextword.data.text import read_blocks, tidy
-from nextword.errors import require
+from nextword.errors import UserError, require
 from nextword.files import digest
 
 
@@ -19,6 +20,7 @@ class Source:
     binary: bool = False  # also keep bytes that are not text
     column: str = "text"  # in a table
     origin: str | None = None  # for messages, where the paths are a part that was cut from another text
+    said: set[str] = field(default_factory=set, compare=False)  # a text is read several times, and described once
 
     def __str__(self) -> str:
         return self.origin or str(self.paths[0]) + (f" and {len(self.paths) - 1} more" if self.paths[1:] else "")
@@ -35,10 +37,21 @@ class Source:
 
     def _read(self, path: Path) -> Iterator[str]:
         if records.is_table(path):
-            blocks = records.read_column(path, self.column, self.encoding)
+            blocks = self._column(path)
         else:
             errors = "surrogateescape" if self.binary else "strict"
-            blocks = read_blocks(path, self.encoding, newline="" if self.verbatim else None, errors=errors)
+            encoding = self.encoding or ("utf-8" if self.binary else None)  # any bytes may look like UTF-16
+            blocks = read_blocks(path, encoding, newline="" if self.verbatim else None, errors=errors)
         for block in blocks:
             require(self.binary or "\0" not in block, f"{path} holds a NUL byte, so it is a binary file, not text.")
             yield block
+
+    def _column(self, path: Path) -> Iterator[str]:
+        """Each record's text, with plain line ends and one at its end."""
+        role = Role("text", "--data.column", None if self.column == "text" else self.column, "text | sentence, content")
+        table = records.Table(path, [role], self.encoding, said=self.said)
+        for line, cells in table.rows(whole=False):
+            if cells and (value := cells[table.places["text"]]) is not None:
+                if not isinstance(value, str):
+                    raise UserError(f"{path}, record {line}: {value} is not text. Choose another --data.column.")
+                yield value.replace("\r\n", "\n").removesuffix("\n") + "\n"

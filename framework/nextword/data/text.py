@@ -1,8 +1,8 @@
 """The one place where users' files become text."""
 
-import codecs
 import gzip
 import io
+import json
 import re
 import sys
 import unicodedata
@@ -17,66 +17,38 @@ from nextword.errors import UserError, require
 
 BLOCK = 1 << 23  # characters; no reader holds much more than this, however long a line is
 LONGEST_LINE = 10_000_000  # characters, in files that are read line by line
-BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",  # before UTF-16, whose mark it begins with
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
 BLANK_LINE = re.compile(r"\n[^\S\n]*(?=\n)")  # with the line end before it, which is quick to search for
 
 
 @contextmanager
-def open_text(path: Path | str, encoding: str | None = None, **options: Any) -> Iterator[IO[str]]:
-    """Open a file, a gzipped file or "-" for standard input. Wrong guesses raise; they never garble."""
+def open_text(
+    path: Path | str, encoding: str | None = None, option: str = "--data.encoding", **options: Any
+) -> Iterator[IO[str]]:
+    """Open a file, a gzipped file or "-" for standard input. `option` is how the user names its encoding."""
+    try:
+        mark = "\ufeff".encode(encoding, "ignore") if encoding else b""
+    except (LookupError, UnicodeError):
+        raise UserError(f"{encoding} is not a known text encoding.") from None
     try:
         with sys.stdin.buffer if str(path) == "-" else open(path, "rb") as file:
             stream: Any = file if isinstance(file, io.BufferedReader) else io.BufferedReader(file)
             if stream.peek(2)[:2] == b"\x1f\x8b":
                 stream = gzip.GzipFile(fileobj=stream)
-            yield io.TextIOWrapper(stream, _encoding(stream.peek(4096)[:4096], encoding), **options)
-    except UnicodeDecodeError as error:
-        raise UserError(_misread(path, error)) from None
+            if stream.peek(4).startswith(mark):  # a byte order mark is no part of the first word
+                stream.read(len(mark))
+            encoding = encoding or json.detect_encoding(stream.peek(4)[:4])
+            yield io.TextIOWrapper(stream, encoding, **options)
+    except UnicodeDecodeError:
+        raise UserError(
+            f"{path} is not {encoding} text: unless it is a binary file, save it as UTF-8 or name its encoding, "
+            f"as in {option} cp1252."
+        ) from None
     except UnicodeError as error:
         raise UserError(f"{path}: {error}. Leave out the encoding, or give its byte order, as in utf-16-le.") from None
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise UserError(f"{path} is a damaged gzip file: {error}.") from None
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise UserError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
-
-
-def _encoding(head: bytes, named: str | None) -> str:
-    for mark, encoding in BYTE_ORDER_MARKS.items():
-        if head.startswith(mark):
-            return encoding
-    if named:
-        try:
-            "".encode(named)
-        except LookupError:
-            raise UserError(f"{named} is not a known text encoding.") from None
-        # One option names the encoding of all of a run's files, and some of them may be UTF-8 all the same.
-        text = head.decode(errors="replace").removesuffix("\ufffd")
-        if "\ufffd" in text or len(text) - len(text.encode("ascii", "ignore")) < 4:
-            return named
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if max(even, odd) > len(head) / 4 and min(even, odd) <= len(head) / 100:  # UTF-16 without its mark
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return "utf-8"
-
-
-def _misread(path: Path | str, error: UnicodeDecodeError) -> str:
-    from charset_normalizer import from_bytes
-
-    if b"\0" in error.object and error.encoding == "utf-8":
-        return f"{path} is a binary file, not text."
-    whole_lines = error.object[error.object.rfind(b"\n", 0, error.start) + 1 :].rsplit(b"\n", 1)[0]
-    common = ["cp1252", "gb18030", "big5", "shift_jis", "euc_kr", "cp1251"]
-    guesses = [guess.encoding for guess in from_bytes(whole_lines, cp_isolation=common)][:2] or ["cp1252"]
-    return (
-        f"{path} is not valid {error.encoding.upper()}; it may be {' or '.join(guesses)}. Save it as UTF-8, "
-        f"or name its encoding (such as --data.encoding {guesses[0]}, or --probe.encoding)."
-    )
 
 
 def normalize(text: str) -> str:
@@ -89,9 +61,9 @@ def squeeze(text: str) -> str:
     return " ".join(normalize(text).split())
 
 
-def read_lines(path: Path | str, encoding: str | None = None) -> Iterator[str]:
+def read_lines(path: Path | str, encoding: str | None = None, option: str = "--data.encoding") -> Iterator[str]:
     """Each line as it was typed, blank ones too, without its line end."""
-    with open_text(path, encoding) as file:
+    with open_text(path, encoding, option) as file:
         for number, line in enumerate(iter(partial(file.readline, LONGEST_LINE + 1), ""), 1):
             if len(line) > LONGEST_LINE and line[-1] != "\n":
                 raise UserError(

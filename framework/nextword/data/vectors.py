@@ -15,12 +15,14 @@ from nextword.errors import UserError, require
 from nextword.files import replacing
 
 
-def read_vectors(path: Path | str, encoding: str | None = None) -> tuple[list[str], Tensor]:
+def read_vectors(
+    path: Path | str, encoding: str | None = None, option: str = "--data.encoding"
+) -> tuple[list[str], Tensor]:
     """The words and their vectors [V,D]. The first line may be left out, as in GloVe's files."""
     words: list[str] = []
     rows: list[np.ndarray] = []
     count = width = 0
-    for number, line in enumerate(read_lines(path, encoding), 1):
+    for number, line in enumerate(read_lines(path, encoding, option), 1):
         if not line.strip():
             continue
         fields = re.split(r"[ \t]+", line.strip(" \t"))  # other spaces can be part of a word

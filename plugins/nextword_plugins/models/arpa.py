@@ -30,7 +30,7 @@ def entries(path: Path, encoding: str | None) -> Iterator[tuple[list[str], float
     """Each n-gram with its log10 probability and back-off weight."""
     declared: dict[int, int] = {}
     order, begun = 0, False
-    for number, line in enumerate(read_lines(path, encoding), 1):
+    for number, line in enumerate(read_lines(path, encoding, "--model.arpa_encoding"), 1):
         line = normalize(line).strip(" \t")
         if not line.strip() or not begun:
             begun = begun or line.strip() == "\\data\\"

@@ -38,6 +38,7 @@ class KneserNey(LanguageModel):
         arpa: str | None = None,
         regularizers: list[Regularizer] | None = None,
         adapters: list[Adapter] | None = None,
+        arpa_encoding: str | None = None,
     ) -> None:
         """
         Args:
@@ -45,6 +46,7 @@ class KneserNey(LanguageModel):
             arpa: Take the vocabulary and the probabilities from this ARPA file, and count nothing.
             regularizers: None applies to counts; each says so itself.
             adapters: Methods that `validate` and `test` apply, in order.
+            arpa_encoding: The ARPA file's encoding, where that is not UTF-8 or UTF-16.
         """
         require_positive(order=order)
         super().__init__(
@@ -54,11 +56,11 @@ class KneserNey(LanguageModel):
             regularizers=regularizers,
             adapters=adapters,
         )
-        self.arpa = arpa
+        self.arpa, self.arpa_encoding = arpa, arpa_encoding
         self.automatic_optimization = False
 
     def begin(self, data: TextData) -> None:
-        self.build(arpa.read_tokenizer(Path(self.arpa), data.encoding) if self.arpa else data.tokenizer)
+        self.build(arpa.read_tokenizer(Path(self.arpa), self.arpa_encoding) if self.arpa else data.tokenizer)
 
     def setup(self, stage: str) -> None:
         require(
@@ -72,7 +74,7 @@ class KneserNey(LanguageModel):
     def training_step(self, batch: Batch) -> None:
         """The one step that there is: it reads the whole text."""
         if self.arpa:
-            arpa.read(Path(self.arpa), self.lexicon, self.tokenizer, self.data.encoding)
+            arpa.read(Path(self.arpa), self.lexicon, self.tokenizer, self.arpa_encoding)
         else:
             tokens = self.data.split("train").tokens
             estimate(self.lexicon, torch.from_numpy(tokens.astype(np.int64)).to(self.device))

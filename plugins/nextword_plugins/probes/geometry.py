@@ -37,6 +37,10 @@ class Geometry(Probe):
         tokens: int = 5000,
         split: SplitName = "valid",
         encoding: str | None = None,
+        first_column: int | str | None = None,
+        second_column: int | str | None = None,
+        score_column: int | str | None = None,
+        vectors_encoding: str | None = None,
     ) -> None:
         """
         Args:
@@ -45,16 +49,27 @@ class Geometry(Probe):
             words: Whose nearest neighbours to show. By default some from every frequency.
             tokens: How many hidden states to take. With 0, no text is read.
             split: The text to read.
-            encoding: The files' encoding, where that is not UTF-8 or UTF-16.
+            encoding: The ratings' encoding, where that is not UTF-8 or UTF-16. Without ratings, the vectors'.
+            first_column: The ratings' column of first words, by name or counted from 1.
+            second_column: Their column of second words.
+            score_column: Their column of scores.
+            vectors_encoding: The encoding of the files of vectors.
         """
         require(tokens == 0 or tokens > 1, f"tokens must be 0 or at least 2, not {tokens}.")
         self.similarity, self.vectors = ([x] if isinstance(x, str) else x or [] for x in (similarity, vectors))
         self.words, self.tokens, self.split, self.encoding = words, tokens, split, encoding
+        self.columns = first_column, second_column, score_column
+        self.vectors_encoding = vectors_encoding or (None if self.similarity else encoding)
 
     @cached_property
     def files(self) -> tuple[dict[str, list[Rating]], dict[str, Space]]:
-        ratings = {name: read_ratings(path, self.encoding) for name, path in _named(self.similarity).items()}
-        spaces = {name: Space(*read_vectors(path, self.encoding)) for name, path in _named(self.vectors).items()}
+        ratings = {
+            name: read_ratings(path, self.encoding, *self.columns) for name, path in _named(self.similarity).items()
+        }
+        spaces = {
+            name: Space(*read_vectors(path, self.vectors_encoding, "--probe.vectors_encoding"))
+            for name, path in _named(self.vectors).items()
+        }
         return ratings, spaces
 
     def check(self, task: LanguageModel) -> None:

@@ -26,7 +26,14 @@ class MinimalPairs(Probe):
     """Whether the model prefers the grammatical sentence of a pair, by construction (Marvin & Linzen, 2018)."""
 
     def __init__(
-        self, path: str, limit: int | None = None, normalize: bool = False, encoding: str | None = None
+        self,
+        path: str,
+        limit: int | None = None,
+        normalize: bool = False,
+        encoding: str | None = None,
+        good_column: int | str | None = None,
+        bad_column: int | str | None = None,
+        construction_column: int | str | None = None,
     ) -> None:
         """
         Args:
@@ -34,9 +41,13 @@ class MinimalPairs(Probe):
             limit: Score a fixed sample of at most this many pairs of each construction.
             normalize: Spell as the PTB text does: lower case, N for digits, no punctuation, n't and 's apart.
             encoding: The files' encoding, where that is not UTF-8 or UTF-16.
+            good_column: The good sentences' column, by name or counted from 1.
+            bad_column: The bad sentences' column.
+            construction_column: The column that groups the pairs. Without one, each file is a group.
         """
         require_positive(limit=limit)
         self.path, self.limit, self.normalize, self.encoding = Path(path).expanduser(), limit, normalize, encoding
+        self.columns = good_column, bad_column, construction_column
 
     @classmethod
     def example(cls, folder: Path) -> Self:
@@ -46,7 +57,7 @@ class MinimalPairs(Probe):
     @cached_property
     def constructions(self) -> dict[str, list[Pair]]:
         groups = defaultdict(list)
-        for pair in read_pairs(self.path, self.encoding):
+        for pair in read_pairs(self.path, self.encoding, *self.columns):
             groups[pair.construction].append(pair)
         draw = random.Random(0)
         return {name: draw.sample(pairs, min(len(pairs), self.limit or len(pairs))) for name, pairs in groups.items()}

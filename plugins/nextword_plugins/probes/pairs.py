@@ -1,18 +1,18 @@
-"""Reads minimal pairs: Marvin & Linzen's and BLiMP's JSON Lines, and tables of two columns."""
+"""Reads minimal pairs: tables of a good and a bad sentence, and Marvin & Linzen's JSON Lines."""
 
-import re
 from collections.abc import Iterator
-from itertools import combinations
+from itertools import combinations, islice
 from pathlib import Path
 from typing import NamedTuple
 
-from nextword.data.records import DELIMITED, JSON_LINES, LOOK_AHEAD, read_objects, read_rows, suffix
+from nextword.data.columns import Column, Role
+from nextword.data.corpus import list_files
+from nextword.data.records import JSON_LINES, Table, has_tabs, is_table, read_objects, suffix
 from nextword.errors import UserError, require
 
-IN_FOLDERS = (JSON_LINES | DELIMITED) - {".json"}  # a .json file beside the pairs is usually about them
-GOOD = re.compile(r"(sentence.)?(good|grammatical|acceptable|correct|right)(.sentence)?", re.IGNORECASE)
-BAD = re.compile(r"(sentence.)?(bad|ungrammatical|unacceptable|incorrect|wrong)(.sentence)?", re.IGNORECASE)
-KIND = re.compile(r"construction|condition|phenomenon|uid", re.IGNORECASE)
+GOOD = "good", "grammatical", "gram", "acceptable", "correct", "right", "well-formed"
+BAD = "bad", "ungrammatical", "ungram", "unacceptable", "incorrect", "wrong", "ill-formed"
+Choice = int | str | None
 
 
 class Pair(NamedTuple):
@@ -21,43 +21,55 @@ class Pair(NamedTuple):
     bad: str
 
 
-def read_pairs(path: Path, encoding: str | None = None) -> list[Pair]:
+def read_pairs(
+    path: Path, encoding: str | None = None, good: Choice = None, bad: Choice = None, construction: Choice = None
+) -> list[Pair]:
     """From one file, or from all those in a folder. A file's name is the construction, unless its rows give one."""
-    files = sorted(f for f in path.iterdir() if suffix(f) in IN_FOLDERS) if path.is_dir() else [path]
-    pairs: list[Pair] = []
-    for file in files:
-        reader = _json_pairs if suffix(file) in JSON_LINES else _table_pairs
-        pairs += reader(file, Path(file.name.removesuffix(".gz")).stem, encoding)
-    require(pairs, f"{path} holds no pairs. They are read from .jsonl, .tsv and .csv files.")
+
+    def wanted(file: Path) -> bool:  # a .json file beside the pairs is usually about them
+        return suffix(file) != ".json" if is_table(file) else suffix(file) == ".txt" and has_tabs(file, encoding)
+
+    kinds = "construction | uid | condition, phenomenon"
+    roles = [
+        Role("good", "--probe.good_column", good, _spellings(GOOD)),
+        Role("bad", "--probe.bad_column", bad, _spellings(BAD)),
+        Role("construction", "--probe.construction_column", construction, kinds, optional=True),
+    ]
+    pairs, said = list[Pair](), set[str]()
+    for file in list_files(path, wanted) if path.is_dir() else [path]:
+        name = Path(file.name.removesuffix(".gz")).stem
+        first = islice(read_objects(file, encoding), 1) if suffix(file) in JSON_LINES and not (good or bad) else []
+        if any("sentences" in record for _, record in first):
+            pairs += _listed_pairs(file, name, encoding, str(construction or "UID"))
+            continue
+        for line, (one, other, kind) in Table(file, roles, encoding, _in_order, said=said):
+            require(one.strip() and other.strip(), f"{file}, line {line}: expected a good and a bad sentence.")
+            pairs.append(Pair(kind or name, one, other))
+    require(pairs, f"{path} holds no pairs. They are read from .jsonl, .parquet, .csv, .tsv and tabbed .txt files.")
     return pairs
 
 
-def _json_pairs(path: Path, name: str, encoding: str | None) -> Iterator[Pair]:
+def _spellings(words: tuple[str, ...]) -> str:
+    """A plain "correct" may also head a column of answers, so it counts last."""
+    spelt = [f"{word}, sentence {word}, {word} sentence, sen {word}, sent {word}" for word in words]
+    return ", ".join(spelt[:4]) + " | " + ", ".join(spelt[4:])
+
+
+def _in_order(columns: list[Column], missing: list[str]) -> dict[str, Column]:
+    """Without a header the good sentence comes first."""
+    sides = [name for name in missing if name != "construction"]
+    return dict(zip(sides, columns, strict=True)) if len(columns) == len(sides) and columns[0].name is None else {}
+
+
+def _listed_pairs(path: Path, name: str, encoding: str | None, kind: str) -> Iterator[Pair]:
     for line, record in read_objects(path, encoding):
         texts = record.get("sentences", [record.get("sentence_good"), record.get("sentence_bad")])
         if not (isinstance(texts, list) and len(texts) in (2, 3) and all(isinstance(t, str) and t for t in texts)):
             raise UserError(f"{path}, line {line}: expected sentence_good and sentence_bad, or 2 or 3 sentences.")
-        construction = str(record.get("UID", name))
+        require(kind == "UID" or kind in record, f"{path}, line {line} has no {kind}, only {', '.join(record)}.")
+        construction = str(record.get(kind, name))
         if len(texts) == 2:
             yield Pair(construction, *texts)
         else:  # a polarity item: each member should beat the later ones
             for (one, good), (other, bad) in combinations(zip(["good", "intrusive", "bad"], texts, strict=True), 2):
                 yield Pair(f"{construction}: {one} over {other}", good, bad)
-
-
-def _table_pairs(path: Path, name: str, encoding: str | None) -> Iterator[Pair]:
-    rows = list(read_rows(path, encoding))
-    good, bad, kind, width = 0, 1, None, 2
-    for index, (_, cells) in enumerate(rows[:LOOK_AHEAD]):
-        found = [next((i for i, c in enumerate(cells) if title.fullmatch(c)), None) for title in (GOOD, BAD, KIND)]
-        if found[0] is not None and found[1] is not None:
-            good, bad, kind, width, rows = found[0], found[1], found[2], len(cells), rows[index + 1 :]
-            break
-    for line, cells in rows:
-        padded = cells + [""] * width
-        require(
-            len(cells) <= width and padded[good] and padded[bad],
-            f"{path}, line {line}: expected a good and a bad sentence, with a tab between them. "
-            "More columns need a header that names good and bad.",
-        )
-        yield Pair(name if kind is None else padded[kind] or name, padded[good], padded[bad])

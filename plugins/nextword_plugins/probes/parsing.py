@@ -15,6 +15,8 @@ import torch
 from torch import Tensor
 
 from nextword import Batch, Chart, Findings, LanguageModel, Probe, TextData
+from nextword.data.corpus import list_files
+from nextword.data.records import suffix
 from nextword.data.text import read_lines
 from nextword.errors import require, require_positive
 from nextword.scoring import Line, by_length
@@ -61,11 +63,14 @@ class Parsing(Probe):
         """Gold trees, or else plain lines."""
         path = Path(self.path or "").expanduser()
         gold: list[Tree] = []
-        files = sorted(path.rglob("*.mrg")) if path.is_dir() and self.path else [path]
+        files = [path]
+        if folder := self.path and path.is_dir():  # other files beside .mrg files are often the same trees again
+            kinds = [".mrg"] if ".mrg" in map(suffix, list_files(path, deep=True)) else [".trees", ".ptb", ".txt"]
+            files = list_files(path, lambda file: suffix(file) in kinds, deep=True)
         for file in files:
-            lines = self.text.splitlines() if self.text else list(read_lines(file, self.encoding))
+            lines = self.text.splitlines() if self.text else list(read_lines(file, self.encoding, "--probe.encoding"))
             lines = ["" if line.startswith("*x*") else line for line in lines]  # the treebank's copyright header
-            if not trees.OPENING.match("\n".join(lines)) and file.suffix not in (".mrg", ".trees"):
+            if not (folder or trees.OPENING.match("\n".join(lines)) or suffix(file) in (".mrg", ".trees")):
                 return [], [line for line in lines if line.strip()]
             gold += trees.parse_trees(lines, file if self.path else "The text")
         return gold, []

@@ -1,18 +1,20 @@
 """Word similarity as people rated it, as in WordSim-353 and SimLex-999, against the cosines of word vectors."""
 
-import math
-import unicodedata
+import re
 from collections.abc import Sequence
-from itertools import dropwhile
 from pathlib import Path
 from typing import NamedTuple
 
 from torch import Tensor
 from torch.nn import functional as F
 
-from nextword.data.records import read_rows
-from nextword.data.text import normalize
-from nextword.errors import require
+from nextword.data.columns import Column, Role, number
+from nextword.data.records import Table
+from nextword.data.text import normalize, read_lines
+from nextword.errors import UserError, require
+
+SCORES = "score, similarity, sim, rating, relatedness, mean, average, human (mean), mean rating, mean score, SimLex999"
+Choice = int | str | None
 
 
 class Rating(NamedTuple):
@@ -21,26 +23,36 @@ class Rating(NamedTuple):
     score: float
 
 
-def read_ratings(path: Path | str, encoding: str | None = None) -> list[Rating]:
-    """Two words in each row, whose score is the first number after them. Titles, a header and # lines are skipped."""
-    rows = [(line, cells) for line, cells in read_rows(path, encoding) if not cells[0].startswith("#")]
-    if all(len(cells) == 1 for _, cells in rows):
-        rows = [(line, cells[0].split()) for line, cells in rows]
+def read_ratings(
+    path: Path | str, encoding: str | None = None, first: Choice = None, second: Choice = None, score: Choice = None
+) -> list[Rating]:
+    """Two words and a score from each row. Titles and # lines are skipped."""
+    roles = [
+        Role("first word", "--probe.first_column", first, "word1, w1, word a, first word, term1", "word"),
+        Role("second word", "--probe.second_column", second, "word2, w2, word b, second word, term2", "word"),
+        Role("score", "--probe.score_column", score, SCORES),
+    ]
+    numbered = enumerate(read_lines(path, encoding, "--probe.encoding"), 1)
+    lines = (line for line in numbered if not re.match(r'\s*"?#(?!"?[,;\t])', line[1]))  # a lone # heads row numbers
     ratings = []
-    for index, (line, cells) in enumerate(dropwhile(lambda row: len(row[1]) < 3, rows)):
-        scores = [score for score in map(_number, cells[2:]) if math.isfinite(score)]
-        if scores or index:
-            require(scores and cells[0] and cells[1], f"{path}, line {line}: expected two words and then a score.")
-            ratings.append(Rating(normalize(cells[0]), normalize(cells[1]), scores[0]))
+    for line, (one, other, cell) in Table(path, roles, encoding, _by_content, lines, spaces=True, titled=True):
+        if (value := number(cell)) is None or not (one.strip() and other.strip()):
+            raise UserError(f"{path}, line {line}: expected two words and then a score.")
+        ratings.append(Rating(normalize(one), normalize(other), value))
     require(ratings, f"{path} has no row with two words and a score.")
     return ratings
 
 
-def _number(text: str) -> float:
-    try:
-        return float(unicodedata.normalize("NFKC", text).replace(",", "."))  # a score has no thousands
-    except ValueError:
-        return math.nan
+def _by_content(columns: list[Column], missing: list[str]) -> dict[str, Column]:
+    """The words are interchangeable, so any two will do. Without a header the score is the first number after them."""
+    numbers = [c for c in columns if 2 * sum(number(cell) is not None for cell in c.cells) >= len(c.cells)]
+    words, sides = [c for c in columns if c not in numbers], [name for name in missing if name != "score"]
+    words[2:] = [c for c in words[2:] if not all(len(cell) < 2 or cell.isupper() for cell in c.cells)]  # N, V, ADJ
+    if columns[0].name is None and words[1:]:
+        words = [c for c in words if not numbers or c.place < numbers[-1].place or c in words[:2]]  # no notes
+        numbers = [c for c in numbers if c.place > words[1].place][:1]
+    found = dict(zip(sides, words, strict=True)) if len(words) == len(sides) else {}
+    return found | ({"score": numbers[0]} if len(numbers) == 1 else {})
 
 
 class Space:

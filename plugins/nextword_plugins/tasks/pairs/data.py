@@ -1,46 +1,68 @@
 """Labelled pairs of sentences: a user's table, Bowman's files, or pairs of formulas that are generated here."""
 
 import logging
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 from nextword import Example
 from nextword.data.cache import cached
-from nextword.data.records import DELIMITED, LOOK_AHEAD, is_table, read_fields, read_rows, suffix
-from nextword.data.text import squeeze
-from nextword.errors import require, require_positive
+from nextword.data.columns import Column, Role
+from nextword.data.records import Table, is_table
+from nextword.data.text import read_lines, squeeze
+from nextword.errors import UserError, require, require_positive
 from nextword_plugins.tasks.pairs import logic
 from nextword_plugins.tasks.sentences import SentenceData
 
 log = logging.getLogger("nextword.plugins")
 
-HEADERS = [
-    ("premise", "hypothesis", "label"),
-    ("sentence1", "sentence2", "label"),
-    ("sentence1", "sentence2", "gold_label"),
-]
+SYNONYMS = {
+    "premise": "premise | sentence1, sentence a, text1, text a, question1, s1",
+    "hypothesis": "hypothesis | sentence2, sentence b, text2, text b, question2, s2",
+    "label": "label | gold label | labels, relation, class, is duplicate",
+}
 TEST_SHARE = 0.15  # of each bin of generated pairs
 
 
 class PairData(SentenceData):
     """Pairs of sentences with a label each. Without a path, generated pairs of logical formulas."""
 
+    file_options = ("encoding",)  # the columns stay, so that other files are read as these were, or refused
+
     def __init__(
-        self, columns: list[str] | None = None, max_operators: int = 6, draws: int = 500_000, **kwargs: Any
+        self,
+        columns: list[str] | None = None,
+        max_operators: int = 6,
+        draws: int = 500_000,
+        premise_column: int | str | None = None,
+        hypothesis_column: int | str | None = None,
+        label_column: int | str | None = None,
+        **kwargs: Any,
     ) -> None:
         """
         Args:
-            columns: The names of the two sentences' columns and of the label's. By default premise, hypothesis and
-                label; a table without a header has the label first or last.
+            columns: The three columns below at once, as in [question, answer, correct].
             max_operators: Where the sentences are logical formulas, train on those with at most this many operators.
             draws: How many pairs to draw, where there is no path. About half are new.
+            premise_column: The first sentences' column, by name or counted from 1.
+            hypothesis_column: The second sentences' column.
+            label_column: The labels' column. A table without a header has it first or last.
         """
         super().__init__(**kwargs)
         require_positive(draws=draws)
         require(columns is None or len(columns) == 3, "columns takes three names: two sentences and the label.")
-        self.headers: list[Sequence[str]] = [columns] if columns else [*HEADERS]
+        chosen = zip([premise_column, hypothesis_column, label_column], columns or (None, None, None), strict=True)
+        self.roles = [
+            Role(
+                name,
+                f"--data.{name}_column",
+                listed if own is None else own,
+                SYNONYMS[name],
+                "label" if name == "label" else "text",
+            )
+            for name, (own, listed) in zip(SYNONYMS, chosen, strict=True)
+        ]
         self.max_operators, self.draws = max_operators, draws
 
     @classmethod
@@ -71,62 +93,41 @@ class PairData(SentenceData):
         return examples
 
     def read(self, path: Path) -> Iterator[Example]:
-        for line, (first, second, label) in self._rows(path, 3):
+        for line, (first, second, label) in _rows(Table(path, self.roles, self.encoding, _by_content)):
             yield Example((first, second), label, str(path), [line])
 
     def read_input(self, path: Path | str) -> Iterator[Example]:
-        return (Example((row[0], row[1]), None, str(path), [line]) for line, row in self._rows(path, 2))
+        roles, lines = self.roles[:2], None if is_table(path) else list(enumerate(read_lines(path, self.encoding), 1))
+        try:
+            table = Table(path, roles, self.encoding, _by_content, lines)
+        except UserError:  # two bare sentences on each line need none of the training files' columns
+            table = Table(path, [role._replace(chosen=None) for role in roles], self.encoding, _by_content, lines)
+            if table.headed or len(table.header) != 2:
+                raise
+        return (Example(tuple(pair), None, str(path), [line]) for line, pair in _rows(table))
 
     def as_source(self, given: Sequence[str]) -> tuple[str, ...]:
         pair = tuple(map(squeeze, given))
         require(not isinstance(given, str) and len(pair) == 2 and all(pair), "Each source is a pair of sentences.")
         return pair
 
-    def _rows(self, path: Path | str, width: int) -> Iterator[tuple[int, list[str]]]:
-        """The first `width` of premise, hypothesis and label."""
-        if is_table(path) and suffix(path) not in DELIMITED:
-            rows = list(read_fields(path, self.headers[0][:width], self.encoding))
-        else:
-            rows = self._arranged(path, list(read_rows(path, self.encoding)), width)
-        for line, cells in rows:
-            cells = list(map(squeeze, cells))
-            require(all(cells), f"{path}, line {line}: a sentence or the label is missing.")
-            yield line, cells
 
-    def _arranged(self, path: Path | str, rows: list[tuple[int, list[str]]], width: int) -> list[tuple[int, list[str]]]:
-        for index, (_, cells) in enumerate(rows[:LOOK_AHEAD]):
-            names = [cell.casefold() for cell in cells]
-            for header in ([name.casefold() for name in header[:width]] for header in self.headers):
-                if set(header) <= set(names):
-                    return _picked(path, rows[index + 1 :], len(names), list(map(names.index, header)))
-        if not rows or len(rows[0][1]) == width == 2:
-            return _picked(path, rows, 2, [0, 1])
-        require(self.headers == HEADERS, f"{path} has no header that names {', '.join(self.headers[0][:width])}.")
-        require(
-            len(rows[0][1]) == 3,
-            f"{path}, line {rows[0][0]}: expected a label and two sentences with tabs between them, or a header that "
-            "says premise, hypothesis and label. --data.columns names other columns.",
-        )
-        first, last = ({cells[column] for _, cells in rows} for column in (0, -1))
+def _rows(table: Table) -> Iterator[tuple[int, list[str]]]:
+    for line, cells in table:
+        cells = list(map(squeeze, cells))
+        require(all(cells), f"{table.path}, line {line}: a sentence or the label is missing.")
+        yield line, cells
+
+
+def _by_content(columns: list[Column], missing: list[str]) -> dict[str, Column]:
+    """Without a header the label is first or last, whichever has fewer values. `predict` passes over it."""
+    if columns[0].name is not None:
+        return {}
+    if len(columns) == 3 and missing[:2] == ["premise", "hypothesis"]:
+        first, last = set(columns[0].cells), set(columns[-1].cells)
         label_last = (len(last), max(map(len, last))) < (len(first), max(map(len, first))) and not last <= logic.WORDS
-        labels = Counter(cells[-1 if label_last else 0] for _, cells in rows)
-        label = rows[0][1][-1 if label_last else 0]
-        require(
-            labels[label] > 1 or len(rows) < 5 * len(labels) or label in logic.RELATIONS,
-            f"{path}, line {rows[0][0]} looks like a header, since no other row has the label {label[:50]}. "
-            "Name the two sentences' columns and the label's, as in --data.columns \"[question, answer, correct]\".",
-        )
-        return _picked(path, rows, 3, ([0, 1, 2] if label_last else [1, 2, 0])[:width])
-
-
-def _picked(
-    path: Any, rows: list[tuple[int, list[str]]], width: int, columns: list[int]
-) -> list[tuple[int, list[str]]]:
-    for line, cells in rows:
-        require(
-            max(columns) < len(cells) <= width, f"{path}, line {line}: {len(cells)} cells, where rows have {width}."
-        )
-    return [(line, [cells[column] for column in columns]) for line, cells in rows]
+        return dict(zip(SYNONYMS, columns if label_last else [*columns[1:], columns[0]], strict=True))
+    return dict(zip(missing, columns, strict=True)) if len(columns) == len(missing) else {}
 
 
 def are_formulas(examples: Sequence[Example]) -> bool:

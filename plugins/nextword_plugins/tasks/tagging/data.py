@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from nextword import Example, ExampleData
+from nextword.data.columns import Role
+from nextword.data.records import Table, is_table, suffix
 from nextword.data.text import normalize, squeeze
 from nextword.data.tokenizers import EOS, Tokenizer, Word, lacks_spaces
 from nextword.errors import require, require_positive
@@ -20,6 +22,8 @@ class TaggedData(ExampleData):
     """Tagged sentences in CoNLL-U or in columns, or Chinese with spaces between its words."""
 
     vocabulary_options = ("min_count", "lowercase")
+    # The columns stay, so that other files are read as these were, or refused.
+    file_options = ("encoding", "format", "text_column")
 
     def __init__(
         self,
@@ -28,6 +32,9 @@ class TaggedData(ExampleData):
         min_count: int = 2,
         lowercase: bool = False,
         split_punctuation: bool = True,
+        word_column: int | str | None = None,
+        sentence_column: int | str | None = None,
+        text_column: int | str | None = None,
         **kwargs: Any,
     ) -> None:
         """
@@ -38,10 +45,14 @@ class TaggedData(ExampleData):
             min_count: Rarer words share one embedding.
             lowercase: Look words up in lower case. Character features still see the capitals.
             split_punctuation: In the raw text that `predict` is given, make punctuation marks words of their own.
+            word_column: The words' column, counted from 1 or by name.
+            sentence_column: The column that numbers the sentences. Without one, blank rows end them.
+            text_column: In a table that `predict` is given, the column with a whole sentence in each row.
         """
         super().__init__(**kwargs)
         require_positive(min_count=min_count)
-        self.format, self.column, self.min_count = format, tag_column, min_count
+        self.format, self.text_column, self.min_count = format, text_column, min_count
+        self.roles = formats.roles(word_column, tag_column, sentence_column)
         self.lowercase, self.split_punctuation = lowercase, split_punctuation
         self.segments = False  # whether the tags mark the words among characters
 
@@ -65,20 +76,35 @@ class TaggedData(ExampleData):
             numbers, words, tags = zip(*tokens, strict=True)
             for number, word, tag in tokens:
                 require(word and tag, f"{path}, line {number}: expected a word and its tag, in two columns.")
+            if len(words) > 200 and format == "columns" and numbers[-1] - numbers[0] > len(lines) - 5:
+                log.warning(f"{path} is read as one sentence. Give it blank rows, or name a --data.sentence_column.")
             yield Example(words, tags, str(path), numbers)
 
     def read_input(self, path: Path | str) -> Iterator[Example]:
-        """Raw text with a sentence on each line, unless the format is named or the file's name says CoNLL."""
-        lines = formats.numbered(path, self.encoding)
-        if not self.segments and (self.format or formats.suffix(path).startswith(".conll")):
+        """Raw text with a sentence in each line or row, unless the file has a word in each."""
+        lines = texts = formats.numbered(path, self.encoding)
+        by_word = bool(self.format) or suffix(path).startswith(".conll")
+        if self.text_column or (is_table(path) and (self.segments or not by_word)):
+            texts, by_word = self._texts(path, lines)
+        if by_word and not self.segments:
             for tokens in self._sentences(path, lines, self.format or formats.detect(path, lines), tagged=False):
-                yield Example(tuple(token.word for token in tokens), None, str(path), [tokens[0].line])
+                words = self.as_source([token.word for token in tokens])
+                yield Example(words, None, str(path), [tokens[0].line])
             return
-        if not self.segments and lacks_spaces("\n".join(line for _, line in lines)):
+        if not self.segments and lacks_spaces("\n".join(text for _, text in texts)):
             log.warning(f"{path} has no spaces between its words, so each clause is tagged as one. Segment it first.")
-        for number, line in lines:
-            if line.strip():
-                yield Example(self.as_source(line), None, str(path), [number])
+        for row, (number, text) in enumerate(texts, 1):
+            if text.strip():  # a segmenter writes a line for each row
+                yield Example(self.as_source(text), None, str(path), [row if self.segments else number])
+
+    def _texts(self, path: Path | str, lines: formats.Lines) -> tuple[formats.Lines, bool]:
+        """A table's column of text, and whether its cells are single words."""
+        word = self.roles[0].chosen
+        names = f"{word if isinstance(word, str) else ''} | {formats.WORDS} | text | sentence, content"
+        role = Role("text", "--data.text_column", self.text_column, names)
+        table = Table(path, [role], None, formats.bare_text, lines)
+        texts = [(number, text) for number, (text,) in table]
+        return texts, not self.text_column and 10 * sum(" " in text for _, text in texts) < len(texts)
 
     def as_source(self, given: str | Sequence[str]) -> tuple[str, ...]:
         """A sentence's words, or for a segmenter its characters."""
@@ -93,4 +119,6 @@ class TaggedData(ExampleData):
     ) -> Iterator[list[formats.Token]]:
         if format == "segmented":
             return formats.segmented(lines)
-        return (formats.conllu if format == "conllu" else formats.columns)(path, lines, self.column if tagged else None)
+        if format == "conllu":
+            return formats.conllu(path, lines, *self.roles[:2])
+        return formats.columns(path, lines, self.roles if tagged else self.roles[::2])

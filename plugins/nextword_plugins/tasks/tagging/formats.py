@@ -1,23 +1,23 @@
 """Tagged text as people have it: CoNLL-U, columns, and words with spaces between them."""
 
-import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from itertools import groupby
+from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from nextword.data.records import LOOK_AHEAD, suffix
+from nextword.data.columns import Column, Role, key
+from nextword.data.records import Table, is_table, suffix
 from nextword.data.text import normalize, read_lines, squeeze
 from nextword.data.tokenizers import is_unspaced
 from nextword.errors import require
 
 CONLLU = ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
-WORD_COLUMNS = {"word", "words", "token", "tokens", "form"}
-TAG_COLUMNS = {"tag", "tags", "label", "labels", "ner_tags"}
-OTHER_COLUMNS = {"pos", "upos", "chunk", "ner"}
-SENTENCE_COLUMNS = {"sentence", "sentence #", "sentence_id", "sentence id", "sent_id"}
+WORDS = "word, words, token, tokens, form"
+LAYERS = ["pos", "upos", "xpos", "postag", "chunk", "chunktag", "ner", "entity", "bio", "iob"]  # kinds of tag
+SENTENCES = "sentence id, sent id, sentence idx, sentence index, sentence number, sentence no | sentence, sent"
+Choice = int | str | None
 Lines = list[tuple[int, str]]
 
 
@@ -27,12 +27,28 @@ class Token(NamedTuple):
     tag: str
 
 
+def roles(word: Choice, tag: Choice, sentence: Choice) -> list[Role]:
+    return [
+        Role("word", "--data.word_column", word, f"{WORDS} | text", "word"),
+        Role(
+            "tag",
+            "--data.tag_column",
+            tag,
+            f"tag, tags, label, labels, ner tags, ner tag | {', '.join(LAYERS)}",
+            "label",
+        ),
+        Role("sentence", "--data.sentence_column", sentence, SENTENCES, "word", optional=True),
+    ]
+
+
 def numbered(path: Path | str, encoding: str | None) -> Lines:
-    return list(enumerate(map(normalize, read_lines(path, encoding)), 1))
+    return [] if suffix(path) == ".parquet" else list(enumerate(map(normalize, read_lines(path, encoding)), 1))
 
 
 def detect(path: Path | str, lines: Lines) -> str:
     """Which of the three formats a file has."""
+    if is_table(path) and suffix(path) != ".tsv":
+        return "columns"
     rows = [line.split() for _, line in lines[:2000] if line.strip() and not line.startswith("#")]
     if suffix(path) == ".conllu" or (rows and all(len(row) >= 10 and row[0][0].isdigit() for row in rows[:20])):
         return "conllu"
@@ -50,90 +66,99 @@ def segmented(lines: Lines) -> Iterator[list[Token]]:
             yield [Token(number, *pair) for pair in zip("".join(line.split()), tags, strict=True)]
 
 
-def conllu(path: Path | str, lines: Lines, column: int | str | None) -> Iterator[list[Token]]:
+def conllu(path: Path | str, lines: Lines, word: Role, tag: Role) -> Iterator[list[Token]]:
     """Without the rows of multiword tokens (1-2) and empty nodes (1.1)."""
-    index, sentence = _index(path, column or "upos", CONLLU, len(CONLLU)), list[Token]()
+    form, index, sentence = _field(word, "form"), _field(tag, "upos"), list[Token]()
     for number, line in lines:
         if line.strip() and not line.startswith("#"):
-            cells = _cells(path, number, line, len(CONLLU))
+            cells = _fields(path, number, line)
             require(re.fullmatch(r"\d+([-.]\d+)?", cells[0]), f"{path}, line {number}: {cells[0]} is not a word's id.")
             if cells[0] == "1" and sentence:
                 yield sentence
                 sentence = []
             if cells[0].isdigit():
-                sentence.append(Token(number, cells[1], cells[index]))
+                sentence.append(Token(number, cells[form], cells[index]))
     if sentence:
         yield sentence
 
 
-def columns(path: Path | str, lines: Lines, column: int | str | None) -> Iterator[list[Token]]:
-    """A token on each line, by default with the word first and the tag last.
-
-    A blank line ends a sentence, and so does a new value in a column that numbers the sentences.
-    """
-    if suffix(path) == ".csv":
-        delimiter = max(",;\t", key=lambda mark: sum(mark in line for _, line in lines))
-        csv.field_size_limit(1 << 30)
-        lines = [(number, "\t".join(next(csv.reader([line], delimiter=delimiter), []))) for number, line in lines]
-    names, lines = _header(lines, column)
-    widths = Counter(len(line.split()) for _, line in lines if line.strip() and not line.startswith("#"))
-    width = len(names) or (widths.most_common(1) or [(2, 0)])[0][0]
-    word, numbering = _named(names, WORD_COLUMNS) or 0, _named(names, SENTENCE_COLUMNS)
-    tag = _index(path, column or next((name for name in names if name in TAG_COLUMNS), width), names, width)
-    for rows in _sentences(lines, width):
-        sentence, current = list[Token](), ""
-        for number, line in rows:
-            cells = _cells(path, number, line, width)
-            if numbering is not None and cells[numbering] not in ("", current):
-                yield from [sentence] if sentence else []
-                sentence, current = [], cells[numbering]
-            sentence.append(Token(number, cells[word], cells[tag] if tag != word else ""))
-        yield sentence
+def _field(role: Role, default: str) -> int:
+    found = role._replace(chosen=default if role.chosen is None else role.chosen)
+    places = found.named(CONLLU) if (place := found.place(len(CONLLU))) is None else [place]
+    require(places, f"CoNLL-U has no column {role.chosen}. {role.option} takes {', '.join(CONLLU)}.")
+    return places[0]
 
 
-def _named(names: list[str], known: set[str]) -> int | None:
-    return next((index for index, name in enumerate(names) if name in known), None)
-
-
-def _split(line: str) -> list[str]:
-    return line.rstrip().split("\t" if "\t" in line else None)
-
-
-def _header(lines: Lines, column: int | str | None) -> tuple[list[str], Lines]:
-    """The columns' names, if a row near the top names a column of tags, and the lines below it."""
-    known = {*TAG_COLUMNS, *OTHER_COLUMNS, *([column.casefold()] if isinstance(column, str) else [])}
-    for index, (_, line) in enumerate(lines[:LOOK_AHEAD]):
-        cells, below = _split(line), lines[index + 1 :]
-        names = [squeeze(cell).casefold() for cell in cells]
-        if (place := _named(names, known)) is not None and line[0] != "#":
-            rows = [_split(other) for _, other in below if other.strip()]
-            is_data = any(row[place : place + 1] == [cells[place]] for row in rows)  # POS is also a tag
-            if not is_data and (WORD_COLUMNS & {*names} or (place and names[place] in TAG_COLUMNS)):
-                return names, below
-    return [], lines
-
-
-def _sentences(lines: Lines, width: int) -> Iterable[Lines]:
-    def is_remark(line: str) -> bool:  # "#" can also be a word
-        comment = line.startswith("# ") and (len(line.split()) != width or " = " in line)
-        return comment or line.startswith("-DOCSTART-")
-
-    kept = ((number, line) for number, line in lines if not is_remark(line))
-    return (list(rows) for filled, rows in groupby(kept, lambda row: bool(row[1].strip())) if filled)
-
-
-def _cells(path: Path | str, number: int, line: str, width: int) -> list[str]:
+def _fields(path: Path | str, number: int, line: str) -> list[str]:
     """Tabs come first, since a cell between them may be empty, hold a space, or be one."""
-    cells = [squeeze(cell) or cell for cell in line.split("\t")]
+    cells, width = [squeeze(cell) or cell for cell in line.split("\t")], len(CONLLU)
     cells = cells[:width] if len(cells) >= width and not "".join(cells[width:]).strip() else line.split()
     require(len(cells) == width, f"{path}, line {number}: {len(cells)} columns, where other rows have {width}.")
     return cells
 
 
-def _index(path: Path | str, column: int | str, names: list[str], width: int) -> int:
-    if isinstance(column, str):
-        known = ", ".join(names) or f"1 to {width}"
-        require(column.casefold() in names, f"{path} has no column {column}. --data.tag_column takes {known}.")
-        return names.index(column.casefold())
-    require(0 < abs(column) <= width, f"{path} has no column {column}. They count from 1 to {width}.")
-    return column - 1 if column > 0 else width + column
+def columns(path: Path | str, lines: Lines, wanted: list[Role]) -> Iterator[list[Token]]:
+    """A token in each row. A new sentence id ends a sentence, and where there are no ids a blank row does."""
+    table = Table(path, wanted, None, _by_content, _plain(path, lines), spaces=True)
+    sentence, current = list[Token](), ""
+    for number, cells in table.with_blanks():
+        given = cells[-1].strip() if cells else ""
+        if sentence and (given not in ("", current) or not (cells or current)):
+            yield sentence
+            sentence = []
+        if cells:
+            require("\n" not in cells[0], f"{path}, line {number}: the word runs on. Is a quotation mark left open?")
+            word, tag = (squeeze(cell) or cell for cell in (cells[0], cells[1] if "tag" in table.places else ""))
+            sentence.append(Token(number, word, tag.strip()))
+            current = given or current
+    if sentence:
+        yield sentence
+
+
+def _plain(path: Path | str, lines: Lines) -> Lines:
+    """Without remarks, and without tabs that only line the columns up."""
+    widths = Counter(len(line.split()) for _, line in lines if line.strip() and not line.startswith("#"))
+    width = (widths.most_common(1) or [(2, 0)])[0][0]
+
+    def is_remark(line: str) -> bool:  # "#" can also be a word
+        comment = line.startswith("# ") and (len(line.split()) != width or " = " in line)
+        return comment or line.startswith("-DOCSTART-")
+
+    even = len(widths) == 1 and not is_table(path) and not any(re.search(r": \d+\t", line) for _, line in lines)
+    return [(number, line.replace("\t", " ") if even else line) for number, line in lines if not is_remark(line)]
+
+
+def _by_content(columns: list[Column], missing: list[str]) -> dict[str, Column]:
+    """The word comes first, after any numbering, and the tag last. Under a header, only where nothing else could."""
+    found, sides = {}, [name for name in missing if name != "sentence"]
+    while len(columns) > len(sides) and _is_numbering(columns[0]):
+        if columns[0].name is None and _has_runs(columns[0]):
+            found["sentence"] = columns[0]
+        columns = columns[1:]
+    if not columns or columns[0].name is None:
+        return found | ({"word": columns[0], "tag": columns[-1]} if len(columns) >= max(len(sides), 1) else {})
+    others = [column for column in columns if key(column.name or "") not in [*LAYERS, "lemma"]]
+    if sides == ["tag"] and key(columns[-1].name or "") in LAYERS and not any(_is_tag(column) for column in others):
+        return {"tag": columns[-1]}
+    return {sides[0]: others[0]} if len(sides) == len(others) == 1 and not _is_tag(others[0]) else {}
+
+
+def bare_text(columns: list[Column], missing: list[str]) -> dict[str, Column]:
+    """Without a header: the only column, or the first where all hold single words."""
+    columns = [column for column in columns if not _is_numbering(column)]
+    words = all(10 * sum(" " in cell for cell in column.cells) < len(column.cells) for column in columns)
+    return {"text": columns[0]} if columns and columns[0].name is None and (words or not columns[1:]) else {}
+
+
+def _is_tag(column: Column) -> bool:
+    return bool(roles(None, None, None)[1].named([column.name or ""]))
+
+
+def _is_numbering(column: Column) -> bool:
+    """Numbers of rows or words, or ids such as s1 that stay the same through a sentence."""
+    pattern = r"(.*\d)?" if _has_runs(column) else r"\d+"
+    return all(re.fullmatch(pattern, cell.strip()) for cell in column.cells)
+
+
+def _has_runs(column: Column) -> bool:
+    return 4 * sum(cell.strip() in ("", above) for above, cell in pairwise(column.cells)) >= len(column.cells)

@@ -17,7 +17,7 @@ from nextword.data.vectors import read_vectors
 from nextword.errors import UserError, printable, require, require_fraction, require_positive
 from nextword.runs.model import blank, blueprint
 from nextword.supervised import describe_labels, label_ids
-from nextword.tables import guarded
+from nextword.tables import row_writer
 from nextword_plugins.encoders.bidirectional import Bidirectional
 from nextword_plugins.kernels.cross_entropy import log_softmax
 from nextword_plugins.kernels.dropout import Dropout
@@ -45,6 +45,7 @@ class Tagger(Supervised):
         vectors: str | None = None,
         language_model: str | None = None,
         dropout: float = 0.3,
+        vectors_encoding: str | None = None,
         **kwargs: Any,
     ) -> None:
         """
@@ -58,6 +59,7 @@ class Tagger(Supervised):
             vectors: A file of pretrained word vectors, in word2vec's or GloVe's text format.
             language_model: A checkpoint from `nextword fit` to start from. Its output becomes a feature of each word.
             dropout: The rate on the words' features.
+            vectors_encoding: The encoding of the file of vectors, where that is not UTF-8 or UTF-16.
         """
         super().__init__(**kwargs)
         require_positive(width=width)
@@ -66,6 +68,7 @@ class Tagger(Supervised):
         self.make_encoder = encoder or partial(Bidirectional, backbone=backbone)
         self.width, self.use_crf, self.characters, self.bigrams = width, crf, characters, bigrams
         self.vectors, self.language_model, self.dropout = vectors, language_model, Dropout(dropout)
+        self.vectors_encoding = vectors_encoding
 
     # Building
 
@@ -83,7 +86,9 @@ class Tagger(Supervised):
         if self.bigrams or (self.bigrams is None and data.segments):
             inventory["bigrams"] = _repeated(Counter(b for words in sentences for b in features.Bigrams.of(words)))
         if self.vectors:
-            words, vectors = read_vectors(Path(self.vectors).expanduser(), data.encoding)
+            words, vectors = read_vectors(
+                Path(self.vectors).expanduser(), self.vectors_encoding, "--model.vectors_encoding"
+            )
             inventory["vectors"] = {"words": words, "width": vectors.size(1)}
         if self.language_model:
             inventory["language_model"] = blueprint(self.language_model)
@@ -175,7 +180,7 @@ class Tagger(Supervised):
 
     def write(self, examples: Sequence[Example], answers: Sequence[Any], out: IO[str], raw: bool = False) -> None:
         """What the tagger would read: a word and its tag on each line, or a line of words with spaces between them."""
-        line = 0
+        line, write = 0, row_writer(out, "\t", raw)
         for example, tags in zip(examples, answers, strict=True):
             pairs = zip(example.source, tags, strict=True)
             if self.inventory["segments"]:  # blank lines stay, so that the output is parallel to the input
@@ -183,7 +188,8 @@ class Tagger(Supervised):
                 print("\n" * (example.lines[0] - line - 1) + (text if raw else printable(text)), file=out)
                 line = example.lines[0]
             else:
-                print(*("\t".join(pair if raw else map(guarded, pair)) for pair in pairs), "", sep="\n", file=out)
+                for row in *pairs, ():
+                    write(row)
 
 
 def _refuse_strays(examples: Sequence[Example]) -> None:

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from nextword import Example
-from nextword.data.corpus import find_files
-from nextword.data.records import is_table, read_fields
+from nextword.data.columns import Column, Role
+from nextword.data.corpus import find_files, list_files, note_unread
+from nextword.data.records import Table, has_tabs, is_table, suffix
 from nextword.data.text import read_lines, squeeze
 from nextword.errors import require
 from nextword_plugins.tasks.sentences import SentenceData
@@ -19,14 +20,29 @@ log = logging.getLogger("nextword.plugins")
 class ParallelData(SentenceData):
     """Sentences and their translations, in parallel files or in a table."""
 
-    def __init__(self, source: str | None = None, target: str | None = None, **kwargs: Any) -> None:
+    file_options = ("encoding",)  # the columns stay, so that other files are read as these were, or refused
+
+    def __init__(
+        self,
+        source: str | None = None,
+        target: str | None = None,
+        source_column: int | str | None = None,
+        target_column: int | str | None = None,
+        **kwargs: Any,
+    ) -> None:
         """
         Args:
             source: The language to translate from, as it stands in the file names (train.de) or a table's header.
             target: The language to translate into.
+            source_column: A table's column to translate from, by name or counted from 1.
+            target_column: Its column of translations.
         """
         super().__init__(**kwargs)
         self.source, self.target = source or "", target or ""
+        self.roles = [
+            Role("source", "--data.source_column", source_column, f"{self.source} | source, src"),
+            Role("target", "--data.target_column", target_column, f"{self.target} | target, tgt, trg, translation"),
+        ]
 
     @classmethod
     def example(cls, folder: Path) -> Self:
@@ -40,31 +56,39 @@ class ParallelData(SentenceData):
     def locate(self) -> Path:
         path = super().locate()
         require(
-            self.source and self.target and self.source != self.target,
+            (self.source and self.target and self.source != self.target) or all(role.chosen for role in self.roles),
             "Name two languages, as in --data.source de --data.target en for files such as train.de and train.en.",
         )
-        require(path.is_dir() or is_table(path), f"{path} holds one language. Give --data.path the folder of both.")
+        require(
+            path.is_dir() or is_table(path) or has_tabs(path, self.encoding),
+            f"{path} holds one language. Give --data.path the folder of both, or a table with a column for each.",
+        )
         return path
 
     def find(self, folder: Path) -> dict[str, tuple[Path, ...]]:
-        if not any(map(self.language, folder.iterdir())) and any(map(is_table, folder.iterdir())):
-            return find_files(folder, is_table)
-        for language in self.source, self.target:
-            require(
-                language in map(self.language, folder.iterdir()), f"No file in {folder} has {language} in its name."
-            )
-        return find_files(folder, lambda path: self.language(path) == self.source)
+        files = list_files(folder)
+        own = [path for path in files if self.language(path) == self.source]
+        partners = list(map(self._partner, own))
+        if not any(map(self.language, files)):
+            own = [
+                path for path in files if is_table(path) or (suffix(path) == ".txt" and has_tabs(path, self.encoding))
+            ]
+        for language in (self.source, self.target) if partners or not own else ():
+            require(language in map(self.language, files), f"No file in {folder} has {language} in its name.")
+        note_unread(folder, sorted({*files} - {*own, *partners}))
+        return find_files(folder, own.__contains__)
 
     def language(self, path: Path) -> str | None:
         """The last of the two languages in a file's name decides, as in train.de-en.en."""
-        found = None if is_table(path) else self._last_language(path.name)
+        found = None if is_table(path) or not (self.source and self.target) else self._last_language(path.name)
         return found[2] if found else None
 
     def _last_language(self, name: str) -> re.Match[str] | None:
         return re.fullmatch(rf"(.*[\W_]|)({re.escape(self.source)}|{re.escape(self.target)})([\W_].*|)", name)
 
     def read(self, path: Path) -> Iterator[Example]:
-        rows = read_fields(path, [self.source, self.target], self.encoding) if is_table(path) else self._aligned(path)
+        in_folder = self.language(path) and not (self.path and self.location.is_file())
+        rows = self._aligned(path) if in_folder else self._table(path)
         halves = []
         for line, texts in rows:
             source, target = (squeeze(text.lower() if self.lowercase else text) for text in texts)
@@ -77,10 +101,33 @@ class ParallelData(SentenceData):
                 f"{path}: {len(halves):,} pairs lack one side, and are left out. The first is line {halves[0]}."
             )
 
-    def _aligned(self, path: Path) -> Iterator[tuple[int, list[str]]]:
+    def _table(self, path: Path) -> Table:
+        def tatoeba(columns: list[Column], missing: list[str]) -> dict[str, Column]:
+            """Its files, such as deu.txt, have English first. In any other file the order cannot be told."""
+            english = [language.lower() in ("en", "eng") for language in (self.source, self.target)]
+            other = self.target if english[0] else self.source
+            named = re.fullmatch(r"(?!dev)[a-z]{3}\.txt(\.gz)?", path.name) and path.name.startswith(other)
+            credited = columns[2:] and "tatoeba.org" in columns[2].cells[0]
+            if columns[0].name is None and columns[1:] and missing[1:] and any(english) and (named or credited):
+                return {"source": columns[english[1]], "target": columns[english[0]]}
+            return {}
+
+        table = Table(path, self.roles, self.encoding, tatoeba)
+        # Beside a column named for its language, one named "source" says where the sentence was found.
+        names = [table.header[place].casefold() for place in table.places.values()]
+        require(
+            self.roles[0].chosen or self.source == "source" or set(names) != {"source", self.target.casefold()},
+            f"{path} has no column {self.source}. Choose one with --data.source_column: {', '.join(table.header)}.",
+        )
+        return table
+
+    def _partner(self, path: Path) -> Path:
         name = self._last_language(path.name)
         assert name is not None
-        other = path.with_name(name[1] + self.target + name[3])
+        return path.with_name(name[1] + self.target + name[3])
+
+    def _aligned(self, path: Path) -> Iterator[tuple[int, list[str]]]:
+        other = self._partner(path)
         sides = [list(enumerate(read_lines(file, self.encoding), 1)) for file in (path, other)]
         for side in sides:
             while side and not side[-1][1].strip():
@@ -97,5 +144,6 @@ class ParallelData(SentenceData):
     def read_input(self, path: Path | str) -> Iterator[Example]:
         """Blank lines stay, so that the output is parallel to the input."""
         lines = ((number, [line]) for number, line in enumerate(read_lines(path, self.encoding), 1))
-        for line, (text,) in read_fields(path, [self.source], self.encoding) if is_table(path) else lines:
+        role = self.roles[0]._replace(synonyms=f"{self.source} | text, sentence, source, src")
+        for line, (text,) in Table(path, [role], self.encoding) if is_table(path) else lines:
             yield Example(squeeze(text), None, str(path), [line])

@@ -1,0 +1,84 @@
+"""Tells a table's header from its titles and its data."""
+
+import re
+from collections.abc import Sequence
+from statistics import median
+
+from nextword.data.columns import INDEX_NAMES, Role, are_row_numbers, key, number
+from nextword.data.delimited import LOOK_AHEAD, Row, trimmed, usual_width
+
+NAME = re.compile(r"(?!(n/?a|nan|null|none|#n/a)$).*[^\W\d]", re.IGNORECASE)  # a letter, and no missing value
+WORD = re.compile(r"[\u3040-\u9fff]{1,2}|[^\s\u3040-\u9fff]+")  # a Chinese word has about two characters
+Cells = Sequence[list[str]]
+
+
+def first_full(rows: Sequence[Row], roles: Sequence[Role]) -> int:
+    """The first row that is too wide to be a title."""
+    least = min(usual_width(trimmed(cells) for _, cells in rows)[0], max(2, sum(not role.optional for role in roles)))
+    return next((index for index, (_, cells) in enumerate(rows) if len(trimmed(cells)) >= least), 0)
+
+
+def find_header(rows: Sequence[Row], roles: Sequence[Role]) -> int | None:
+    """The row that names all the roles that are needed, or the first full one if it names some."""
+    table, needed = [trimmed(cells) for _, cells in rows], [role for role in roles if not role.optional]
+    for index, cells in enumerate(table[:LOOK_AHEAD]):
+        below = table[index + 1 :]
+        if all(role.named(cells) for role in needed):
+            # One name alone may also be a title, or a cell amid the data.
+            title = len(cells) == 1 and below and len(below[0]) > 1 and needed[0].named(below[0])
+            amid = index and len(table[index - 1]) >= len(cells) and rows[index - 1][0] + 1 == rows[index][0]
+            if len(needed) > 1 or not (title or (amid and not stands_out(cells, below))):
+                return index
+    top = first_full(rows, roles)
+    named = [(role, place) for role in roles for place in role.named(table[top])] if rows else []
+    for role, place in named:
+        recurs = any(row[place : place + 1] == [table[top][place]] for row in table if row != table[top])
+        if len(named) > 1 or (role.kind != "word" and not recurs):  # POS is a tag too, and "form" a word
+            return top
+    return None
+
+
+def stands_out(first: list[str], below: Cells, labels: Sequence[int] = ()) -> bool:
+    """Whether a row with no known name is a header all the same. `labels` are the columns of few values."""
+    columns = [[row[i] for row in below if row[i:] and row[i]] for i in range(len(first))]
+    for place, (cell, cells) in enumerate(zip(first, columns, strict=True)):
+        numbers = len(cells) > (0 if place else 2) and all(number(other) is not None for other in cells)
+        lone = place in labels and cell not in cells and len(cells) >= 5 * len(set(cells)) > 0 and len(cell) > 1
+        alike = re.match(r"[A-Z]-", cell) or (cell.isupper() and any(len(c) > 1 and c.isupper() for c in cells))
+        if NAME.match(cell) and (numbers or (lone and not alike)):
+            return True
+    indexed = first and key(first[0]) in INDEX_NAMES and len(columns[0]) == len(below) > 0
+    counted = [*map(str, range(len(first)))]  # pandas' names for columns that have none
+    return bool(indexed and are_row_numbers(columns[0])) or first == counted != ["0"] or _is_terse(first, below, 1, 3)
+
+
+def is_doubtful(first: list[str], below: Cells, roles: Sequence[Role]) -> bool:
+    """Whether it could as well be a header as data: short phrases, phrases with the roles' names, or a year."""
+    words = [WORD.findall(cell) for cell in first]
+    hinted = {tuple(i for i, cell in enumerate(words) if role._replace(chosen=None).named(cell)) for role in roles}
+    for place, cell in enumerate(first[1:], 1):
+        values = [number(row[place]) for row in below if row[place:]]
+        if re.fullmatch(r"\d{4}", cell) and values and all(v is not None and abs(v) <= 100 for v in values):
+            return True
+    terse = _is_terse(first, below, 2, 3) or (max(map(len, words)) == 1 and _is_terse(first, below, 1, 2))
+    return terse or (len(hinted - {()}) > 1 and max(map(len, words)) < 5)
+
+
+def _is_terse(first: list[str], below: Cells, most: int, usual: int) -> bool:
+    """At `most` so many words above each column that has the `usual` number, with no full stop, and mostly new."""
+    words = [[WORD.findall(cell.casefold()) for cell in row] for row in [first, *below[:100]]]
+    places = [i for i in range(len(first)) if median([len(row[i]) for row in words[1:] if row[i:]] or [0]) >= usual]
+    own = {word for i in places for word in words[0][i]}
+    met = own & {word for row in words[1:] for cell in row for word in cell}
+    short = all(0 < len(words[0][i]) <= most and first[i][-1] not in ".!?。！？" for i in places)
+    return short and len(own) >= max(2 * len(met), 1) and not first[0].isdecimal()
+
+
+def lacks_row_name(names: list[str], below: Cells, lines: Sequence[str]) -> bool:
+    """R writes no name above its row numbers. Prose with a bare comma has a cell too many as well."""
+    bare = [re.sub(r'"[^"]*"', "", line) for line in lines if "\t" not in line]
+    prose = any(re.search(r"[,;] ", line) or (len(names) == 1 and line[:1].isdigit()) for line in bare)
+    wider = all(len(row) == len(names) + 1 for row in below) and any(row[-1] for row in below)
+    return (
+        wider and not prose and key(names[0]) not in {*INDEX_NAMES, "item"} and are_row_numbers([r[0] for r in below])
+    )

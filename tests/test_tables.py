@@ -1,0 +1,349 @@
+"""The one table reader, through each of its callers."""
+
+import csv
+import gzip
+import io
+import json
+import logging
+from itertools import count, islice
+from pathlib import Path
+
+import pyarrow.parquet
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from helpers import TASKS, TINY, foreign, nextword, read_table, refusal
+from nextword import TextData, UserError, load
+from nextword.data.columns import Role
+from nextword.data.records import Table, read_fields, read_rows
+from nextword.data.source import Source
+from nextword.tables import row_writer
+from nextword_plugins.probes.geometry import Geometry
+from nextword_plugins.probes.minimal_pairs import MinimalPairs
+from nextword_plugins.probes.parsing import Parsing
+from nextword_plugins.tasks.pairs.data import PairData
+from nextword_plugins.tasks.tagging.data import TaggedData
+from nextword_plugins.tasks.translation.data import ParallelData
+
+
+def saved(name, text):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_text(text, encoding="utf-8")
+    return Path(name)
+
+
+def corpus(path, column="text"):
+    return [(line,) for line in "".join(Source((path,), column=column).blocks()).splitlines()]
+
+
+def tagged(path, **options):
+    return [(" ".join(e.source), " ".join(e.target)) for e in TaggedData(**options).read(path)]
+
+
+def labelled(path, **options):
+    return [(*e.source, e.target) for e in PairData(**options).read(path)]
+
+
+def parallel(path, source="de", target="en", **options):
+    return [e[:2] for e in ParallelData(source, target, path=path, **options).in_files("train")]
+
+
+def minimal(path, **options):
+    return sorted(pair[1:] for pairs in MinimalPairs(str(path), **options).constructions.values() for pair in pairs)
+
+
+def ratings(path, **options):
+    (rows,) = Geometry(str(path), **options).files[0].values()
+    return rows
+
+
+TEXTS = [("a hen sleeps by day",), ("my cat sees it",), ("the owl hunts",)]
+PAIRS = [("a hen sleeps", "hen a sleeps"), ("my cat sees it", "my cat see it"), ("the owl hunts", "owl the hunts")]
+TOKENS = [(1, "the", "B-NP"), (1, "owl", "I-NP"), (1, "hunts", "O"), (2, "hens", "B-NP"), (2, "sleep", "O")]
+SENTENCES = [("the owl hunts", "B-NP I-NP O"), ("hens sleep", "B-NP O")]
+LABELLED = [(*pair, label) for pair, label in zip(PAIRS, ["yes", "no", "yes"], strict=True)]
+RATED = [("owl", "hen", 7.5), ("night", "day", 8.0), ("sea", "cat", 1.0)]
+# A reader's header, its rows, and what it gives where that is not the rows.
+TABLES = {
+    corpus: (["Sentence"], TEXTS, None),
+    tagged: (["sentence_id", "text", "label"], TOKENS, SENTENCES),
+    labelled: (["sentence1", "sentence2", "gold_label"], LABELLED, None),
+    parallel: (["DE", "en"], PAIRS, None),
+    minimal: (["Grammatical", "ungram"], PAIRS, None),
+    ratings: (["Word 1", "Word 2", "Human (mean)"], RATED, None),
+}
+
+
+def written(rows, delimiter="\t", **options):
+    csv.writer(out := io.StringIO(), delimiter=delimiter, lineterminator="\n", **options).writerows(rows)
+    return out.getvalue()
+
+
+def numbered(rows, start=1):
+    return [(number, *row) for number, row in enumerate(rows, start)]
+
+
+LAYOUTS = {
+    "plain.csv": lambda names, rows: written([names, *rows], ","),
+    "titled.CSV": lambda names, rows: written([["My study"], [], names, *rows], ";"),
+    "reversed.tsv": lambda names, rows: written(row[::-1] for row in [names, *rows]),
+    "pandas.csv": lambda names, rows: written([["", *names], *numbered(rows, 0)], ","),
+    "pandas twice.csv": lambda names, rows: written([["", "Unnamed: 0", *names], *numbered(numbered(rows))], ","),
+    "R.tsv": lambda names, rows: written([names, *numbered(rows)], quoting=csv.QUOTE_ALL),
+    "R.csv": lambda names, rows: written([names, *numbered(rows)], ",", quoting=csv.QUOTE_ALL),
+    "joined.tsv": lambda names, rows: written([["id", *names], (1, *rows[0]), ["id", *names], *numbered(rows[1:], 2)]),
+    "a.jsonl": lambda names, rows: "".join(json.dumps(dict(zip(names, row, strict=True))) + "\n" for row in rows),
+}
+
+
+@pytest.mark.parametrize("reader", TABLES)
+def test_every_layout_gives_the_same_rows(reader):
+    names, rows, expected = TABLES[reader]
+    for name, layout in LAYOUTS.items():
+        assert reader(saved(name, layout(names, rows))) == (expected or rows), name
+    Path("a.csv.gz").write_bytes(gzip.compress(Path("plain.csv").read_bytes()))
+    pyarrow.parquet.write_table(pyarrow.table(list(zip(*rows, strict=True)), names), "a.parquet")
+    assert reader(Path("a.csv.gz")) == reader(Path("a.parquet")) == (expected or rows)
+
+
+@pytest.mark.parametrize("reader", [tagged, labelled, minimal, ratings])
+@pytest.mark.parametrize("start", [0, 1, 41])
+def test_row_numbers_without_a_header_are_skipped(reader, start):
+    _, rows, expected = TABLES[reader]
+    assert reader(saved("a.tsv", written(numbered(rows, start)))) == (expected or rows)
+
+
+@pytest.mark.parametrize(
+    ("reader", "header", "options"),
+    [
+        (corpus, ["Satz"], {"column": "1"}),
+        (corpus, ["2019"], {"column": "2019"}),
+        (tagged, ["Satz", "Wort", "Art"], {"sentence_column": 1, "word_column": "wort", "tag_column": 3}),
+        (labelled, ["q", "r", "same"], {"premise_column": 1, "hypothesis_column": 2, "label_column": "SAME"}),
+        (labelled, ["q", "r", "same"], {"columns": ["q", "r", "same"]}),
+        (parallel, ["Deutsch", "Englisch"], {"source_column": 1, "target_column": 2}),
+        (minimal, ["richtig", "falsch"], {"good_column": 1, "bad_column": 2}),
+        (minimal, ["version A", "version B"], {"good_column": "version a", "bad_column": "version b"}),
+        (ratings, ["Wort", "Partner", "2019"], {"first_column": 1, "second_column": 2, "score_column": 2019}),
+    ],
+)
+def test_options_read_a_table_whose_header_is_unknown_or_missing(reader, header, options):
+    _, rows, expected = TABLES[reader]
+    assert reader(saved("a.tsv", written([header, *rows])), **options) == (expected or rows)
+    numbers = {option: "1" if reader is corpus else n for n, option in enumerate(options, 1)}
+    if "columns" not in options:
+        assert reader(saved("b.tsv", written(rows)), **numbers) == (expected or rows)
+
+
+@pytest.mark.parametrize(
+    ("reader", "header", "rows", "option"),
+    [
+        (corpus, ["sentence", "content"], PAIRS, "--data.column"),
+        (minimal, ["falsch", "richtig"], PAIRS, "--probe.good_column"),
+        (minimal, ["A", "B"], PAIRS, "--probe.good_column"),
+        (minimal, ["0", "1"], PAIRS, "--probe.good_column"),
+        (minimal, ["sentence 1", "sentence 2"], PAIRS, "--probe.good_column"),
+        (minimal, ["the bad one", "the good one"], PAIRS, "--probe.good_column"),
+        (minimal, ["错误", "正确"], [("猫头鹰在夜里捕猎", "在猫头鹰夜里捕猎")], "--probe.good_column"),
+        (minimal, ["good", "comment"], PAIRS, "--probe.bad_column"),
+        (minimal, ["good", "bad", "ungrammatical"], LABELLED, "--probe.bad_column"),
+        (ratings, ["word1", "word2", "rating 1", "rating 2"], [(*r, 2) for r in RATED], "--probe.score_column"),
+        (ratings, ["word1", "word2", "2019", "2020"], [(*r, 2) for r in RATED], "--probe.score_column"),
+        (ratings, ["Wort", "Partner", "2019"], RATED, "--probe.score_column"),
+        (ratings, ["p0", "owl", "cat", "3"], [("p1", *r) for r in RATED], "--probe.first_column"),
+        (tagged, ["word", "tag", "label"], [(*t[1:], "x") for t in TOKENS], "--data.tag_column"),
+        (tagged, ["word", "token", "tag"], [("x", *t[1:]) for t in TOKENS], "--data.word_column"),
+        (tagged, ["Satz", "Wort", "Art"], TOKENS, "--data.word_column"),
+        (tagged, ["Wort", "Art"], [t[1:] for t in TOKENS * 5], "--data.word_column"),
+        (labelled, ["q", "r", "same"], LABELLED, "--data.premise_column"),
+        (parallel, ["Deutsch", "Englisch"], PAIRS, "--data.source_column"),
+        (parallel, ["en", "source", "German"], LABELLED, "--data.source_column"),
+        (parallel, PAIRS[0], PAIRS, "--data.source_column"),
+    ],
+)
+def test_where_it_cannot_tell_it_lists_the_columns_and_names_the_option(reader, header, rows, option):
+    with pytest.raises(UserError) as caught:
+        reader(saved("a.tsv", written([header, *rows])))
+    assert option in str(caught.value)
+    assert ", ".join(header) in str(caught.value)
+
+
+@pytest.mark.parametrize("header", ["word1,word2,2019", "word1,word2,rating 1", "Wort,Partner,Note", "#,w1,w2,sim"])
+def test_a_lone_column_of_numbers_is_the_score(header):
+    assert ratings(saved("a.csv", f"{header}\n" + written(numbered(RATED) if "#" in header else RATED, ","))) == RATED
+
+
+def test_a_number_stored_for_other_files_does_not_overrule_a_header():
+    with pytest.raises(UserError, match="header has premise in another column"):
+        labelled(saved("a.tsv", "hypothesis\tpremise\tlabel\na\tb\tc\n"), premise_column=1, hypothesis_column=2)
+    with pytest.raises(UserError, match="same column"):
+        minimal(saved("b.tsv", written(PAIRS)), good_column=1, bad_column=1)
+
+
+def test_the_choice_is_logged_once(caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("nextword"), "propagate", True)
+    with caplog.at_level(logging.INFO, "nextword"):
+        TextData(saved("a.csv", "Logged\n\nid,Content\n" + "1,a b\n" * 30)).split("train")
+    said = [message for message in caplog.messages if "column" in message]
+    assert said == [f"{Path('a.csv').absolute()}: text = column 2 (Content); the header is line 3."]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('text\nWell, it is\n"two\nlines"\na; b\n', ["Well, it is", "two\nlines", "a; b"]),
+        ("text\n1,000 owls\n2,000 hens\n", ["1,000 owls", "2,000 hens"]),
+        ("Text\nid,text\n1,an owl\n", ["an owl"]),
+        ("text\nan\ntext\n", ["an", "text"]),
+    ],
+)
+def test_a_csv_of_one_column_has_no_delimiter(text, expected):
+    assert [cell for _, (cell,) in read_fields(saved("a.csv", text), ["text"], None)] == expected
+
+
+@pytest.mark.parametrize("text", ["zone,text\n1,Well, it is\n2,Oh, no\n", "id,token\n1,a\n2,text\n3,b\n"])
+def test_data_is_taken_neither_for_row_names_nor_for_a_header(text):
+    with pytest.raises(UserError, match=r"line 2: 3 cells|no column text"):
+        list(read_fields(saved("a.csv", text), ["text"], None))
+
+
+def test_a_table_streams():
+    lines = enumerate((f"{n}\tthe owl" if n else "id\ttext" for n in count()), 1)
+    table = Table("a.tsv", [Role("text", "--column", "text")], lines=lines)
+    assert list(islice(table, 999, 1000)) == [(1001, ["the owl"])]
+    assert next(lines)[0] < 1100
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.csv", "sent_id,word,tag\n1,the,B-NP\n\n1,owl,I-NP\n,,\n1,hunts,O\n2,hens,B-NP\n2,sleep,O\n"),
+        ("a.csv", "Sentence #,Word,Tag\nS 1,the,B-NP\n,owl,I-NP\n\n,hunts,O\nS 2,hens,B-NP\n,sleep,O\n"),
+        ("a.tsv", "1\tthe\tB-NP\n\towl\tI-NP\n\thunts\tO\n2\thens\tB-NP\n\tsleep\tO\n"),
+        ("a.txt", "s1 the B-NP\ns1 owl I-NP\ns1 hunts O\ns2 hens B-NP\ns2 sleep O\n"),
+        ("a.txt", "1 the D B-NP\n2 owl N I-NP\n3 hunts V O\n\n1 hens N B-NP\n2 sleep V O\n"),
+        ("a.txt", "the\t\tB-NP\nowl\t\tI-NP\nhunts\tO\n\nhens B-NP\nsleep\tO\n"),
+        ("a.txt", "word pos chunk\nthe D B-NP\nowl N I-NP\nhunts V O\n\nhens N B-NP\nsleep V O\n"),
+        (
+            "a.txt",
+            '"word" "tag"\n"1" "the" "B-NP"\n"2" "owl" "I-NP"\n"3" "hunts" "O"\n\n"4" "hens" "B-NP"\n"5" "sleep" "O"',
+        ),
+    ],
+)
+def test_where_sentences_end(name, text):
+    assert tagged(saved(name, text)) == SENTENCES
+
+
+def test_words_that_read_like_a_header_or_a_quotation():
+    assert tagged(saved("a.txt", "Text NN\n's POS\n\nword NN\n's POS\n")) == [
+        ("Text 's", "NN POS"),
+        ("word 's", "NN POS"),
+    ]
+    assert tagged(saved("a.tsv", '"\tO\n\n""""\tO\n"\tO\n')) == [('"', "O"), ('" "', "O O")]
+    with pytest.raises(UserError, match="line 2: the word runs on"):
+        tagged(saved("a.csv", 'word,tag\n",O\nowl,N\n",O\n'))
+
+
+def test_tatoebas_files_have_english_first():
+    path = saved("deu.txt", "Owls hunt.\tEulen jagen.\tmade up #1\nGo.\tGeh.\tmade up #2\n")
+    assert parallel(path, "en", "de") == [("Owls hunt.", "Eulen jagen."), ("Go.", "Geh.")]
+    assert parallel(path, "de", "en") == [("Eulen jagen.", "Owls hunt."), ("Geh.", "Go.")]
+
+
+def test_folders_pass_over_hidden_files_and_name_the_others(caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("nextword"), "propagate", True)
+    caplog.set_level(logging.INFO, "nextword")
+    files = {"pairs/A.TSV": written(PAIRS[:1]), "pairs/b.txt": written(PAIRS[1:]), "pairs/README.txt": "Some pairs\n"}
+    files |= {"trees/00/a.MRG": "(S (N owls) (V hunt))", "trees/b.mrg": "(S (N hens) (V sleep))", "trees/c.txt": ""}
+    files |= {"de-en/train.de": "eins\n", "de-en/train.en": "one\n", "de-en/valid.DE": "zwei\n"}
+    files |= {"tables/train.txt": "de\ten\neins\tone\n", "tables/._train.de": "\0"}
+    for name, text in files.items():
+        saved(saved(name, text).with_name(f"._{Path(name).name}"), "\0\5\26\7\0\2\0\0Mac OS X")
+    assert minimal("pairs") == PAIRS
+    assert [list(tree.words) for tree in Parsing("trees").sentences[0]] == [["owls", "hunt"], ["hens", "sleep"]]
+    assert parallel("de-en") == parallel("tables") == [("eins", "one")]
+    unread = [message.rpartition(": ")[2] for message in caplog.messages if message.startswith("Not read")]
+    assert unread == ["README.txt.", "c.txt.", "valid.DE."]
+
+
+CELL = st.text("ab\"',;\t\n é", max_size=6).map(str.strip)
+
+
+@given(st.lists(st.tuples(CELL, CELL), min_size=1, max_size=4))
+def test_our_own_tables_read_back(rows):
+    rows = [[str(number), *row] for number, row in enumerate(rows)]
+    with open("a.tsv", "w", encoding="utf-8") as out:
+        for row in [["line", "word", "note"], *rows]:
+            row_writer(out, "\t")(row)
+    assert [cells for _, cells in read_fields("a.tsv", ["line", "word", "note"], None)] == rows
+    assert [list(row.values()) for row in read_table(Path("a.tsv").read_text("utf-8"))] == rows
+
+
+def test_read_rows_keeps_the_header():
+    assert list(read_rows(saved("a.csv", "a;b;\n\n1,5;2\n"))) == [(1, ["a", "b"]), (3, ["1,5", "2"])]
+
+
+def test_the_tagger_reads_tables_and_its_own_output(trained):
+    def predict(name, text, *options):
+        return nextword("predict", "--ckpt_path", trained("tagger"), "--input", saved(name, text), *options)
+
+    output = predict("a.txt", '" the owl\na hen\n')
+    assert [row[:1] for row in csv.reader(io.StringIO(output), delimiter="\t")] == [
+        ['"'],
+        ["the"],
+        ["owl"],
+        [],
+        ["a"],
+        ["hen"],
+        [],
+    ]
+    assert [words for words, _ in tagged(saved("out.txt", output))] == ['" the owl', "a hen"]
+    assert predict("out.tsv", output) == output
+    assert predict("a.csv", 'item,sentence\n1,""" the owl"\n2,a hen\n') == output
+    assert predict("b.csv", 'sentence_id,text,label\n1,"""",O\n1,the,O\n1,owl,O\n2,a,O\n2,hen,O\n') == output
+    assert predict("a.jsonl", '{"Satz": "\\" the owl"}\n{"Satz": "a hen"}', "--data.text_column=Satz") == output
+    assert "--data.text_column" in refusal("predict", "--ckpt_path", trained("tagger"), "--input=a.jsonl")
+
+
+def test_predict_on_a_table_of_pairs_or_of_sentences_to_translate(trained):
+    def predict(config, name, text):
+        return nextword("predict", "--ckpt_path", trained(config), "--input", saved(name, text))
+
+    output = predict("logic", "a.csv", ',hypothesis,premise\n0,a fox,"""the owl"\n')
+    assert [(row["premise"], row["hypothesis"]) for row in read_table(output)] == [('"the owl', "a fox")]
+    assert predict("logic", "out.tsv", output) == predict("logic", "a.txt", '7\t"the owl\ta fox\n') == output
+    text = foreign("the owl sees")
+    assert predict("translation", "a.csv", f"item,text\n1,{text}\n") == predict("translation", "a.txt", text)
+
+
+def test_bare_pairs_need_none_of_the_training_files_columns():
+    data = PairData(["q", "r", "same"])
+    assert [e.source for e in data.read_input(saved("a.txt", written(PAIRS)))] == PAIRS
+    with pytest.raises(UserError, match="no column q"):
+        data.read_input(saved("b.tsv", written([["premise", "hypothesis"], *PAIRS])))
+
+
+def test_score_reads_every_kind_of_table(trained):
+    def score(name, text, column):
+        return nextword("score", "--ckpt_path", trained("kneser-ney"), "--input", saved(name, text), "--column", column)
+
+    output = score("a.csv", 'item,text\n7,""" the owl"\n', "text")
+    assert score("a.jsonl", '{"item": 7, "text": "\\" the owl"}', "2") == output
+    words = [cell for _, (cell,) in read_fields(saved("out.tsv", output), ["word"], None)]
+    assert words == [row["word"] for row in read_table(output)] == ['"', "the", "owl", "<eos>"]
+
+
+def test_a_models_own_files_have_their_own_encoding():
+    Path("a.conll").write_bytes("café N\nopens V\n\n".encode("cp1252") * 9)
+    Path("a.vec").write_bytes("café 1 2\n".encode())
+    fit = ["fit", *TASKS["tagger"], "--data.path=a.conll", "--data.encoding=cp1252", "--model.vectors=a.vec"]
+    nextword(*fit, "--run_dir=run")
+    assert load("run").task.inventory["vectors"]["words"] == ["café"]
+    Path("a.vec").write_bytes("café 1 2\n".encode("cp1252"))
+    assert "--model.vectors_encoding" in refusal(*fit)
+    Path("a.arpa").write_bytes("\\data\\\nngram 1=2\n\n\\1-grams:\n-1\tcafé\n-2\t</s>\n\n\\end\\\n".encode("cp1252"))
+    fit = ["fit", *TINY["kneser-ney"], "--data.path=a.conll", "--data.encoding=cp1252", "--model.arpa=a.arpa"]
+    assert "--model.arpa_encoding" in refusal(*fit)
+    nextword(*fit, "--model.arpa_encoding=cp1252", "--run_dir=ngrams")
+    assert "café" in load("ngrams").task.tokenizer.index
