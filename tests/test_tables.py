@@ -155,7 +155,10 @@ def test_options_read_a_table_whose_header_is_unknown_or_missing(reader, header,
         (tagged, ["word", "tag", "label"], [(*t[1:], "x") for t in TOKENS], "--data.tag_column"),
         (tagged, ["word", "token", "tag"], [("x", *t[1:]) for t in TOKENS], "--data.word_column"),
         (tagged, ["Satz", "Wort", "Art"], TOKENS, "--data.word_column"),
-        (tagged, ["Wort", "Art"], [t[1:] for t in TOKENS * 5], "--data.word_column"),
+        (tagged, ["Wort", "Art"], [t[1:] for t in TOKENS], "--data.word_column"),
+        (tagged, ["词", "词性"], [("鸡", "n"), ("睡", "v")] * 9, "--data.word_column"),
+        (tagged, ["word", "kind"], [("owl", "noun")], "--data.tag_column"),
+        (tagged, ["word", "pos", "mine"], [(*t[1:], "x") for t in TOKENS], "--data.tag_column"),
         (labelled, ["q", "r", "same"], LABELLED, "--data.premise_column"),
         (parallel, ["Deutsch", "Englisch"], PAIRS, "--data.source_column"),
         (parallel, ["en", "source", "German"], LABELLED, "--data.source_column"),
@@ -172,6 +175,27 @@ def test_where_it_cannot_tell_it_lists_the_columns_and_names_the_option(reader, 
 @pytest.mark.parametrize("header", ["word1,word2,2019", "word1,word2,rating 1", "Wort,Partner,Note", "#,w1,w2,sim"])
 def test_a_lone_column_of_numbers_is_the_score(header):
     assert ratings(saved("a.csv", f"{header}\n" + written(numbered(RATED) if "#" in header else RATED, ","))) == RATED
+
+
+@pytest.mark.parametrize("score", ["", "inf", "NA", "#DIV/0!", "about 7.5", "x\t7"])
+def test_a_first_rating_that_is_spoilt_is_no_header(score):
+    with pytest.raises(UserError, match="line 1"):
+        ratings(saved("a.tsv", f"owl\tcat\t{score}\n" + written(RATED)))
+    assert ratings(saved("a.tsv", "owl\tcat\t7E+00\n" + written(RATED))) == [("owl", "cat", 7), *RATED]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "options"),
+    [
+        ("a.conll", "Wort Label\nan O\nowl O\n", {}),
+        ("a.csv", "Satz,Wort\n1,an\n1,owl\n", {"word_column": 2, "sentence_column": 1}),
+        ("a.csv", "Wort,Art\nan,D\nowl,N\n", {"word_column": "Wort", "tag_column": "Art"}),
+        ("a.csv", "item,text\n1,an owl\n", {"word_column": 1, "tag_column": 3}),
+        ("a.tsv", "an owl\n", {}),
+    ],
+)
+def test_what_the_tagger_is_asked(name, text, options):
+    assert [e.source for e in TaggedData(**options).read_input(saved(name, text))] == [("an", "owl")]
 
 
 def test_a_number_stored_for_other_files_does_not_overrule_a_header():

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Sequence
-from statistics import median
+from statistics import median_low
 
 from nextword.data.columns import INDEX_NAMES, Role, are_row_numbers, key, number
 from nextword.data.delimited import LOOK_AHEAD, Row, trimmed, usual_width
 
-NAME = re.compile(r"(?!(n/?a|nan|null|none|#n/a)$).*[^\W\d]", re.IGNORECASE)  # a letter, and no missing value
+# A name has a letter, and is no missing value, spreadsheet error or measurement.
+NAME = re.compile(r"(?!(n/?a|nan|null|none|-?inf(inity)?|#.*[!?a])$|.*\d[.,]\d).*[^\W\d]", re.IGNORECASE)
 WORD = re.compile(r"[\u3040-\u9fff]{1,2}|[^\s\u3040-\u9fff]+")  # a Chinese word has about two characters
 Cells = Sequence[list[str]]
 
@@ -42,24 +43,33 @@ def stands_out(first: list[str], below: Cells, labels: Sequence[int] = ()) -> bo
     """Whether a row with no known name is a header all the same. `labels` are the columns of few values."""
     columns = [[row[i] for row in below if row[i:] and row[i]] for i in range(len(first))]
     for place, (cell, cells) in enumerate(zip(first, columns, strict=True)):
-        numbers = len(cells) > (0 if place else 2) and all(number(other) is not None for other in cells)
-        lone = place in labels and cell not in cells and len(cells) >= 5 * len(set(cells)) > 0 and len(cell) > 1
-        alike = re.match(r"[A-Z]-", cell) or (cell.isupper() and any(len(c) > 1 and c.isupper() for c in cells))
-        if NAME.match(cell) and (numbers or (lone and not alike)):
+        numbers = len(cells) > (0 if place else 1) and all(number(other) is not None for other in cells)
+        few = len(cells) >= 5 * len(set(cells)) > 0
+        tags = len(cells) > 2 and all(map(_is_tag, cells)) and any(map(str.isupper, cells))
+        lone = place in labels and len(cell) > 1 and cell not in cells and (not _is_tag(cell) if tags else few)
+        if NAME.match(cell) and number(cell) is None and (numbers or lone):
             return True
     indexed = first and key(first[0]) in INDEX_NAMES and len(columns[0]) == len(below) > 0
     counted = [*map(str, range(len(first)))]  # pandas' names for columns that have none
     return bool(indexed and are_row_numbers(columns[0])) or first == counted != ["0"] or _is_terse(first, below, 1, 3)
 
 
+def _is_tag(cell: str) -> bool:
+    """NN, B-person and the full stop are, and Tag and 词性 are not."""
+    return bool(re.match(r"[A-Z]-", cell)) or not any(letter.isalpha() and not letter.isupper() for letter in cell)
+
+
 def is_doubtful(first: list[str], below: Cells, roles: Sequence[Role]) -> bool:
-    """Whether it could as well be a header as data: short phrases, phrases with the roles' names, or a year."""
+    """Whether it could as well be a header as data: short phrases, the roles' names, or a year."""
     words = [WORD.findall(cell) for cell in first]
     hinted = {tuple(i for i, cell in enumerate(words) if role._replace(chosen=None).named(cell)) for role in roles}
     for place, cell in enumerate(first[1:], 1):
         values = [number(row[place]) for row in below if row[place:]]
         if re.fullmatch(r"\d{4}", cell) and values and all(v is not None and abs(v) <= 100 for v in values):
             return True
+    fresh = all(NAME.match(cell) and not any(cell in row for row in below) for cell in first[1:])
+    if fresh and any(role.named(first) for role in roles):
+        return True
     terse = _is_terse(first, below, 2, 3) or (max(map(len, words)) == 1 and _is_terse(first, below, 1, 2))
     return terse or (len(hinted - {()}) > 1 and max(map(len, words)) < 5)
 
@@ -67,7 +77,7 @@ def is_doubtful(first: list[str], below: Cells, roles: Sequence[Role]) -> bool:
 def _is_terse(first: list[str], below: Cells, most: int, usual: int) -> bool:
     """At `most` so many words above each column that has the `usual` number, with no full stop, and mostly new."""
     words = [[WORD.findall(cell.casefold()) for cell in row] for row in [first, *below[:100]]]
-    places = [i for i in range(len(first)) if median([len(row[i]) for row in words[1:] if row[i:]] or [0]) >= usual]
+    places = [i for i in range(len(first)) if median_low([len(row[i]) for row in words[1:] if row[i:]] or [0]) >= usual]
     own = {word for i in places for word in words[0][i]}
     met = own & {word for row in words[1:] for cell in row for word in cell}
     short = all(0 < len(words[0][i]) <= most and first[i][-1] not in ".!?。！？" for i in places)

@@ -27,9 +27,9 @@ def is_table(path: Path | str) -> bool:
     return suffix(path) in DELIMITED | JSON_LINES | PARQUET
 
 
-def has_tabs(path: Path, encoding: str | None = None) -> bool:
+def has_tabs(path: Path, encoding: str | None = None, option: str = "--data.encoding") -> bool:
     """Whether a file is a table in spite of its name."""
-    lines = [line.strip() for line in islice(read_lines(path, encoding), LOOK_AHEAD) if line.strip()]
+    lines = [line.strip() for line in islice(read_lines(path, encoding, option), LOOK_AHEAD) if line.strip()]
     return 2 * sum("\t" in line for line in lines) >= len(lines) > 0
 
 
@@ -112,7 +112,7 @@ class Table:
             self.header = [str(place + 1) for place in range(width)]
             self._assign(sample, guess)
             labels = [self.places.get(role.name, -1) for role in self.roles if role.kind == "label"]
-            if headers.stands_out(first, sample[1:], labels):
+            if len(trimmed(first)) <= width and headers.stands_out(first, sample[1:], labels):
                 self.headed, ahead, sample = True, ahead[1:], sample[1:]
             elif headers.is_doubtful(first, sample[1:], self.roles):
                 raise UserError(
@@ -124,8 +124,10 @@ class Table:
             self._assign(sample, guess)
         else:
             self._least, self._where = usual_width(map(trimmed, sample))[0], "; no header"
-            if top and not titled:
-                raise self._ragged(rows[0][0], trimmed(rows[0][1]))
+            self._where += f", and the data begin in line {start}" * bool(top)
+            for line, cells in rows[:top]:
+                if not titled or (len(cells) >= width and trimmed(cells)[1:]):
+                    raise self._ragged(line, trimmed(cells))
         self._first, self._rows = (start, first), chain(ahead, body)
 
     def _assign(self, rows: Sequence[list[str]], guess: Guess | None) -> None:
@@ -240,9 +242,11 @@ def _parquet(path: Path | str, names: list[str] | None) -> Iterator[tuple[int, d
         raise UserError(f"{path} is not a readable Parquet file: {error}") from None
 
 
-def read_objects(path: Path | str, encoding: str | None = None) -> Iterator[tuple[int, dict[str, Any]]]:
+def read_objects(
+    path: Path | str, encoding: str | None = None, option: str = "--data.encoding"
+) -> Iterator[tuple[int, dict[str, Any]]]:
     """The records of a JSON Lines file, with their line numbers."""
-    return _objects(path, enumerate(read_lines(path, encoding), 1))
+    return _objects(path, enumerate(read_lines(path, encoding, option), 1))
 
 
 def read_fields(path: Path | str, names: Sequence[str], encoding: str | None) -> Iterator[Row]:

@@ -1,17 +1,22 @@
 """Reads minimal pairs: tables of a good and a bad sentence, and Marvin & Linzen's JSON Lines."""
 
+import logging
 from collections.abc import Iterator
-from itertools import combinations, islice
+from itertools import combinations, islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from nextword.data.columns import Column, Role
+from nextword.data.columns import Column, Role, key
 from nextword.data.corpus import list_files
 from nextword.data.records import JSON_LINES, Table, has_tabs, is_table, read_objects, suffix
-from nextword.errors import UserError, require
+from nextword.data.text import squeeze
+from nextword.errors import UserError, printable, require
+
+log = logging.getLogger("nextword.plugins")
 
 GOOD = "good", "grammatical", "gram", "acceptable", "correct", "right", "well-formed"
 BAD = "bad", "ungrammatical", "ungram", "unacceptable", "incorrect", "wrong", "ill-formed"
+OPTION = "--probe.encoding"
 Choice = int | str | None
 
 
@@ -27,7 +32,9 @@ def read_pairs(
     """From one file, or from all those in a folder. A file's name is the construction, unless its rows give one."""
 
     def wanted(file: Path) -> bool:  # a .json file beside the pairs is usually about them
-        return suffix(file) != ".json" if is_table(file) else suffix(file) == ".txt" and has_tabs(file, encoding)
+        return (
+            suffix(file) != ".json" if is_table(file) else suffix(file) == ".txt" and has_tabs(file, encoding, OPTION)
+        )
 
     kinds = "construction | uid | condition, phenomenon"
     roles = [
@@ -38,14 +45,20 @@ def read_pairs(
     pairs, said = list[Pair](), set[str]()
     for file in list_files(path, wanted) if path.is_dir() else [path]:
         name = Path(file.name.removesuffix(".gz")).stem
-        first = islice(read_objects(file, encoding), 1) if suffix(file) in JSON_LINES and not (good or bad) else []
+        first = (
+            islice(read_objects(file, encoding, OPTION), 1) if suffix(file) in JSON_LINES and not (good or bad) else []
+        )
         if any("sentences" in record for _, record in first):
             pairs += _listed_pairs(file, name, encoding, str(construction or "UID"))
             continue
         for line, (one, other, kind) in Table(file, roles, encoding, _in_order, said=said):
             require(one.strip() and other.strip(), f"{file}, line {line}: expected a good and a bad sentence.")
-            pairs.append(Pair(kind or name, one, other))
+            pairs.append(Pair(squeeze(kind) or name, one, other))
     require(pairs, f"{path} holds no pairs. They are read from .jsonl, .parquet, .csv, .tsv and tabbed .txt files.")
+    names = sorted({pair.construction for pair in pairs}, key=lambda name: (key(name), name))
+    for one, other in pairwise(names):
+        if key(one) == key(other) != "":
+            log.warning(printable(f"{path}: {one} and {other} count as two constructions."))
     return pairs
 
 
@@ -62,7 +75,7 @@ def _in_order(columns: list[Column], missing: list[str]) -> dict[str, Column]:
 
 
 def _listed_pairs(path: Path, name: str, encoding: str | None, kind: str) -> Iterator[Pair]:
-    for line, record in read_objects(path, encoding):
+    for line, record in read_objects(path, encoding, OPTION):
         texts = record.get("sentences", [record.get("sentence_good"), record.get("sentence_bad")])
         if not (isinstance(texts, list) and len(texts) in (2, 3) and all(isinstance(t, str) and t for t in texts)):
             raise UserError(f"{path}, line {line}: expected sentence_good and sentence_bad, or 2 or 3 sentences.")

@@ -12,7 +12,7 @@ from nextword.data.columns import Role
 from nextword.data.records import Table, is_table, suffix
 from nextword.data.text import normalize, squeeze
 from nextword.data.tokenizers import EOS, Tokenizer, Word, lacks_spaces
-from nextword.errors import require, require_positive
+from nextword.errors import UserError, require, require_positive
 from nextword_plugins.tasks.tagging import formats
 
 log = logging.getLogger("nextword.plugins")
@@ -102,9 +102,14 @@ class TaggedData(ExampleData):
         word = self.roles[0].chosen
         names = f"{word if isinstance(word, str) else ''} | {formats.WORDS} | text | sentence, content"
         role = Role("text", "--data.text_column", self.text_column, names)
-        table = Table(path, [role], None, formats.bare_text, lines)
-        texts = [(number, text) for number, (text,) in table]
-        return texts, not self.text_column and 10 * sum(" " in text for _, text in texts) < len(texts)
+        numbered = isinstance(word, int) and not self.text_column
+        try:
+            texts = [(number, text) for number, (text,) in Table(path, [role], None, formats.bare_text, lines)]
+        except UserError:  # the words' number may be stored from training, and so counts last
+            if numbered and _are_words(texts := [(n, text) for n, (text,) in Table(path, self.roles[:1], lines=lines)]):
+                return texts, True
+            raise
+        return texts, not self.text_column and _are_words(texts)
 
     def as_source(self, given: str | Sequence[str]) -> tuple[str, ...]:
         """A sentence's words, or for a segmenter its characters."""
@@ -121,4 +126,11 @@ class TaggedData(ExampleData):
             return formats.segmented(lines)
         if format == "conllu":
             return formats.conllu(path, lines, *self.roles[:2])
-        return formats.columns(path, lines, self.roles if tagged else self.roles[::2])
+        word, tag, sentence = self.roles
+        unused = tag._replace(name="unused tag", chosen=None, synonyms=formats.TAGS, optional=True)  # shows a header
+        return formats.columns(path, lines, [word, tag if tagged else unused, sentence])
+
+
+def _are_words(texts: formats.Lines) -> bool:
+    spaced = sum(" " in text for _, text in texts)
+    return 10 * spaced < len(texts) and not lacks_spaces("\n".join(text for _, text in texts))

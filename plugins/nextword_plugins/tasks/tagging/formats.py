@@ -15,6 +15,7 @@ from nextword.errors import require
 
 CONLLU = ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
 WORDS = "word, words, token, tokens, form"
+TAGS = "tag, tags, label, labels, ner tags, ner tag"
 LAYERS = ["pos", "upos", "xpos", "postag", "chunk", "chunktag", "ner", "entity", "bio", "iob"]  # kinds of tag
 SENTENCES = "sentence id, sent id, sentence idx, sentence index, sentence number, sentence no | sentence, sent"
 Choice = int | str | None
@@ -34,7 +35,7 @@ def roles(word: Choice, tag: Choice, sentence: Choice) -> list[Role]:
             "tag",
             "--data.tag_column",
             tag,
-            f"tag, tags, label, labels, ner tags, ner tag | {', '.join(LAYERS)}",
+            f"{TAGS} | {', '.join(LAYERS)}",
             "label",
         ),
         Role("sentence", "--data.sentence_column", sentence, SENTENCES, "word", optional=True),
@@ -100,6 +101,11 @@ def _fields(path: Path | str, number: int, line: str) -> list[str]:
 def columns(path: Path | str, lines: Lines, wanted: list[Role]) -> Iterator[list[Token]]:
     """A token in each row. A new sentence id ends a sentence, and where there are no ids a blank row does."""
     table = Table(path, wanted, None, _by_content, _plain(path, lines), spaces=True)
+    tag, last = table.places.get("tag"), len(table.header) - 1
+    require(  # in word,pos,mine either may be meant
+        tag is None or wanted[1].chosen or key(table.header[tag]) not in LAYERS or last in table.places.values(),
+        f"{path} has several columns that could be tag. Choose one with --data.tag_column: {', '.join(table.header)}.",
+    )
     sentence, current = list[Token](), ""
     for number, cells in table.with_blanks():
         given = cells[-1].strip() if cells else ""
@@ -108,8 +114,7 @@ def columns(path: Path | str, lines: Lines, wanted: list[Role]) -> Iterator[list
             sentence = []
         if cells:
             require("\n" not in cells[0], f"{path}, line {number}: the word runs on. Is a quotation mark left open?")
-            word, tag = (squeeze(cell) or cell for cell in (cells[0], cells[1] if "tag" in table.places else ""))
-            sentence.append(Token(number, word, tag.strip()))
+            sentence.append(Token(number, squeeze(cells[0]) or cells[0], squeeze(cells[1])))
             current = given or current
     if sentence:
         yield sentence
@@ -130,7 +135,7 @@ def _plain(path: Path | str, lines: Lines) -> Lines:
 
 def _by_content(columns: list[Column], missing: list[str]) -> dict[str, Column]:
     """The word comes first, after any numbering, and the tag last. Under a header, only where nothing else could."""
-    found, sides = {}, [name for name in missing if name != "sentence"]
+    found, sides = {}, [name for name in missing if name in ("word", "tag")]
     while len(columns) > len(sides) and _is_numbering(columns[0]):
         if columns[0].name is None and _has_runs(columns[0]):
             found["sentence"] = columns[0]
@@ -151,7 +156,7 @@ def bare_text(columns: list[Column], missing: list[str]) -> dict[str, Column]:
 
 
 def _is_tag(column: Column) -> bool:
-    return bool(roles(None, None, None)[1].named([column.name or ""]))
+    return key(column.name or "") in map(key, TAGS.split(","))
 
 
 def _is_numbering(column: Column) -> bool:
