@@ -81,7 +81,7 @@ def _is_terse(first: list[str], below: Cells, most: int, usual: int) -> bool:
     own = {word for i in places for word in words[0][i]}
     met = own & {word for row in words[1:] for cell in row for word in cell}
     short = all(0 < len(words[0][i]) <= most and first[i][-1] not in ".!?。！？" for i in places)
-    return short and len(own) >= max(2 * len(met), 1) and not first[0].isdecimal()
+    return short and len(own) >= max(2 * len(met), 1) and bool(not first[0] or NAME.match(first[0]))
 
 
 def lacks_row_name(names: list[str], below: Cells, lines: Sequence[str]) -> bool:
