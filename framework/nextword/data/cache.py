@@ -21,7 +21,7 @@ from nextword.errors import UserError, require
 from nextword.files import sync
 from nextword.registry import is_foreign, source_digest
 
-VERSION = 2  # raise this when the same text and settings would give other files
+VERSION = 3  # raise this when the same text and settings would give other files
 
 
 def cache_root() -> Path:
