@@ -57,7 +57,7 @@ def resumes_exactly(options, run="broken"):
     assert_identical(ending(run), ending("whole"))
 
 
-@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
 def test_a_signal_saves_and_the_run_resumes(stop, corpus):
     options = [
         *ENDLESS,

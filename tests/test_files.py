@@ -92,6 +92,7 @@ READERS = {
 VARIANTS = {
     "BOM": lambda clean: clean.encode("utf-8-sig"),
     "CRLF": lambda clean: clean.replace("\n", "\r\n").encode(),
+    "CR": lambda clean: clean.replace("\n", "\r").encode(),
     "UTF-16": lambda clean: clean.replace("\n", "\r\n").encode("utf-16"),
     "no last newline": lambda clean: clean.rstrip("\n").encode(),
     "blank rows": lambda clean: ("\n \n" + clean.replace("\n\n", "\n\n\t\n") + "\n \n").encode(),
@@ -119,7 +120,8 @@ def test_each_variant_gives_the_clean_files_result(reader):
     assert "café" in str(expected)
     for variant, write in (VARIANTS | (TABLE_VARIANTS if name.endswith(".csv") else {})).items():
         # JSON forbids a tab in a string, and a config's paths must keep their spelling.
-        if (variant, name) not in [("tabs", "a.jsonl"), ("decomposed", "a.yaml")]:
+        # Parallel files pair by line number, so blank rows in one alone are refused.
+        if (variant, name) not in [("tabs", "a.jsonl"), ("decomposed", "a.yaml"), ("blank rows", "train.de")]:
             assert read(reader, write(clean), f"我的 {variant}") == expected, variant
 
 

@@ -8,7 +8,7 @@ import yaml
 
 from nextword import registry
 from nextword.config.catalogue import describe
-from nextword.errors import require
+from nextword.errors import ignored, require
 
 
 def run(command: str, arguments: list[str], out: IO[str]) -> None:
@@ -20,6 +20,8 @@ def run(command: str, arguments: list[str], out: IO[str]) -> None:
     if options.check:
         check(options.check, options.settings, options.length, out)
     else:
+        for name in ["settings"] * (options.settings != "{}") + ["length"] * (options.length is not None):
+            ignored(name, "it belongs to --check")
         catalogue(out)
 
 

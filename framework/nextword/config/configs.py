@@ -40,7 +40,7 @@ def read(name: str, folder: Path = Path(), seen: tuple[Path, ...] = ()) -> list[
 
 
 def _parse(path: Path) -> Any:
-    with open_text(path) as file:
+    with open_text(path, option="") as file:
         text = file.read(LARGEST + 1)
     require(len(text) <= LARGEST, f"{path} has over {LARGEST:,} characters, which no config needs.")
     # Editors indent with tabs, and web pages with no-break spaces. YAML takes neither.
@@ -82,7 +82,16 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-_Loader.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), [*"-+0123456789"]
-)
+class _Dumper(yaml.SafeDumper):
+    """Quotes the text "1e-3", which would be read back as a number."""
+
+
+def dump(config: Any) -> str:
+    return yaml.dump(config, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=10_000)  # a path keeps its line
+
+
+for _each in _Loader, _Dumper:
+    _each.add_implicit_resolver(
+        "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), [*"-+0123456789"]
+    )
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)

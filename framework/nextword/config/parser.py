@@ -11,47 +11,46 @@ from typing import Any, NoReturn
 
 import torch
 import yaml
-from jsonargparse import Namespace, get_loader, set_loader
+from jsonargparse import Namespace
 from lightning.pytorch.cli import LightningArgumentParser
 
 from nextword import registry
-from nextword.config import trust
+from nextword.config import trust, values
 from nextword.config.options import options_of
 from nextword.data.base import Data
 from nextword.errors import UserError, suggest
 from nextword.task import Task
 
 
-def _load(text: str) -> Any:
-    """An option's value. YAML would make nothing of "#1.txt" or "~", and a list of "- no"."""
-    value = get_loader("yaml")(text)
-    spelt_out = text.lstrip().startswith(("[", "{")) or text.endswith("\n")  # the latter comes from a file
-    return text if (value is None or isinstance(value, list)) and not spelt_out else value
-
-
-set_loader("nextword", _load, (yaml.YAMLError,))
-
-
 class Parser(LightningArgumentParser):
     """Lightning's parser, with errors of a line or two."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        kwargs["parser_mode"] = "nextword"
+        kwargs["parser_mode"] = values.MODE
         super().__init__(*args, allow_abbrev=False, **kwargs)
 
     def parse_args(self, args: Any = None, *rest: Any, **kwargs: Any) -> Any:
         import_plugins(args or [])
         args = args and [_with_plugins_first(_with_files_first(argument)) for argument in args]
-        if kwargs.get("namespace") is not None:
-            # This parses one class's option for an outer parser, which spells null the Python way.
-            args = args and [re.sub(r"^(--[\w.]+)=None$", r"\1=null", argument) for argument in args]
+        if (
+            kwargs.get("namespace") is not None
+        ):  # this parses one class's option for an outer parser, which prints values
+            pairs = (argument.partition("=") for argument in args or [])
+            args = [
+                flag + equals + ("null" if text == "None" else values.as_typed(text)) for flag, equals, text in pairs
+            ]
         with warnings.catch_warnings():  # that a swapped class keeps settings is documented, and jsonargparse 4's way
             warnings.filterwarnings("ignore", "(?s).*kept init_args")
             return super().parse_args(args and self._with_switches_set(args), *rest, **kwargs)
 
+    def parse_object(self, settings: Any, *rest: Any, **kwargs: Any) -> Any:
+        if isinstance(settings, Namespace) and len(own := vars(settings)) == 1:
+            settings = Namespace({name: values.as_typed(value) for name, value in own.items()})
+        return super().parse_object(settings, *rest, **kwargs)
+
     def resolved(self, options: Namespace) -> dict[str, Any]:
         """Every setting as plain data, with plugins under their names and not their import paths."""
-        return _with_short_names(yaml.safe_load(self.dump(options, "yaml", skip_unset=False, skip_validation=True)))
+        return _with_short_names(yaml.safe_load(self.dump(options, skip_unset=False, skip_validation=True)))
 
     def instantiate(self, *args: Any, **kwargs: Any) -> Any:
         try:

@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
@@ -24,7 +25,7 @@ BLANK_LINE = re.compile(r"\n[^\S\n]*(?=\n)")  # with the line end before it, whi
 def open_text(
     path: Path | str, encoding: str | None = None, option: str = "--data.encoding", **options: Any
 ) -> Iterator[IO[str]]:
-    """Open a file, a gzipped file or "-" for standard input. `option` is how the user names its encoding."""
+    """Open a file, a gzipped file or "-" for standard input. `option` is how the user may name its encoding."""
     try:
         mark = "\ufeff".encode(encoding, "ignore") if encoding else b""
     except (LookupError, UnicodeError):
@@ -39,9 +40,9 @@ def open_text(
             encoding = encoding or json.detect_encoding(stream.peek(4)[:4])
             yield io.TextIOWrapper(stream, encoding, **options)
     except UnicodeDecodeError:
+        naming = f" or name its encoding, as in {option} cp1252" if option else ""
         raise UserError(
-            f"{path} is not {encoding} text: unless it is a binary file, save it as UTF-8 or name its encoding, "
-            f"as in {option} cp1252."
+            f"{path} is not {encoding} text: unless it is a binary file, save it as UTF-8{naming}."
         ) from None
     except UnicodeError as error:
         raise UserError(f"{path}: {error}. Leave out the encoding, or give its byte order, as in utf-16-le.") from None
@@ -63,14 +64,30 @@ def squeeze(text: str) -> str:
 
 def read_lines(path: Path | str, encoding: str | None = None, option: str = "--data.encoding") -> Iterator[str]:
     """Each line as it was typed, blank ones too, without its line end."""
-    with open_text(path, encoding, option) as file:
-        for number, line in enumerate(iter(partial(file.readline, LONGEST_LINE + 1), ""), 1):
-            if len(line) > LONGEST_LINE and line[-1] != "\n":
+    with open_text(path, encoding, option, newline="\n") as file:
+        for number, line in enumerate(split_lines(file), 1):
+            if len(line) > LONGEST_LINE:
                 raise UserError(
                     f"{path}, line {number} has over {LONGEST_LINE:,} characters. Cut it into shorter lines."
                 )
             require("\0" not in line, f"{path} holds a NUL byte, so it is a binary file, not text.")
-            yield line.removesuffix("\n")
+            yield line
+
+
+def split_lines(file: IO[str]) -> Iterator[str]:
+    """As `wc -l` counts them, so a carriage return within one is a space. Without any line feed, it ends a line."""
+    pieces = iter(partial(file.readline, LONGEST_LINE + 2), "")
+    first, rest = next(pieces, ""), ""
+    if first.endswith("\n"):
+        yield from (line.rstrip("\r\n").replace("\r", " ") for line in chain([first], pieces))
+        return
+    for piece in chain([first], pieces):
+        *lines, rest = re.split(r"\r\n?|\n", rest + piece)
+        yield from lines
+        if len(rest) > LONGEST_LINE:
+            break
+    if rest:
+        yield rest
 
 
 def read_blocks(path: Path, encoding: str | None = None, **options: Any) -> Iterator[str]:

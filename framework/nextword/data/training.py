@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from lightning.pytorch import Trainer
+from lightning.pytorch.callbacks import GradientAccumulationScheduler
 
 from nextword.data.batches import Batch, Plan
 from nextword.errors import require
@@ -19,7 +20,11 @@ class TrainingBatches:
         return len(self.batches)
 
     def __iter__(self) -> Iterator[Batch]:
-        trainer, accumulate = self.trainer, self.trainer.accumulate_grad_batches
+        trainer: Any = self.trainer
+        for callback in trainer.callbacks:  # this one acts as an epoch begins, a hook that a resumed run skips
+            if isinstance(callback, GradientAccumulationScheduler):
+                callback.on_train_epoch_start(trainer)
+        accumulate = trainer.accumulate_grad_batches
         plan = self.batches.plan(trainer.current_epoch)[: int(trainer.num_training_batches)]
         for index in range(trainer.fit_loop.epoch_loop.batch_idx + 1, len(plan)):
             batch = self.batches.load(plan[index])

@@ -8,7 +8,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import yaml
 from filelock import FileLock, Timeout
 
 from nextword.config import configs
@@ -115,9 +114,8 @@ def takes_records(folder: Path, run_id: str) -> bool:
 
 def write_config(folder: Path, run_id: str, config: dict[str, Any]) -> None:
     with replacing(folder / "config.yaml") as file:
-        text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True, width=10_000)  # a path stays on one line
         job = f" in job {cluster.job()}" if cluster.job() else ""
-        file.write(f"# run {run_id}{job}\n{text}".encode())
+        file.write(f"# run {run_id}{job}\n{configs.dump(config)}".encode())
 
 
 def read_config(folder: Path) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from nextword.data import tokenizers
 from nextword.data.base import Data
 from nextword.data.example_data import ExampleData
 from nextword.data.examples import Example, ExampleBatches
-from nextword.data.text import normalize
+from nextword.data.text import normalize, split_lines
 from nextword.data.text_data import TextData
 from nextword.decoding import Cursor, Sampler, beam_search, sample
 from nextword.errors import UserError, ignored, require, require_positive
@@ -102,7 +102,7 @@ class Model:
             base: The base of the logarithm; 2 gives bits.
             blank_lines: Score a blank line as <eos>, and do not pass over it.
         """
-        lines = io.StringIO(text, newline=None) if isinstance(text, str) else text
+        lines = split_lines(io.StringIO(text)) if isinstance(text, str) else text
         scored = Scorer(self.language_model, self.segment, carry, base)(
             (line.rstrip("\r\n") for line in lines), blank_lines
         )
@@ -152,8 +152,8 @@ class Model:
         sampler = Sampler(0 if greedy else temperature, top_k, top_p)
         require(seed is None or -(2**63) <= seed < 2**64, f"seed must fit in 64 bits, and is {seed}.")
         drawing = {"temperature": greedy and temperature not in (0, 1), "top_k": top_k, "top_p": top_p}
-        for name, given in (drawing | {"seed": seed is not None, "count": count > 1 and not beams}).items():
-            if given and (sampler.temperature == 0 or (beams and name == "seed")):
+        for name, is_set in (drawing | {"seed": seed is not None, "count": count > 1 and not beams}).items():
+            if is_set and (sampler.temperature == 0 or (beams and name == "seed")):
                 ignored(name, "nothing is drawn at random" + ", so the texts are all alike" * (name == "count"))
         if length_penalty and not beams:
             ignored("length_penalty", "it ranks the results of --beams")

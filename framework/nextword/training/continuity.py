@@ -7,12 +7,11 @@ from __future__ import annotations
 import random
 from copy import deepcopy
 from itertools import repeat
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from lightning.pytorch import Callback, Trainer
-from lightning.pytorch.callbacks import GradientAccumulationScheduler
 from torch import distributed
 
 from nextword.contracts import map_state
@@ -29,7 +28,7 @@ class Continuity(Callback):
         self.settings: list[dict[str, Any]] = []  # of each parameter group, as this run's options give them
         self.earlier: list[dict[str, Any]] | None = None  # the same, of the run that is resumed
         self.groups: int | None = None  # how many that run had
-        self.accumulation: int | None = None
+        self.metrics: dict[str, torch.Tensor] = {}
 
     def on_fit_start(self, trainer: Trainer, task: Task) -> None:
         self.settings = [deepcopy({k: v for k, v in group.items() if k != "params"}) for group in groups_of(trainer)]
@@ -39,10 +38,7 @@ class Continuity(Callback):
         )
 
     def on_train_start(self, trainer: Trainer, task: Task) -> None:
-        if self.accumulation and any(
-            isinstance(each, GradientAccumulationScheduler) for each in cast(Any, trainer).callbacks
-        ):
-            trainer.accumulate_grad_batches = self.accumulation
+        trainer.callback_metrics.update(self.metrics)
         # A setting that the user has changed beats the stored one. The others may be the optimizer's own state.
         for group, now, then in zip(groups_of(trainer), self.settings, self.earlier or repeat({}), strict=False):
             group.update({key: value for key, value in now.items() if repr(value) != repr(then.get(key, ...))})
@@ -70,17 +66,15 @@ class Continuity(Callback):
             "cuda": torch.cuda.get_rng_state(task.device) if task.device.type == "cuda" else None,
         }
         checkpoint["optimizer_settings"] = self.settings
-        # Callbacks act on these between a save and the next batch, or set them only as an epoch begins.
+        # EarlyStopping acts on these after the save at an epoch's end.
         checkpoint["callback_metrics"] = {name: value.cpu() for name, value in trainer.callback_metrics.items()}
-        checkpoint["accumulation"] = trainer.accumulate_grad_batches
         checkpoint["processes"] = [own] * trainer.world_size
         if trainer.world_size > 1:
             distributed.all_gather_object(checkpoint["processes"], own)
 
     def on_load_checkpoint(self, trainer: Trainer, task: Task, checkpoint: dict[str, Any]) -> None:
         self.groups = sum(len(state["param_groups"]) for state in checkpoint.get("optimizer_states", [])) or None
-        trainer.callback_metrics.update(checkpoint.get("callback_metrics", {}))
-        self.accumulation = checkpoint.get("accumulation")
+        self.metrics = checkpoint.get("callback_metrics", {})
         self.earlier = checkpoint.get("optimizer_settings")
         processes = checkpoint.get("processes", [])
         if len(processes) == trainer.world_size:  # another number of processes starts both afresh

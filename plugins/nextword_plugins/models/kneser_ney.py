@@ -46,7 +46,7 @@ class KneserNey(LanguageModel):
             arpa: Take the vocabulary and the probabilities from this ARPA file, and count nothing.
             regularizers: None applies to counts; each says so itself.
             adapters: Methods that `validate` and `test` apply, in order.
-            arpa_encoding: The ARPA file's encoding, where that is not UTF-8 or UTF-16.
+            arpa_encoding: The ARPA file's encoding. By default the data's.
         """
         require_positive(order=order)
         super().__init__(
@@ -60,7 +60,9 @@ class KneserNey(LanguageModel):
         self.automatic_optimization = False
 
     def begin(self, data: TextData) -> None:
-        self.build(arpa.read_tokenizer(Path(self.arpa), self.arpa_encoding) if self.arpa else data.tokenizer)
+        self.build(
+            arpa.read_tokenizer(Path(self.arpa), self.arpa_encoding or data.encoding) if self.arpa else data.tokenizer
+        )
 
     def idle_options(self, command: str) -> dict[str, str]:
         if command != "fit":
@@ -82,7 +84,7 @@ class KneserNey(LanguageModel):
     def training_step(self, batch: Batch) -> None:
         """The one step that there is: it reads the whole text."""
         if self.arpa:
-            arpa.read(Path(self.arpa), self.lexicon, self.tokenizer, self.arpa_encoding)
+            arpa.read(Path(self.arpa), self.lexicon, self.tokenizer, self.arpa_encoding or self.data.encoding)
         else:
             tokens = self.data.split("train").tokens
             estimate(self.lexicon, torch.from_numpy(tokens.astype(np.int64)).to(self.device))

@@ -55,13 +55,13 @@ class Geometry(Probe):
             first_column: The ratings' column of first words, by name or counted from 1.
             second_column: Their column of second words.
             score_column: Their column of scores.
-            vectors_encoding: The encoding of the files of vectors.
+            vectors_encoding: The encoding of the files of vectors. By default `encoding`.
         """
         require(tokens == 0 or tokens > 1, f"tokens must be 0 or at least 2, not {tokens}.")
         self.similarity, self.vectors = ([x] if isinstance(x, str) else x or [] for x in (similarity, vectors))
         self.words, self.tokens, self.split, self.encoding = words, tokens, split, encoding
         self.columns = first_column, second_column, score_column
-        self.vectors_encoding = vectors_encoding or (None if self.similarity else encoding)
+        self.vectors_encoding = vectors_encoding or encoding
 
     @cached_property
     def files(self) -> tuple[dict[str, list[Rating]], dict[str, Space]]:

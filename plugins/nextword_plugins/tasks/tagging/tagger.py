@@ -59,7 +59,7 @@ class Tagger(Supervised):
             vectors: A file of pretrained word vectors, in word2vec's or GloVe's text format.
             language_model: A checkpoint from `nextword fit` to start from. Its output becomes a feature of each word.
             dropout: The rate on the words' features.
-            vectors_encoding: The encoding of the file of vectors, where that is not UTF-8 or UTF-16.
+            vectors_encoding: The encoding of the file of vectors. By default the data's.
         """
         super().__init__(**kwargs)
         require_positive(width=width)
@@ -87,7 +87,7 @@ class Tagger(Supervised):
             inventory["bigrams"] = _repeated(Counter(b for words in sentences for b in features.Bigrams.of(words)))
         if self.vectors:
             words, vectors = read_vectors(
-                Path(self.vectors).expanduser(), self.vectors_encoding, "--model.vectors_encoding"
+                Path(self.vectors).expanduser(), self.vectors_encoding or data.encoding, "--model.vectors_encoding"
             )
             inventory["vectors"] = {"words": words, "width": vectors.size(1)}
         if self.language_model:

@@ -128,18 +128,14 @@ class ParallelData(SentenceData):
 
     def _aligned(self, path: Path) -> Iterator[tuple[int, list[str]]]:
         other = self._partner(path)
-        sides = [list(enumerate(read_lines(file, self.encoding), 1)) for file in (path, other)]
-        for side in sides:
-            while side and not side[-1][1].strip():
-                side.pop()
+        sides = [list(read_lines(file, self.encoding)) for file in (path, other)]
         counts = list(map(len, sides))
-        if counts[0] != counts[1]:  # then blank lines are mere spacing
-            sides = [[(line, text) for line, text in side if text.strip()] for side in sides]
         require(
-            len(sides[0]) == len(sides[1]),
-            f"{path} ends at line {counts[0]:,} and {other} at line {counts[1]:,}. Parallel files need equally many.",
+            not any(line.strip() for side in sides for line in side[min(counts) :]),
+            f"{path} ends at line {counts[0]:,} and {other} at line {counts[1]:,}. Parallel files pair by line number, "
+            "blank lines too, and need equally many.",
         )
-        return ((line, [source, target]) for (line, source), (_, target) in zip(*sides, strict=True))
+        return enumerate(map(list, zip(*sides, strict=False)), 1)
 
     def read_input(self, path: Path | str) -> Iterator[Example]:
         """Blank lines stay, so that the output is parallel to the input."""

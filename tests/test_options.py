@@ -1,0 +1,191 @@
+"""An option is taken as it was typed, and takes effect or is named."""
+
+import re
+import resource
+import shutil
+from functools import partial
+from pathlib import Path
+
+import pytest
+import yaml
+
+from helpers import TINY, finish, measure, nextword, probe, read_table, refusal, start
+from nextword import load
+from nextword.data.text import read_lines
+from nextword_plugins.tasks.translation.data import ParallelData
+
+AWKWARD = [
+    "#1.txt",
+    "null",
+    "None",
+    "1e3",
+    "010",
+    "no",
+    "[a]",
+    "{a}",
+    "a: b",
+    "- a",
+    "*a",
+    "'a'",
+    "a #b",
+    "&a",
+    "!a",
+    "---",
+]
+
+
+@pytest.mark.parametrize("name", AWKWARD)
+def test_a_path_is_no_yaml(name, capsys):
+    Path(name).write_text("the owl\n" * 40)
+    nextword("fit", "--config=kneser-ney", f"--data.path={name}", "--run_dir=run")
+    assert name in capsys.readouterr().err.partition("Training in")[2]
+    assert "owl" in load("run").task.tokenizer.tokens
+    assert measure("run", f"--data.path={name}")["tokens"] == 6
+    assert len(read_table(nextword("score", "--ckpt_path=run", f"--input={name}", "--totals"))) == 40
+
+
+@pytest.mark.parametrize("name", ["#1", "1e3", "- a"])
+def test_nor_is_a_folder_to_write_or_a_path_in_a_config(name):
+    Path(f"{name}.txt").write_text("the owl\n" * 40)
+    Path("mine.yaml").write_text(
+        yaml.safe_dump({"extends": "kneser-ney", "data": {"init_args": {"path": f"{name}.txt"}}})
+    )
+    assert nextword("fit", "--config=mine.yaml", "--run_dir", name) == f"{name}\n"
+    assert "owl" in load(name).task.tokenizer.tokens
+
+
+@pytest.mark.parametrize("text", ["# the owl", "- the owl", "the owl: a fox", "the owl # a fox", "~", "1.50"])
+def test_a_text_is_no_yaml(text, trained):
+    assert nextword("generate", "--ckpt_path", trained("lstm"), "--prompt", text).startswith(text)
+    (row,) = probe(trained("translation"), "Attention", "--probe.text", text)["tables"]["translations"]
+    assert row["source"] == text
+
+
+def idle(capsys, *arguments):
+    capsys.readouterr()
+    nextword(*arguments)
+    return set(re.findall(r"--(\S+) has no effect", capsys.readouterr().err))
+
+
+@pytest.mark.parametrize(
+    ("command", "options"),
+    [
+        (
+            "test",
+            ["--probes+=Geometry", "--run_dir=x", "--save_minutes=1", "--trainer.max_epochs=2", "--data.batch_size=2"],
+        ),
+        ("test", ["--model.optimizer.lr=1", "--model.regularizers+=CosReg", "--data.column=a", "--wandb=disabled"]),
+        ("validate", ["--at_test={}", "--data.fit_streams=2", "--trainer.limit_test_batches=1", "--init_from=x"]),
+        ("generate", ["--length_penalty=1", "--model.schedule.warmup=1"]),
+        ("generate --greedy", ["--temperature=0.5", "--top_k=2", "--top_p=0.5", "--seed=1", "--count=2"]),
+        ("generate --beams=2 --count=2 --length_penalty=1", ["--seed=1"]),
+        ("export", ["--data.segment=3"]),
+        ("fit --run_dir=new --trainer.max_epochs=2", ["--seed_everything=5", "--init_from=x"]),
+    ],
+)
+def test_idle_options_on_a_trained_model(command, options, trained, capsys):
+    base = [*command.split(), "--ckpt_path", trained("lstm")]
+    base += ["--output=out"] * (command in ("test", "validate", "export"))
+    assert idle(capsys, *base, *options) == {option[2:].partition("=")[0].rstrip("+") for option in options}
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        (["--data.tokenizer=byte", "--data.vocabulary_size=100"], {"data.vocabulary_size"}),
+        (["--data.context=sentence", "--data.streams=2"], {"data.streams"}),
+        (["--trainer.max_epochs=3"], {"trainer.max_epochs"}),
+        (["--trainer.enable_checkpointing=false", "--save_minutes=1"], {"save_minutes"}),
+        (["--data.tokenizer=bpe", "--data.vocabulary_size=300", "--data.context=sentence"], set()),
+    ],
+)
+def test_idle_options_of_fit(settings, expected, corpus, capsys):
+    assert idle(capsys, "fit", "--config=kneser-ney", "--data.path", corpus, *settings) == expected
+
+
+def test_a_runs_own_config_draws_no_remark(trained, capsys):
+    config = trained("onlstm") / "config.yaml"
+    capsys.readouterr()
+    nextword("fit", "--config", config)
+    assert not re.search("no effect|keeps settings|max_steps", capsys.readouterr().err)
+
+
+def test_fit_says_what_a_swapped_part_has_inherited_and_that_a_schedule_is_cut_short(corpus, capsys):
+    swaps = ["--model.backbone=GRU", "--model.optimizer=SGD", "--model.optimizer.lr=1"]
+    nextword("fit", *TINY["lstm"], "--data.path", corpus, *swaps, "--trainer.max_steps=3")
+    said = capsys.readouterr().err
+    assert "SGD keeps settings of AdamW: weight_decay 0.05 (its own default is 0).\n" in said
+    assert re.search(r"GRU keeps settings of LSTM: .*dropout 0.2 \(its own default is 0.0\)", said)
+    assert "--model.schedule.steps 3" in said
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        "--seed_everything=-1",
+        "--seed_everything=99999999999",
+        "--trainer.accumulate_grad_batches=0",
+        "--trainer.check_val_every_n_epoch=0",
+        "--trainer.num_nodes=0",
+        "--model.optimizer.lr=0,001",
+        "--model.backbone.dropout=0,5",
+        "--save_minutes=-1",
+    ],
+)
+def test_a_bad_value_is_named(option, corpus):
+    said = refusal("fit", *TINY["lstm"], "--data.path", corpus, option)
+    assert re.split(r"[-.]", option.partition("=")[0])[-1] in said
+    assert "No plugin" not in said
+
+
+def test_running_out_of_memory_gets_one_sentence(corpus):
+    limit = partial(resource.setrlimit, resource.RLIMIT_AS, (16 << 30, 16 << 30))
+    running = start("fit", *TINY["lstm"], "--data.path", corpus, "--model.width=100000", prepare=limit)
+    assert "not enough memory" in finish(running, 2)[1]
+
+
+@pytest.mark.parametrize("command", ["export", "test"])
+def test_a_folders_name_gets_no_file(command, trained):
+    assert "folder" in refusal(command, "--ckpt_path", trained("lstm"), "--output=out/")
+    assert not Path("out").exists()
+
+
+def test_a_strangers_edited_plugin_is_named(strangers, corpus, capsys):
+    nextword("fit", *TINY["lstm"], "--data.path", corpus, "--run_dir=run", "--model.schedule=Halving")
+    assert measure("run")["changed_plugins"] == []
+    shutil.copy("measured.json", "run/test.json")
+    assert "has changed" not in capsys.readouterr().err + nextword("compare", "run")
+    source = Path("site/strangers.py")
+    source.write_text(source.read_text().replace("0.5**", "0.25**"))
+    assert "Halving has changed since training, from strangers 1.0" in nextword("compare", "run")
+    assert measure("run")["changed_plugins"][0] in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        (b"a\rb\nc\r\n\nd\xe2\x80\xa8e\x0cf", ["a b", "c", "", "d\u2028e\x0cf"]),
+        (b"a\r\rb\r", ["a", "", "b"]),
+        (b"", []),
+    ],
+)
+def test_lines_are_counted_as_wc_counts_them(content, expected, trained):
+    Path("in.txt").write_bytes(content)
+    assert list(read_lines("in.txt")) == expected
+    assert nextword("predict", "--ckpt_path", trained("translation"), "--input=in.txt").count("\n") == len(expected)
+    rows = read_table(nextword("score", "--ckpt_path", trained("lstm"), "--input=in.txt", "--totals"))
+    assert [int(row["line"]) for row in rows] == [number for number, line in enumerate(expected, 1) if line]
+    from_python = load(trained("lstm")).score(content.decode())
+    assert [row.line for row in from_python if row.word == "<eos>"] == [int(row["line"]) for row in rows]
+
+
+def test_parallel_files_pair_by_line_number():
+    def pairs(german, english):
+        Path("train.de").write_bytes(german)
+        Path("train.en").write_bytes(english)
+        return [example[:2] for example in ParallelData("de", "en", path=".").in_files("train")]
+
+    assert pairs(b"eins\rja\nzwei\n", b"one\ntwo\ryes\n") == [("eins ja", "one"), ("zwei", "two yes")]
+    assert pairs(b"\nzwei\ndrei\n", b"one\ntwo\n\n\n") == [("zwei", "two")]
+    with pytest.raises(ValueError, match=r"ends at line 3 and .* at line 2"):
+        pairs(b"eins\n\ndrei\n", b"one\ntwo\n")
