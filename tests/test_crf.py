@@ -100,7 +100,9 @@ def test_an_ill_formed_span_earns_nothing():
 
 @pytest.mark.parametrize(
     ("tags", "name"),
-    [("NOUN VERB", None), ("IN I B-X", None), ("O", None), ("O I-X", "BIO"), ("B M E S", "BMES"), ("U-X", "BILOU")],
+    [("NOUN VERB", None), ("IN I B-X", None), ("O", None), ("O I-X", "BIO"), ("B M E S", "BMES"), ("U-X", "BILOU")]
+    + [(tags, None) for tags in ("E O", "S O", "I O", "B O", "B S", "I E", "L U")]
+    + [("B I O", "BIO"), ("B E I O S", "BIOES"), ("B I L O U", "BILOU")],  # as stored taggers have them
 )
 def test_the_tags_say_their_scheme(tags, name):
     assert getattr(Scheme.of(tags.split()), "name", None) == name

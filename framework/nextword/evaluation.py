@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -29,6 +29,8 @@ class Results:
     protocol: dict[str, Any] = field(default_factory=dict)  # how the task has counted
     headline: str | None = None  # the number by which models are ranked, highest first; without one, the loss
     lines: Tensor = field(default_factory=lambda: torch.zeros(2, 0))  # each line's loss and number of tokens
+    counts: Sequence[Sequence[float]] | None = None  # a row for each example, from which `compare` gets its interval
+    formula: Callable[[Any], float] | None = None  # the headline, from the sum of any of those rows
 
     @property
     def cost(self) -> float:

@@ -82,6 +82,11 @@ class Judging(Evaluation):
         return results
 
 
+def percentage(counts: Sequence[float]) -> float:
+    """The `formula` of results whose `counts` are a part and its whole."""
+    return 100 * counts[0] / max(counts[1], 1)
+
+
 def describe_labels(labels: Sequence[str], what: str = "labels") -> None:
     """Tell the user what a new model will choose among, which shows a wrong column at once."""
     log.info(printable(f"{len(labels):,} {what}: {textwrap.shorten(' '.join(labels), 100, placeholder=' ...')}"))

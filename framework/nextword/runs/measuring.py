@@ -40,7 +40,7 @@ def evaluate(command: str, options: Sequence[Option]) -> dict[str, Any]:
             logger.log_metrics(figures | {"epoch": saved.epoch}, saved.global_step)
         if trainer.is_global_zero:
             file = Path(output).expanduser() if output else path.with_name(f"{command}.json")
-            results.write(file, record, task.outcome.lines.numpy())
+            results.write(file, record, results.by_line(task.outcome))
             log.info(f"Written with its protocol to {file}.")
         return record
 

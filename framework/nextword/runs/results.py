@@ -1,6 +1,5 @@
 """`test.json`: a figure, with everything needed to tell whether it can be compared with another."""
 
-import hashlib
 import json
 import math
 from itertools import takewhile
@@ -9,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from nextword.config.options import without_nulls
 from nextword.data.base import Data
+from nextword.evaluation import Results
 from nextword.files import losses_path, replacing
 from nextword.runs.checkpoint import FOR_TRAINING, Checkpoint
+from nextword.runs.settings import fingerprint
 from nextword.task import Task
 
 
@@ -60,13 +60,21 @@ def figures(record: dict[str, Any]) -> dict[str, Any]:
     return dict(takewhile(lambda item: item[0] not in ("headline", "protocol"), record.items()))
 
 
-def fingerprint(config: dict[str, Any]) -> str:
-    """Equal for runs that differ only in their seed, or in how they were logged."""
-    trainer = config.get("trainer", {})
-    budget = ["max_epochs", "max_steps", "max_time", "limit_train_batches", "accumulate_grad_batches"]
-    shaping = ["devices", "num_nodes", "precision", "val_check_interval", "gradient_clip_val"]
-    settings = [config["model"], config["data"], config.get("init_from"), [trainer.get(k) for k in budget + shaping]]
-    return hashlib.sha256(json.dumps(without_nulls(settings), sort_keys=True).encode()).hexdigest()[:16]
+def by_line(outcome: Results) -> np.ndarray:
+    """Each line's loss and tokens, and where the task says how, the headline that the other lines would give.
+
+    That is worked out here, so that `compare` needs neither the task nor its formula.
+    """
+    lines, formula = outcome.lines.numpy(), outcome.formula
+    if outcome.counts is None or formula is None or not outcome.headline or lines.shape[1] < 2:
+        return lines
+    counts = np.asarray(outcome.counts)
+    total = counts.sum(0)
+    # A subclass may have put another headline before the one that was counted.
+    if len(counts) != lines.shape[1] or not math.isclose(formula(total), outcome.numbers[outcome.headline]):
+        return lines
+    distinct, places = np.unique(counts, axis=0, return_inverse=True)
+    return np.vstack([lines, np.array([formula(total - row) for row in distinct])[places.ravel()]])
 
 
 def write(path: Path, record: dict[str, Any], lines: np.ndarray) -> None:

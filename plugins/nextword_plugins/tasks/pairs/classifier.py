@@ -17,7 +17,7 @@ from torch.nn import functional as F
 from nextword import Backbone, Batch, Example, Prediction, Results, State, Supervised
 from nextword.data.examples import Encoding
 from nextword.errors import require, require_fraction, require_positive
-from nextword.supervised import describe_labels, label_ids
+from nextword.supervised import describe_labels, label_ids, percentage
 from nextword.tables import row_writer
 from nextword_plugins.kernels.cross_entropy import log_softmax
 from nextword_plugins.tasks.pairs import logic
@@ -110,6 +110,7 @@ class PairClassifier(Supervised):
             return [{name: k, "examples": len(hits), "accuracy": _percent(hits)} for k, hits in sorted(groups.items())]
 
         results = Results({"accuracy": _percent(right)}, {"by label": table("label", [e.target for e in examples])})
+        results.counts, results.formula = [(hit, 1) for hit in right], percentage
         if are_formulas(examples):
             results.tables["by length"] = table("operators", [logic.operators(e.source) for e in examples])
         return results

@@ -23,7 +23,12 @@ class Scheme:
         """The scheme that these tags follow, or None for plain tags such as parts of speech."""
         matches = [SPAN_TAG.fullmatch(tag) for tag in set(tags) - {OUTSIDE}]
         used = {match[1] if match else "?" for match in matches}
-        return next((cls(letters) for letters in ("BI", "BIES", "BMES", "BILU") if used and used <= set(letters)), None)
+        letters = next((each for each in ("BI", "BIES", "BMES", "BILU") if used and used <= set(each)), None)
+        if not letters:
+            return None
+        # Without types the letters may mean anything, unless they can both begin a span and end it.
+        typed = any(match and match[2] for match in matches)
+        return cls(letters) if typed or {"B", letters[:3][-1]} <= used else None
 
     @property
     def name(self) -> str:
@@ -68,6 +73,11 @@ class Scheme:
             elif letter == self.letters[3:]:
                 found.add((kind[1:], first, end))
         return found
+
+    def counts(self, gold: Sequence[str], predicted: Sequence[str]) -> tuple[int, int]:
+        """One sentence's part in the numerator and the denominator of F1."""
+        truth, guess = self.spans(gold), self.spans(predicted)
+        return 2 * len(truth & guess), len(truth) + len(guess)
 
     def scores(self, gold: Sequence[Sequence[str]], predicted: Sequence[Sequence[str]]) -> dict[str | None, Any]:
         """F1, precision and recall in per cent, for each type and under None for all."""

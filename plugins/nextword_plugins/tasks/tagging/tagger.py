@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import eq
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -16,7 +17,7 @@ from nextword.data.examples import Encoding
 from nextword.data.vectors import read_vectors
 from nextword.errors import UserError, printable, require, require_fraction, require_positive
 from nextword.runs.model import blank, blueprint
-from nextword.supervised import describe_labels, label_ids
+from nextword.supervised import describe_labels, label_ids, percentage
 from nextword.tables import guarded
 from nextword_plugins.encoders.bidirectional import Bidirectional
 from nextword_plugins.kernels.cross_entropy import log_softmax
@@ -168,10 +169,12 @@ class Tagger(Supervised):
             rows = [
                 {"tag": tag, "words": n, "accuracy": 100 * pairs[tag, tag] / n} for tag, n in sorted(counts.items())
             ]
-            return Results(accuracy, {"by tag": rows})
+            hits = [(sum(map(eq, truth, guess)), len(truth)) for truth, guess in zip(gold, answers, strict=True)]
+            return Results(accuracy, {"by tag": rows}, counts=hits, formula=percentage)
         scores = self.scheme.scores(gold, answers)
         tables = {"by type": [{"type": kind, **row} for kind, row in scores.items() if kind]}
-        return Results(scores[None] | accuracy, tables, {"spans": f"strict {self.scheme.name}"})
+        protocol, spans = {"spans": f"strict {self.scheme.name}"}, list(map(self.scheme.counts, gold, answers))
+        return Results(scores[None] | accuracy, tables, protocol, counts=spans, formula=percentage)
 
     def write(self, examples: Sequence[Example], answers: Sequence[Any], out: IO[str], raw: bool = False) -> None:
         """What the tagger would read: a word and its tag on each line, or a line of words with spaces between them."""
@@ -189,7 +192,8 @@ class Tagger(Supervised):
 def _refuse_strays(examples: Sequence[Example]) -> None:
     """A few other tags among span tags are slips, which would turn span F1 into accuracy."""
     strays = [(e, i) for e in examples for i, tag in enumerate(e.target) if not re.fullmatch(r"O|[BIESMLU]-.+", tag)]
-    if 0 < len(strays) < sum(len(example.target) for example in examples) / 20:
+    tags = [tag for example in examples for tag in example.target]
+    if 0 < len(strays) < min(len(tags) / 20, len(tags) - tags.count("O")):
         example, index = strays[0]
         raise UserError(f"{example.place(index)}: {example.target[index]} is no span tag, unlike nearly all others.")
 

@@ -1,9 +1,11 @@
 """BLEU and chrF from sacrebleu (Post, 2018), in all and by the source's length."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
+from typing import Any
 
 from nextword import Example, Results
+from nextword.data.text import normalize
 from nextword.data.tokenizers import UNSPACED, is_unspaced
 from nextword.errors import require
 
@@ -16,12 +18,26 @@ def check_tokenizer(name: str | None) -> None:
     require(name in (None, *TOKENIZERS), f"bleu_tokenizer is one of {', '.join(TOKENIZERS)}, not {name}.")
 
 
-def judge(examples: Sequence[Example], translations: Sequence[str], tokenizer: str | None) -> Results:
+def changes(source: str, reference: str) -> set[str]:
+    """What reading does to a pair that sacrebleu has no option for, as fields of a signature."""
+    if bool(source.strip()) != bool(reference.strip()):
+        return {"half-pairs:dropped"}
+    return {"unicode:nfc"} if normalize(reference) != reference else set()
+
+
+def judge(
+    examples: Sequence[Example],
+    translations: Sequence[str],
+    tokenizer: str | None,
+    lowercase: bool = False,
+    changed: Iterable[str] = (),
+) -> Results:
+    """`lowercase` and `changed` say what was done to the references, so that the signatures fit the user's file."""
     from sacrebleu import BLEU, CHRF
 
     references = [example.target for example in examples]
     tokenizer = tokenizer or ("zh" if is_unspaced("".join(references)) else "13a")
-    metrics = {"bleu": BLEU(tokenize=tokenizer, force=True), "chrf": CHRF()}
+    metrics = {"bleu": BLEU(lowercase, force=True, tokenize=tokenizer), "chrf": CHRF(lowercase=lowercase)}
 
     def scores(rows: Sequence[int]) -> dict[str, float]:
         texts = [translations[row] for row in rows], [[references[row] for row in rows]]
@@ -36,4 +52,17 @@ def judge(examples: Sequence[Example], translations: Sequence[str], tokenizer: s
             mean = round(sum(lengths[row] for row in rows) / len(rows), 1)
             bands.append({"source words": mean, "band": f"{low + 1}–{high}", "examples": len(rows), **scores(rows)})
     numbers = scores(range(len(examples)))
-    return Results(numbers, {"by length": bands}, {name: str(m.get_signature()) for name, m in metrics.items()})
+    fields = sorted(changed)
+    signatures = {name: "|".join([str(metric.get_signature()), *fields]) for name, metric in metrics.items()}
+    single = BLEU(lowercase, force=True, tokenize=tokenizer)
+    each = (single.corpus_score([ours], [[theirs]]) for ours, theirs in zip(translations, references, strict=True))
+    counts = [[*score.counts, *score.totals, score.sys_len, score.ref_len] for score in each]
+    return Results(numbers, {"by length": bands}, signatures, counts=counts, formula=_bleu)
+
+
+def _bleu(counts: Any) -> float:
+    """From the matching n-grams and all n-grams of each order, and the lengths of translations and references."""
+    from sacrebleu import BLEU
+
+    *ngrams, length, reference_length = counts.tolist()
+    return BLEU.compute_bleu(ngrams[:4], ngrams[4:], length, reference_length, smooth_method="exp").score

@@ -12,6 +12,7 @@ from nextword.data.records import is_table, read_fields
 from nextword.data.text import read_lines, squeeze
 from nextword.errors import require
 from nextword_plugins.tasks.sentences import SentenceData
+from nextword_plugins.tasks.translation import bleu
 
 log = logging.getLogger("nextword.plugins")
 
@@ -27,6 +28,7 @@ class ParallelData(SentenceData):
         """
         super().__init__(**kwargs)
         self.source, self.target = source or "", target or ""
+        self.changes: dict[str, set[str]] = {}  # by file, for the signatures of BLEU and chrF
 
     @classmethod
     def example(cls, folder: Path) -> Self:
@@ -67,6 +69,7 @@ class ParallelData(SentenceData):
         rows = read_fields(path, [self.source, self.target], self.encoding) if is_table(path) else self._aligned(path)
         halves = []
         for line, texts in rows:
+            self.changes.setdefault(str(path), set()).update(bleu.changes(*texts))
             source, target = (squeeze(text.lower() if self.lowercase else text) for text in texts)
             if source and target:
                 yield Example(source, target, str(path), [line])

@@ -48,6 +48,12 @@ class EncoderDecoder(Supervised, LanguageModel):
         bleu.check_tokenizer(bleu_tokenizer)
         self.beams, self.length_penalty, self.n_best = beams, length_penalty, n_best
         self.bleu_tokenizer = bleu_tokenizer
+        self.folded = False
+        self.changes: dict[str, set[str]] = {}
+
+    def attach(self, data: Any) -> None:
+        super().attach(data)
+        self.folded, self.changes = getattr(data, "lowercase", False), getattr(data, "changes", {})
 
     def encode(self, example: Example) -> Encoding:
         source, targets = (
@@ -91,7 +97,8 @@ class EncoderDecoder(Supervised, LanguageModel):
         return " ".join(self.tokenizer.decode(tokens).split())
 
     def judge(self, examples: Sequence[Example], answers: Sequence[Translations]) -> Results:
-        results = bleu.judge(examples, [best[0][0] for best in answers], self.bleu_tokenizer)
+        changed = {change for example in examples for change in self.changes.get(example.file, ())}
+        results = bleu.judge(examples, [best[0][0] for best in answers], self.bleu_tokenizer, self.folded, changed)
         results.protocol["search"] = f"{self.beams} beams, length penalty {self.length_penalty:g}"
         return results
 
