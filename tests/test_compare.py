@@ -1,13 +1,24 @@
+import hashlib
 import json
 import shutil
 import statistics
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+import sacrebleu
+import torch
+import yaml
+from scipy import stats
 
-from helpers import measure, nextword, read_table, refusal
-from nextword.report.comparison import Group, Result, paired_bootstrap
+from helpers import TASKS, measure, nextword, read_table, refusal, write_examples
+from nextword import Example, Results
+from nextword.report.comparison import Group, Result, difference
+from nextword.report.intervals import Sample, interval
+from nextword.runs.results import by_line
+from nextword_plugins.tasks.translation import bleu
 
 
 @pytest.fixture
@@ -30,7 +41,8 @@ def test_seeds_share_a_row_and_comparable_runs_get_no_note(result):
     assert (second["run"], second["seeds"], second["note"], first["perplexity_sd"]) == ("s{1,2}", "2", "", "")
     assert float(second["perplexity"]) == pytest.approx(statistics.mean(seeds))
     assert float(second["perplexity_sd"]) == pytest.approx(statistics.stdev(seeds))
-    assert float(second["difference"]) == pytest.approx(statistics.geometric_mean(seeds) - kn["perplexity"])
+    assert float(second["difference"]) == pytest.approx(statistics.mean(seeds) - kn["perplexity"])
+    assert second["interval_covers"] == "seeds and text (spread of one side)"
     assert float(second["low"]) < float(second["difference"]) < float(second["high"])
     assert (int(first["tokens"]), int(first["parameters"])) == (kn["tokens"], kn["parameters"])
     assert f"{kn['perplexity']:.2f}" in nextword("compare", "kn", "s1")
@@ -59,18 +71,206 @@ def test_another_text_or_protocol_is_flagged(result):
     assert [bool(row["difference"]) for row in rows] == [False, True, True, True, False]
 
 
-def test_the_interval_is_paired_and_matches_the_normal_approximation(trained):
-    draw, record = np.random.default_rng(0), measure(trained("lstm"))
+def test_the_interval_is_paired_and_matches_the_normal_approximation():
+    draw = np.random.default_rng(0)
     hard, change = draw.exponential(20, 2000), draw.normal(0.3, 1, 2000)
-    first, second = (
-        Group([Result("", record, np.stack([nll, np.full(2000, 10)]), Path())]) for nll in (hard, hard + change)
+    first, second = (group_of(nll[None], np.full(2000, 10)) for nll in (hard, hard + change))
+    _, found = difference(first, second)
+    # The delta method: a line's loss moves each perplexity by a tenth of that perplexity.
+    effects = (np.exp((hard + change).mean() / 10) * (hard + change) - np.exp(hard.mean() / 10) * hard) / 10
+    assert found.high - found.low == pytest.approx(2 * 1.96 * effects.std() / 2000**0.5, rel=0.01)
+    assert difference(first, first)[1] == (0, 0, 0, "text alone (one seed)")
+
+
+def group_of(losses, sizes):
+    """A group of runs with these losses [seeds,lines]."""
+    protocol = {"text": "", "vocabulary": "", "complete": True}
+    records = ({"perplexity": np.exp(row.sum() / sizes.sum()), "protocol": protocol} for row in losses)
+    return Group(Result("", r, np.stack([row, sizes]), Path()) for r, row in zip(records, losses, strict=True))
+
+
+# Per token: the spread of a seed's loss, of a model's on one line, and of a seed's on one line.
+NOISES = {"seeds": (0.05, 0.02, 0.02), "text": (0.001, 0.3, 0.05), "mixed": (0.03, 0.25, 0.25)}
+
+
+def called_different(noise, counts, gap, trials):
+    """The share of trials, each with new seeds and a new text of 100 lines, whose interval leaves out zero."""
+    draw, (of_seed, of_line, of_both), called = np.random.default_rng(0), NOISES[noise], 0
+    for _ in range(trials):
+        sizes, hard = draw.integers(5, 30, 100), draw.normal(4.5, 0.5, 100)
+        means = [
+            hard
+            + shift
+            + draw.normal(0, of_line, 100)
+            + draw.normal(0, of_seed, (n, 1))
+            + draw.normal(0, of_both, (n, 100))
+            for n, shift in zip(counts, (0, gap), strict=True)
+        ]
+        _, found = difference(*(group_of(mean * sizes, sizes) for mean in means))
+        called += not found.low <= 0 <= found.high
+    return called / trials
+
+
+@pytest.mark.parametrize("counts", [(2, 2), (3, 3), (5, 5), (1, 3), (2, 5)])
+@pytest.mark.parametrize("noise", NOISES)
+def test_equal_models_are_called_different_one_time_in_twenty(noise, counts):
+    fewest = 0.015 if counts == (2, 2) else 0.025  # Welch's own test is cautious on two seeds
+    assert fewest < called_different(noise, counts, 0, 1000) < 0.08
+
+
+@pytest.mark.parametrize("noise", NOISES)
+def test_a_real_difference_is_found(noise):
+    assert called_different(noise, (3, 3), 0.2, 200) > 0.85
+
+
+@pytest.mark.parametrize("others", [[334.71, 337.82, 340.93], [300.0, 310.0], [1e200, 3e200, 2e200]])
+def test_where_the_text_adds_nothing_the_interval_is_welchs(others):
+    ours, sizes = np.array([292.76, 328.47, 364.18]), np.full(50, 10)
+    _, found = difference(*(group_of(np.log(figures)[:, None] * sizes, sizes) for figures in (ours, others)))
+    unit = max(others)
+    welch = stats.ttest_ind(np.array(others) / unit, ours / unit, equal_var=False).confidence_interval()
+    assert (found.low, found.high) == pytest.approx((welch.low * unit, welch.high * unit))
+    assert found.difference == pytest.approx(np.mean(others) - 328.47)
+
+
+def test_a_lone_seed_is_taken_to_vary_as_the_others_do():
+    one, three = np.array([5.0]), np.array([1.0, 2.0, 4.0])
+    pooled = stats.ttest_ind(three, one).confidence_interval()
+    assert interval(Sample(one), Sample(three))[1:3] == pytest.approx(pooled)
+
+
+def test_one_seed_says_that_it_covers_the_text_alone_in_every_format(result):
+    result("a", ["lstm"]), result("b", ["gru"])
+    for style in "table", "markdown", "csv":
+        assert "text alone (one seed)" in nextword("compare", "a", "b", "--format", style)
+    nextword("compare", "a", "b", "--html=page.html")
+    assert "text alone (one seed)" in Path("page.html").read_text("utf-8")
+
+
+def test_a_plain_table_needs_no_torch(result):
+    result("a", ["lstm"]), result("b", ["gru"])
+    code = (
+        "import sys; from nextword.cli.main import main; main(['compare', 'a', 'b']); sys.exit('torch' in sys.modules)"
     )
-    interval = paired_bootstrap(first, second)
-    slope = np.exp((hard + change).mean() / 10) / 10  # of the perplexity, for a line's loss
-    assert interval.difference == pytest.approx(np.exp((hard + change).mean() / 10) - np.exp(hard.mean() / 10))
-    assert interval.low < interval.difference < interval.high
-    assert 0.9 < (interval.high - interval.low) / (2 * 1.96 * slope / 2000**0.5) < 1.4
-    assert paired_bootstrap(first, first)[1:] == (0, 0, 0)
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, encoding="utf-8")
+    assert (done.returncode, "text alone" in done.stdout) == (0, True), done.stderr
+
+
+@pytest.mark.parametrize("run", [["tagger"], ["tagger", "--data.tag_column=2"], ["translation"], ["logic"]])
+def test_the_other_tasks_have_an_interval_in_their_headline(run):
+    options = [*TASKS[run[0]], *run[1:], "--data.path", write_examples("data", run[0]), "--trainer.max_epochs=5"]
+    for seed in 1, 2:
+        nextword("fit", *options, "--model.optimizer.lr=0.02", f"--seed_everything={seed}", f"--run_dir=s{seed}")
+        nextword("test", f"--ckpt_path=s{seed}")
+    figures = [json.loads(Path(name, "test.json").read_text()) for name in ("s1", "s2")]
+    shutil.copytree("s2", "again")
+    headline = figures[0]["headline"]
+    assert figures[0][headline] > 0  # at zero, a wrong formula would agree with the task
+    row = compare("s1", "s2", "again")[1]
+    assert (row["difference_in"], row["interval_covers"]) == (headline, "seeds and text (spread of one side)")
+    assert float(row["difference"]) == pytest.approx((figures[1][headline] - figures[0][headline]) / 2)
+
+    np.save("again/test.losses.npy", np.load("again/test.losses.npy")[:2])  # as from a task that gives no counts
+    assert compare("s1", "s2", "again")[1]["interval_covers"].startswith("seeds alone")
+    row = compare("s2", "again")[1]
+    assert (row["difference"], row["low"], row["interval_covers"][:7]) == ("0.0", "", "nothing")
+
+
+def test_bleu_without_each_sentence_is_sacrebleus():
+    references = ["the owl hunts at night , alone", "my cat sleeps by day", "a red fox sees the old hen", "hello"]
+    translations = ["the owl hunts at night", "my cat sleeps all day", "a red fox sees a hen and more", ""]
+    outcome = bleu.judge([Example("x", text) for text in references], translations, None)
+    outcome.headline, outcome.lines = "bleu", torch.ones(2, 4)
+    without = [(translations[:n] + translations[n + 1 :], [references[:n] + references[n + 1 :]]) for n in range(4)]
+    assert by_line(outcome)[2] == pytest.approx([sacrebleu.corpus_bleu(*texts).score for texts in without])
+    other = Results({"own": 1.0}, {}, {}, "own", outcome.lines, outcome.counts, outcome.formula)
+    assert len(by_line(other)) == 2
+
+
+def test_a_signature_says_what_was_done_to_the_references():
+    data = write_examples("data", "translation")
+    cased = (data / "test.en").read_text("utf-8").title()
+    (data / "test.en").write_text(cased, "utf-8")
+    nextword("fit", *TASKS["translation"], "--data.path=data", "--data.lowercase=true", "--run_dir=run")
+    record, out = measure("run"), nextword("predict", "--ckpt_path=run", "--input=data/test.de", "--raw")
+    for name, metric in {"bleu": sacrebleu.BLEU(lowercase=True), "chrf": sacrebleu.CHRF(lowercase=True)}.items():
+        assert record[name] == metric.corpus_score(out.splitlines(), [cased.splitlines()]).score
+        assert record["protocol"][name] == str(metric.get_signature())
+    (data / "test.en").write_text("\ncafe\u0301\n" + cased.split("\n", 2)[2], "utf-8")
+    assert measure("run")["protocol"]["chrf"].endswith("|half-pairs:dropped|unicode:nfc")
+
+
+def test_a_rare_plain_tag_beside_o_is_no_span():
+    Path("tags.txt").write_text(("a O\n" * 30 + "b E\n\n") * 20)
+    nextword("fit", *TASKS["tagger"], "--data.path=tags.txt", "--run_dir=run")
+    assert measure("run")["headline"] == "accuracy"
+
+
+def edit(run, change):
+    path = Path(run, "test.json")
+    record = json.loads(path.read_text())
+    change(record)
+    path.write_text(json.dumps(record))
+
+
+@pytest.fixture
+def folder(trained):
+    def copy(name, *run):
+        shutil.copytree(trained(*run), name)
+        nextword("test", "--ckpt_path", name)
+
+    return copy
+
+
+def test_another_budget_is_marked_but_not_another_best_step(folder):
+    folder("kn", "kneser-ney"), folder("short", "gru"), folder("long", "lstm", "--trainer.max_epochs=2")
+    tokens = json.loads(Path("short/test.json").read_text())["training"]["tokens"]
+    note = f"trained on {2 * tokens} tokens, against {tokens} for short"
+    assert [row["note"] for row in compare("kn", "long")] == ["", ""]
+    assert [row["note"] for row in compare("kn", "short", "long")] == ["", "", note]
+
+    shutil.copytree("long", "early")
+    edit("early", lambda record: record["training"].update(tokens=tokens))
+    assert compare("long", "early")[1]["note"] == ""
+    Path("early/metrics.csv").unlink()
+    assert "the tested weights were trained on" in compare("long", "early")[1]["note"]
+
+    folder("letters", "gru", "--data.tokenizer=char")
+    assert "trained on" not in compare("short", "letters")[1]["note"]
+
+
+def test_other_test_segments_are_marked(result):
+    result("a", ["transformer"]), result("b", ["transformer"], "--data.segment=4")
+    assert "segments of 4, against 8" in compare("a", "b")[1]["note"]
+
+
+def test_seeds_of_an_earlier_release_share_a_row(folder):
+    folder("old", "lstm"), folder("new", "lstm", "--seed_everything=2")
+    config = yaml.safe_load(Path("old/config.yaml").read_text())
+    keys = "max_epochs max_steps max_time limit_train_batches accumulate_grad_batches devices num_nodes precision"
+    trainer = [config["trainer"].get(key) for key in [*keys.split(), "val_check_interval", "gradient_clip_val"]]
+    settings = json.dumps([config["model"], config["data"], config.get("init_from"), trainer], sort_keys=True)
+
+    def as_released(record):
+        del record["training"]["tokens"]
+        record["training"]["settings"] = hashlib.sha256(settings.encode()).hexdigest()[:16]
+
+    edit("old", as_released)
+    edit("new", lambda record: record["model"]["init_args"].update(later_option=None))
+    assert [(row["seeds"], row["note"]) for row in compare("old", "new")] == [("2", "")]
+    edit("old", lambda record: record["protocol"].update(signature="mixed"))
+    edit("new", lambda record: record["protocol"].update(signature="lc"))
+    assert "record signature differently" in compare("old", "new")[0]["note"]
+    edit("old", lambda record: record["training"].update(settings="of the config before a resume"))
+    assert len(compare("old", "new")) == 2
+
+
+def test_plugins_whose_source_has_changed_are_noted_and_kept_apart(result):
+    result("kn", ["kneser-ney"]), result("a", ["lstm"]), result("b", ["lstm", "--seed_everything=2"])
+    edit("a", lambda record: record.update(sources={"Own": "own 1.0, aaa"}, changed_plugins=["Own has changed."]))
+    assert [(row["seeds"], row["note"]) for row in compare("b", "a")] == [("2", "Own has changed")]
+    edit("b", lambda record: record.update(sources={"Own": "own 1.0, bbb"}))
+    assert "plugin Own than a (own 1.0, bbb against own 1.0, aaa)" in compare("kn", "a", "b")[2]["note"]
 
 
 def test_names_stay_text(result):

@@ -9,7 +9,7 @@ import pytest
 
 from helpers import TINY, nextword, read_table, refusal, write_corpus
 from nextword import load
-from nextword.report.charts import curve, group_chart
+from nextword.report.charts import curve, draw, group_chart
 from nextword.report.comparison import Result, group
 
 ATTACK = "<script>document.title='run'</script> <img/src=x/onerror=alert(1)> $a_{$ &amp;"
@@ -47,6 +47,22 @@ def test_a_learning_curve_runs_over_tokens(runs):
     logged = read_table((runs[0] / "metrics.csv").read_text(), ",")
     [perplexity] = [float(row["val/perplexity"]) for row in logged if row["val/perplexity"]]
     assert curve(Result.read(str(runs[0])), "val/perplexity") == ([20 * 7 / 1e6], [perplexity])
+
+
+def test_losses_under_another_vocabulary_have_an_axis_of_their_own(runs):
+    groups = group([Result.read(str(run)) for run in runs])
+    for result in (result for each in groups for result in each):
+        chart = {"x": "position", "y": "loss, nats", "lines": {"loss": ([1], [2.0])}}
+        result.findings["Own"] = {"charts": {"by position": chart}}
+    drawn = draw(groups)
+
+    def shown(figure):
+        return [text.get_text() for text in figure.legends[0].get_texts()]
+
+    for title in "validation perplexity", "training loss":
+        assert [shown(drawn.curves[title + end]) for end in ("", " (2)")] == [["lstm-{1,2}"], ["<b>字符"]]
+    assert [shown(found[""]) for found in drawn.probes["Own"].values()] == [["lstm-{1,2}"], ["<b>字符"]]
+    assert shown(drawn.probes["Geometry"]["spectrum"][""]) == ["lstm-{1,2}", "<b>字符"]
 
 
 def test_findings_about_other_weights_or_settings_are_marked(runs):

@@ -29,7 +29,7 @@ def run(command: str, arguments: list[str], out: IO[str]) -> None:
         for result, given in zip(results, options.runs, strict=True):
             result.name = given
     groups = comparison.group(results)
-    rows = [summary.figures(groups[0], group) for group in groups]
+    rows = [summary.figures(groups, group) for group in groups]
     notes = [printable(f"{row['run']}: {row['note']}.") for row in rows if row["note"]]
     probes = summary.probe_names(groups) if options.probes else []
 
@@ -49,10 +49,11 @@ def run(command: str, arguments: list[str], out: IO[str]) -> None:
     if options.html or options.charts:  # these need torch and matplotlib, which are slow to import
         from nextword.report import charts, page
 
+        drawn = charts.draw(groups)
         if options.html:
-            page.write(options.html.expanduser(), groups, rows, notes, options.text)
+            page.write(options.html.expanduser(), groups, rows, notes, drawn, options.text)
         if options.charts:
-            charts.write(options.charts.expanduser(), groups)
+            charts.write(options.charts.expanduser(), drawn)
 
 
 def show(rows: tables.Rows, notes: list[str], style: str, out: IO[str]) -> None:

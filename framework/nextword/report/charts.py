@@ -1,16 +1,16 @@
 """Charts that hold several runs, with the seeds of each averaged."""
 
-import csv
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from nextword import plots
 from nextword.contracts import Chart
-from nextword.data.text import read_lines
 from nextword.files import replacing
 from nextword.report.comparison import Group, Result
 from nextword.report.summary import probe_names
@@ -19,6 +19,35 @@ from nextword.runs.findings import file_name
 Line = tuple[list[float], list[float]]
 CURVES = {"train/loss": "training loss", "train/gradient_norm": "gradient norm"}
 POINTS = 200  # a longer curve is averaged down to about this many
+PER_TOKEN = re.compile(r"\b(loss|perplexity|surprisal|nats|bits)\b", re.IGNORECASE)  # in the label of an axis
+
+
+class Drawn(NamedTuple):
+    """Figures by title. A probe's are as `probe_charts` gives them."""
+
+    curves: dict[str, Figure]
+    probes: dict[str, dict[str, dict[str, Figure]]]
+
+
+def text_of(group: Group) -> Hashable:
+    return group.protocol["text"]
+
+
+def tokens_of(group: Group) -> Hashable:
+    """Equal where losses per token can share an axis."""
+    return text_of(group), group.protocol["vocabulary"]
+
+
+def corpus_of(group: Group) -> Hashable:
+    """The corpus of the learning curves, where the test was on another."""
+    path = (group[0].config or {}).get("data", {}).get("init_args", {}).get("path")
+    return None if path == group.record["data"] else path
+
+
+def apart(title: str, groups: Sequence[Group], scale: Callable[[Group], Hashable]) -> Iterator[tuple[str, set[str]]]:
+    """A title for each scale, and the names of the groups that are on it."""
+    for number, each in enumerate(dict.fromkeys(map(scale, groups)), 1):
+        yield title + f" ({number})" * (number > 1), {group.name for group in groups if scale(group) == each}
 
 
 def mean_line(lines: Sequence[Line]) -> Line:
@@ -29,13 +58,7 @@ def mean_line(lines: Sequence[Line]) -> Line:
 
 def curve(result: Result, key: str) -> Line:
     """A logged value against the millions of tokens trained on, which is fair between batch sizes."""
-    path, tokens, points = result.folder / "metrics.csv", 0.0, []
-    for row in csv.DictReader(read_lines(path) if path.exists() else []):
-        try:
-            tokens = float(row.get("train/tokens") or tokens)
-            points += [(tokens / 1e6, float(row[key]))] if row.get(key) else []
-        except ValueError:  # a row that is being written
-            continue
+    points = [(tokens / 1e6, value) for tokens, value in result.logged(key)]
     means = [part.mean(0) for part in np.array_split(np.array(points), min(POINTS, len(points)))] if points else []
     return [float(x) for x, _ in means], [float(y) for _, y in means]
 
@@ -43,14 +66,24 @@ def curve(result: Result, key: str) -> Line:
 def curves(groups: Sequence[Group]) -> Iterator[tuple[str, Figure]]:
     """The task's figure by length, where it has one, and the learning curves."""
     figure, (unit, _) = groups[0].headline or "perplexity", groups[0].by_length()
+
+    def drawn(title: str, chart: Chart, scale: Callable[[Group], Hashable]) -> Iterator[tuple[str, Figure]]:
+        for own, names in apart(title, [group for group in groups if chart.lines[group.name][0]], scale):
+            # A run that is not shown keeps its place, and so its colour.
+            lines = {name: line if name in names else ([], []) for name, line in chart.lines.items()}
+            yield own, plots.draw(replace(chart, lines=lines))
+
     if unit:
         found = {group.name: group.by_length()[1] for group in groups}
         means = {name: (list(seeds), [float(np.mean(x)) for x in seeds.values()]) for name, seeds in found.items()}
-        yield f"{figure} by length", plots.draw(Chart(unit, figure, means))
+        yield from drawn(f"{figure} by length", Chart(unit, figure, means), text_of)
     for key, title in {f"val/{figure}": f"validation {figure}", **CURVES}.items():
         lines = {group.name: mean_line([curve(result, key) for result in group]) for group in groups}
-        if any(xs for xs, _ in lines.values()):  # a run without points keeps its place, and so its colour
-            yield title, plots.draw(Chart("million tokens", title, lines, log_y=key == "train/gradient_norm"))
+        chart = Chart("million tokens", title, lines, log_y=key == "train/gradient_norm")
+        if PER_TOKEN.search(title):
+            yield from drawn(title, chart, lambda group: (tokens_of(group), corpus_of(group)))
+        else:
+            yield from drawn(title, chart, lambda group: (text_of(group), corpus_of(group)))
 
 
 def group_chart(group: Group, probe: str, title: str) -> Chart | None:
@@ -62,7 +95,10 @@ def group_chart(group: Group, probe: str, title: str) -> Chart | None:
 
 
 def probe_charts(groups: Sequence[Group], probe: str) -> Iterator[tuple[str, dict[str, Figure]]]:
-    """By title: one figure for all the runs, under the name "", or one for each where a run has many lines."""
+    """By title: one figure for all the runs, under the name "", or one for each where a run has many lines.
+
+    Losses per token have a figure for each text and vocabulary.
+    """
     results = [result for group in groups for result in group if probe in result.findings]
     for title in dict.fromkeys(title for result in results for title in result.findings[probe]["charts"]):
         charts = {group.name: chart for group in groups if (chart := group_chart(group, probe, title))}
@@ -70,21 +106,28 @@ def probe_charts(groups: Sequence[Group], probe: str) -> Iterator[tuple[str, dic
         if len(first.lines) > 2 or any(chart.lines.keys() != first.lines.keys() for chart in charts.values()):
             yield title, {name: plots.draw(chart) for name, chart in charts.items()}
             continue
-        lines = {
-            group.name + f": {label}" * (len(first.lines) > 1): (
-                charts[group.name].lines[label] if group.name in charts else ([], [])
-            )
-            for group in groups
-            for label in first.lines
-        }
-        yield title, {"": plots.draw(replace(first, lines=lines), len(first.lines))}
+        scale = tokens_of if PER_TOKEN.search(first.y) else lambda _: None
+        for own, names in apart(title, [group for group in groups if group.name in charts], scale):
+            lines = {
+                group.name + f": {label}" * (len(first.lines) > 1): (
+                    charts[group.name].lines[label] if group.name in names else ([], [])
+                )
+                for group in groups
+                for label in first.lines
+            }
+            yield own, {"": plots.draw(replace(first, lines=lines), len(first.lines))}
 
 
-def write(folder: Path, groups: Sequence[Group]) -> None:
+def draw(groups: Sequence[Group]) -> Drawn:
     with plots.style():
-        figures = dict(curves(groups))
-        for probe in probe_names(groups):
-            figures |= {f"{probe} {title}": found[""] for title, found in probe_charts(groups, probe) if "" in found}
+        return Drawn(dict(curves(groups)), {name: dict(probe_charts(groups, name)) for name in probe_names(groups)})
+
+
+def write(folder: Path, drawn: Drawn) -> None:
+    figures = dict(drawn.curves)
+    for probe, charts in drawn.probes.items():
+        figures |= {f"{probe} {title}": found[""] for title, found in charts.items() if "" in found}
+    with plots.style():
         for title, figure in figures.items():
             with replacing(folder / f"{file_name(title)}.png") as file:
                 file.write(plots.render(figure, "png"))

@@ -1,32 +1,27 @@
-"""Puts tested runs side by side, and says when their figures do not measure the same thing."""
+"""Reads tested runs, puts the seeds of one experiment together, and takes differences."""
 
+import csv
 import json
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+import yaml
 
-from nextword.data import overlap
+from nextword.config.options import without_nulls
+from nextword.data.text import read_lines
 from nextword.errors import UserError, require
 from nextword.files import digest, losses_path
+from nextword.report.intervals import FEWEST_LINES, Interval, Sample, interval
+from nextword.runs.settings import fingerprint
 
-RESAMPLES = 2000
-# Every other key of a protocol is a rule of counting, which the task or its data has put there.
-NOT_RULES = {
-    "split",
-    "complete",
-    "segment",
-    "adapters",
-    "text",
-    "seen_in_training",
-    "vocabulary",
-    "vocabulary_size",
-    "tokenizer",
-}
+# What every release records alike. The rest of a protocol is in the task's own words, which may be corrected.
+STABLE = ("split", "complete", "text", "vocabulary", "context", "streams", "segment", "precision")
 FINDINGS = ("settings", "step", "numbers", "tables", "charts", "figures", "notes")
 
 
@@ -36,7 +31,7 @@ class Result:
 
     name: str
     record: dict[str, Any]
-    lines: np.ndarray | None  # [2,lines]: the loss and the number of tokens in each
+    lines: np.ndarray | None  # [2 or 3,lines]: each line's loss, its tokens, and the headline without it
     folder: Path
 
     @classmethod
@@ -74,12 +69,54 @@ class Result:
                 raise UserError(f"{path} was not written by `nextword probe`, or is damaged.") from None
         return found
 
+    @cached_property
+    def config(self) -> dict[str, Any] | None:
+        """The run's config, if this is its own folder."""
+        with suppress(OSError, yaml.YAMLError):
+            text = (self.folder / "config.yaml").read_bytes()
+            if text.startswith(f"# run {self.record['training']['run_id']}".encode()):
+                config = yaml.safe_load(text)
+                return config if isinstance(config, dict) and {"model", "data"} <= config.keys() else None
+        return None
 
-class Interval(NamedTuple):
-    metric: str
-    difference: float
-    low: float
-    high: float
+    @cached_property
+    def settings(self) -> set[str]:
+        """The fingerprint that was recorded, and today's where an earlier release took it from the same config."""
+        recorded = self.record["training"]["settings"]
+        if self.config and fingerprint(self.config, nulls=True) == recorded:
+            return {recorded, fingerprint(self.config)}
+        return {recorded}
+
+    def logged(self, key: str) -> Iterator[tuple[float, float]]:
+        """Each value in the run's metrics, after the number of tokens trained on until then."""
+        path, tokens = self.folder / "metrics.csv", 0.0
+        for row in csv.DictReader(read_lines(path) if path.exists() else []):
+            with suppress(ValueError):  # a row that is being written
+                tokens = float(row.get("train/tokens") or tokens)
+                if row.get(key):
+                    yield tokens, float(row[key])
+
+    @cached_property
+    def run_tokens(self) -> int | None:
+        """How many the whole run has trained on, which may be more than the tested weights have."""
+        try:
+            counts = [int(tokens) for tokens, _ in self.logged("train/tokens")] if self.config else []
+        except (UserError, csv.Error):  # a damaged log must not hide the test figures
+            return None
+        return max(*counts, self.record["training"].get("tokens") or 0) if counts else None
+
+    def repeats(self, other: "Result") -> bool:
+        """Whether both tested the same model in the same way, whatever their training."""
+        a, b = self.record, other.record
+        keys = a["protocol"].keys() & b["protocol"].keys() - {"adapters"}  # what those were given is in the model
+        if ("tokens" in a["training"]) != ("tokens" in b["training"]):  # one is from release 0.1
+            keys &= set(STABLE)
+        ours, theirs = a.get("sources") or {}, b.get("sources") or {}
+        return (
+            without_nulls(a["model"]) == without_nulls(b["model"])
+            and all(a["protocol"][key] == b["protocol"][key] for key in keys)
+            and all(theirs.get(name, source) == source for name, source in ours.items())
+        )
 
 
 class Group(list[Result]):
@@ -107,6 +144,16 @@ class Group(list[Result]):
         """What a tagger, translator or classifier is judged by."""
         return self.record.get("headline")
 
+    @property
+    def optimized(self) -> bool:
+        """Whether the model is trained in steps, and not counted."""
+        return "optimizer" in self.record["model"]["init_args"]
+
+    @property
+    def sources(self) -> dict[str, str]:
+        """The version and the hash of each plugin from outside."""
+        return {name: source for result in self for name, source in (result.record.get("sources") or {}).items()}
+
     def by_length(self) -> tuple[str, dict[Any, list[float]]]:
         """What length is counted in, and each seed's headline at each length."""
         tables = [result.record.get("tables", {}).get("by length", []) for result in self]
@@ -120,16 +167,11 @@ class Group(list[Result]):
         """The standard deviation over seeds."""
         return statistics.stdev(result.record[metric] for result in self) if len(self) > 1 else None
 
-    def lines(self) -> np.ndarray | None:
-        known = [result.lines for result in self if result.lines is not None]
-        return np.mean(known, axis=0) if len(known) == len(self) and self.protocol["complete"] else None
-
     def takes(self, result: Result) -> bool:
-        def settings(record: dict[str, Any]) -> Any:  # what adapters were given is part of the model
-            return record["training"]["settings"], record["model"], record["protocol"] | {"adapters": None}
-
-        new_seed = all(other.record["training"]["seed"] != result.record["training"]["seed"] for other in self)
-        return new_seed and settings(self.record) == settings(result.record)
+        seed = result.record["training"]["seed"]
+        return any(result.settings & other.settings for other in self) and all(
+            other.record["training"]["seed"] != seed and result.repeats(other) for other in self
+        )
 
 
 def group(results: Sequence[Result]) -> list[Group]:
@@ -144,51 +186,29 @@ def group(results: Sequence[Result]) -> list[Group]:
     return groups
 
 
-def caveats(first: Group, other: Group) -> list[str]:
-    """Why the figures of `other` cannot simply be read against those of `first`."""
-    a, b, notes = first.protocol, other.protocol, []
-    if not b["complete"]:
-        notes.append("only part of the text was scored")
-    if (b.get("seen_in_training") or 0) >= overlap.NOTABLE:
-        notes.append(f"{b['seen_in_training']:.0%} of the text was seen in training")
-    if a["text"] != b["text"]:
-        notes.append(f"another text than {first.name}, so no figure is comparable")
-    if a["vocabulary"] != b["vocabulary"] and not first.headline:
-        note = f"another vocabulary than {first.name} ({b['vocabulary_size']:,} against {a['vocabulary_size']:,})"
-        note += ", so perplexity is not comparable"
-        if first.record["unknown"] or other.record["unknown"]:
-            note += "; unknown words are cheap, so bits per byte favours the run with more of them"
-        notes.append(note)
-    rules = [key for key in a if key not in NOT_RULES]
-    changed = [f"{key} {b[key]} against {a[key]}" for key in rules if a.get(key) and b.get(key) and a[key] != b[key]]
-    if adapters(first) != adapters(other):
-        changed.append(f"{adapters(other) or 'no adapter'} against {adapters(first) or 'none'}")
-    if changed:
-        notes.append(f"another protocol than {first.name} ({', '.join(changed)})")
-    return notes
-
-
-def adapters(runs: Group) -> str:
-    return " + ".join(adapter["name"] for adapter in runs.protocol["adapters"])
-
-
-def paired_bootstrap(first: Group, other: Group) -> Interval | None:
-    """`other` minus `first`, with the 95% interval that resampling the text's lines gives.
-
-    It is in perplexity where the vocabularies agree, and otherwise in bits per byte.
-    """
-    a, b = first.lines(), other.lines()
-    if a is None or b is None or first.protocol["text"] != other.protocol["text"] or a.shape != b.shape:
+def difference(first: Group, other: Group) -> tuple[str, Interval] | None:
+    """The figure in which two rows can be compared, if any, and `other` minus `first` in it."""
+    a, b = first.protocol, other.protocol
+    if a["text"] != b["text"] or not (a["complete"] and b["complete"]):
         return None
-    same_tokens = first.protocol["vocabulary"] == other.protocol["vocabulary"]
-    bits_per_byte_per_nat = first.record["bits_per_byte"] / first.record["nll"]
+    metric = first.headline or ("perplexity" if a["vocabulary"] == b["vocabulary"] else "bits_per_byte")
 
-    def difference(lines: np.ndarray) -> float:
-        nll_a, nll_b = a[0, lines].sum() / a[1, lines].sum(), b[0, lines].sum() / a[1, lines].sum()
-        return float(np.exp(nll_b) - np.exp(nll_a) if same_tokens else (nll_b - nll_a) * bits_per_byte_per_nat)
+    def sample(runs: Group) -> Sample:
+        pulls = [found for result in runs if (found := _pulls(result, metric, first[0].lines)) is not None]
+        figures = np.array([result.record[metric] for result in runs], float)
+        return Sample(figures, np.stack(pulls) if len(pulls) == len(runs) else None)
 
-    draw, count = np.random.default_rng(0), a.shape[1]
-    if count < 10:  # too few to resample
+    return metric, interval(sample(first), sample(other))
+
+
+def _pulls(result: Result, metric: str, reference: np.ndarray | None) -> np.ndarray | None:
+    """The figure less what it would be without each line. Lines have the sizes that they have in `reference`."""
+    lines, figure = result.lines, result.record[metric]
+    if lines is None or reference is None or not lines.shape[1] == reference.shape[1] >= FEWEST_LINES:
         return None
-    low, high = np.percentile([difference(draw.integers(count, size=(count,))) for _ in range(RESAMPLES)], [2.5, 97.5])
-    return Interval("perplexity" if same_tokens else "bits_per_byte", difference(np.arange(count)), low, high)
+    if "headline" in result.record:
+        return figure - lines[2] if len(lines) > 2 else None
+    losses, sizes = lines[0], reference[1]
+    nll = losses.sum() / sizes.sum()
+    pulls = nll - (losses.sum() - losses) / (sizes.sum() - sizes)
+    return pulls * (figure if metric == "perplexity" else figure / (nll or 1))  # the figure's slope in the loss

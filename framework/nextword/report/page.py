@@ -15,7 +15,14 @@ from nextword.report import charts, shading, summary
 from nextword.report.comparison import Group
 
 
-def write(path: Path, groups: Sequence[Group], rows: list[dict[str, Any]], notes: list[str], text: Path | None) -> None:
+def write(
+    path: Path,
+    groups: Sequence[Group],
+    rows: list[dict[str, Any]],
+    notes: list[str],
+    drawn: charts.Drawn,
+    text: Path | None,
+) -> None:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("nextword.report", "."),
         autoescape=True,
@@ -31,8 +38,8 @@ def write(path: Path, groups: Sequence[Group], rows: list[dict[str, Any]], notes
             rows=[summary.formatted(row) for row in rows],
             notes=notes,
             by_length=summary.length_rows(groups),
-            curves={title: embedded(figure) for title, figure in charts.curves(groups)},
-            probes={name: probe_section(groups, name) for name in summary.probe_names(groups)},
+            curves={title: embedded(figure) for title, figure in drawn.curves.items()},
+            probes={name: probe_section(groups, name, found) for name, found in drawn.probes.items()},
             shaded=shaded,
             unspaced=sum(bool(UNSPACED.search(word)) for word in words) > len(words) / 2,
         )
@@ -45,11 +52,8 @@ def embedded(picture: Figure | bytes) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
 
 
-def probe_section(groups: Sequence[Group], name: str) -> dict[str, Any]:
-    pictures = {
-        title: {run: embedded(figure) for run, figure in figures.items()}
-        for title, figures in charts.probe_charts(groups, name)
-    }
+def probe_section(groups: Sequence[Group], name: str, drawn: dict[str, dict[str, Figure]]) -> dict[str, Any]:
+    pictures = {title: {run: embedded(figure) for run, figure in figures.items()} for title, figures in drawn.items()}
     # Free-form figures and tables cannot be averaged, so each group shows its first seed's.
     firsts = [result for group in groups for result in [r for r in group if name in r.findings][:1]]
     for result in firsts:

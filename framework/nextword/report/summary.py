@@ -7,11 +7,12 @@ from typing import Any
 
 from nextword.errors import printable
 from nextword.report import comparison
+from nextword.report.caveats import caveats
 from nextword.report.comparison import Group
 from nextword.tables import cell, fixed
 
 
-def figures(first: Group, group: Group) -> dict[str, Any]:
+def figures(groups: Sequence[Group], group: Group) -> dict[str, Any]:
     record = group.record
     row = {
         "run": group.name,
@@ -27,10 +28,10 @@ def figures(first: Group, group: Group) -> dict[str, Any]:
         metrics = ["perplexity", "bits_per_byte"]
     for metric in metrics:
         row |= {metric: group.mean(metric), f"{metric}_sd": group.spread(metric)}
-    if not group.headline:
-        interval = None if group is first else comparison.paired_bootstrap(first, group)
-        row |= zip(["difference_in", "difference", "low", "high"], interval or [None] * 4, strict=True)
-    return row | {"note": "; ".join(comparison.caveats(first, group))}
+    found = None if group is groups[0] else comparison.difference(groups[0], group)
+    columns = ["difference_in", "difference", "low", "high", "interval_covers"]
+    row |= zip(columns, [found[0], *found[1]] if found else [None] * len(columns), strict=True)
+    return row | {"note": "; ".join(caveats(groups, group))}
 
 
 def formatted(row: dict[str, Any]) -> dict[str, str]:
@@ -46,8 +47,8 @@ def formatted(row: dict[str, Any]) -> dict[str, str]:
     for metric in (name for name in row if f"{name}_sd" in row):
         title, digits = ("bits/byte", 3) if metric == "bits_per_byte" else (metric, 2)
         cells[title] = _with_spread(row[metric], row[f"{metric}_sd"], digits)
-    if "difference" in row:
-        cells["difference [95%]"] = _difference(row) if row["difference_in"] else ""
+    cells["difference [95%]"] = _difference(row) if row["difference_in"] else ""
+    cells["interval covers"] = row["interval_covers"] or ""
     return cells
 
 
@@ -56,9 +57,11 @@ def _with_spread(mean: float, spread: float | None, digits: int) -> str:
 
 
 def _difference(row: dict[str, Any]) -> str:
-    digits, unit = (2, "") if row["difference_in"] == "perplexity" else (3, " bits/byte")
-    value, low, high = (fixed(row[key], digits, "+") for key in ("difference", "low", "high"))
-    return f"{value} [{low}, {high}]{unit}"
+    digits, unit = (3, " bits/byte") if row["difference_in"] == "bits_per_byte" else (2, "")
+    if row["difference_in"] not in ("perplexity", "bits_per_byte"):
+        unit = f" {row['difference_in']}"
+    value, *ends = (fixed(row[key], digits, "+") for key in ("difference", "low", "high") if row[key] is not None)
+    return value + (f" [{', '.join(ends)}]" if ends else "") + unit
 
 
 def length_rows(groups: Sequence[Group]) -> list[dict[str, str]]:
