@@ -7,6 +7,7 @@ from typing import IO, Any
 
 from nextword import tables
 from nextword.errors import printable, require
+from nextword.files import file_named
 from nextword.report import comparison, summary
 from nextword.report.comparison import Group, Result
 
@@ -19,7 +20,7 @@ def run(command: str, arguments: list[str], out: IO[str]) -> None:
     add("runs", nargs="+", metavar="RUN", help="a run folder, or a file that `test` wrote")
     add("--format", choices=["table", "markdown", "csv"], default="table")
     add("--probes", action="store_true", help="also give the numbers that probes have found")
-    add("--html", type=Path, metavar="FILE", help="also write a page with curves, probes and shaded text")
+    add("--html", metavar="FILE", help="also write a page with curves, probes and shaded text")
     add("--text", type=Path, metavar="FILE", help="the text to shade; by default the start of the tested text")
     add("--charts", type=Path, metavar="FOLDER", help="also write each chart that holds all the runs, as PNG")
     options = parser.parse_args(arguments)
@@ -29,7 +30,7 @@ def run(command: str, arguments: list[str], out: IO[str]) -> None:
         for result, given in zip(results, options.runs, strict=True):
             result.name = given
     groups = comparison.group(results)
-    rows = [summary.figures(groups[0], group) for group in groups]
+    rows = [summary.figures(groups, group) for group in groups]
     notes = [printable(f"{row['run']}: {row['note']}.") for row in rows if row["note"]]
     probes = summary.probe_names(groups) if options.probes else []
 
@@ -49,10 +50,11 @@ def run(command: str, arguments: list[str], out: IO[str]) -> None:
     if options.html or options.charts:  # these need torch and matplotlib, which are slow to import
         from nextword.report import charts, page
 
+        drawn = charts.draw(groups)
         if options.html:
-            page.write(options.html.expanduser(), groups, rows, notes, options.text)
+            page.write(file_named(options.html, "--html"), groups, rows, notes, drawn, options.text)
         if options.charts:
-            charts.write(options.charts.expanduser(), groups)
+            charts.write(options.charts.expanduser(), drawn)
 
 
 def show(rows: tables.Rows, notes: list[str], style: str, out: IO[str]) -> None:

@@ -36,6 +36,7 @@ def open_tested(result: Result, with_text: bool) -> Model:
     """The model as `test` built it, less its adapters."""
     record = result.record
     saved = checkpoint.read(checkpoint.locate(result.folder / record["checkpoint"]["name"]))
+    require(saved.sha256 == record["checkpoint"]["sha256"], "Its checkpoint has changed since the test.")
     model = record["model"] | {"init_args": record["model"]["init_args"] | {"adapters": None}}
     saved = replace(saved, config=saved.config | {"model": model, "at_test": {}})
     options = {key: record["protocol"][key] for key in ("context", "segment")}
@@ -46,7 +47,7 @@ def open_tested(result: Result, with_text: bool) -> Model:
 
 def shade(groups: Sequence[Group], path: Path | None) -> dict[str, list[list[Word]] | str]:
     """For each group's first run, the lines of words, or why there are none."""
-    lines = excerpt(read_blocks(path.expanduser()), 10 * CHARACTERS) if path else []
+    lines = excerpt(read_blocks(path.expanduser(), option=""), 10 * CHARACTERS) if path else []
     require(lines or not path, f"{path} holds no text.")
     shaded: dict[str, list[list[Word]] | str] = {}
     for group in groups:

@@ -13,6 +13,7 @@ from nextword.data.records import Table, has_tabs, is_table, suffix
 from nextword.data.text import read_lines, squeeze
 from nextword.errors import require
 from nextword_plugins.tasks.sentences import SentenceData
+from nextword_plugins.tasks.translation import bleu
 
 log = logging.getLogger("nextword.plugins")
 
@@ -43,6 +44,7 @@ class ParallelData(SentenceData):
             Role("source", "--data.source_column", source_column, f"{self.source} | source, src"),
             Role("target", "--data.target_column", target_column, f"{self.target} | target, tgt, trg, translation"),
         ]
+        self.changes: dict[str, set[str]] = {}  # by file, for the signatures of BLEU and chrF
 
     @classmethod
     def example(cls, folder: Path) -> Self:
@@ -91,6 +93,7 @@ class ParallelData(SentenceData):
         rows = self._aligned(path) if in_folder else self._table(path)
         halves = []
         for line, texts in rows:
+            self.changes.setdefault(str(path), set()).update(bleu.changes(*texts))
             source, target = (squeeze(text.lower() if self.lowercase else text) for text in texts)
             if source and target:
                 yield Example(source, target, str(path), [line])
