@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from nextword.contracts import Encoder as Encoder
     from nextword.contracts import Exporter as Exporter
     from nextword.contracts import Findings as Findings
+    from nextword.contracts import Imported as Imported
+    from nextword.contracts import Importer as Importer
     from nextword.contracts import Lexicon as Lexicon
     from nextword.contracts import Output as Output
     from nextword.contracts import Prediction as Prediction
@@ -41,6 +43,8 @@ _MODULES = {
         "Encoder",
         "Exporter",
         "Findings",
+        "Imported",
+        "Importer",
         "Lexicon",
         "Output",
         "Prediction",

@@ -4,6 +4,7 @@ import difflib
 import logging
 import re
 from collections.abc import Iterable
+from importlib.util import find_spec
 
 
 class UserError(ValueError):
@@ -23,6 +24,11 @@ def require_positive(**settings: float | None) -> None:
 def require_fraction(**settings: float | None) -> None:
     for name, value in settings.items():
         require(value is None or 0 <= value < 1, f"{name} must be at least 0 and below 1, not {value}.")
+
+
+def require_package(module: str, extra: str) -> None:
+    """Say what to install, where an optional package is missing."""
+    require(find_spec(module), f"This needs {module}, which is not installed: pip install 'nextword[{extra}]'")
 
 
 def ignored(option: str, reason: str) -> None:

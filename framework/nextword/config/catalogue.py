@@ -21,6 +21,7 @@ KINDS = {
     "ExampleData": "data",
     "Tokenizer": "tokenizer",
     "Exporter": "exporter",
+    "Importer": "importer",
     "Schedule": "schedule",
     "Optimizer": "optimizer",
 }

@@ -4,6 +4,7 @@ from nextword.contracts.adapter import Adapter
 from nextword.contracts.backbone import Backbone, Output, Prediction
 from nextword.contracts.encoder import Encoder
 from nextword.contracts.exporter import Exporter
+from nextword.contracts.importer import Imported, Importer
 from nextword.contracts.lexicon import Lexicon
 from nextword.contracts.probe import Chart, Findings, Probe
 from nextword.contracts.regularizer import Regularizer
@@ -16,6 +17,8 @@ __all__ = [
     "Encoder",
     "Exporter",
     "Findings",
+    "Imported",
+    "Importer",
     "Lexicon",
     "Output",
     "Prediction",
