@@ -183,6 +183,24 @@ def test_a_hand_worked_file(content):
 
 
 @pytest.mark.parametrize(
+    ("unknown", "expected"),
+    [("-2\t<UNK>", -2), ("-2\t<unk>\n-3\t<UNK>", -3), ("-2\t<UNK>\n-3\t<unk>", -3), ("-2\t<Unk>", -100)],
+)
+def test_unk_in_capitals_is_read_as_kenlm_reads_it(unknown, expected):
+    text = ARPA.replace("-2\t<unk>", unknown).replace("1=4", f"1={3 + len(unknown.splitlines())}")
+    Path("owl.arpa").write_text(text)
+    ours = log10_probabilities(imported("owl.arpa"), ["fox", "owl <UNK>"])
+    assert ours[0] == pytest.approx(-0.5 + expected)
+    assert ours == pytest.approx(kenlm_scores("owl.arpa", ["fox", "owl <UNK>"]), abs=1e-4)
+
+
+def test_a_word_that_would_be_read_as_unk_is_not_exported():
+    corpus = write_corpus("corpus", train="red <UNK> runs\n" * 5)
+    nextword("fit", "--config=kneser-ney", "--data.path", corpus, "--run_dir=run")
+    assert "reserves <UNK>" in refusal("export", "--ckpt_path=run", "--output=model.arpa")
+
+
+@pytest.mark.parametrize(
     ("old", "new", "message"),
     [
         ("\\data\\", "", "no ARPA file"),

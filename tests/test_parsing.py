@@ -176,3 +176,9 @@ def test_a_character_model_parses_words_or_chinese_characters(trained):
 @pytest.mark.parametrize(("config", "name"), [("lstm", "LSTM"), ("kneser-ney", "KneserNey")])
 def test_a_model_without_distances_says_so(trained, config, name):
     assert f"not {name}." in refusal("probe", "--ckpt_path", trained(config), "--probe=Parsing", "--probe.text=a b")
+
+
+@pytest.mark.parametrize("mark", ["HYPH -", "NFP ...", "-LSB- [", "PUNCT ;", "$, ,"])
+def test_other_treebanks_punctuation_is_dropped_too(mark):
+    (tree,) = trees.parse_trees([f"(S (NP (NN barn) ({mark}) (NNS owls)) (VP (VBP hunt) (SYM +)))"], "trees")
+    assert (tree.words, tree.spans) == (["barn", "owls", "hunt", "+"], {(0, 2), (2, 4)})

@@ -24,6 +24,7 @@ log = logging.getLogger("nextword.plugins")
 
 LN10 = math.log(10)
 MISSING_UNK = -100.0  # KenLM's log10 probability for <unk> where a file has none
+OWN_NAMES = {"</s>": EOS, "<UNK>": UNK}  # KenLM takes these two spellings of <unk>, and no other
 
 
 def entries(path: Path, encoding: str | None) -> Iterator[tuple[list[str], float, float]]:
@@ -87,6 +88,8 @@ def read(path: Path, model: Backoff, tokenizer: Tokenizer, encoding: str | None 
         except KeyError as error:
             raise UserError(f"{path}: {error.args[0]} in '{' '.join(words)}' is not among the 1-grams.") from None
         values[len(words) - 1].extend(numbers)
+        if words in ([UNK], ["<UNK>"]) and (first := ids[0].index(index[UNK])) < len(ids[0]) - 1:
+            del ids[0][first], values[0][2 * first : 2 * first + 2]  # as in KenLM, the later one holds
     for absent in {model.start, index[UNK]} - set(ids[0]):
         ids[0].append(absent)
         values[0].extend([MISSING_UNK, 0])
@@ -106,7 +109,7 @@ def read(path: Path, model: Backoff, tokenizer: Tokenizer, encoding: str | None 
 
 def write(path: Path, model: Backoff, tokenizer: Tokenizer) -> None:
     require(tokenizer.kind == "word", f"ARPA files hold words, and this model's tokens are {tokenizer.kind}s.")
-    for word in "<s>", "</s>":
+    for word in "<s>", *OWN_NAMES:
         require(
             word not in tokenizer.index, f"ARPA reserves {word}, which is a word of this text. Remove it and fit again."
         )
@@ -131,4 +134,4 @@ def write(path: Path, model: Backoff, tokenizer: Tokenizer) -> None:
 
 
 def _own_name(word: str) -> str:
-    return EOS if word == "</s>" else word
+    return OWN_NAMES.get(word, word)

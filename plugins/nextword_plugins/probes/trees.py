@@ -14,7 +14,11 @@ from nextword.data.text import normalize
 from nextword.errors import UserError, require
 
 Span = tuple[int, int]
-NOT_WORDS = {"-NONE-", ".", ",", ":", "-LRB-", "-RRB-", "#", "$", "``", "''", "PU"}  # PU is the Chinese Treebank's
+NOT_WORDS = {
+    *("-NONE-", ".", ",", ":", "-LRB-", "-RRB-", "#", "$", "``", "''"),  # the Penn Treebank's
+    *("HYPH", "NFP", "-LSB-", "-RSB-", "-LCB-", "-RCB-", '"'),  # OntoNotes, the English Web Treebank and GUM add these
+    *("PU", "PUNC", "PUNCT", "PONCT", "$,", "$.", "$[", "$LRB", "$-LRB-", "$*LRB*"),  # other languages'
+}
 OPENING = re.compile(r"\s*\(\s*[^\s()]*\s*\(")
 LONGEST, DEEPEST = 1000, 1000  # words in a sentence; open brackets
 EPSILON = 1e-8  # the authors'
