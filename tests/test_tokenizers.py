@@ -1,9 +1,14 @@
+import pickle
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from helpers import sentences
-from nextword.data.tokenizers import BPE, TOKENIZERS, Byte, Char, Word, restore
+from nextword.data.tokenizers import TOKENIZERS, Word, restore
+from nextword_plugins.tokenizers.bpe import BPE
+from nextword_plugins.tokenizers.byte import Byte
+from nextword_plugins.tokenizers.char import Char
 
 TEXT = "\n".join(sentences(50, 0)) + "\n"
 LOSSLESS = [cls.learn(lambda: [TEXT], 300, None) for cls in (Byte, BPE)]
@@ -77,3 +82,17 @@ def test_the_fast_path_for_long_texts_equals_the_plain_one(sample):
     for text in sample, sample.replace("\0", ""), "a".join(SPACES):
         assert fast.encode(text).tolist() == plain.encode(text).tolist()
         assert fast.count(lambda text=text: [text]) == plain.count(lambda text=text: [text])
+
+
+@pytest.mark.parametrize("line", ["हिन्दी भाषा सुंदर है", "ที่นี่ น้ำ", "كَتَبَ الوَلَدُ", "می\u200cخواهم ශ්\u200dරී"])
+def test_a_new_bpe_merges_across_marks_and_a_stored_one_does_not(line):
+    new, old = learn(BPE, f"{line}\n" * 3), learn(BPE, f"{line}\n" * 3, marks=False)
+    for tokenizer in new, restore(new.tokens, new.settings()), pickle.loads(pickle.dumps(new)):
+        assert [tokenizer.decode([n]).strip() for n in tokenizer.encode(line)] == line.split()
+    stored = restore(old.tokens, {"kind": "bpe", "lowercase": False, "merges": old.merges})
+    assert stored.encode(line).tolist() == old.encode(line).tolist()
+    assert len(stored.encode(line)) > 2 * len(line.split())
+
+
+def test_bpe_on_text_without_marks_is_what_stored_runs_have():
+    assert (LOSSLESS[1].fingerprint, LOSSLESS[1].key) == ("1a8adc30adf204f5", "67af2bfee64d4b76")

@@ -22,6 +22,7 @@ from nextword.files import sync
 from nextword.registry import is_foreign, source_digest
 
 VERSION = 2  # raise this when the same text and settings would give other files
+LEARNING = 1  # raise this when they would give another vocabulary; tokens and downloads then stay
 
 
 def cache_root() -> Path:
@@ -78,7 +79,7 @@ def learn_tokenizer(source: Source, kind: type[Tokenizer], **settings: Any) -> T
         tokenizer = kind.learn(lambda: _suited(source, kind, "Counting"), **settings)
         (folder / "tokenizer.json").write_text(json.dumps([tokenizer.tokens, tokenizer.settings()]))
 
-    folder = cached("tokenizers", [source.key(), kind.kind, settings, *_code(kind)], fill)
+    folder = cached("tokenizers", [LEARNING, source.key(), kind.kind, settings, *_code(kind)], fill)
     tokens, stored = json.loads((folder / "tokenizer.json").read_text())
     return kind(tokens, **{name: value for name, value in stored.items() if name != "kind"})
 

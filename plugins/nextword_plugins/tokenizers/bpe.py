@@ -2,8 +2,9 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from itertools import chain
 from typing import Any, Self
 
@@ -11,19 +12,40 @@ from nextword.data.tokenizers import EOS, by_frequency
 from nextword.errors import require
 from nextword_plugins.tokenizers.byte import Byte
 
+LETTER = r"[^\W\d_]"
+JOINERS = "\u200c\u200d\u2060"
+
+
+@cache
+def _mark() -> str:
+    """A pattern for a combining mark or a joiner. To `re` these are no part of a word."""
+    planes = map(chr, chain(range(0x20000), range(0xE0000, 0xE1000)))  # the others have no marks
+    marks = "".join(each for each in planes if unicodedata.category(each)[0] == "M")
+    return rf"(?:(?=[^\0-\u02ff])[{marks}{JOINERS}])"  # looking ahead spares Latin text the long list
+
+
+def _has_marks(text: str) -> bool:
+    return not text.isascii() and bool(re.search(f"{_mark()}(?<={LETTER}.)", text))
+
 
 class BPE(Byte):
     """Byte-pair encoding over bytes. A space belongs to the word that follows it (Sennrich et al., 2016)."""
 
     reads_bytes = False
-    _chunks = re.compile(r" ?[^\W\d_]{1,32}| ?\d{1,32}| ?(?:[^\w\s]|_){1,32}|\s")  # no merge crosses these
 
-    def __init__(self, tokens: Sequence[str], lowercase: bool = False, merges: Sequence[Any] = ()) -> None:
+    def __init__(
+        self, tokens: Sequence[str], lowercase: bool = False, merges: Sequence[Any] = (), marks: bool = False
+    ) -> None:
+        """With `marks`, combining marks and joiners belong to their letter. `learn` sets it for a text that has any."""
         super().__init__(tokens, lowercase)
-        self.merges = [list(pair) for pair in merges]
+        self.merges, self.marks = [list(pair) for pair in merges], marks
+        letter = f"(?:{LETTER}{_mark()}{{0,8}})" if marks else LETTER
+        self._chunks = re.compile(
+            rf" ?{letter}{{1,32}}| ?\d{{1,32}}| ?(?:[^\w\s]|_){{1,32}}|\s"
+        )  # no merge crosses these
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.tokens, self.lowercase, self.merges)
+        return type(self), (self.tokens, self.lowercase, self.merges, self.marks)
 
     @cached_property
     def _pieces(self) -> Callable[[str], list[str]]:
@@ -36,7 +58,8 @@ class BPE(Byte):
         return list(chain.from_iterable(map(self._pieces, self._chunks.findall(text))))
 
     def settings(self) -> dict[str, Any]:
-        return super().settings() | {"merges": self.merges}
+        # Without marks the key is absent, so that the fingerprint equals that of a stored run which lacks it.
+        return super().settings() | {"merges": self.merges} | ({"marks": True} if self.marks else {})
 
     @classmethod
     def learn(
@@ -52,10 +75,11 @@ class BPE(Byte):
             show_progress=False,
         )
         fold = cls([EOS], **settings).fold
+        if "marks" not in settings and any(_has_marks(fold(block)) for block in blocks()):
+            settings["marks"] = True
+        chunks = cls([EOS], **settings)._chunks
         learner = tokenizers.Tokenizer(tokenizers.models.BPE())
-        learner.train_from_iterator(
-            (list(map(cls.spell, cls._chunks.findall(fold(block)))) for block in blocks()), trainer
-        )
+        learner.train_from_iterator((list(map(cls.spell, chunks.findall(fold(block)))) for block in blocks()), trainer)
         model = json.loads(learner.to_str())["model"]
         unsorted = cls(list(model["vocab"]), merges=model["merges"], **settings)
         return cls(by_frequency(unsorted.tokens, unsorted.count(blocks)), merges=model["merges"], **settings)
