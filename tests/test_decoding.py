@@ -1,5 +1,6 @@
 import itertools
 import math
+from pathlib import Path
 
 import pytest
 import torch
@@ -99,3 +100,33 @@ def test_the_command(trained):
     assert "\x1b" not in nextword(*run, "--prompt=\x1b[2J")
     assert "top_p" in refusal(*run, "--top_p=2")
     assert "does not sample" in refusal(*run, "--beams=2", "--top_k=3")
+
+
+def parrot(kind, line):
+    Path("text.txt").write_text(f"{line}\n" * 60, "utf-8")
+    nextword("fit", "--config=kneser-ney", "--data.path=text.txt", "--data.tokenizer", kind, "--run_dir=run")
+    return load("run")
+
+
+@pytest.mark.parametrize("kind", ["word", "char", "byte", "bpe"])
+def test_space_after_a_prompt_ends_its_word_and_stays_as_typed(kind):
+    model = parrot(kind, "the owl hunts at night")
+    for options in {"greedy": True, "single_line": True}, {"beams": 3, "single_line": True}:
+        for gap in " ", "   ", "\t", "\u00a0":
+            assert model.generate(f"the owl{gap}", **options) == f"the owl{gap}hunts at night"
+        assert model.generate(" ", **options) == " the owl hunts at night"
+        assert model.generate("the owl hunts at night\n ", **options).endswith("night\n the owl hunts at night")
+
+
+@pytest.mark.parametrize("options", [{"greedy": True}, {"beams": 2}])
+def test_the_word_before_a_typed_space_does_not_go_on(options):
+    model = parrot("bpe", "the owl's nest")
+    assert model.generate("the owl", max_tokens=1, **options) == "the owl'"
+    assert "'" not in model.generate("the owl ", max_tokens=1, **options)
+
+
+def test_a_sample_holds_whole_characters_only():
+    model = parrot("byte", "今天下雨")
+    assert [model.generate("今天", greedy=True, max_tokens=n) for n in (2, 4, 6)] == ["今天", "今天下", "今天下雨"]
+    noise = "".join(model.generate_many(5, temperature=100, max_tokens=200, seed=0))
+    assert len(noise) > 300 and "\ufffd" not in noise

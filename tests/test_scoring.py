@@ -6,7 +6,8 @@ import torch
 
 from helpers import TINY, built_model, measure, nextword, process, read_table, refusal, sentences
 from nextword import Model, load, scoring
-from nextword.data.tokenizers import Char
+from nextword_plugins.tokenizers.bpe import BPE
+from nextword_plugins.tokenizers.char import Char
 
 LINES = [*sentences(6, 5), "an  unheard owl ", " ".join(sentences(14, 6))]  # the last outruns every context
 TOKENIZED = [("lstm", f"--data.tokenizer={kind}") for kind in ("char", "byte", "bpe")]
@@ -111,3 +112,20 @@ def test_scoring_streams(trained):
 
     model = load(trained("kneser-ney"))
     assert len(next(scoring.Scorer(model.task, model.segment)(endless()))) == 1001
+
+
+@pytest.mark.parametrize("carry", [False, True])
+@pytest.mark.parametrize("run", [("lstm",), *TOKENIZED, ("transformer-xl", "--data.tokenizer=char")], ids=" ".join)
+def test_entropy_depends_on_the_context_alone(run, carry, trained):
+    model = load(trained(*run))
+    found = [model.score(["a fox", f"the owl{end}"], carry)[5].entropy for end in (" sees", " Zebra", "  鸮 x", "")]
+    assert found == pytest.approx([found[0]] * 4, abs=1e-4)
+    assert model.score(["a fox", "the old sees"], carry)[5].entropy != pytest.approx(found[0], abs=1e-6)
+
+
+def test_a_subword_models_entropy_is_over_the_tokens_that_begin_a_word():
+    model = built_model(size=4)
+    model.tokenizer = BPE(["a", " a", " ", "\n"], merges=[(" ", "a")])
+    torch.nn.init.zeros_(model.lexicon.embedding.weight)
+    model.lexicon.bias.data = torch.tensor([0.5, 0.25, 0.125, 0.125]).log()
+    assert [row.entropy for row in Model(model).score("a a")] == pytest.approx([1.75, 1.5, 1.5])

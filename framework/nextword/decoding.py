@@ -9,6 +9,8 @@ from torch import Tensor
 
 from nextword.contracts import State, map_state
 from nextword.data.batches import Batch
+from nextword.data.text import normalize
+from nextword.data.tokenizers import UNSPACED, Tokenizer, lone_space
 from nextword.errors import require, require_positive
 from nextword.language_model import LanguageModel
 
@@ -44,6 +46,31 @@ class Cursor:
     def select(self, rows: Tensor) -> None:
         """Keep, repeat or reorder rows."""
         self.state = map_state(lambda tensor: tensor[rows], self.state)
+
+
+class Prompt:
+    """A typed prompt as a model reads it. White space at its end says that a word is over, and no more.
+
+    A subword model expects the space as a part of the next word, and has hardly ever seen one on its own. So it
+    reads up to the space, and must go on with a token that begins a word.
+    """
+
+    def __init__(self, text: str, tokenizer: Tokenizer) -> None:
+        self.text, self.tokenizer = text, tokenizer
+        stem = text[: max(len(text.rstrip()), text.rfind("\n") + 1)]
+        self.gap = text[len(stem) :]
+        self.tokens: list[int] = tokenizer.encode(normalize(stem)).tolist()
+        self.opening: Tensor | None = None  # [V]: the tokens that may come first
+        if self.gap and stem[-1:].strip() and not UNSPACED.match(stem[-1]):
+            if self.gap[0] == " " and (space := lone_space(tokenizer)) is not None:
+                self.tokens.append(space)
+            else:
+                self.opening = torch.tensor(list(map(tokenizer.ends_word, tokenizer.tokens)))
+
+    def continued(self, tokens: list[int]) -> str:
+        """The prompt stays as it was typed, even where the model knows its words only as <unk>."""
+        new = self.tokenizer.decode(self.tokens + tokens)[len(self.tokenizer.decode(self.tokens)) :]
+        return self.text + (new.lstrip(" \t") if self.gap else new).removesuffix("\n")
 
 
 @dataclass(frozen=True)
@@ -86,12 +113,14 @@ def sample(
     stop: int | None = None,
     banned: int | None = None,
     generator: torch.Generator | None = None,
+    opening: Tensor | None = None,
 ) -> list[list[int]]:
-    """Continue each row of `prompt` [B,T], up to and including the token `stop`."""
+    """Continue each row of `prompt` [B,T], up to and including the token `stop`. `opening` [V] marks what may begin."""
     tokens, drawn = prompt, []
     finished = torch.zeros(len(prompt), dtype=torch.bool, device=prompt.device)
     for _ in range(max_tokens):
-        tokens = sampler(_without(cursor.next_log_probs(tokens), banned), generator)[:, None]
+        log_probs = _allowed(cursor.next_log_probs(tokens), banned, None if drawn else opening)
+        tokens = sampler(log_probs, generator)[:, None]
         drawn.append(tokens)
         if stop is not None and (finished := finished | (tokens[:, 0] == stop)).all():
             break
@@ -114,6 +143,7 @@ def beam_search(
     length_penalty: float = 0.0,
     stop: int | None = None,
     banned: int | None = None,
+    opening: Tensor | None = None,
 ) -> list[Hypothesis]:
     """The best continuations of `prompt` [T], best first. It stops only when no open one can still win."""
     require(length_penalty >= 0, f"length_penalty must not be negative, and is {length_penalty}.")
@@ -121,7 +151,8 @@ def beam_search(
     tokens, paths = prompt[None], prompt.new_zeros(1, 0)  # [open,T], [open,length]
     totals = torch.zeros(1, dtype=torch.float64, device=prompt.device)  # [open]
     for length in range(1, max_tokens + 1):
-        candidates = totals[:, None] + _without(cursor.next_log_probs(tokens), banned)  # [open,V]
+        log_probs = _allowed(cursor.next_log_probs(tokens), banned, opening if length == 1 else None)
+        candidates = totals[:, None] + log_probs  # [open,V]
         totals, best = candidates.flatten().topk(min(beams, int((candidates > -math.inf).sum())))
         rows, words = best // candidates.size(1), best % candidates.size(1)
         paths = torch.cat([paths[rows], words[:, None]], 1)
@@ -169,5 +200,7 @@ def roll_in(task: LanguageModel, batch: Batch, own: Tensor, sampler: Sampler, tw
         task.train(training)
 
 
-def _without(log_probs: Tensor, banned: int | None) -> Tensor:
+def _allowed(log_probs: Tensor, banned: int | None, only: Tensor | None) -> Tensor:
+    if only is not None:
+        log_probs = log_probs.masked_fill(~only.to(log_probs.device), -math.inf)
     return log_probs if banned is None else log_probs.index_fill(-1, log_probs.new_tensor(banned).long(), -math.inf)

@@ -9,15 +9,18 @@ import logging
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator
+from copy import copy
 from itertools import accumulate, chain
 from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
+from nextword import advice
 from nextword.data.batches import Batch
 from nextword.data.text import normalize
-from nextword.data.tokenizers import UNSPACED, Tokenizer, lacks_spaces
+from nextword.data.tokenizers import UNSPACED, Tokenizer, lacks_spaces, lone_space
+from nextword.data.unknown import Unknown
 from nextword.decoding import Cursor
 from nextword.errors import require
 from nextword.language_model import LanguageModel
@@ -36,7 +39,7 @@ class Row(NamedTuple):
     start: int  # characters into the line, from 0
     end: int
     surprisal: float
-    entropy: float  # of the distribution that the word's first token came from
+    entropy: float  # of the first token of whatever word comes here
     unknown: bool
 
 
@@ -89,16 +92,23 @@ class Scorer:
         self.task, self.segment, self.carry, self.nats = task, segment, carry, math.log(base)
         self.ends_word = [task.tokenizer.ends_word(token) for token in task.tokenizer.tokens]
         self.boundaries = None if all(self.ends_word) else torch.tensor(self.ends_word, device=task.device)
+        self.space = lone_space(task.tokenizer)
         self.characters, self.advises = characters, not characters
         self.running: Cursor | None = None
 
     def __call__(self, texts: Iterable[str], blank_lines: bool = False) -> Iterator[list[Row]]:
         """The rows of each line in turn. A blank line has none, unless `blank_lines` asks for its <eos>."""
+        unknown, length = Unknown(self.task.tokenizer), 0
         for lines in self._read_ahead(texts):
             scored = [line for line in lines if blank_lines or len(line.units) > 1]
+            if not self.characters:
+                lengths = [length, *(len(line.tokens) for line in scored)]
+                advice.warn_of_forgetting(self.task, self.segment, length := (sum if self.carry else max)(lengths))
+                unknown.add([normalize("\n".join(line.text for line in scored))])
             figures = self._in_order(scored) if self.carry else self._independently(scored)
             for line in lines:
                 yield self._rows(line, figures[line.number]) if line.number in figures else []
+        advice.warn_of_tally(self.task, unknown, "the input")
 
     def _read_ahead(self, texts: Iterable[str]) -> Iterator[list[Line]]:
         lines, tokens = [], 0
@@ -115,8 +125,11 @@ class Scorer:
 
     def _independently(self, lines: list[Line]) -> dict[int, Tensor]:
         figures: dict[int, Tensor] = {}
+        tokenizer, extra = self.task.tokenizer, [] if self.space is None else [self.space]
         for group in by_length(lines, lambda line: len(line.tokens)):
-            batch = Batch.of([line.tokens for line in group], self.task.tokenizer.bos).to(self.task.device)
+            batch = Batch.of([line.tokens + extra for line in group], tokenizer.bos).to(self.task.device)
+            if extra:  # a space is read in place of <eos>, for the entropy of a word that might have come
+                batch.inputs[:, 1:].masked_fill_(batch.inputs[:, 1:] == tokenizer.eos, extra[0])
             rows = self._measure(batch, Cursor(self.task, self.segment, self.task.start(batch)))
             figures |= {line.number: row for line, row in zip(group, rows, strict=True)}
         return figures
@@ -124,41 +137,60 @@ class Scorer:
     def _in_order(self, lines: list[Line]) -> dict[int, Tensor]:
         if not lines:
             return {}
-        tokens = [token for line in lines for token in line.tokens]
-        batch = Batch.of([tokens], self.task.tokenizer.bos).to(self.task.device)
-        if self.running:
-            batch.inputs[0, 0] = self.task.tokenizer.eos
+        if self.space is None:
+            rows = self._read_on([token for line in lines for token in line.tokens])
+            parts = rows.split([len(line.tokens) for line in lines])
+            return {line.number: part for line, part in zip(lines, parts, strict=True)}
+        figures, space = {}, Batch.of([[self.space]], self.space).to(self.task.device)
+        for line in lines:
+            rows = self._read_on(line.tokens)
+            assert self.running
+            figures[line.number] = torch.cat([rows, self._measure(space, copy(self.running))[0]])  # likewise
+        return figures
+
+    def _read_on(self, tokens: list[int]) -> Tensor:
+        tokenizer = self.task.tokenizer
+        batch = Batch.of([tokens], tokenizer.eos if self.running else tokenizer.bos).to(self.task.device)
         self.running = self.running or Cursor(self.task, self.segment, self.task.start(batch))
-        rows = self._measure(batch, self.running)[0].split([len(line.tokens) for line in lines])
-        return {line.number: row for line, row in zip(lines, rows, strict=True)}
+        return self._measure(batch, self.running)[0]
 
     @torch.inference_mode()
     def _measure(self, batch: Batch, cursor: Cursor) -> Tensor:
-        """[B,T,3] in nats: each target's loss, the entropy before it, and the cost of a word boundary there."""
+        """[B,T,4]: the `_figures` of each target."""
         parts, step = [], max(1, LOGITS // len(self.ends_word))
         for inputs, targets in zip(batch.inputs.split(BATCH, 1), batch.targets.split(BATCH, 1), strict=True):
-            hidden, figures = cursor.read(inputs).flatten(0, 1), []
-            for some, words in zip(hidden.split(step), targets.flatten().split(step), strict=True):
-                log_probs = self.task.lexicon.log_probs(some)  # [n,V]
-                nll = -log_probs.gather(1, words[:, None])[:, 0]
-                entropy = -(log_probs.exp() * log_probs).nansum(1)
-                boundary = (
-                    torch.zeros_like(nll) if self.boundaries is None else -log_probs[:, self.boundaries].logsumexp(1)
-                )
-                figures.append(torch.stack([nll, entropy, boundary], 1))
-            parts.append(torch.cat(figures).view(*targets.shape, 3))
+            hidden = cursor.read(inputs).flatten(0, 1)
+            figures = list(map(self._figures, hidden.split(step), targets.flatten().split(step)))
+            parts.append(torch.cat(figures).view(*targets.shape, 4))
         return torch.cat(parts, 1).cpu()
+
+    def _figures(self, hidden: Tensor, targets: Tensor) -> Tensor:
+        """[n,4] in nats: the loss, the entropy, the cost of a word boundary, and the entropy if there is one."""
+        log_probs = self.task.lexicon.log_probs(hidden)  # [n,V]
+        nll, entropy = -log_probs.gather(1, targets[:, None])[:, 0], _entropy(log_probs)
+        if self.boundaries is None:
+            return torch.stack([nll, entropy, torch.zeros_like(nll), entropy], 1)
+        ending = log_probs[:, self.boundaries]
+        return torch.stack([nll, entropy, -ending.logsumexp(1), _entropy(ending.log_softmax(1))], 1)
 
     def _rows(self, line: Line, figures: Tensor) -> list[Row]:
         tokenizer = self.task.tokenizer
-        nll, entropy, boundary = (figures.double() / self.nats).T.tolist()
+        nll, entropies, boundary, at_boundary = (figures.double() / self.nats).T.tolist()
         firsts = [0, *accumulate(map(len, line.units))]
-        moved = [boundary[i] if 0 < i < len(line.tokens) and self.ends_word[line.tokens[i]] else 0.0 for i in firsts]
+        ended = [0 < i < len(line.tokens) and self.ends_word[line.tokens[i]] for i in firsts]
+        moved = [boundary[i] if over else 0.0 for i, over in zip(firsts, ended, strict=True)]
         rows = []
         for index, (unit, (start, end)) in enumerate(zip(line.units, line.spans, strict=True)):
             first = firsts[index]
             surprisal = sum(nll[first : firsts[index + 1]]) - moved[index] + moved[index + 1]
-            spaces = next((i for i, t in enumerate(unit) if not tokenizer.tokens[t].isspace()), len(unit) - 1)
+            if self.space is not None and (ended[index] or unit[0] == self.space):
+                entropy = entropies[first + 1]
+            else:
+                entropy = (at_boundary if ended[index] else entropies)[first]
             word = line.text[start:end] or "<eos>"
-            rows.append(Row(line.number, word, start, end, surprisal, entropy[first + spaces], tokenizer.unk in unit))
+            rows.append(Row(line.number, word, start, end, surprisal, entropy, tokenizer.unk in unit))
         return rows
+
+
+def _entropy(log_probs: Tensor) -> Tensor:
+    return -log_probs.exp().mul_(log_probs).nansum(1)

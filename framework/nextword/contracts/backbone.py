@@ -52,6 +52,13 @@ class Backbone(nn.Module, ABC):
         """Return what survives the end of a segment."""
         return map_state(Tensor.detach, state)
 
+    def forgets(self, segment: int, length: int) -> str | None:
+        """A warning with its cure, if it starts afresh within `length` tokens that are evaluated `segment` at a time.
+
+        A context that slides along, as an n-gram's does, needs none. The same words are shown only once.
+        """
+        return None
+
     def refresh(self, state: Any) -> State:
         """Return the state without what it caches from the weights, which have changed since it was made."""
         return state

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
-from nextword.data import standard
+from nextword.data import gutenberg, standard
 from nextword.data.base import Data
 from nextword.data.batches import Batches, Cut, Group, balanced_cut, sentence_groups, stream_groups
 from nextword.data.builtin import builtin_corpus
@@ -139,6 +139,16 @@ class TextData(Data):
         if verbatim is None:
             verbatim = bool(self.standard) or ".tokens" in paths[0].suffixes or standard.is_standard_file(paths[0])
         return Source(paths, self.encoding, verbatim, verbatim and TOKENIZERS[self.kind].reads_bytes, self.column)
+
+    def licensed(self, name: str, later: bool = False) -> list[str]:
+        """This split if it holds Project Gutenberg's licence, and with `later` those that were cut from after it."""
+        cut = [each for each in ("train", "valid", "test") if each in self._sources and self._sources[each].origin]
+        found = []
+        for each in cut[cut.index(name) :] if later and name in cut else [name]:
+            before = [self.source(earlier).paths[0] for earlier in cut[: cut.index(each)]] if each in cut else []
+            if not self.standard and gutenberg.holds_licence(self.source(each), before):
+                found.append(each)
+        return found
 
     def protocol(self, name: str) -> dict[str, Any]:
         streams = min(self.streams, len(self.split(name))) if self.context == "stream" else None

@@ -242,6 +242,13 @@ def restore(vocabulary: Sequence[str], settings: dict[str, Any]) -> Tokenizer:
     return TOKENIZERS[options.pop("kind")](vocabulary, **options)
 
 
+def lone_space(tokenizer: Tokenizer) -> int | None:
+    """The id of the space where it is always a token of its own, as among characters. Among words or subwords, None."""
+    ids = tokenizer.encode(" ").tolist()
+    joined = (tokenizer.ends_word(token) and tokenizer.decode([n]).strip() for n, token in enumerate(tokenizer.tokens))
+    return ids[0] if len(ids) == 1 and ids[0] != tokenizer.unk and not any(joined) else None
+
+
 def is_unspaced(text: str) -> bool:
     """Whether much of a text is in a script that puts no spaces between its words."""
     return len(UNSPACED.findall(text)) > len(text) / 4

@@ -14,6 +14,7 @@ from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import Logger
 
+from nextword import advice
 from nextword.config.parser import Parser, parse_parts, refusal
 from nextword.contracts import Probe
 from nextword.data import overlap
@@ -150,6 +151,7 @@ class Assembly(LightningCLI):
         for name in splits[-1:]:
             if (share := data.seen_in_training(name, fitting) or 0) >= overlap.NOTABLE:
                 log.warning(f"About {share:.0%} of the {name} split is also in the training text, which flatters it.")
+            advice.review(task, data, name, fitting, inherited=bool(saved) and not self.request.resuming)
 
 
 def _listed(value: Any) -> list[Any]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from nextword import registry
+from nextword import advice, registry
 from nextword.config import catalogue
 from nextword.config.options import Option, Settings, options_of
 from nextword.config.parser import opening, parse_parts
@@ -18,9 +18,8 @@ from nextword.data import tokenizers
 from nextword.data.base import Data
 from nextword.data.example_data import ExampleData
 from nextword.data.examples import Example, ExampleBatches
-from nextword.data.text import normalize
 from nextword.data.text_data import TextData
-from nextword.decoding import Cursor, Sampler, beam_search, sample
+from nextword.decoding import Cursor, Prompt, Sampler, beam_search, sample
 from nextword.errors import UserError, require, require_positive
 from nextword.language_model import LanguageModel
 from nextword.runs import checkpoint, stored
@@ -142,8 +141,8 @@ class Model:
         """
         require_positive(count=count, max_tokens=max_tokens, beams=beams)
         task, tokenizer = self.language_model, self.task.tokenizer
-        given = tokenizer.encode(normalize(prompt)).tolist()
-        tokens = torch.tensor([tokenizer.bos, *given], device=task.device)
+        given = Prompt(prompt, tokenizer)
+        tokens = torch.tensor([tokenizer.bos, *given.tokens], device=task.device)
         single_line = self.context == "sentence" if single_line is None else single_line
         stop, banned = tokenizer.eos if single_line else None, None if allow_unknown else tokenizer.unk
         sampler = Sampler(0 if greedy else temperature, top_k, top_p)
@@ -155,7 +154,14 @@ class Model:
             )
             require(count <= beams, f"{beams} beams cannot give {count} results.")
             found = beam_search(
-                cursor, tokens, max_tokens, beams, length_penalty=length_penalty, stop=stop, banned=banned
+                cursor,
+                tokens,
+                max_tokens,
+                beams,
+                length_penalty=length_penalty,
+                stop=stop,
+                banned=banned,
+                opening=given.opening,
             )
             rows = [hypothesis.tokens for hypothesis in found[:count]]
         else:
@@ -168,10 +174,11 @@ class Model:
                 stop=stop,
                 banned=banned,
                 generator=generator,
+                opening=given.opening,
             )
-        # The prompt stays as it was typed, even where the model knows its words only as <unk>.
-        shown = len(tokenizer.decode(given))
-        return [prompt + tokenizer.decode(given + row)[shown:].removesuffix("\n") for row in rows]
+        if not task.fitting:  # the samples that training logs are nobody's request
+            advice.warn_of_forgetting(task, self.segment, len(given.tokens) + max(map(len, rows)))
+        return list(map(given.continued, rows))
 
 
 def load(path: str | Path, options: Settings = (), device: str | torch.device = "cpu", trust: bool = False) -> Model:

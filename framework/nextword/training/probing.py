@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from lightning.pytorch.utilities.seed import isolate_rng
 
+from nextword import advice
 from nextword.contracts import Findings, Probe
 
 if TYPE_CHECKING:
@@ -31,6 +32,8 @@ def examine(probe: Probe, task: Task, data: Data) -> Findings:
             for seed in random.seed, np.random.seed, torch.manual_seed:
                 seed(0)
             task.eval().admit(probe)
+            if "text" in task.offers and data.context == "stream":
+                advice.warn_of_forgetting(task, data.segment, data.segment)
             return cast(Any, probe).measure(task, data)  # `admit` has held the task to the probe's needs
     finally:
         for module, training in modes.items():

@@ -96,3 +96,18 @@ class Transformer(Backbone):
 
     def carry(self, state: Any) -> State:
         return super().carry(state) if self.stride and not self.training else None
+
+    def forgets(self, segment: int, length: int) -> str | None:
+        kept = self.window if self.stride else min(self.window, segment)
+        if length <= kept or (self.stride or self.window) < self.window:
+            return None
+        border = (
+            "the size of its window"
+            if kept == self.window
+            else f"at each segment's end, within a window of {self.window}"
+        )
+        return (
+            f"This Transformer starts afresh after {kept} tokens, {border}, and is given more at a stretch. "
+            f"Let the window slide with --model.backbone.stride {max(1, self.window // 4)}, "
+            "or train with a larger --model.backbone.window and --data.segment."
+        )

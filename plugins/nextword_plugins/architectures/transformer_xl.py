@@ -140,6 +140,14 @@ class TransformerXL(Backbone):
         start = max(0, state[0][0].size(1) - self.memory)
         return map_state(lambda tensor: tensor[..., start:, :].detach(), state)
 
+    def forgets(self, segment: int, length: int) -> str | None:
+        if self.memory or length <= segment:
+            return None
+        return (
+            f"Without a memory this Transformer-XL starts afresh after {segment} tokens, and is given more at a "
+            f"stretch. Give it one with --model.backbone.memory {segment}, or raise --data.segment."
+        )
+
     def refresh(self, state: Any) -> State:
         return state[0], None
 

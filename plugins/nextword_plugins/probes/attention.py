@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from nextword import Example, Findings, Probe
+from nextword.advice import warn_of_unknown
 from nextword.errors import require, require_positive
 from nextword_plugins.probes.passages import SplitName, spread
 
@@ -37,6 +38,7 @@ class Attention(Probe):
     def measure(self, task: Any, data: Any) -> Findings:
         examples = [] if self.texts else data.examples(self.split)
         texts = self.texts or [examples[index].source for index in spread(range(len(examples)), self.count)]
+        warn_of_unknown(task, map(data.as_source, texts), "the sentences", data)
         found, labels, entropies = Findings(), task.tokenizer.labels(), []
         for number, text in enumerate(map(data.as_source, texts), 1):
             source = data.encoded([Example(text)]).batch([0]).given["source"][0].to(task.device)

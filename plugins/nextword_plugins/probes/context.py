@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from nextword import Chart, Findings, LanguageModel, Model, Probe, TextData
+from nextword.advice import forgetting, warn_of_unknown_in_split
 from nextword.errors import require, require_positive
 from nextword_plugins.probes.passages import SplitName, companion, cut, losses, passages, spread
 
@@ -59,6 +60,9 @@ class Context(Probe):
 
     def measure(self, task: LanguageModel, data: TextData) -> Findings:
         own, found = Model(task, data.context, data.segment), Findings()
+        warn_of_unknown_in_split(task, data, self.split)
+        if reason := forgetting(task, data.segment, self.lengths[-1]):  # no warning: it is what this probe measures
+            found.notes.append(reason)
         models = {"this run": own, **self.others}
         table = torch.stack([self.by_length(model, data) for model in models.values()])  # [models,lengths,targets]
         means = table[0].mean(1).tolist()

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from nextword import Chart, Findings, LanguageModel, Model, Probe, TextData
+from nextword.advice import warn_of_forgetting, warn_of_unknown_in_split
 from nextword.decoding import Cursor, Sampler, sample
 from nextword.errors import require, require_positive
 from nextword_plugins.probes.passages import SplitName, companion, losses, passages
@@ -59,6 +60,8 @@ class ExposureBias(Probe):
     def measure(self, task: LanguageModel, data: TextData) -> Findings:
         model, found = Model(task, data.context, data.segment), Findings()
         gold = passages(data, self.split, self.samples, self.prompt + self.lengths[-1], data.context == "sentence")
+        warn_of_unknown_in_split(task, data, self.split)
+        warn_of_forgetting(task, data.segment, gold.size(1) - 1 + self.continuation * bool(self.judge))
         texts = {"gold": gold, "own": self.extend(model, gold[:, : self.prompt], self.lengths[-1])}
         variety = {
             name: {"repetition": repetition(text[:, self.prompt :]), "diversity": diversity(text[:, self.prompt :])}

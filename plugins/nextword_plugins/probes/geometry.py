@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from nextword import Chart, Findings, LanguageModel, Probe, TextData, UserError
+from nextword.advice import warn_of_unknown_in_split
 from nextword.data.text import normalize
 from nextword.data.vectors import read_vectors
 from nextword.decoding import Cursor
@@ -119,6 +120,7 @@ class Geometry(Probe):
 
     def states(self, task: LanguageModel, data: TextData) -> Tensor:
         """From all over the split, read as `test` reads it: passages of a stream, or whole batches of sentences."""
+        warn_of_unknown_in_split(task, data, self.split)
         size = min(self.tokens, len(data.split(self.split)))
         if data.context == "stream":
             tokens = passages(data, self.split, size // min(size, 100), min(size, 100)).to(task.device)

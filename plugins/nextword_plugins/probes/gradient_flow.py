@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from nextword import Batch, Chart, Findings, LanguageModel, Probe, TextData
+from nextword.advice import warn_of_forgetting, warn_of_unknown_in_split
 from nextword.errors import require, require_positive
 from nextword_plugins.probes.passages import SplitName, passages
 
@@ -44,6 +45,8 @@ class GradientFlow(Probe):
         # Whole segments, so that a model that reads in windows has a full one before the target.
         length = (self.distance // data.segment + 1) * data.segment
         tokens = passages(data, self.split, self.samples, length + 1).to(task.device)
+        warn_of_unknown_in_split(task, data, self.split)
+        warn_of_forgetting(task, length, length)
         norms = torch.cat([input_gradients(task, rows) for rows in tokens.split(16)])[:, : self.distance + 1]
         mean, median = norms.mean(0), norms.quantile(0.5, 0)
         distances = list(range(self.distance + 1))

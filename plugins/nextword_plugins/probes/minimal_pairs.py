@@ -12,6 +12,7 @@ from statistics import mean
 from typing import Any, Self
 
 from nextword import Batch, Findings, LanguageModel, Probe, TextData
+from nextword.advice import warn_of_forgetting, warn_of_unknown
 from nextword.data.text import normalize
 from nextword.decoding import Cursor
 from nextword.errors import require_positive
@@ -60,14 +61,19 @@ class MinimalPairs(Probe):
     def measure(self, task: LanguageModel, data: TextData) -> Findings:
         tokenizer = task.tokenizer
 
+        def spell(text: str) -> str:
+            return " ".join(penn_words(normalize(text)) if self.normalize else normalize(text).split())
+
         def encode(text: str) -> tuple[int, ...]:
-            words = penn_words(normalize(text)) if self.normalize else normalize(text).split()
-            return (*tokenizer.encode(" ".join(words)).tolist(), tokenizer.eos)
+            return (*tokenizer.encode(spell(text)).tolist(), tokenizer.eos)
 
         encoded = {name: [(encode(p.good), encode(p.bad)) for p in pairs] for name, pairs in self.constructions.items()}
         loss = sentence_losses(
             task, data.segment, {row for pairs in encoded.values() for pair in pairs for row in pair}
         )
+        texts = (spell(text) for pairs in self.constructions.values() for p in pairs for text in (p.good, p.bad))
+        warn_of_unknown(task, texts, "the pairs")
+        warn_of_forgetting(task, data.segment, max(map(len, loss)))
         rows: list[dict[str, Any]] = []
         for name, pairs in encoded.items():
             margins = [loss[bad] - loss[good] for good, bad in pairs]

@@ -15,7 +15,8 @@ import torch
 from torch import Tensor
 
 from nextword import Batch, Chart, Findings, LanguageModel, Probe, TextData
-from nextword.data.text import read_lines
+from nextword.advice import warn_of_forgetting, warn_of_unknown
+from nextword.data.text import normalize, read_lines
 from nextword.errors import require, require_positive
 from nextword.scoring import Line, by_length
 from nextword_plugins.probes import trees
@@ -95,6 +96,9 @@ class Parsing(Probe):
             max(len(line.spans) for line in lines) <= trees.LONGEST + 1, f"A line has over {trees.LONGEST:,} words."
         )
         unknown = mean(task.tokenizer.unk in unit for line in lines for unit in line.units[:-1])
+        warn_of_unknown(task, map(normalize, texts), "the sentences")
+        longest = max(len(line.tokens) for line in lines)
+        warn_of_forgetting(task, longest, longest)
         distances = read(task, lines, "distances")  # [words,layers] each
         layer, found = (self.layer or distances[0].size(1) // 2 + 1) - 1, Findings()
 

@@ -25,7 +25,8 @@ class Byte(Tokenizer):
         return self.spell(text)
 
     def decode(self, ids: Iterable[int]) -> str:
-        return super().decode(ids).encode("latin-1").decode(errors="replace")
+        """Bytes that spell no character are left out: a model may draw any, and a sample may stop within one."""
+        return super().decode(ids).encode("latin-1").decode(errors="ignore")
 
     def ends_word(self, token: str) -> bool:
         return token[0] in string.whitespace

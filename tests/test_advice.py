@@ -1,0 +1,168 @@
+"""What is said when a figure is not what its reader would take it for, and that nothing is said otherwise."""
+
+import logging
+from pathlib import Path
+
+import pytest
+
+from helpers import TASKS, TINY, built_model, measure, nextword, probe, sentences, write_corpus, write_examples
+from nextword import Model, advice, load, scoring
+from nextword.data.tokenizers import Word
+
+WINDOW = ("transformer", "--model.backbone.window=8")
+LONG = " ".join(sentences(4, 0))
+
+
+@pytest.fixture
+def said(caplog, monkeypatch):
+    """said(word) gives the warnings with this word since it was last called."""
+    monkeypatch.setattr(advice.log, "handlers", [caplog.handler])
+    monkeypatch.setattr(advice.log, "propagate", False)
+
+    def since(word=""):
+        found = [r.message for r in caplog.records if r.levelno == logging.WARNING and word in r.message]
+        caplog.clear()
+        return found
+
+    return since
+
+
+def test_a_segment_beyond_the_window(trained, said):
+    run = trained(*WINDOW)
+    measure(run)
+    probe(run, "Context", "--probe.step=2", "--probe.longest=6")
+    measure(run, "--data.segment=32", "--model.backbone.stride=2")
+    assert not said("afresh")
+    for command in "test", "validate":
+        measure(run, "--data.segment=32", command=command)
+        (message,) = said("afresh")
+        assert "after 8 tokens, the size of its window" in message and "--model.backbone.stride 2" in message
+    probe(run, "Context", "--probe.step=2", "--probe.longest=6", "--data.segment=16")
+    assert len(said("afresh")) == 1
+    measure(run, "--data.context=sentence", "--data.path", write_corpus("long", test=LONG))
+    assert len(said("afresh")) == 1
+
+
+@pytest.mark.parametrize(
+    ("backbone", "settings", "segment", "kept"),
+    [
+        ("Transformer", {"window": 6}, 35, 6),
+        ("Transformer", {"window": 16}, 6, 6),
+        ("Transformer", {"window": 6, "stride": 6}, 4, 6),
+        ("Transformer", {"window": 6, "stride": 2}, 4, None),
+        ("TransformerXL", {"memory": 0}, 6, 6),
+        ("TransformerXL", {"memory": 2}, 6, None),
+        ("LSTM", {}, 2, None),
+    ],
+)
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda model, n: model.score("w1 " * (n - 1)),
+        lambda model, n: model.score(["w1", "w1 " * (n - 3)], carry=True),
+        lambda model, n: model.generate("w1 w2", max_tokens=n - 2),
+    ],
+)
+def test_a_line_or_a_sample_beyond_what_is_kept(backbone, settings, segment, kept, read, said):
+    model = Model(built_model(backbone, settings=settings), segment=segment)
+    read(model, 6)
+    assert not said()
+    read(model, 7)
+    read(model, 20)
+    assert [f"after {kept} tokens" in message for message in said()] == [True] * bool(kept)
+
+
+def test_probes_speak_of_their_own_text(trained, said):
+    run = trained(*WINDOW)
+    Path("pairs.tsv").write_text(f"{LONG.upper()}\t{LONG}\n")
+    said()
+    probe(run, "MinimalPairs", "--probe.path=pairs.tsv")
+    unknown, forgetting = said()
+    assert "50% of the tokens in the pairs" in unknown and "afresh" in forgetting
+    probe(run, "GradientFlow", "--probe.distance=12")
+    assert said("afresh")
+    probe(trained("onlstm"), "Parsing", "--probe.text=the owl, sees")
+    assert said("33% of the tokens in the sentences")
+    probe(run, "Geometry", "--data.path", Path("pairs.tsv").rename("pairs.txt"))
+    assert said("50% of the tokens in the valid split")
+
+
+@pytest.mark.parametrize(
+    ("text", "share", "reason", "cure"),
+    [
+        ("the owl, “sees” a", "50%", 'punctuation attached, such as "owl,"', "--data.split_punctuation true"),
+        ("The owl sees a", "25%", 'capitals, such as "The"', "--data.lowercase true"),
+        ("сова видит", "100%", "another script", "--data.tokenizer byte"),
+        ("a zebra, <unk> <unk> sees", "20%", 'are new, such as "zebra,"', "--data.tokenizer bpe"),
+    ],
+)
+def test_score_says_what_is_unknown_and_why(text, share, reason, cure, said, monkeypatch):
+    monkeypatch.setattr(scoring, "READ_AHEAD", 3)
+    model = Model(built_model(size=6))
+    model.task.tokenizer = Word(["the", "owl", "sees", "a", "<unk>", "\n"])
+    model.score(["the <unk> sees a <unk>", "a owl " * 10 + "zebra"])
+    assert not said()
+    model.score([text] * 3)
+    model.score(text)
+    (message,) = said()
+    assert message.startswith(share) and all(part in message for part in (reason, cure, "too few bits", "100%"))
+
+
+def test_a_text_that_comes_with_unk_is_no_surprise(said):
+    text = "the <unk> sees <unk>\n" * 20
+    nextword("fit", *TINY["kneser-ney"], "--data.path", write_corpus("ptb", train=text, valid=text, test=text))
+    assert not said()
+
+
+def test_fine_tuning_and_testing_on_another_language(trained, said):
+    run = trained("lstm")
+    Path("new.txt").write_text("die eule jagt a\n" * 40)
+    said()
+    nextword("fit", "--init_from", run, "--data.path=new.txt")
+    share, cure = said()
+    assert share.startswith("75% of the tokens in the train split") and "--init_from" in cure
+    measure(run, "--data.path=new.txt")
+    assert said("75% of the tokens in the test split")
+    assert load(trained("lstm", "--data.tokenizer=byte")).score("die eule") and not said()
+
+
+@pytest.mark.parametrize("task", ["tagger", "translation", "logic"])
+def test_the_other_tasks(task, said):
+    data = write_examples("data", task)
+    nextword("fit", *TASKS[task], "--data.path", data, "--data.lowercase=false", "--run_dir=run")
+    assert not said()
+    for path in data.glob("test.*"):
+        words = [f"{word} " for word in ("the", "a", "owl", "fox", "hen", "moon", "barn", "café", "red", "old")]
+        text = path.read_text("utf-8")
+        for word in words:
+            text = text.replace(word, word.upper())
+        path.write_text(text, "utf-8")
+    measure("run")
+    (message,) = said()
+    assert "capitals" in message and ("too few bits" in message) == (task == "translation")
+
+
+START, END = (f"*** {word} OF THE PROJECT GUTENBERG EBOOK OWLS ***\n" for word in ("START", "END"))
+BOOK, TERMS = "the owl hunts\n" * 100, "the owl sleeps\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "splits"),
+    [
+        (START + BOOK + END + TERMS * 20, "the valid and the test split"),
+        (START + BOOK + END + TERMS * 2, "the test split"),
+        (BOOK + "End of Project Gutenberg's Owls\n" + TERMS * 2, "the test split"),
+        (BOOK + "Redistributing Project Gutenberg™ electronic works\n", "the test split"),
+        (START + BOOK + END, None),
+        (START + BOOK + END + TERMS + START + BOOK, None),
+        (BOOK + "I found it on Project Gutenberg\n" + TERMS, None),
+    ],
+    ids=range(7),
+)
+def test_a_licence_is_not_tested_unremarked(text, splits, said):
+    Path("book.txt").write_text(text, "utf-8")
+    for run in "first", "cached":
+        nextword("fit", *TINY["kneser-ney"], "--data.path=book.txt", "--run_dir", run)
+        assert [f"is in {splits}" in message for message in said("licence")] == [True] * bool(splits)
+    measure("cached")
+    assert len(said("licence")) == bool(splits)
