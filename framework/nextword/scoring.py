@@ -29,7 +29,8 @@ log = logging.getLogger(__name__)
 
 READ_AHEAD = 50_000  # tokens that are sorted by length at a time
 BATCH = 2048  # tokens that are read at a time
-LOGITS = 1 << 22  # log-probabilities that are held at a time
+LOGITS = 1 << 19  # log-probabilities that are held at a time; larger blocks leave holes in the heap, and it grows
+MIN_ROWS = 64  # of those; with fewer, reading the weights costs more than the products
 Item = TypeVar("Item")
 
 
@@ -157,7 +158,7 @@ class Scorer:
     @torch.inference_mode()
     def _measure(self, batch: Batch, cursor: Cursor) -> Tensor:
         """[B,T,4]: the `_figures` of each target."""
-        parts, step = [], max(1, LOGITS // len(self.ends_word))
+        parts, step = [], max(MIN_ROWS, LOGITS // len(self.ends_word))
         for inputs, targets in zip(batch.inputs.split(BATCH, 1), batch.targets.split(BATCH, 1), strict=True):
             hidden = cursor.read(inputs).flatten(0, 1)
             figures = list(map(self._figures, hidden.split(step), targets.flatten().split(step)))
