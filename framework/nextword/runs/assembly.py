@@ -15,7 +15,7 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities import rank_zero_only
 
-from nextword import registry
+from nextword import advice, registry
 from nextword.config.parser import Parser, parse_parts, refusal
 from nextword.contracts import Probe
 from nextword.data import overlap
@@ -176,6 +176,7 @@ class Assembly(LightningCLI):
         for name in splits[-1:]:
             if (share := data.seen_in_training(name, fitting) or 0) >= overlap.NOTABLE:
                 log.warning(f"About {share:.0%} of the {name} split is also in the training text, which flatters it.")
+            advice.review(task, data, name, fitting, inherited=bool(saved) and not self.request.resuming)
 
 
 def listed(value: Any) -> list[Any]:
