@@ -122,3 +122,18 @@ def test_a_deep_transformer_survives_a_dropped_first_word(pre_norm):
     backbone, x = plugin("TransformerXL", layers=24, pre_norm=pre_norm)(64), torch.zeros(1, 2, 64)
     (backbone(x).hidden * torch.randn(64)).sum().backward()
     assert nn.utils.get_total_norm([parameter.grad for parameter in backbone.parameters()]).isfinite()
+
+
+@pytest.mark.parametrize("reference", [True, False])
+def test_untied_biases_each_serve_their_own_layer(reference):
+    def new(layers, **settings):
+        return plugin("TransformerXL", layers=layers, heads=2, init_std=0.5, reference=reference, **settings)(8).eval()
+
+    whole, x = new(2, untied_biases=True), torch.randn(3, 5, 8)
+    expected = x
+    for index in range(2):
+        layer = new(1)
+        layer.blocks[0], layer.distance_keys[0] = whole.blocks[index], whole.distance_keys[index]
+        layer.content_bias.data, layer.distance_bias.data = whole.content_bias[index], whole.distance_bias[index]
+        expected = layer(expected / 8 ** (index / 2)).hidden  # only the first layer's input is scaled
+    torch.testing.assert_close(whole(x).hidden, expected)

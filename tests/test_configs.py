@@ -63,3 +63,14 @@ def test_an_extending_recipe_keeps_what_it_does_not_change():
     assert "CosReg" in [type(regularizer).__name__ for regularizer in parts.model.regularizers]
     assert parts.model.make_optimizer([torch.zeros(1)]).defaults["weight_decay"] == 1.2e-6
     assert [dropout.rate for dropout in parts.model.make_backbone(4).dropouts] == [0.65, 0.2, 0.2, 0.4]
+
+
+@pytest.mark.parametrize(("corpus", "rate"), [("wikitext-103", 2.5e-4), ("lm1b", 1e-4)])
+def test_the_large_recipes_start_as_the_authors_tensorflow_scripts_do(corpus, rate):
+    model = parse(f"{corpus}/transformer-xl-large").model
+    backbone = model.make_backbone(64, layers=2, inner=64)
+    lexicon = model.make_lexicon(400, 256, 256, cutoffs=[100, 200])
+    assert backbone.content_bias.shape[:2] == backbone.distance_bias.shape[:2] == (2, 16)
+    spreads = [backbone.blocks[0].query.weight, backbone.content_bias, lexicon.tables[0].weight, lexicon.projections[0]]
+    assert [each.std().item() for each in spreads] == pytest.approx([0.005, 0.005, 0.005, 0.01], rel=0.1)
+    assert (model.make_optimizer([torch.zeros(1)]).defaults["lr"], model.schedule.floor) == (rate, 0.01)

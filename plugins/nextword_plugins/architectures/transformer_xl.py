@@ -44,6 +44,7 @@ class TransformerXL(Backbone):
         pre_norm: bool = False,
         init_std: float = 0.02,
         reference: bool = False,
+        untied_biases: bool | None = None,
     ) -> None:
         """
         Args:
@@ -59,6 +60,7 @@ class TransformerXL(Backbone):
             pre_norm: Normalise before each sublayer, not after it.
             init_std: The spread of the initial weights.
             reference: Cache nothing, and use the plain attention below.
+            untied_biases: Give each layer its own u and v, as the authors' `untie_r` does. By default they share them.
         """
         super().__init__()
         require_positive(layers=layers, heads=heads, head_width=head_width, inner=inner, clamp=clamp)
@@ -75,8 +77,9 @@ class TransformerXL(Backbone):
         )
         self.distance_keys = nn.ModuleList(nn.Linear(width, heads * head_width, bias=False) for _ in range(layers))
         self.roles = {"content_bias": "rest", "distance_bias": "rest"}
-        self.content_bias = nn.Parameter(torch.randn(heads, head_width) * init_std)  # the paper's u
-        self.distance_bias = nn.Parameter(torch.randn(heads, head_width) * init_std)  # the paper's v
+        shape = (layers, heads, head_width) if untied_biases else (heads, head_width)
+        self.content_bias = nn.Parameter(torch.randn(shape) * init_std)  # the paper's u
+        self.distance_bias = nn.Parameter(torch.randn(shape) * init_std)  # the paper's v
         self.dropout = Dropout(dropout)
         self.apply(initializer(init_std))
 
@@ -88,15 +91,16 @@ class TransformerXL(Backbone):
         plain = self.reference or not x.is_cpu or torch.compiler.is_compiling()  # a GPU fuses the plain one
         attend = attention if plain else blocked_attention
         reach, rate = self.memory if self.same_length else None, self.attention_dropout * self.training
-        scale = self.content_bias.size(1) ** -0.5
-        biases = torch.stack([self.content_bias, self.distance_bias])[:, None, :, None] * scale  # [2,1,n,1,e]
+        scale = self.content_bias.size(-1) ** -0.5
+        scaled = torch.stack([self.content_bias, self.distance_bias], -3)[..., None, :, None, :] * scale
+        by_layer = scaled.unbind() if scaled.dim() == 6 else [scaled] * len(self.blocks)  # [2,1,n,1,e] each
 
         x = self.dropout(x * x.size(-1) ** 0.5)
         join = append if frozen and not torch.compiler.is_compiling() else concatenate
         fused = frozen and not plain and is_one_wide_token(x) and compiled("one_token")
         inputs, keys_values = [], []
         block: Any
-        for index, (block, memory) in enumerate(zip(self.blocks, memories, strict=True)):
+        for index, (block, memory, biases) in enumerate(zip(self.blocks, memories, by_layer, strict=True)):
             past = caches[index] if frozen and caches else block.keys_and_values(block.attention_input(memory))
             inputs.append(join(memory, x))
             if fused:

@@ -31,6 +31,7 @@ class AdaptiveSoftmax(Lexicon):
         tied_projections: bool | list[bool] = True,
         init_std: float = 0.02,
         zipf_bias: bool = False,
+        projection_std: float | None = None,
     ) -> None:
         """
         Args:
@@ -40,11 +41,12 @@ class AdaptiveSoftmax(Lexicon):
             tied: Use the input tables as the output tables.
             tied_projections: Whether the clusters after the first use their input projection on the
                 output side too. Or a list with a choice for every cluster.
-            init_std: The spread of the initial tables. Projections get half of it.
+            init_std: The spread of the initial tables.
             zipf_bias: Start the output biases at Zipf's law, not at zero.
+            projection_std: The spread of the initial projections. By default half of `init_std`.
         """
         super().__init__()
-        require_positive(divisor=divisor, embedding_width=embedding_width)
+        require_positive(divisor=divisor, embedding_width=embedding_width, projection_std=projection_std)
         cutoffs = sorted({size // 5, size // 2} - {0}) if cutoffs is None else cutoffs
         self.clusters = list(pairwise([0, *cutoffs, size]))
         require(
@@ -73,10 +75,11 @@ class AdaptiveSoftmax(Lexicon):
         self.width, self.shared = width, divisor == 1
         self.projected = not (self.shared and widths[0] == width == hidden)
         inputs = (widths[:1] if self.shared else widths) if self.projected else []
-        self.projections = nn.ParameterList(normal(init_std / 2, width, w) for w in inputs)
+        spread = projection_std or init_std / 2
+        self.projections = nn.ParameterList(normal(spread, width, w) for w in inputs)
         own = [c for c, tie in enumerate(tied_projections) if self.projected and not tie]
         require(hidden == width or len(own) == len(widths), "Tied projections need equal input and output widths.")
-        self.output_projections = nn.ParameterDict({str(c): normal(init_std / 2, hidden, widths[c]) for c in own})
+        self.output_projections = nn.ParameterDict({str(c): normal(spread, hidden, widths[c]) for c in own})
 
     def embed(self, tokens: Tensor) -> Tensor:
         x = self.biases[0].new_zeros(tokens.numel(), self.width)
