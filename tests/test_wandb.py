@@ -9,13 +9,16 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+import wandb
 import yaml
 from wandb.proto.wandb_internal_pb2 import Record
 from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
+from wandb.sdk.lib.wbauth import write_netrc_auth
 from wandb_workspaces.workspaces import Workspace
 
 from helpers import ROOT, TINY, nextword, process, refusal
 from nextword import Probe, registry
+from nextword.training.loggers import has_wandb_key
 
 
 def records(path):
@@ -39,6 +42,14 @@ def as_dict(items):
 
 def test_config_metrics_and_samples_under_one_id(corpus, monkeypatch):
     monkeypatch.delenv("WANDB_MODE")
+    opened, init = [], wandb.init
+
+    def noting(**options):
+        run = init(**options)
+        opened.append(run.settings)
+        return run
+
+    monkeypatch.setattr(wandb, "init", noting)
     nextword("fit", *TINY["lstm"], "--data.path", corpus, "--run_dir=run", "--trainer.max_steps=3")
     nextword("fit", "--ckpt_path=run/last.ckpt", "--trainer.max_steps=6")
     tested = json.loads(nextword("test", "--ckpt_path=run/last.ckpt"))
@@ -47,6 +58,7 @@ def test_config_metrics_and_samples_under_one_id(corpus, monkeypatch):
     runs = [record.run for record in logged if record.HasField("run")]
     assert len(runs) == 3
     assert len({run.run_id for run in runs}) == 1
+    assert [settings.resume for settings in opened] == ["allow"] * 3  # or a sync would keep the last folder alone
     assert as_dict(runs[0].config.update)["model"]["init_args"]["width"] == 20
 
     history = [as_dict(record.history.item) for record in logged if record.HasField("history")]
@@ -71,12 +83,30 @@ def test_it_follows_wandb_mode(trained):
     assert not (trained("lstm") / "wandb").exists()
 
 
-def test_online_without_a_key_is_refused_before_wandb_starts(monkeypatch, tmp_path):
-    for name in "WANDB_API_KEY", "WANDB_IDENTITY_TOKEN_FILE":
+@pytest.fixture
+def logged_out(monkeypatch, tmp_path):
+    """wandb knows no key, remembers none afterwards, and cannot start the service that talks to its server."""
+    for name in "WANDB_API_KEY", "WANDB_IDENTITY_TOKEN_FILE", "WANDB_BASE_URL", "WANDB_ENTITY", "WANDB_PROJECT":
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setenv("NETRC", str(tmp_path / "none"))
-    monkeypatch.setattr("wandb.init", lambda **_: pytest.fail("wandb was started"))
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    for name in "wandb.init", "wandb.sdk.wandb_setup._WandbSetup.ensure_service":
+        monkeypatch.setattr(name, lambda *_, **__: pytest.fail("wandb was started"))
+    wandb.teardown()
+    yield
+    wandb.teardown()
+
+
+def test_online_without_a_usable_key_is_refused_before_wandb_starts(logged_out, monkeypatch):
     assert "wandb login" in refusal("fit", "--wandb=online")
+    monkeypatch.setenv("WANDB_API_KEY", "short")
+    assert "WANDB_API_KEY invalid" in refusal("fit", "--wandb=online")
+
+
+def test_a_login_is_seen_where_wandb_has_put_it(logged_out):
+    write_netrc_auth(host="http://127.0.0.1:1", api_key="0" * 40)
+    assert not has_wandb_key()
+    write_netrc_auth(host=wandb.Settings().base_url, api_key="0" * 40)
+    assert has_wandb_key()
 
 
 def history_of(run):
@@ -116,15 +146,12 @@ def test_every_panel_of_the_workspace_shows_a_key_that_is_logged(corpus, trained
         assert {*keys, config.get("xAxis", "epoch")} <= logged
 
 
-def test_the_workspace_is_saved_by_one_command(monkeypatch, tmp_path):
+def test_the_workspace_is_saved_by_one_command(logged_out, monkeypatch):
     saved = []
     monkeypatch.setattr(Workspace, "save", lambda view: saved.append(view) or SimpleNamespace(url="its address"))
-    for name in "WANDB_API_KEY", "WANDB_IDENTITY_TOKEN_FILE", "WANDB_ENTITY", "WANDB_PROJECT":
-        monkeypatch.delenv(name, raising=False)
-    monkeypatch.setenv("NETRC", str(tmp_path / "none"))
     assert "--entity" in refusal("workspace")
     assert "wandb login" in refusal("workspace", "--entity=team")
-    monkeypatch.setenv("WANDB_API_KEY", "unused")
+    monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
     assert nextword("workspace", "--entity=team") == "its address\n"
     assert [(view.entity, view.project) for view in saved] == [("team", "nextword")]
 

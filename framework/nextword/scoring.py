@@ -21,6 +21,7 @@ from nextword.data.tokenizers import UNSPACED, Tokenizer, lacks_spaces
 from nextword.decoding import Cursor
 from nextword.errors import require
 from nextword.language_model import LanguageModel
+from nextword.machine import float32
 
 log = logging.getLogger(__name__)
 
@@ -133,6 +134,7 @@ class Scorer:
         return {line.number: row for line, row in zip(lines, rows, strict=True)}
 
     @torch.inference_mode()
+    @float32()
     def _measure(self, batch: Batch, cursor: Cursor) -> Tensor:
         """[B,T,3] in nats: each target's loss, the entropy before it, and the cost of a word boundary there."""
         parts, step = [], max(1, LOGITS // len(self.ends_word))

@@ -5,15 +5,22 @@ state. During a step or an evaluation it holds all the weights, so no plugin nee
 """
 
 import sys
+import warnings
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 
 def shard(task: Any) -> None:
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard, register_fsdp_forward_method
 
+    # cuDNN would move an RNN's weights into one buffer of its own. FSDP would go on filling the old ones, and the RNN
+    # would never see an update. Unflattened, they are copied at each call, of which cuDNN warns.
+    warnings.filterwarnings("ignore", "RNN module weights are not part of single contiguous chunk")
+    for module in task.modules():
+        if isinstance(module, nn.RNNBase):
+            vars(module)["flatten_parameters"] = lambda: None
     fully_shard(task, mesh=init_device_mesh(task.trainer.strategy.root_device.type, (task.trainer.world_size,)))
     register_fsdp_forward_method(task, "training_step")
 

@@ -12,7 +12,7 @@ from torch.func import functional_call
 from torch.optim import Optimizer
 
 import nextword
-from nextword import sharding
+from nextword import machine, sharding
 from nextword.contracts import Adapter, Backbone, Prediction, Probe, Regularizer, State
 from nextword.data.base import Data
 from nextword.data.batches import Batch
@@ -184,6 +184,17 @@ class Task(LightningModule):
 
     # Training
 
+    # Lightning calls these three after its callbacks, so the clock leaves out their saving and probing.
+
+    def on_train_epoch_start(self) -> None:
+        self.meter.start()
+
+    def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
+        self.meter.start()
+
+    def on_validation_end(self) -> None:
+        self.meter.start()
+
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
         self._initial = None if batch.fresh else self.carried
         self.meter.count(batch.shared_size)
@@ -240,10 +251,10 @@ class Task(LightningModule):
         self._begin("test")
 
     def validation_step(self, batch: Batch) -> None:
-        self._evaluation.update(batch)
+        self._update(batch)
 
     def test_step(self, batch: Batch) -> None:
-        self._evaluation.update(batch)
+        self._update(batch)
 
     def on_validation_epoch_end(self) -> None:
         self._finish("val")
@@ -251,10 +262,16 @@ class Task(LightningModule):
     def on_test_epoch_end(self) -> None:
         self._finish("test")
 
+    @machine.float32()
     def _begin(self, split: str) -> None:
         sharding.gather(self)
         self._evaluation = self.evaluation(split)
 
+    @machine.float32()  # within `fit` too, whose steps may use TF32
+    def _update(self, batch: Batch) -> None:
+        self._evaluation.update(batch)
+
+    @machine.float32()
     def _finish(self, prefix: str) -> None:
         self.outcome = self._evaluation.finish()
         del self._evaluation

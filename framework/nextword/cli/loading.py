@@ -2,12 +2,9 @@
 
 from typing import Any
 
-import torch
-
 from nextword import machine
 from nextword.config.options import Option, options_of
 from nextword.config.parser import Parser
-from nextword.errors import UserError
 from nextword.runs.model import Model, load
 
 
@@ -27,10 +24,7 @@ def parse_apart(parser: Parser, arguments: list[str]) -> tuple[Any, list[Option]
     ]
     options = parser.parse_args([str(each) for each in given if each not in overrides])
     machine.tune()
-    try:
-        torch.empty(0, device=options.device)
-    except (RuntimeError, AssertionError) as error:
-        raise UserError(f"That --device cannot be used: {str(error).splitlines()[0][:200]}") from None
+    machine.require_usable(options.device)
     return options, overrides
 
 

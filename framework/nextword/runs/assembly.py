@@ -10,6 +10,7 @@ import torch
 from jsonargparse import Namespace
 from jsonargparse.typing import PositiveInt
 from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.accelerators import MPSAccelerator
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import Logger
@@ -19,6 +20,7 @@ from nextword.contracts import Probe
 from nextword.data import overlap
 from nextword.data.base import Data
 from nextword.errors import require
+from nextword.machine import NO_MPS
 from nextword.runs.request import Request
 from nextword.task import Task
 from nextword.training.loggers import WandbMode
@@ -126,6 +128,7 @@ class Assembly(LightningCLI):
             )
         except ValueError as error:
             raise refusal(error) from error
+        require(not isinstance(self.trainer.accelerator, MPSAccelerator), NO_MPS)
         return self.trainer
 
     def prepare(self, *splits: str) -> None:

@@ -99,8 +99,9 @@ def inherit_best(folder: Path, resumed: Path, saved: checkpoint.Checkpoint) -> N
 
 def discard(folder: Path) -> None:
     """Undo a new run that failed before its first step, so that the mended command can use the same folder."""
-    for name in "config.yaml", "best.ckpt", LOCK:
+    for name in "config.yaml", "best.ckpt":
         (folder / name).unlink(missing_ok=True)
     shutil.rmtree(folder / "wandb", ignore_errors=True)
-    with suppress(OSError):
+    with suppress(OSError):  # Windows cannot delete a lock that is held, and a folder with no more than that is free
+        (folder / LOCK).unlink(missing_ok=True)
         folder.rmdir()

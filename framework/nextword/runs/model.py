@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from nextword import registry
+from nextword import machine, registry
 from nextword.config import catalogue
 from nextword.config.options import Option, Settings, options_of
 from nextword.config.parser import opening, parse_parts
@@ -76,6 +76,7 @@ class Model:
         return suited[0]
 
     @torch.no_grad()
+    @machine.float32()
     def predict(self, sources: Iterable[Any]) -> list[Any]:
         """The answer of a tagger, a translator or a classifier for each source: a sentence, its words, or a pair."""
         if not isinstance(self.data, ExampleData):
@@ -109,6 +110,7 @@ class Model:
         """The prompt and one continuation. The options are those of `generate_many`."""
         return self.generate_many(1, prompt, **options)[0]
 
+    @machine.float32()
     def generate_many(
         self,
         count: int = 1,
@@ -192,6 +194,7 @@ def from_checkpoint(
     saved: Checkpoint, options: list[Option], device: str | torch.device, data_options: Sequence[str] = ("segment",)
 ) -> Model:
     """Of the options about the data, only `data_options` mean something."""
+    machine.require_usable(device)
     names = [option.name for option in options]
     for name in names:
         require(not name.startswith("model.adapters"), "Adapters act in `validate` and `test` alone.")

@@ -6,13 +6,14 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
 from lightning.pytorch.loggers import Logger, WandbLogger
 from lightning.pytorch.utilities import rank_zero_only
 
-from nextword.errors import printable, require
+from nextword.errors import UserError, printable, require
 from nextword.files import replacing
 
 log = logging.getLogger(__name__)
@@ -21,15 +22,19 @@ WandbMode = Literal["offline", "online", "disabled"]
 
 
 class MetricsFile(Logger):
-    """One CSV file over all of a run's resumes and tests. Lightning's CSVLogger deletes the earlier rows."""
+    """One CSV file over all of a run's resumes and tests. Lightning's CSVLogger deletes the earlier rows.
+
+    Windows lets nobody write a file that a spreadsheet has open. Until it is closed, all rows are in `spare`.
+    """
 
     name = "metrics"
     version = ""
 
     def __init__(self, folder: Path) -> None:
         super().__init__()
-        self.path = folder / "metrics.csv"
+        self.path, self.spare = folder / "metrics.csv", folder / "metrics.new.csv"
         self.columns: list[str] = []
+        self.held = False
 
     @property
     def save_dir(self) -> str:
@@ -41,11 +46,11 @@ class MetricsFile(Logger):
     @rank_zero_only
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         row = {"step": step, "epoch": metrics.get("epoch"), **metrics}
-        if row.keys() <= set(self.columns):
-            with open(self.path, "a", newline="", encoding="utf-8") as file:
+        if row.keys() <= set(self.columns) and not self.held:
+            with suppress(PermissionError), open(self.path, "a", newline="", encoding="utf-8") as file:
                 csv.DictWriter(file, self.columns).writerow(row)
-        else:
-            self._write([*self._read(), row])
+                return
+        self._write([*self._read(), row])
 
     @rank_zero_only
     def rewind(self, step: int) -> None:
@@ -54,9 +59,10 @@ class MetricsFile(Logger):
             self._write([row for row in rows if (row["step"] or "").isdigit() and int(row["step"]) <= step])
 
     def _read(self) -> list[dict[str, Any]]:
-        if not self.path.exists():
+        path = self.spare if self.spare.exists() else self.path
+        if not path.exists():
             return []
-        with open(self.path, newline="", encoding="utf-8") as file:
+        with open(path, newline="", encoding="utf-8") as file:
             return list(csv.DictReader(file))
 
     def _write(self, rows: list[dict[str, Any]]) -> None:
@@ -65,8 +71,14 @@ class MetricsFile(Logger):
         writer = csv.DictWriter(text, self.columns)
         writer.writeheader()
         writer.writerows(rows)
-        with replacing(self.path) as file:
+        with replacing(self.spare) as file:
             file.write(text.getvalue().encode())
+        try:
+            os.replace(self.spare, self.path)
+        except PermissionError:
+            if not self.held:
+                log.warning(f"Another program holds {self.path}. Until it lets go, the rows are in {self.spare.name}.")
+        self.held = self.spare.exists()
 
 
 def _forgiving(method: Callable[..., None]) -> Callable[..., None]:
@@ -135,7 +147,7 @@ def wandb_logger(folder: Path, run_id: str, mode: str | None, config: dict[str, 
         save_dir=folder.absolute(),  # wandb writes from another process, which may be elsewhere
         id=run_id,
         mode=mode,
-        resume="allow" if mode == "online" else None,
+        resume="allow",  # offline too, or `wandb sync` would let each folder of a run overwrite the one before
         config=config,
         allow_val_change=True,
         settings={"console": "off", "silent": mode == "offline"},
@@ -145,7 +157,13 @@ def wandb_logger(folder: Path, run_id: str, mode: str | None, config: dict[str, 
 
 
 def has_wandb_key() -> bool:
-    from requests.utils import get_netrc_auth
+    """The public `wandb.login` will not do: it asks the server for the user's name, and says no under WANDB_MODE."""
+    from wandb.errors import AuthenticationError
+    from wandb.sdk import wandb_setup
+    from wandb.sdk.lib.wbauth import authenticate_session
 
-    in_environment = os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE")
-    return bool(in_environment or get_netrc_auth(os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")))
+    host = wandb_setup.singleton().settings.base_url
+    try:
+        return bool(authenticate_session(host=host, source="nextword", prompt=False, update_session=False))
+    except AuthenticationError as error:
+        raise UserError(f"wandb cannot use its key: {' '.join(str(error).split())}") from None

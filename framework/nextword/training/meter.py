@@ -26,6 +26,7 @@ class Meter(Callback):
         self.seconds = 0.0  # spent in training steps, over all resumes
         self.tokens = 0  # trained on, over all processes and resumes
         self._step = 0
+        self._began: float | None = None  # when the present step did
         self._start_window()
 
     def note(self, name: str, value: Tensor | float, weight: float = 1.0) -> None:
@@ -37,11 +38,22 @@ class Meter(Callback):
         self.tokens += tokens
         self._window_tokens += tokens
 
+    def start(self) -> None:
+        """Start the clock before a batch is fetched and moved: that is where the host waits for a GPU."""
+        self._began = time.perf_counter()
+
+    def _stop(self) -> None:
+        if self._began is not None:
+            self._window_seconds += time.perf_counter() - self._began
+        self._began = None
+
     def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
-        self._began, self._step = time.perf_counter(), trainer.global_step + 1
+        if self._began is None:  # a resume within an epoch
+            self.start()
+        self._step = trainer.global_step + 1
 
     def on_train_batch_end(self, trainer: Trainer, task: Task, *_: Any) -> None:
-        self._window_seconds += time.perf_counter() - self._began
+        self._stop()
         self._window_batches += 1
         if self._window_batches >= cast(Any, trainer).log_every_n_steps * trainer.accumulate_grad_batches:
             self.flush(trainer, task)
@@ -55,6 +67,7 @@ class Meter(Callback):
     def flush(self, trainer: Trainer, task: Task) -> None:
         if not self._window_batches:
             return
+        self.start()  # reading the values waits for the steps that the device has yet to finish
         rows, failed = [], []
         for name, notes in self._notes.items():
             tensors, weights, steps = zip(*notes, strict=True)
@@ -63,6 +76,7 @@ class Meter(Callback):
             failed += [step for step, v in zip(steps, values, strict=True) if name == "loss" and not math.isfinite(v)]
         sums = trainer.strategy.reduce(torch.tensor(rows, dtype=torch.float64, device=task.device), reduce_op="sum")
         self.latest = {name: total / weight for name, (total, weight) in zip(self._notes, sums.tolist(), strict=True)}
+        self._stop()
         self.seconds += self._window_seconds
         self.latest |= {"tokens_per_second": self._window_tokens / self._window_seconds, "tokens": self.tokens}
         if task.automatic_optimization and "lr" in trainer.optimizers[0].param_groups[0]:

@@ -10,6 +10,7 @@ import torch
 from lightning.pytorch.utilities.seed import isolate_rng
 
 from nextword.contracts import Findings, Probe
+from nextword.machine import float32
 
 if TYPE_CHECKING:
     from nextword.data.base import Data
@@ -25,6 +26,7 @@ def examine(probe: Probe, task: Task, data: Data) -> Findings:
             isolate_rng(include_cuda=task.device.type == "cuda"),
             torch.inference_mode(False),
             torch.no_grad(),
+            float32(),
             torch.compiler.set_stance("force_eager"),  # a probe's shapes are not worth compiling for
             plots.style(),
         ):

@@ -1,6 +1,7 @@
 """What the recurrent architectures share: a stack of layers with dropout around them."""
 
 from abc import abstractmethod
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -85,10 +86,17 @@ class TorchLayer(nn.Module):
         self.cell = cell
 
     def forward(self, x: Tensor, state: Any) -> Output:
-        state = map_state(lambda tensor: tensor[None].contiguous(), state)  # [B,H] -> [1,B,H]
-        if x.device.type == "cpu":  # oneDNN's bfloat16 recurrence fails on processors without AVX-512
-            with torch.autocast("cpu", enabled=False):
-                hidden, state = self.cell(x.to(next(self.cell.parameters()).dtype), state)
-        else:
-            hidden, state = self.cell(x, state)
+        device, dtype = x.device.type, next(self.cell.parameters()).dtype
+        state = map_state(lambda tensor: tensor[None].to(dtype).contiguous(), state)  # [B,H] -> [1,B,H]
+        with torch.autocast(device, enabled=False) if autocast_is_unsafe(device) else nullcontext():
+            hidden, state = self.cell(x.to(dtype), state)
         return Output(hidden, map_state(lambda tensor: tensor[0], state))
+
+
+def autocast_is_unsafe(device: str) -> bool:
+    """oneDNN's bfloat16 recurrence fails on processors without AVX-512. cuDNN's casts to float16 even where bfloat16
+    is asked for, and then no loss scaling keeps its gradients from underflowing.
+    """
+    if device not in ("cpu", "cuda") or not torch.is_autocast_enabled(device):
+        return False
+    return device == "cpu" or torch.get_autocast_dtype(device) != torch.float16
