@@ -55,7 +55,7 @@ class Context(Probe):
         return cls(step=2, longest=6)
 
     def check(self, task: LanguageModel) -> None:
-        self.others = self.others or {path: companion(path, task) for path in self.group}
+        self.others = {path: companion(path, task, self.others.get(path)) for path in self.group}
 
     def measure(self, task: LanguageModel, data: TextData) -> Findings:
         own, found = Model(task, data.context, data.segment), Findings()

@@ -53,8 +53,8 @@ class ExposureBias(Probe):
         return cls(lengths=[4], prompt=2)
 
     def check(self, task: LanguageModel) -> None:
-        if self.path and not self.judge:
-            self.judge = companion(self.path, task)
+        if self.path:
+            self.judge = companion(self.path, task, self.judge)
 
     def measure(self, task: LanguageModel, data: TextData) -> Findings:
         model, found = Model(task, data.context, data.segment), Findings()

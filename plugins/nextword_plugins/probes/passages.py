@@ -50,9 +50,10 @@ def losses(model: Model, tokens: Tensor, last: int, offset: int = 0) -> Tensor:
     return torch.cat(parts).double().cpu()
 
 
-def companion(path: str, task: LanguageModel) -> Model:
-    """Another run that reads the same tokens."""
-    other = load(path)
+def companion(path: str, task: LanguageModel, loaded: Model | None = None) -> Model:
+    """Another run that reads the same tokens, on the task's device. `fit` moves the task after its first check."""
+    other = loaded or load(path)
+    other.task.to(task.device)
     require(
         other.task.tokenizer.key == task.tokenizer.key,
         f"{path} has another vocabulary. Train it on the same text, with the same tokenizer.",

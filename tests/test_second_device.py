@@ -1,0 +1,304 @@
+"""Every starter, plugin and command gives the CPU's figures on a second device. New ones are taken up unasked."""
+
+import inspect
+import json
+import multiprocessing
+import os
+import re
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import pytest
+import torch
+
+import nextword as library
+import second_device
+from helpers import (
+    BACKBONES,
+    SMALL,
+    TASKS,
+    TINY,
+    nextword,
+    plugin,
+    read_table,
+    slow,
+    trainer,
+    write_corpus,
+    write_examples,
+)
+from nextword import registry
+from nextword.cli.main import COMMANDS
+from nextword.config import catalogue, configs
+from second_device import MixUp
+
+NO_DEVICE = {"compare", "workspace", "plugins", "configs"}
+STARTERS = [name for name in configs.shipped() if "/" not in name]
+TEXT_ONLY = {"tokenizer", "data"}  # these kinds of plugin never see a device
+NUMBER = re.compile(r"(?<![\w.])(-?\d+\.?\d*(?:e[-+]?\d+)?)(?![\w.])")
+
+
+def plugins(*kinds):
+    return [name for kind in kinds for name in catalogue.names(kind)]
+
+
+def _call(folder, function, *arguments):
+    os.chdir(folder)
+    return function(second_device.NAME, *arguments)
+
+
+@pytest.fixture(scope="module")
+def worker(sealed_environment):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), second_device.install) as pool:
+        yield pool
+
+
+@pytest.fixture
+def there(worker, tmp_path):
+    """there(function, ...) is function("second", ...), called in the process that has the device."""
+    (tmp_path / "there").mkdir()
+    return lambda *call: worker.submit(_call, tmp_path / "there", *call).result(300)
+
+
+@pytest.fixture
+def agree(there):
+    """Holds the texts that a function gives on the device to those that it gives in this process, on the CPU."""
+
+    def compare(function, *arguments):
+        expected, found = function("cpu", *arguments), there(function, *arguments)
+        assert found.keys() == expected.keys()
+        assert any(NUMBER.search(text) for text in expected.values())
+        for name in expected:
+            ours, theirs = NUMBER.split(found[name]), NUMBER.split(expected[name])
+            assert ours[::2] == theirs[::2], name
+            assert [*map(float, ours[1::2])] == pytest.approx([*map(float, theirs[1::2])], rel=1e-4, abs=1e-4), name
+
+    return compare
+
+
+def command(device, name, *arguments):
+    before = second_device.installed.operations
+    chosen = [] if COMMANDS[name][0] == "training" else ["--device", device]  # a Trainer finds it by itself
+    output = nextword(name, *arguments, *chosen)
+    assert device == "cpu" or second_device.installed.operations > before + 1, f"{name} did not use the device"
+    return output
+
+
+def found_by_probe(device, run, *options):
+    command(device, "probe", "--ckpt_path", run, "--output=found", "--name=it", *options)
+    return Path("found/it.json").read_text("utf-8")
+
+
+def exported(device, run, *options):
+    command(device, "export", "--ckpt_path", run, "--output=exported", *options)
+    return Path("exported").read_text("utf-8")
+
+
+def using(name, *options):
+    return lambda device: command(device, name, "--ckpt_path=run", *options)
+
+
+def predictions(device):
+    return command(device, "predict", "--ckpt_path=run", "--input", min(Path("data").glob("test.*")))
+
+
+# For each command: what a task must offer for it, and ways to use it on the folder "run".
+USES = {
+    "fit": ("more steps", [using("fit", "--trainer.max_epochs=2", "--trainer.max_steps=4")]),
+    "validate": (None, [using("validate")]),
+    "test": (None, [using("test")]),
+    "predict": ("answers", [predictions]),
+    "score": (
+        "text",
+        [using("score", "--input=data/test.txt"), using("score", "--input=data/test.txt", "--carry=true")],
+    ),
+    "generate": (
+        "text",
+        [
+            using("generate", "--prompt=the", "--max_tokens=4", *options)
+            for options in (["--seed=1", "--count=2", "--top_k=9", "--top_p=0.9"], ["--beams=2"])
+        ],
+    ),
+    "probe": (
+        "text",
+        [lambda device: found_by_probe(device, "run", "--probe=ExposureBias", *BRIEF)],
+    ),
+    "export": ("default format", [lambda device: exported(device, "run")]),
+}
+BRIEF = ["--probe.lengths=[4]", "--probe.prompt=2", "--probe.samples=3", "--probe.continuation=2"]
+
+
+def fitted(device, starter, *options):
+    """Train "run" for two steps on "data", and give its losses and validation figures."""
+    data = write_examples("data", starter) if starter in TASKS else write_corpus("data")
+    for path in [*data.glob("valid.*"), *data.glob("test.*")]:  # the device is slow
+        path.write_text("".join(path.read_text("utf-8").splitlines(True)[: 12 if starter == "tagger" else 2]), "utf-8")
+    tiny = (TINY | TASKS).get(starter, ["--config", starter, *SMALL])
+    command(device, "fit", *tiny, "--trainer.max_steps=2", "--data.path", data, "--run_dir=run", *options)
+    rows = read_table(Path("run/metrics.csv").read_text(), ",")
+    return {"metrics": json.dumps([row | {"train/tokens_per_second": ""} for row in rows])}
+
+
+def in_use(device, starter):
+    figures, model = fitted(device, starter), library.load("run", device=device)
+    if "text" not in model.task.offers:
+        return figures | {"answers": str(model.predict([("a fox", "a hen") if starter == "logic" else "the owl"]))}
+    samples = [model.generate("the", max_tokens=3, **options) for options in ({"seed": 1}, {"beams": 2})]
+    return figures | {"scores": str(model.score("the owl sees\na hen")), "samples": str(samples)}
+
+
+def through_commands(device, starter, *options):
+    """What each command that suits the model says of it."""
+    figures, task = fitted(device, starter, *options), library.load("run").task
+    offers = {None, "text" if "text" in task.offers else "answers"}
+    if task.automatic_optimization:
+        offers.add("more steps")
+    if any(not registry.load(name)().objection(task) for name in plugins("exporter")):
+        offers.add("default format")
+    chosen = {name: uses for name, (need, uses) in USES.items() if need in offers}
+    return figures | {f"{name} {index}": use(device) for name, uses in chosen.items() for index, use in enumerate(uses)}
+
+
+def test_every_command_and_kind_of_plugin_is_tried_or_needs_no_device():
+    assert sorted(COMMANDS) == sorted([*USES, *NO_DEVICE])
+    assert sorted(catalogue.KINDS.values()) == sorted(
+        [*PARTS, *TEXT_ONLY, "model", "task", "adapter", "probe", "exporter"]
+    )
+    started = {part.get("model", {}).get("class_path") for name in STARTERS for part in configs.read(name)}
+    assert started >= set(plugins("model", "task")), "a model or a task is tried through its starter, so give it one"
+
+
+@pytest.mark.parametrize("starter", STARTERS)
+def test_a_starter_trains_and_is_used(starter, agree):
+    agree(in_use, starter)
+
+
+@pytest.mark.parametrize("starter", [name if name in ("lstm", "tagger") else slow(name) for name in STARTERS])
+def test_a_starter_under_every_command(starter, agree):
+    agree(through_commands, starter)
+
+
+PARTS = ["backbone", "lexicon", "regularizer", "optimizer", "schedule", "encoder"]
+EVERY_PART = [(kind, name) for kind in PARTS for name in plugins(kind)]
+SETTINGS = BACKBONES | {  # with which a plugin acts within a few steps
+    "ScheduledSampling": {"schedule": "linear", "k": 0.5, "floor": 0.5},
+    "NTASGD": {"finetune": True},
+    "DAgger": {"decay": 0.1},
+}
+
+
+def with_part(device, kind, name):
+    """From Python, which spares the time that a command takes to parse its options."""
+    torch.manual_seed(0)
+    part, before = plugin(name, **SETTINGS.get(name, {})), second_device.installed.operations
+    if kind == "encoder":
+        inner = {"backbone": plugin("GRU")} if "backbone" in inspect.signature(part).parameters else {}
+        task = registry.load("Tagger")(plugin("GRU"), encoder=partial(part, **inner), width=8)
+        data = task.data_class.example(Path())
+    else:
+        given = {"regularizers": [part()]} if kind == "regularizer" else {kind: part() if kind == "schedule" else part}
+        task = library.LanguageModel(**{"backbone": plugin("LSTM"), "width": 8} | given)
+        data = library.TextData(write_corpus("data"), batch_size=4, segment=8)
+    trainer(max_epochs=2, limit_train_batches=2, limit_val_batches=1).fit(task, data)
+    assert device == "cpu" or second_device.installed.operations > before
+    return {"loss": str(task.meter.latest["loss"]), "validation": json.dumps(task.results)}
+
+
+@pytest.mark.parametrize(("kind", "name"), EVERY_PART)
+def test_a_part_trains(kind, name, agree):
+    agree(with_part, kind, name)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(("kind", "name"), EVERY_PART)
+def test_a_part_under_every_command(kind, name, agree):
+    settings = {"backbone": "GRU"} if name == "Bidirectional" else SETTINGS.get(name, {})
+    option = f"--model.{kind}{'s+' * (kind == 'regularizer')}={json.dumps({'class_path': name, 'init_args': settings})}"
+    agree(through_commands, "tagger" if kind == "encoder" else "lstm", option)
+
+
+def adapted(device, run, name):
+    options = {"Interpolation": [f"--model.adapters.runs=[{run}]"], "NeuralCache": ["--model.adapters.window=5"]}
+    adapter = [f"--model.adapters+={name}", *options.get(name, [])]
+    return {name: command(device, "test", "--ckpt_path", run, "--output=result.json", *adapter)}
+
+
+@pytest.mark.parametrize("name", plugins("adapter"))
+def test_an_adapter(name, trained, agree):
+    agree(adapted, trained("lstm"), name)
+
+
+def host_of(name, trained):
+    """A run of the first starter that has the model which this probe or exporter asks for."""
+    wanted = registry.load(name).example_model or registry.default("example_model").__name__
+    return trained(next(each for each in STARTERS if f"class_path: {wanted}\n" in configs.shipped()[each].read_text()))
+
+
+def examined(device, run, name):
+    found = library.load(run, device=device).probe(registry.load(name).example(Path()))
+    return {name: json.dumps([found.numbers, found.tables, [chart.lines for chart in found.charts.values()]])}
+
+
+@pytest.mark.parametrize("name", plugins("probe"))
+def test_a_probe(name, trained, agree):
+    agree(examined, host_of(name, trained), name)
+
+
+def written(device, run, name):
+    return {name: exported(device, run, "--format", name)}
+
+
+@pytest.mark.parametrize("name", plugins("exporter"))
+def test_an_exporter(name, trained, agree):
+    agree(written, host_of(name, trained), name)
+
+
+def with_companions(device, run):
+    judged = ["--probe=ExposureBias", *BRIEF, f"--probe.judge={run}"]
+    grouped = ["--probe=Context", "--probe.step=2", "--probe.longest=4", f"--probe.group=[{run}]"]
+    grouped += ["--probe.targets=4", "--probe.tokens=8"]
+    in_fit = [option.replace("--probe=", "--probes+=").replace("--probe.", "--probes.") for option in judged + grouped]
+    figures = fitted(device, "lstm", *in_fit)
+    assert (
+        "judged_loss" in figures["metrics"] and "context_gain" in figures["metrics"]
+    )  # `fit` outlives a probe that fails
+    return figures | {"probe": found_by_probe(device, run, *judged)}
+
+
+def test_a_probes_other_runs_follow_the_device(trained, agree):
+    agree(with_companions, trained("lstm"))
+
+
+MIX_UPS = {
+    "sum": lambda x: x + torch.ones(x.shape),
+    "product": lambda x: x @ torch.eye(x.size(-1)),
+    "gather": lambda x: x.gather(0, torch.zeros(x.shape, dtype=torch.long)),
+    "embedding": lambda x: torch.nn.functional.embedding(torch.zeros(x.shape[:2], dtype=torch.long), x[0]),
+    "index into the host": lambda x: torch.ones(x.shape)[x.new_zeros(len(x), dtype=torch.long)].to(x),
+    "generator": lambda x: torch.empty_like(x).normal_(generator=torch.Generator()),
+    "layer on the host": lambda x: torch.nn.Tanh().eval()(x.cpu()).to(x),
+}
+
+
+def with_mix_up(device, run, name):
+    model = library.load(run, device=device)
+    model.task.backbone.dropouts[0].register_forward_hook(lambda module, inputs, x: MIX_UPS[name](x))
+    return model.score("the owl")
+
+
+@pytest.mark.parametrize("name", MIX_UPS)
+def test_the_device_catches_a_mix_up_that_the_cpu_lets_pass(name, trained, there):
+    assert len(with_mix_up("cpu", trained("lstm"), name)) == 3
+    with pytest.raises(MixUp):
+        there(with_mix_up, trained("lstm"), name)
+
+
+def a_little_off(device):
+    return {"figure": f"loss {1.0 if device == 'cpu' else 1.001}"}
+
+
+def test_another_figure_is_noticed_and_this_process_has_no_such_device(agree):
+    with pytest.raises(AssertionError, match="figure"):
+        agree(a_little_off)
+    with pytest.raises(RuntimeError):
+        torch.device(second_device.NAME)
