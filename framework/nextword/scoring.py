@@ -24,6 +24,7 @@ from nextword.data.unknown import Unknown
 from nextword.decoding import Cursor
 from nextword.errors import require
 from nextword.language_model import LanguageModel
+from nextword.machine import float32
 
 log = logging.getLogger(__name__)
 
@@ -156,6 +157,7 @@ class Scorer:
         return self._measure(batch, self.running)[0]
 
     @torch.inference_mode()
+    @float32()
     def _measure(self, batch: Batch, cursor: Cursor) -> Tensor:
         """[B,T,4]: the `_figures` of each target."""
         parts, step = [], max(MIN_ROWS, LOGITS // len(self.ends_word))

@@ -10,6 +10,7 @@ import torch
 from jsonargparse import Namespace
 from jsonargparse.typing import PositiveInt
 from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.accelerators import MPSAccelerator
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import Logger
@@ -21,6 +22,7 @@ from nextword.contracts import Probe
 from nextword.data import overlap
 from nextword.data.base import Data
 from nextword.errors import require, require_positive
+from nextword.machine import NO_MPS
 from nextword.runs import remarks
 from nextword.runs.request import Request
 from nextword.task import Task
@@ -141,6 +143,7 @@ class Assembly(LightningCLI):
         self.trainer._checkpoint_connector._parse_ckpt_path = lambda _, path, *__, **___: path  # type: ignore
         rank_zero_only.rank = self.trainer.global_rank  # type: ignore[attr-defined]
         self._remark()
+        require(not isinstance(self.trainer.accelerator, MPSAccelerator), NO_MPS)
         return self.trainer
 
     def _remark(self) -> None:
