@@ -32,7 +32,7 @@ def run(command: str, arguments: list[str], out: IO[str]) -> None:
     groups = comparison.group(results)
     rows = [summary.figures(groups, group) for group in groups]
     notes = [printable(f"{row['run']}: {row['note']}.") for row in rows if row["note"]]
-    probes = summary.probe_names(groups) if options.probes else []
+    probes = [name for name in summary.probe_names(groups) if options.probes or name.startswith(summary.BENCHMARK)]
 
     if options.format == "csv":
         spreadsheet(groups, rows, probes, out)

@@ -18,6 +18,7 @@ COMMANDS = {
     "score": ("score", "Give the surprisal of each word of a text"),
     "generate": ("generate", "Continue a prompt"),
     "probe": ("probe", "Analyse what a model has learned"),
+    "harness": ("harness", "Run lm-eval's benchmarks on a language model"),
     "compare": ("compare", "Put tested runs in one table, or on one HTML page"),
     "export": ("export", "Write a model for other tools"),
     "workspace": ("workspace", "Create the wandb dashboard"),

@@ -64,7 +64,7 @@ class Result:
         for path in sorted(self.folder.glob("probes/*.json")):
             try:
                 record = json.loads(path.read_bytes())
-                found[path.stem] = {key: record[key] for key in FINDINGS}
+                found[path.stem] = {key: record[key] for key in FINDINGS} | {"sha256": record.get("sha256")}
             except (ValueError, KeyError, TypeError):
                 raise UserError(f"{path} was not written by `nextword probe`, or is damaged.") from None
         return found

@@ -11,6 +11,8 @@ from nextword.report.caveats import caveats
 from nextword.report.comparison import Group
 from nextword.tables import cell, fixed
 
+BENCHMARK = "harness-"  # begins the name of findings that are always shown
+
 
 def figures(groups: Sequence[Group], group: Group) -> dict[str, Any]:
     record = group.record
@@ -110,6 +112,11 @@ def probe_caveats(groups: Sequence[Group], name: str) -> list[str]:
         for result in probed
         if result.findings[name]["step"] != (tested := result.record["training"]["steps"])
     ]
+    for result in probed:
+        found, record = result.findings[name], result.record
+        other_weights = found["sha256"] not in (None, record["checkpoint"]["sha256"])
+        if other_weights and found["step"] == record["training"]["steps"]:
+            notes.append(f"{name} saw other weights of {result.name} than the tested ones.")
     for group in groups:
         if 0 < (seen := sum(name in result.findings for result in group)) < len(group):
             notes.append(f"{name} has seen only {seen} of the {len(group)} seeds of {group.name}.")
