@@ -9,6 +9,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from nextword import Adapter, Backbone, Encoder, Exporter, Findings, Lexicon, Output, Probe, Regularizer, Schedule
+from nextword_plugins.importers.hf import HF
 from nextword_plugins.lexicons.softmax import Softmax
 from nextword_plugins.tasks.pairs.classifier import PairClassifier
 from nextword_plugins.tasks.pairs.data import PairData
@@ -545,3 +546,22 @@ class CountsItsOwnSteps(Schedule):
     def decay(self, trainer):
         self.steps += 1
         return 1 / self.steps
+
+
+# Importers
+
+
+@caught_by("imports its example", "differ from the original's")
+class LosesAWeight(HF):
+    def read(self, source):
+        imported = super().read(source)
+        imported.state_dict["backbone.model.ln_f.weight"].zero_()
+        return imported
+
+
+@caught_by("knows a version again")
+class AlwaysNew(HF):
+    versions = count()
+
+    def version(self, source):
+        return str(next(self.versions))

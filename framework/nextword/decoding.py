@@ -1,7 +1,10 @@
 """Sampling and beam search: one implementation for every model."""
 
 import math
+from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise, starmap
 from typing import NamedTuple, Self
 
 import torch
@@ -46,6 +49,32 @@ class Cursor:
     def select(self, rows: Tensor) -> None:
         """Keep, repeat or reorder rows."""
         self.state = map_state(lambda tensor: tensor[rows], self.state)
+
+
+def read_shared(cursor: Cursor, rows: Sequence[Sequence[int]]) -> tuple[Tensor, list[list[int]]]:
+    """Read sorted rows, and each prefix that they share only once. `cursor` is at the start of one row.
+
+    Returns the output [N,H] after each different prefix, and for each row's positions which of those it is.
+    """
+    common = [0, *starmap(common_prefix, pairwise(rows))]  # with the row before
+    places: list[list[int]] = [[] for _ in rows]
+    hidden, count, held = [], 0, [0] * len(rows)  # `held`: which of the cursor's rows has each row's state
+    for start, end in pairwise(sorted({*common, *map(len, rows)})):  # in between, no row ends or branches off
+        leaders = [index for index, row in enumerate(rows) if common[index] <= start < len(row)]
+        cursor.select(torch.tensor([held[index] for index in leaders], device=cursor.task.device))
+        tokens = torch.tensor([rows[index][start:end] for index in leaders], device=cursor.task.device)
+        hidden.append(cursor.read(tokens).flatten(0, 1))
+        for index, row in enumerate(rows):
+            if len(row) > start:
+                held[index] = bisect_right(leaders, index) - 1
+                first = count + held[index] * (end - start)
+                places[index] += range(first, first + end - start)
+        count += len(hidden[-1])
+    return torch.cat(hidden), places
+
+
+def common_prefix(one: Sequence[int], other: Sequence[int]) -> int:
+    return next((n for n, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
 
 
 class Prompt:
@@ -116,7 +145,7 @@ def sample(
     opening: Tensor | None = None,
 ) -> list[list[int]]:
     """Continue each row of `prompt` [B,T], up to and including the token `stop`. `opening` [V] marks what may begin."""
-    tokens, drawn = prompt, []
+    tokens, drawn = prompt, list[Tensor]()
     finished = torch.zeros(len(prompt), dtype=torch.bool, device=prompt.device)
     for _ in range(max_tokens):
         log_probs = _allowed(cursor.next_log_probs(tokens), banned, None if drawn else opening)

@@ -59,6 +59,7 @@ class Perplexity(Evaluation):
         ]
         self.likelihood = Likelihood(data.split(split), task.tokenizer.unk).to(task.device)
         self.reading = Pass(task, data, split, adapters)
+        self.tokens_per_word = None if task.fitting else len(data.split(split)) / max(data.words(split), 1)
 
     def update(self, batch: Batch) -> None:
         self.likelihood.update(self.reading.score(batch), batch)
@@ -67,8 +68,11 @@ class Perplexity(Evaluation):
         self.reading.close()
         totals = dict(self.likelihood.compute())
         lines = totals.pop("lines").cpu().view(2, -1)
+        if self.tokens_per_word:
+            totals["perplexity_per_word"] = (totals["nll"] * self.tokens_per_word).exp()
         numbers = {name: value.item() for name, value in totals.items()}
-        return Results(numbers, protocol={"adapters": self.calibrations}, lines=lines)
+        protocol = self.reading.task.backbone.protocol() | {"adapters": self.calibrations}
+        return Results(numbers, protocol=protocol, lines=lines)
 
 
 class Pass:

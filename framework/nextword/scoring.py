@@ -8,9 +8,11 @@ probability of "a boundary comes now" is moved from the next word to the one tha
 import logging
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
-from itertools import accumulate, chain
+from dataclasses import replace
+from functools import cached_property
+from itertools import accumulate, chain, pairwise, starmap
 from typing import NamedTuple, TypeVar
 
 import torch
@@ -21,7 +23,7 @@ from nextword.data.batches import Batch
 from nextword.data.text import normalize
 from nextword.data.tokenizers import UNSPACED, Tokenizer, lacks_spaces, lone_space
 from nextword.data.unknown import Unknown
-from nextword.decoding import Cursor
+from nextword.decoding import Cursor, common_prefix, read_shared
 from nextword.errors import require
 from nextword.language_model import LanguageModel
 from nextword.machine import float32
@@ -30,6 +32,7 @@ log = logging.getLogger(__name__)
 
 READ_AHEAD = 50_000  # tokens that are sorted by length at a time
 BATCH = 2048  # tokens that are read at a time
+SHARED = 4096  # tokens of lines with common prefixes that are read at a time
 LOGITS = 1 << 19  # log-probabilities that are held at a time; larger blocks leave holes in the heap, and it grows
 MIN_ROWS = 64  # of those; with fewer, reading the weights costs more than the products
 Item = TypeVar("Item")
@@ -60,7 +63,7 @@ class Line:
         self.spans.append((len(text), len(text)))
         cuts = [0, *(end for _, end in self.spans)]
         spaced = (text[cut:end].replace("\n", " ") for cut, (_, end) in zip(cuts, self.spans, strict=False))
-        self.units: list[list[int]] = [tokenizer.encode(normalize(unit)).tolist() for unit in spaced]
+        self.units = tokenizer.encode_pieces(list(map(normalize, spaced)))
         self.units[-1].append(tokenizer.eos)
         self.tokens = list(chain.from_iterable(self.units))
 
@@ -86,21 +89,41 @@ def by_length(items: Iterable[Item], length: Callable[[Item], int]) -> Iterator[
         yield group
 
 
+def by_prefix(items: Iterable[Item], tokens: Callable[[Item], Sequence[int]]) -> Iterator[tuple[list[Item], bool]]:
+    """Sorted groups for `read_shared`, marked true, where that spares a fifth of the work. The others `by_length`."""
+    groups: list[list[Item]] = [[]]
+    size, others = 0, []
+    for item in sorted(items, key=lambda item: tuple(tokens(item))):
+        if (size := size + len(tokens(item))) > SHARED:
+            groups.append([])
+            size = len(tokens(item))
+        groups[-1].append(item)
+    for group in groups:
+        rows = list(map(tokens, group))
+        if 5 * sum(starmap(common_prefix, pairwise(rows))) > sum(map(len, rows)):
+            yield group, True
+        else:
+            others += group
+    yield from ((group, False) for group in by_length(others, lambda item: len(tokens(item))))
+
+
 class Scorer:
     def __init__(
         self, task: LanguageModel, segment: int, carry: bool = False, base: float = 2, characters: bool = False
     ) -> None:
         require(base > 1, f"The base of the logarithm must be greater than 1, not {base}.")
         self.task, self.segment, self.carry, self.nats = task, segment, carry, math.log(base)
-        self.ends_word = [task.tokenizer.ends_word(token) for token in task.tokenizer.tokens]
+        self.tokenizer = tokenizer = task.tokenizer.in_stream() if carry else task.tokenizer
+        self.ends_word = list(map(tokenizer.ends_word, tokenizer.tokens))
+        self.block = max(MIN_ROWS, LOGITS // len(tokenizer))
         self.boundaries = None if all(self.ends_word) else torch.tensor(self.ends_word, device=task.device)
-        self.space = lone_space(task.tokenizer)
+        self.space = lone_space(tokenizer)
         self.characters, self.advises = characters, not characters
         self.running: Cursor | None = None
 
     def __call__(self, texts: Iterable[str], blank_lines: bool = False) -> Iterator[list[Row]]:
         """The rows of each line in turn. A blank line has none, unless `blank_lines` asks for its <eos>."""
-        unknown, length = Unknown(self.task.tokenizer), 0
+        unknown, length = Unknown(self.tokenizer), 0
         for lines in self._read_ahead(texts):
             scored = [line for line in lines if blank_lines or len(line.units) > 1]
             if not self.characters:
@@ -118,7 +141,7 @@ class Scorer:
             if self.advises and lacks_spaces(text):
                 log.warning(f"Line {number} has no spaces between its words, so each clause gets one row.")
                 self.advises = False
-            lines.append(Line(number, text, self.task.tokenizer, self.characters))
+            lines.append(Line(number, text, self.tokenizer, self.characters))
             tokens += len(lines[-1].tokens)
             if tokens >= READ_AHEAD:
                 yield lines
@@ -126,15 +149,31 @@ class Scorer:
         yield lines
 
     def _independently(self, lines: list[Line]) -> dict[int, Tensor]:
-        figures: dict[int, Tensor] = {}
-        tokenizer, extra = self.task.tokenizer, [] if self.space is None else [self.space]
-        for group in by_length(lines, lambda line: len(line.tokens)):
-            batch = Batch.of([line.tokens + extra for line in group], tokenizer.bos).to(self.task.device)
-            if extra:  # a space is read in place of <eos>, for the entropy of a word that might have come
-                batch.inputs[:, 1:].masked_fill_(batch.inputs[:, 1:] == tokenizer.eos, extra[0])
-            rows = self._measure(batch, Cursor(self.task, self.segment, self.task.start(batch)))
-            figures |= {line.number: row for line, row in zip(group, rows, strict=True)}
+        """A space is read in place of <eos> where it is a token, for the entropy of a word that might have come."""
+        extra, figures = [] if self.space is None else [self.space], dict[int, Tensor]()
+        inputs = {line.number: [self.tokenizer.bos, *line.tokens[:-1], *extra] for line in lines}
+        targets = {line.number: line.tokens + extra for line in lines}
+        for group, shared in by_prefix(inputs, inputs.__getitem__):
+            rows, wanted = [inputs[number] for number in group], [targets[number] for number in group]
+            figures |= zip(group, (self._sharing if shared else self._side_by_side)(rows, wanted), strict=True)
         return figures
+
+    def _side_by_side(self, inputs: list[list[int]], targets: list[list[int]]) -> Iterable[Tensor]:
+        batch = Batch.of(targets, self.tokenizer.eos)
+        batch = replace(batch, inputs=Batch.of(inputs, self.tokenizer.eos).targets).to(self.task.device)
+        return self._measure(batch, Cursor(self.task, self.segment, self.task.start(batch)))
+
+    @torch.inference_mode()
+    def _sharing(self, inputs: list[list[int]], targets: list[list[int]]) -> Iterable[Tensor]:
+        """The same figures, with the work on each common prefix done once."""
+        hidden, places = read_shared(Cursor.at_start(self.task, self.segment, 1), inputs)
+        rows, words = (torch.tensor([*chain(*each)], device=hidden.device) for each in (places, targets))
+        figures = torch.zeros(len(rows), 4, dtype=torch.float64)
+        for first in range(0, len(hidden), self.block):
+            (own,) = ((rows >= first) & (rows < first + self.block)).nonzero(as_tuple=True)
+            found = self._figures(hidden[first : first + self.block], words[own], rows[own] - first)
+            figures[own.cpu()] = found.cpu().double()
+        return figures.split(list(map(len, targets)))
 
     def _in_order(self, lines: list[Line]) -> dict[int, Tensor]:
         if not lines:
@@ -151,7 +190,7 @@ class Scorer:
         return figures
 
     def _read_on(self, tokens: list[int]) -> Tensor:
-        tokenizer = self.task.tokenizer
+        tokenizer = self.tokenizer
         batch = Batch.of([tokens], tokenizer.eos if self.running else tokenizer.bos).to(self.task.device)
         self.running = self.running or Cursor(self.task, self.segment, self.task.start(batch))
         return self._measure(batch, self.running)[0]
@@ -160,40 +199,55 @@ class Scorer:
     @float32()
     def _measure(self, batch: Batch, cursor: Cursor) -> Tensor:
         """[B,T,4]: the `_figures` of each target."""
-        parts, step = [], max(MIN_ROWS, LOGITS // len(self.ends_word))
+        parts, step = [], self.block
         for inputs, targets in zip(batch.inputs.split(BATCH, 1), batch.targets.split(BATCH, 1), strict=True):
             hidden = cursor.read(inputs).flatten(0, 1)
             figures = list(map(self._figures, hidden.split(step), targets.flatten().split(step)))
             parts.append(torch.cat(figures).view(*targets.shape, 4))
         return torch.cat(parts, 1).cpu()
 
-    def _figures(self, hidden: Tensor, targets: Tensor) -> Tensor:
-        """[n,4] in nats: the loss, the entropy, the cost of a word boundary, and the entropy if there is one."""
-        log_probs = self.task.lexicon.log_probs(hidden)  # [n,V]
-        nll, entropy = -log_probs.gather(1, targets[:, None])[:, 0], _entropy(log_probs)
+    def _figures(self, hidden: Tensor, targets: Tensor, rows: Tensor | None = None) -> Tensor:
+        """[n,4] in nats: the loss, the entropy, the cost of a word boundary, and the entropy if there is one.
+
+        `rows` [n] says which of `hidden` each target follows. By default that is its own.
+        """
+        rows = torch.arange(len(hidden), device=hidden.device) if rows is None else rows
+        log_probs = self.task.lexicon.log_probs(hidden)  # [N,V]
+        probs = log_probs.exp()
+        terms = (probs * log_probs).nan_to_num_(0)
+        entropy = -terms.sum(1)
         if self.boundaries is None:
-            return torch.stack([nll, entropy, torch.zeros_like(nll), entropy], 1)
-        ending = log_probs[:, self.boundaries]
-        return torch.stack([nll, entropy, -ending.logsumexp(1), _entropy(ending.log_softmax(1))], 1)
+            by_row = [entropy, torch.zeros_like(entropy), entropy]
+        else:
+            mass = (probs @ self.boundaries.to(probs)).double().clamp(min=1e-45)
+            by_row = [entropy, -mass.log(), mass.log() - (terms @ self.boundaries.to(probs)) / mass]
+        return torch.stack([-log_probs[rows, targets], *(each[rows].to(log_probs) for each in by_row)], 1)
+
+    @cached_property
+    @torch.inference_mode()
+    def _opening(self) -> float:
+        """The cost in nats of what a line's first word takes as given: that no space comes before it."""
+        tokenizer, cursor = self.tokenizer, Cursor.at_start(self.task, self.segment, 1)
+        (log_probs,) = cursor.next_log_probs(torch.tensor([[tokenizer.bos]], device=self.task.device)).cpu()
+        allowed = [not ends or number == tokenizer.eos for number, ends in enumerate(self.ends_word)]
+        return -log_probs[allowed].logsumexp(0).item()
 
     def _rows(self, line: Line, figures: Tensor) -> list[Row]:
-        tokenizer = self.task.tokenizer
+        tokenizer = self.tokenizer
         nll, entropies, boundary, at_boundary = (figures.double() / self.nats).T.tolist()
         firsts = [0, *accumulate(map(len, line.units))]
         ended = [0 < i < len(line.tokens) and self.ends_word[line.tokens[i]] for i in firsts]
         moved = [boundary[i] if over else 0.0 for i, over in zip(firsts, ended, strict=True)]
+        if tokenizer.conditions_first_word and not self.carry and line.words:
+            moved[0] = moved[-1] = boundary[0] if self.ends_word[line.tokens[0]] else self._opening / self.nats
         rows = []
         for index, (unit, (start, end)) in enumerate(zip(line.units, line.spans, strict=True)):
             first = firsts[index]
             surprisal = sum(nll[first : firsts[index + 1]]) - moved[index] + moved[index + 1]
-            if self.space is not None and (ended[index] or unit[0] == self.space):
+            if self.space is not None and (ended[index] or unit[:1] == [self.space]):
                 entropy = entropies[first + 1]
             else:
                 entropy = (at_boundary if ended[index] else entropies)[first]
             word = line.text[start:end] or "<eos>"
             rows.append(Row(line.number, word, start, end, surprisal, entropy, tokenizer.unk in unit))
         return rows
-
-
-def _entropy(log_probs: Tensor) -> Tensor:
-    return -log_probs.exp().mul_(log_probs).nansum(1)

@@ -19,26 +19,27 @@ COMMANDS = {
     "generate": ("generate", "Continue a prompt"),
     "probe": ("probe", "Analyse what a model has learned"),
     "compare": ("compare", "Put tested runs in one table, or on one HTML page"),
+    "import": ("importing", "Make a run of a pretrained model"),
     "export": ("export", "Write a model for other tools"),
     "workspace": ("workspace", "Create the wandb dashboard"),
     "plugins": ("plugins", "List the installed plugins, or check one"),
     "configs": ("configs", "List the shipped configs, or print one"),
 }
-TRUST = "--trust_checkpoint"
+TRUST = ("--trust_checkpoint", "--trust_remote_code")
 NO_MEMORY = "There is not enough memory: choose a smaller model, --data.batch_size or --data.segment."
 
 
 def usage() -> str:
     rows = "\n".join(f"  {name:11}{summary}" for name, (_, summary) in COMMANDS.items())
-    trust = f"With {TRUST}, a checkpoint may import any class that it names, and not only installed plugins."
+    trust = f"With {TRUST[0]}, a checkpoint may import any class that it names, and a pretrained model its own code."
     return f"usage: nextword COMMAND [--help] ...\n\nTrain language models on your own text.\n\n{rows}\n\n{trust}"
 
 
 @contextmanager
 def _trust(arguments: list[str]) -> Iterator[list[str]]:
     """The one option of every command. It is no part of a config, so no checkpoint can grant it to itself."""
-    others = [argument for argument in arguments if argument != TRUST]
-    with import_module("nextword.config.trust").trusting() if TRUST in arguments else nullcontext():
+    others = [argument for argument in arguments if argument not in TRUST]
+    with import_module("nextword.config.trust").trusting() if others != arguments else nullcontext():
         yield others
 
 

@@ -46,6 +46,11 @@ def trusting(trusted: bool = True) -> Iterator[None]:
         _trusted.reset(token)
 
 
+def is_trusted() -> bool:
+    """Whether the user has allowed what is being opened to run code of its own."""
+    return _trusted.get()
+
+
 @contextmanager
 def guarded(own_arguments: Sequence[str] = ()) -> Iterator[None]:
     """Within this, the parser imports only plugins, the classes of KINDS, and what the user has named."""

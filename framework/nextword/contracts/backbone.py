@@ -59,6 +59,10 @@ class Backbone(nn.Module, ABC):
         """
         return None
 
+    def protocol(self) -> dict[str, Any]:
+        """Its rules of reading that a test's figure depends on, such as a sliding window, for `test.json`."""
+        return {}
+
     def refresh(self, state: Any) -> State:
         """Return the state without what it caches from the weights, which have changed since it was made."""
         return state

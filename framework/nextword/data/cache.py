@@ -74,6 +74,9 @@ class Split:
 
 
 def learn_tokenizer(source: Source, kind: type[Tokenizer], **settings: Any) -> Tokenizer:
+    if kind.source:
+        return kind.learn(source.blocks, **settings)
+
     def fill(folder: Path) -> None:
         tokenizer = kind.learn(lambda: _suited(source, kind, "Counting"), **settings)
         (folder / "tokenizer.json").write_text(json.dumps([tokenizer.tokens, tokenizer.settings()]))

@@ -55,7 +55,8 @@ class TextData(Data):
         Args:
             path: A text file; a folder whose file names say train, valid (or dev) and test; or one of ptb,
                 wikitext-2, wikitext-103, enwik8, text8 and lm1b. By default the built-in corpus.
-            tokenizer: word, char, byte, bpe or another plugin. By default word, or a standard corpus's own.
+            tokenizer: word, char, byte, bpe or another plugin; hf:NAME; or a tokenizer.json. By default word, or a
+                standard corpus's own.
             context: Whether state runs on across lines (stream) or each line starts afresh (sentence).
             batch_size: Streams per device. In sentence context a batch has about batch_size × segment tokens.
             segment: Tokens per row and step. Gradients go back this far.
@@ -79,14 +80,15 @@ class TextData(Data):
         self.verbatim, self.column = verbatim, column
         # A file or folder of the same name comes before a standard corpus.
         self.standard = None if Path(str(path)).exists() else standard.CORPORA.get(str(path))
-        self.kind = tokenizer or (self.standard.tokenizer if self.standard else Word.kind)
-        self.kind = TOKENIZERS[self.kind].kind
+        name = tokenizer or (self.standard.tokenizer if self.standard else Word.kind)
+        self.tokenizer_class = TOKENIZERS[name]
+        self.kind = self.tokenizer_class.kind
         if self.standard and self.standard.tokenizer == self.kind:
             min_count = min_count or self.standard.min_count
         settings = (tokenizer_settings or {}) | ({"split_punctuation": True} if split_punctuation else {})
-        accepted = inspect.signature(TOKENIZERS[self.kind]).parameters
-        for name in settings:
-            require(name in accepted or "kwargs" in accepted, f"{name} is no setting of the {self.kind} tokenizer.")
+        accepted = inspect.signature(self.tokenizer_class).parameters
+        for key in settings:
+            require(key in accepted or "kwargs" in accepted, f"{key} is no setting of the {self.kind} tokenizer.")
         self.vocabulary: dict[str, Any] = {"size": vocabulary_size, "min_count": min_count, "lowercase": lowercase}
         self.vocabulary |= settings
         self.cut: Cut = balanced_cut  # how training text is cut; a regularizer may replace it
@@ -96,14 +98,19 @@ class TextData(Data):
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
-        return learn_tokenizer(self.source("train"), TOKENIZERS[self.kind], **self.vocabulary)
+        return learn_tokenizer(self.source("train"), self.tokenizer_class, **self.vocabulary)
 
     def split(self, name: str) -> Split:
         """The tokens of "train", "valid" or "test"."""
-        key = name, self.tokenizer.key
+        tokenizer = self.tokenizer.in_stream() if self.context == "stream" else self.tokenizer
+        key = name, tokenizer.key
         if key not in self._splits:
-            self._splits[key] = tokenize(self.source(name), self.tokenizer)
+            self._splits[key] = tokenize(self.source(name), tokenizer)
         return self._splits[key]
+
+    def words(self, name: str) -> int:
+        """What white space separates in a split, and each line's end: the same under every tokenizer."""
+        return sum(len(block.split()) + block.count("\n") for block in self.source(name).blocks())
 
     def source(self, name: str) -> Source:
         require(name in self._sources, f"{self.path} has no file with {name} in its name.")
@@ -139,7 +146,7 @@ class TextData(Data):
         verbatim = self.verbatim
         if verbatim is None:
             verbatim = bool(self.standard) or ".tokens" in paths[0].suffixes or standard.is_standard_file(paths[0])
-        return Source(paths, self.encoding, verbatim, verbatim and TOKENIZERS[self.kind].reads_bytes, self.column)
+        return Source(paths, self.encoding, verbatim, verbatim and self.tokenizer_class.reads_bytes, self.column)
 
     def licensed(self, name: str, later: bool = False) -> list[str]:
         """This split if it holds Project Gutenberg's licence, and with `later` those that were cut from after it."""
@@ -157,7 +164,7 @@ class TextData(Data):
 
     def idle_options(self, command: str) -> dict[str, str]:
         idle: dict[str, str] = {}
-        if TOKENIZERS[self.kind].fixed_vocabulary:
+        if self.tokenizer_class.fixed_vocabulary:
             idle |= dict.fromkeys(["vocabulary_size", "min_count"], f"the {self.kind} vocabulary is fixed")
         if self.context == "sentence":
             idle |= dict.fromkeys(["streams", "fit_streams"], "--data.context sentence has no streams")

@@ -30,10 +30,10 @@ class Tokenizer:
     kind: ClassVar[str]
     """What `--data.tokenizer` and checkpoints call it: a plugin's name in lower case."""
 
-    eos_token: ClassVar[str] = EOS
+    eos_token: str = EOS
     """What `split` gives for a line's end. No word that a user types can be taken for the default."""
 
-    bos_token: ClassVar[str | None] = None
+    bos_token: str | None = None
     """What a text is read from. It is never a target. By default `eos_token`."""
 
     reads_bytes: ClassVar[bool] = False
@@ -41,6 +41,15 @@ class Tokenizer:
 
     fixed_vocabulary: ClassVar[bool] = False
     """Whether `learn` has no use for a size and a least count."""
+
+    sorted_by_frequency: ClassVar[bool] = True
+    """Whether its ids are, in the training text."""
+
+    conditions_first_word: ClassVar[bool] = False
+    """Whether `score` takes it as given that a line begins with a word, as it does for each later word."""
+
+    source: ClassVar[str | None] = None
+    """Where `learn` finds a vocabulary that is ready-made. `TOKENIZERS` sets it."""
 
     def __init_subclass__(cls) -> None:
         if cls.__name__ in registry.installed() or not hasattr(cls, "kind"):
@@ -64,6 +73,18 @@ class Tokenizer:
         pieces, order = self.distinct(self.fold(text))
         ids = np.fromiter(map(self.index.get, pieces, repeat(self.unk)), np.int32, len(pieces))
         return ids if order is None else ids[order]
+
+    def encode_raw(self, text: str) -> np.ndarray:
+        """The ids of running text, where a pretrained model keeps its line ends as it knows them."""
+        return self.in_stream().encode(text)
+
+    def in_stream(self) -> Self:
+        """The tokenizer for text whose context runs on across lines, with the same ids."""
+        return self
+
+    def encode_pieces(self, pieces: Sequence[str]) -> list[list[int]]:
+        """The ids of one line, shared out among its pieces, such as its words with the spaces before them."""
+        return [self.encode(piece).tolist() for piece in pieces]
 
     def distinct(self, text: str) -> tuple[Sequence[str], np.ndarray | None]:
         """A fast path's form of `split`: the different tokens, and which stands at each place. Or `split` and None."""
@@ -221,7 +242,11 @@ class _Kinds(UserDict[str, type[Tokenizer]]):
         name = registry.spelling(kind)
         if name in registry.installed() and issubclass(plugin := registry.load(name), Tokenizer):
             return plugin
-        raise _UnknownKind(f"No tokenizer named {kind} is installed. There are {', '.join(self)}.")
+        if re.search(r"[:/\\.]", kind):  # no name, but where a vocabulary is kept
+            plugin = registry.default("ready_made_tokenizer")
+            return type(plugin.__name__, (plugin,), {"source": kind, "__module__": plugin.__module__})
+        known = f"{', '.join(self)}; or give hf:NAME or a tokenizer.json"
+        raise _UnknownKind(f"No tokenizer named {kind} is installed. There are {known}.")
 
     def __iter__(self) -> Iterator[str]:
         return iter({**self.data, **{plugin.__name__.lower(): plugin for plugin in registry.subclasses(Tokenizer)}})

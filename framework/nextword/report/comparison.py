@@ -37,6 +37,10 @@ class Result:
     @classmethod
     def read(cls, given: str) -> "Result":
         path = Path(given)
+        if imported := ":" in given and not path.exists():
+            from nextword.runs.checkpoint import locate  # which needs torch
+
+            path = locate(given).parent
         require(path.exists(), f"{given} does not exist.")
         path = path.parent / "test.json" if path.suffix == ".ckpt" else path / "test.json" if path.is_dir() else path
         require(path.exists(), f"{given} has not been tested. Run: nextword test --ckpt_path {given}")
@@ -53,7 +57,7 @@ class Result:
             Path(given) == path or not weights.exists() or digest(weights) == record["checkpoint"]["sha256"],
             f"{path} is about other weights than {weights}. Run: nextword test --ckpt_path {weights}",
         )
-        folder = path.absolute().parent.name
+        folder = given if imported else path.absolute().parent.name
         name = folder if path.name == "test.json" else f"{folder}/{path.name.removesuffix('.json')}"
         return cls(name, record, lines, path.parent)
 

@@ -26,6 +26,9 @@ def figures(groups: Sequence[Group], group: Group) -> dict[str, Any]:
     else:
         row |= {"tokens": record["tokens"], "unknown_rate": record["unknown"] / record["tokens"]}
         metrics = ["perplexity", "bits_per_byte"]
+        by_word = all(result.record.get("perplexity_per_word") for each in groups for result in each)
+        if by_word and len({each.protocol["vocabulary"] for each in groups}) > 1:
+            metrics.append("perplexity_per_word")
     for metric in metrics:
         row |= {metric: group.mean(metric), f"{metric}_sd": group.spread(metric)}
     found = None if group is groups[0] else comparison.difference(groups[0], group)
@@ -45,7 +48,7 @@ def formatted(row: dict[str, Any]) -> dict[str, str]:
         **({"unknown": f"{row['unknown_rate']:.1%}"} if "unknown_rate" in row else {}),
     }
     for metric in (name for name in row if f"{name}_sd" in row):
-        title, digits = ("bits/byte", 3) if metric == "bits_per_byte" else (metric, 2)
+        title, digits = ("bits/byte", 3) if metric == "bits_per_byte" else (metric.replace("_per_", "/"), 2)
         cells[title] = _with_spread(row[metric], row[f"{metric}_sd"], digits)
     cells["difference [95%]"] = _difference(row) if row["difference_in"] else ""
     cells["interval covers"] = row["interval_covers"] or ""

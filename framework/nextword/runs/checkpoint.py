@@ -87,13 +87,9 @@ class Checkpoint:
         return self.progress["loops"]["fit_loop"]["state_dict"]["combined_loader"][0]["layout"]
 
     def restore(self, task: Task) -> None:
-        """Build `task` for this vocabulary, and give it these weights."""
+        """Build `task` for this vocabulary, and hand it these weights: the two then share their memory."""
         task.build(tokenizers.restore(self.vocabulary, self.tokenizer), self.inventory)
-        try:
-            task.load_state_dict(self.state_dict)
-        except RuntimeError as error:
-            detail = str(error).splitlines()[1].strip()[:200]
-            raise UserError(f"These model settings do not fit the checkpoint's weights: {detail}") from None
+        adopt(task, self.state_dict)
 
     def inform(self, data: Data) -> None:
         """Tell `data` what these weights were trained on. Without a record of that, it is what the config names."""
@@ -102,8 +98,28 @@ class Checkpoint:
         data.load_state_dict(self.progress.get(type(data).__qualname__) or named)
 
 
+def adopt(task: Task, weights: dict[str, Tensor]) -> None:
+    """Load weights without a second copy, which a large model has no room for."""
+    taken: set[int] = set()  # parameters that are apart must stay so
+    for name, parameter in task.named_parameters():
+        given = weights.get(name, parameter)
+        alike = (given.shape, given.dtype, given.stride()) == (parameter.shape, parameter.dtype, parameter.stride())
+        if alike and given.nbytes == given.untyped_storage().nbytes() and given.data_ptr() not in taken:
+            parameter.data = given
+            taken.add(given.data_ptr())
+    try:
+        task.load_state_dict(weights)
+    except RuntimeError as error:
+        detail = str(error).splitlines()[1].strip()[:200]
+        raise UserError(f"These model settings do not fit the checkpoint's weights: {detail}") from None
+
+
 def locate(path: str | Path, default: str = "best.ckpt") -> Path:
-    """The checkpoint itself, where `path` may also be its run folder."""
+    """The checkpoint itself, where `path` may also be its run folder, or a model to import such as hf:gpt2."""
+    from nextword.runs import importing  # which writes checkpoints
+
+    if found := importing.importer_of(str(path)):
+        return importing.kept(*found) / "best.ckpt"
     path = Path(path).expanduser()
     path = path / default if path.is_dir() else path
     require(path.is_file(), f"There is no checkpoint at {path}.")

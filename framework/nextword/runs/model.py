@@ -146,7 +146,8 @@ class Model:
             seed: Makes sampling repeatable.
         """
         require_positive(count=count, max_tokens=max_tokens, beams=beams)
-        task, tokenizer = self.language_model, self.task.tokenizer
+        task = self.language_model
+        tokenizer = task.tokenizer.in_stream() if self.context == "stream" else task.tokenizer
         given = Prompt(prompt, tokenizer)
         tokens = torch.tensor([tokenizer.bos, *given.tokens], device=task.device)
         single_line = self.context == "sentence" if single_line is None else single_line
@@ -191,14 +192,15 @@ class Model:
             )
         if not task.fitting:  # the samples that training logs are nobody's request
             advice.warn_of_forgetting(task, self.segment, len(given.tokens) + max(map(len, rows)))
-        return list(map(given.continued, rows))
+        texts = map(given.continued, rows)  # a pretrained model can also end a line within a token
+        return [prompt + text[len(prompt) :].partition("\n")[0] if single_line else text for text in texts]
 
 
 def load(path: str | Path, options: Settings = (), device: str | torch.device = "cpu", trust: bool = False) -> Model:
     """Open a checkpoint, or the `best.ckpt` of a run folder, in evaluation mode.
 
     Args:
-        path: The checkpoint or run folder.
+        path: The checkpoint or run folder, or a pretrained model as hf:NAME.
         options: Settings that beat the stored ones, such as {"model.backbone.memory": 1600}, or the same
             as command-line arguments.
         device: Where to put the model.

@@ -22,6 +22,7 @@ from nextword.testing import (
     adapters,
     encoders,
     exporters,
+    importers,
     language,
     optimizing,
     probes,
@@ -55,6 +56,7 @@ SUITES = {
     "encoder": Suite([encoders.gives_its_output_width, encoders.reads_a_long_row], encoders.ENCODER_CHECKS),
     "tokenizer": Suite([tokenizers.learns_a_vocabulary], tokenizers.TOKENIZER_CHECKS),
     "exporter": Suite([exporters.writes_something], [exporters.leaves_the_model_that_it_writes]),
+    "importer": Suite([importers.imports_its_example], [importers.knows_a_version_again]),
     "optimizer": Suite([optimizing.lowers_the_loss], optimizing.OPTIMIZER_CHECKS),
     "schedule": Suite([optimizing.gives_usable_rates], optimizing.SCHEDULE_CHECKS),
 }

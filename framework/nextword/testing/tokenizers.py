@@ -29,7 +29,8 @@ def marks_each_lines_end(subject: Subject) -> None:
 
 def reads_word_by_word_as_it_reads_the_whole(subject: Subject) -> None:
     tokenizer = _learned(subject)
-    pieces = [number for unit in re.findall(r" *\S+|\n", TEXT) for number in tokenizer.encode(unit).tolist()]
+    lines = (tokenizer.encode_pieces(re.findall(r" *\S+", line)) for line in TEXT.splitlines())
+    pieces = [number for words in lines for word in [*words, [tokenizer.eos]] for number in word]
     expect(pieces == tokenizer.encode(TEXT).tolist(), "a token spans two words, so `score` would disagree with `test`")
 
 

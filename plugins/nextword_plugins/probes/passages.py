@@ -55,7 +55,8 @@ def companion(path: str, task: LanguageModel, loaded: Model | None = None) -> Mo
     other = loaded or load(path)
     other.task.to(task.device)
     require(
-        other.task.tokenizer.key == task.tokenizer.key,
+        (other.task.tokenizer.fingerprint, other.task.tokenizer.tokens)
+        == (task.tokenizer.fingerprint, task.tokenizer.tokens),
         f"{path} has another vocabulary. Train it on the same text, with the same tokenizer.",
     )
     return other

@@ -1,7 +1,7 @@
 """What a tagger knows about each word. Each feature turns words into ids, and those into vectors [B,T,width]."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import numpy as np
 import torch
@@ -111,8 +111,8 @@ class Context(Feature):
 
     def encode(self, words: Sequence[str]) -> dict[str, np.ndarray]:
         space = "" if is_unspaced("".join(words)) else " "
-        pieces = [self.tokenizer.encode(space * (index > 0) + word) for index, word in enumerate(words)]
-        return {"pieces": np.concatenate([[self.tokenizer.bos], *pieces]), "ends": np.cumsum(list(map(len, pieces)))}
+        pieces = self.tokenizer.encode_pieces([space * (index > 0) + word for index, word in enumerate(words)])
+        return {"pieces": np.array([self.tokenizer.bos, *chain(*pieces)]), "ends": np.cumsum(list(map(len, pieces)))}
 
     def forward(self, given: dict[str, Tensor]) -> Tensor:
         hidden = self.backbone(self.lexicon.embed(given["pieces"].clamp(min=0))).hidden

@@ -1,0 +1,21 @@
+"""Make a run of a pretrained model: a name on the Hugging Face hub, with @REVISION if you like, or a folder."""
+
+from pathlib import Path
+from typing import IO
+
+from nextword import machine
+from nextword.config.options import options_of
+from nextword.config.parser import Parser
+from nextword.runs.importing import import_run
+
+
+def run(command: str, arguments: list[str], out: IO[str]) -> None:
+    epilog = "Options such as --model.window 512 or --data.path book.txt are stored in the run."
+    parser = Parser(prog=f"nextword {command}", description=__doc__, epilog=epilog)
+    parser.add_argument("source", type=str, help="Such as openai-community/gpt2.")
+    parser.add_argument("--run_dir", type=str | None, help="The run's folder. By default a new one under runs/.")
+    given = options_of(arguments)
+    overrides = [each for each in given if each.flag.startswith(("--model.", "--data."))]
+    options = parser.parse_args([str(each) for each in given if each not in overrides])
+    machine.tune()
+    print(import_run(options.source, options.run_dir and Path(options.run_dir).expanduser(), overrides), file=out)
