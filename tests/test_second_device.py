@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 import torch
 
+import harness_tasks
 import nextword as library
 import second_device
 from helpers import (
@@ -102,6 +103,13 @@ def predictions(device):
     return command(device, "predict", "--ckpt_path=run", "--input", min(Path("data").glob("test.*")))
 
 
+def benchmarked(device):
+    with harness_tasks.local_only():
+        tasks = harness_tasks.write(Path("tasks"))
+        command(device, "harness", "--ckpt_path=run", "--output=marks", "--limit=2", "--tasks", *tasks)
+    return str([json.loads(path.read_bytes())["numbers"] for path in sorted(Path("marks").iterdir())])
+
+
 # For each command: what a task must offer for it, and ways to use it on the folder "run".
 USES = {
     "fit": ("more steps", [using("fit", "--trainer.max_epochs=2", "--trainer.max_steps=4")]),
@@ -123,6 +131,7 @@ USES = {
         "text",
         [lambda device: found_by_probe(device, "run", "--probe=ExposureBias", *BRIEF)],
     ),
+    "harness": ("text", [benchmarked]),
     "export": ("default format", [lambda device: exported(device, "run")]),
 }
 BRIEF = ["--probe.lengths=[4]", "--probe.prompt=2", "--probe.samples=3", "--probe.continuation=2"]

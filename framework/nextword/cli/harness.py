@@ -62,7 +62,11 @@ def run(command: str, arguments: list[str], out: IO[str]) -> None:
         return
     for title, found, settings in benchmarks.split(results, None if model.original else model.vocabulary):
         name = BENCHMARK + title + f"-{path.stem}" * (path.stem != "best")
-        facts = {"settings": settings | given | {"seed": config.seed}, "step": saved.global_step, "sha256": saved.sha256}
+        facts = {
+            "settings": settings | given | {"seed": config.seed},
+            "step": saved.global_step,
+            "sha256": saved.sha256,
+        }
         findings.write(home, name, found, facts | {"lm_eval": results.get("lm_eval_version")})
         if found.tables["results"]:
             tables.terminal(found.tables["results"], out)
@@ -119,9 +123,11 @@ def _evaluate(model: Any, config: Any, path: Path) -> dict[str, Any]:
 
     manager = _tasks(config)
     accepted = inspect.signature(simple_evaluate).parameters
-    options = {name: value for name, value in vars(config).items() if name in accepted}
+    options = {name: getattr(config, name) for name in accepted if hasattr(config, name)}
     seeds = ("random_seed", "numpy_random_seed", "torch_random_seed", "fewshot_random_seed")
-    options |= {"cache_requests": False} | config.cache_requests | dict(zip(seeds, config.seed or [None] * 4, strict=True))
+    options |= (
+        {"cache_requests": False} | config.cache_requests | dict(zip(seeds, config.seed or [None] * 4, strict=True))
+    )
     options |= {"model": model, "model_args": config.model_args | {"path": str(path)}, "device": str(model.task.device)}
     tracker = EvaluationTracker(output_path=config.output_path)
     with _explained("lm-eval has stopped", ValueError):

@@ -43,8 +43,8 @@ class Answerer(TemplateLM):
         super().__init__()
         require_positive(batch_size=rows, max_length=max_length)
         self.task, self.segment, self.rows = model.language_model, model.segment, rows
-        self.vocabulary = self.task.tokenizer
-        self.original = self.task.inventory.get(ORIGINAL, {})
+        self.original, tokenizer = self.task.inventory.get(ORIGINAL, {}), self.task.tokenizer
+        self.vocabulary = tokenizer.in_stream() if model.context == "stream" and not self.original else tokenizer
         self.max_length = max_length or self.original.get("max_length")
         self.add_bos_token = self.original.get("add_bos_token", True) if add_bos_token is None else add_bos_token
         self.split_tokens = 0
@@ -59,9 +59,7 @@ class Answerer(TemplateLM):
 
     def tok_encode(self, string: str, add_special_tokens: bool | None = None, **_: Any) -> list[int]:
         tokens = self.vocabulary.encode_raw(string) if self.original else self.vocabulary.encode(normalize(string))
-        begun = self.original and tokens[:1].tolist() == [self.vocabulary.bos]
-        adds = self.add_bos_token and not begun and add_special_tokens is not False
-        return [self.vocabulary.bos] * adds + tokens.tolist()
+        return [self.vocabulary.bos] * bool(self.add_bos_token and add_special_tokens is not False) + tokens.tolist()
 
     def loglikelihood(self, requests: Sequence[Any], disable_tqdm: bool = False) -> list[tuple[float, bool]]:
         self.split_tokens = 0
@@ -72,9 +70,7 @@ class Answerer(TemplateLM):
 
     def _pair(self, context: str, continuation: str) -> Pair:
         if not context:
-            tokens = self.tok_encode(continuation, add_special_tokens=False)
-            begun = bool(self.original) and tokens[:1] == [self.vocabulary.bos]
-            return [self.vocabulary.bos], tokens[begun:]
+            return [self.vocabulary.bos], self.tok_encode(continuation, add_special_tokens=False)
         before, after = self._encode_pair(context, continuation)
         self.split_tokens += before + after != self.tok_encode(context + continuation)
         # A continuation that has vanished into the context's last token would otherwise cost nothing.
@@ -118,7 +114,9 @@ class Answerer(TemplateLM):
         warn_of_forgetting(self.task, self.segment, scored.size(1))
         cursor, device = Cursor.at_start(self.task, self.segment, len(scored)), self.task.device
         totals = torch.zeros(len(scored), 2, dtype=torch.float64)
-        for inputs, targets, here in zip(*(x.split(BATCH, 1) for x in (batch.inputs, batch.targets, scored)), strict=True):
+        for inputs, targets, here in zip(
+            *(x.split(BATCH, 1) for x in (batch.inputs, batch.targets, scored)), strict=True
+        ):
             hidden = cursor.read(inputs.to(device))
             if here.any():
                 figures = self.task.lexicon.map_rows(judge, hidden[here.to(device)], targets[here].to(device))
@@ -168,7 +166,9 @@ class Answerer(TemplateLM):
         while going:
             tokens = torch.tensor([rows[n][done:place] for n in going], device=self.task.device)
             kept = []
-            for index, (n, token) in enumerate(zip(going, sampler(cursor.next_log_probs(tokens)).tolist(), strict=True)):
+            for index, (n, token) in enumerate(
+                zip(going, sampler(cursor.next_log_probs(tokens)).tolist(), strict=True)
+            ):
                 if place == len(rows[n]):
                     if self.original and token == self.vocabulary.eos:  # in our own models that only ends a line
                         continue
@@ -183,8 +183,10 @@ class Answerer(TemplateLM):
         return [postprocess_generated_text(text, until, None) for text in texts]
 
     def _decode(self, prompt: list[int], new: list[int]) -> str:
-        before = [] if self.original else prompt[-1:]  # which gives a word model's first word its space
-        return self.vocabulary.decode(before + new)[len(self.vocabulary.decode(before)) :]
+        if self.original:
+            return self.vocabulary.decode(token for token in new if token != self.vocabulary.bos)
+        last = self.vocabulary.decode(prompt[-1:])  # after which a word model's first word gets its space
+        return self.vocabulary.decode(prompt[-1:] + new)[len(last) :]
 
     def _batches(self, requests: Sequence[int], length: Callable[[int], int], spread: int = 0) -> Iterator[list[int]]:
         bands = defaultdict(list)

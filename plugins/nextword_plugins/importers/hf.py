@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 
-from nextword import Imported, Importer
+from nextword import Imported, Importer, UserError
 from nextword.errors import require
+from nextword_plugins.importers import transfo_xl
 from nextword_plugins.importers.hub import Source
 from nextword_plugins.models.pretrained import Pretrained, Reader, tiny
 from nextword_plugins.tokenizers.pretrained import HFTokenizer
@@ -37,7 +38,11 @@ class HF(Importer):
 
     def read(self, source: str) -> Imported:
         files = Source(source)
-        original = _causal_model(files)
+        with files.explained():
+            stated = json.loads(files.file("config.json").read_bytes())
+        if stated.get("model_type") == "transfo-xl":  # which transformers has dropped
+            return transfo_xl.read(files.folder or _fetch(files, transfo_xl.WEIGHTS, transfo_xl.VOCABULARIES))
+        original = _causal_model(files, stated)
         tokenizer = _tokenizer(files, original)
         limits = (
             getattr(original.config.get_text_config(), name, None)
@@ -50,6 +55,8 @@ class HF(Importer):
         with torch.no_grad():
             expected = original(tokens, use_cache=False).logits.float().log_softmax(-1)
         inventory = {"config": original.config.to_json_string(use_diff=False), "cached": _caches(original, tokens)}
+        adds_bos = files.tokenizer()(SAMPLE).input_ids[0] == tokenizer.bos
+        inventory["lm_eval"] = {"max_length": window, "add_bos_token": adds_bos}  # for `nextword harness`
         weights = Pretrained.around(original, tokenizer, inventory).state_dict()
         settings = {
             "source": files.name,
@@ -69,9 +76,19 @@ class HF(Importer):
         return Imported(config, tokenizer, weights, inventory, (tokens, expected))
 
 
-def _causal_model(files: Source) -> Any:
-    with files.explained():
-        stated = json.loads(files.file("config.json").read_bytes())
+def _fetch(files: Source, *choices: tuple[str, ...]) -> Path:
+    """Download the first file that there is of each choice, and give their folder."""
+    for *preferred, last in choices:
+        for name in preferred:
+            with suppress(UserError):
+                files.file(name)
+                break
+        else:
+            files.file(last)
+    return files.file("config.json").parent
+
+
+def _causal_model(files: Source, stated: dict[str, Any]) -> Any:
     kinds = stated.get("architectures") or []
     require(
         not stated.get("is_encoder_decoder") and not any("MaskedLM" in kind for kind in kinds),

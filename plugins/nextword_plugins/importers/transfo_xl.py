@@ -124,7 +124,9 @@ def _lexicon(weights: Weights, theirs: dict[str, Any]) -> dict[str, Tensor]:
         return {part.format(c): table.clone() for c, table in enumerate(cut)}
 
     inputs, outputs = "transformer.word_emb.emb_layers.{}.weight", "crit.out_layers.{}.weight"
-    ours = by_cluster("tables.{}.weight", inputs, *[outputs] * tied) | by_cluster("biases.{}", "crit.out_layers.{}.bias")
+    ours = by_cluster("tables.{}.weight", inputs, *[outputs] * tied) | by_cluster(
+        "biases.{}", "crit.out_layers.{}.bias"
+    )
     if not tied:
         ours |= by_cluster("output_tables.{}", outputs)
     if cutoffs:
