@@ -34,7 +34,7 @@ def test_a_segment_beyond_the_window(trained, said):
     measure(run, "--data.segment=32", "--model.backbone.stride=2")
     assert not said("afresh")
     for command in "test", "validate":
-        measure(run, "--data.segment=32", command=command)
+        measure(run, "--data.segment=256", command=command)
         (message,) = said("afresh")
         assert "after 8 tokens, the size of its window" in message and "--model.backbone.stride 2" in message
     probe(run, "Context", "--probe.step=2", "--probe.longest=6", "--data.segment=16")

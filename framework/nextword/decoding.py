@@ -116,7 +116,8 @@ def sample(
     opening: Tensor | None = None,
 ) -> list[list[int]]:
     """Continue each row of `prompt` [B,T], up to and including the token `stop`. `opening` [V] marks what may begin."""
-    tokens, drawn = prompt, []
+    tokens = prompt
+    drawn: list[Tensor] = []
     finished = torch.zeros(len(prompt), dtype=torch.bool, device=prompt.device)
     for _ in range(max_tokens):
         log_probs = _allowed(cursor.next_log_probs(tokens), banned, None if drawn else opening)
