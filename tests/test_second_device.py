@@ -134,6 +134,8 @@ def fitted(device, starter, *options):
     for path in [*data.glob("valid.*"), *data.glob("test.*")]:  # the device is slow
         path.write_text("".join(path.read_text("utf-8").splitlines(True)[: 12 if starter == "tagger" else 2]), "utf-8")
     tiny = (TINY | TASKS).get(starter, ["--config", starter, *SMALL])
+    if "Adam" in str(configs.read(starter)):  # which would make a whole step of a gradient that is only rounding
+        tiny = [*tiny, "--model.optimizer.eps=1e-4"]
     command(device, "fit", *tiny, "--trainer.max_steps=2", "--data.path", data, "--run_dir=run", *options)
     rows = read_table(Path("run/metrics.csv").read_text(), ",")
     return {"metrics": json.dumps([row | {"train/tokens_per_second": ""} for row in rows])}
