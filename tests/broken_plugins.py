@@ -473,7 +473,7 @@ class ForgetsItsSetting(Char):
 # Exporters
 
 
-@caught_by("writes something")
+@caught_by("writes something", "has not written")
 class WritesElsewhere(Exporter):
     def write(self, model, path):
         path.with_name("other").write_text("weights")

@@ -129,6 +129,13 @@ assert wandb.run is mine
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, timeout=200)
 
 
+def test_another_splits_batches_are_refused(corpus):
+    model, data, own = new_model(), TextData(corpus), trainer()
+    own.fit(model, data)
+    with pytest.raises(UserError, match="not the datamodule's test split"):
+        own.test(model, dataloaders=data.val_dataloader())
+
+
 def test_your_own_trainer_returns_the_figures_and_logs_them_once(corpus):
     from lightning.pytorch.loggers import CSVLogger
 

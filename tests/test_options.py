@@ -103,6 +103,14 @@ def test_idle_options_of_fit(settings, expected, corpus, capsys):
     assert idle(capsys, "fit", "--config=kneser-ney", "--data.path", corpus, *settings) == expected
 
 
+def test_an_option_that_a_later_one_undoes_is_named(corpus, capsys):
+    later = [*TINY["lstm"], "--data.path", corpus, "--model.backbone.layers=2", "--model.backbone=NPLM"]
+    assert idle(capsys, "fit", "--trainer.max_epochs=9", *later) == {"trainer.max_epochs", "model.backbone.layers"}
+    assert "after the --config" in refusal("fit", "--model.width=16", "--config=gru")
+    assert "needs a value" in refusal("fit", "--data.lowercase")
+    assert "--model.optimizer.lr?" in refusal("fit", "--lr=0.1")
+
+
 def test_a_runs_own_config_draws_no_remark(trained, capsys):
     config = trained("onlstm") / "config.yaml"
     capsys.readouterr()
@@ -115,6 +123,8 @@ def test_fit_says_what_a_swapped_part_has_inherited_and_that_a_schedule_is_cut_s
     nextword("fit", *TINY["lstm"], "--data.path", corpus, *swaps, "--trainer.max_steps=3")
     said = capsys.readouterr().err
     assert "SGD keeps settings of AdamW: weight_decay 0.05 (its own default is 0).\n" in said
+    nextword("fit", *TINY["lstm"], "--data.path", corpus, "--model.optimizer=Adagrad")
+    assert "eps 1e-08 (its own default is 1e-10)" in capsys.readouterr().err
     assert re.search(r"GRU keeps settings of LSTM: .*dropout 0.2 \(its own default is 0.0\)", said)
     assert "--model.schedule.steps 3" in said
 

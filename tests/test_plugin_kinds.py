@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from pathlib import Path
 
 import pytest
@@ -21,7 +22,7 @@ def test_they_are_listed_by_kind(strangers):
         "schedule": ["Cosine", "Halving"],
     }.items():
         assert [kinds[name] for name in names] == [kind] * len(names)
-    assert sorted(TOKENIZERS) == ["bpe", "byte", "char", "syllables", "word"]
+    assert sorted(TOKENIZERS) == ["bpe", "byte", "char", "hftokenizer", "syllables", "word"]
 
 
 @pytest.mark.parametrize("name", ["Syllables", "Sizes", "Signs", "Halving"])
@@ -111,7 +112,8 @@ def test_an_untyped_optimizer_keeps_its_state_resumes_and_is_not_needed_afterwar
     assert measure("whole") == expected
     Path("line.txt").write_text("the owl")
     assert len(read_table(nextword("score", "--ckpt_path=whole", "--input=line.txt"))) == 3
-    assert "Signs" in refusal("fit", "--ckpt_path=whole")
+    assert re.search(r"Signs from strangers 1.0|strangers.Signs", refusal("fit", "--ckpt_path=whole"))
+    nextword("fit", "--init_from=whole", "--model.optimizer=SGD", "--model.schedule=Constant", "--run_dir=tuned")
 
 
 def test_a_plugin_beats_torchs_optimizer_of_its_name_and_can_read_the_roles(strangers, corpus):

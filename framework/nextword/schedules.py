@@ -40,10 +40,8 @@ class Schedule(Callback):
         self._rates = [group.get("lr") for group in groups_of(trainer)]  # before a checkpoint restores decayed ones
 
     def on_train_start(self, trainer: Trainer, task: Task) -> None:
-        if 0 < trainer.max_steps < self.warmup:
-            log.warning(
-                f"--trainer.max_steps {trainer.max_steps:,} stops the run within its warmup of {self.warmup:,}."
-            )
+        if self.warmup and 0 < (steps := trainer.estimated_stepping_batches) < self.warmup:
+            log.warning(f"The run ends at step {steps:,}, within its --model.schedule.warmup of {self.warmup:,}.")
 
     def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
         share = self.share(trainer)

@@ -157,7 +157,7 @@ class Task(LightningModule):
     def data(self) -> Any:
         """The Trainer's datamodule, which is a `data_class`."""
         data = getattr(self.trainer, "datamodule", None)
-        assert data is not None, f"Give the Trainer a {self.data_class.__name__} as its datamodule."
+        require(data is not None, f"Give the Trainer a {self.data_class.__name__} as its datamodule.")
         return data
 
     def setup(self, stage: str) -> None:
@@ -268,6 +268,12 @@ class Task(LightningModule):
 
     @machine.float32()
     def _begin(self, split: str) -> None:
+        batches = self.trainer.test_dataloaders if split == "test" else self.trainer.val_dataloaders
+        own = getattr(batches, "split", self.data.split(split)) is self.data.split(split)
+        require(
+            own,
+            f"These batches are not the datamodule's {split} split. Give the Trainer a datamodule, not dataloaders.",
+        )
         sharding.gather(self)
         self._evaluation = self.evaluation(split)
 

@@ -37,6 +37,7 @@ def options_of(settings: Settings | None) -> list[Option]:
 
 
 def _spelt(value: Any) -> str:
+    value = f"{value.__module__}.{value.__qualname__}" if isinstance(value, type) else value
     plain = json.loads(json.dumps(value, default=lambda x: x.tolist() if hasattr(x, "tolist") else str(x)))
     return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
 

@@ -21,6 +21,9 @@ from nextword.data.base import Data
 from nextword.errors import UserError, suggest
 from nextword.task import Task
 
+# What users of other programs look for.
+USUAL = {name: f"--model.{name}" for name in ("optimizer", "schedule")} | {"lr": "--model.optimizer.lr"}
+
 
 class Parser(LightningArgumentParser):
     """Lightning's parser, with errors of a line or two."""
@@ -80,18 +83,22 @@ class Parser(LightningArgumentParser):
         if unknown := re.search(r"Expected a dot import path string: ([^\W\d][\w-]*)\s*$", message, re.MULTILINE):
             return _unknown_class(unknown[1])
         if flag := re.search(r"[Uu]nrecognized arguments: (--[\w.]+)", message):
-            # Users of LightningCLI look for --optimizer.
-            known = [*self.flags(), "--model.optimizer", "--model.schedule"]
-            return f"There is no option {flag[1]}.{suggest(flag[1], known)} See --help."
+            own = self.flags() if "--config" in self.flags() or "--ckpt_path" in self.flags() else []  # not a part's
+            hint = USUAL.get(flag[1].rpartition(".")[2].lstrip("-")) if "--model" in own else None
+            hint = f" Did you mean {hint}?" if hint else suggest(flag[1], own)
+            return f"There is no option {flag[1]}.{hint} See --help."
+        if re.search(r"argument --(model|data|probe)\S*: expected one argument", message):
+            return "A part's option needs a value, as in --data.lowercase true."
         # A value that fits none of its types gets a reason for each, nested by key. Keep the telling ones.
         keys = ".".join(re.findall(r'Parser key "([\w.+]+)":', message) + re.findall(r"In ([\w.+]+):", message))
         message = re.sub(r'Parser key "[\w.+]+":|In [\w.+]+:|Given value: (NestedArg|Namespace|[\[{]).*', "", message)
-        noise = r"NoneType|Does not validate against|Subtypes:|Given value type|^Errors:|Problem with given class"
+        noise = r"Expected a path but|NoneType|Does not validate against|Subtypes:|Given value type|^Errors:|Problem with given class"
         lines = [re.sub(r"<class '([\w.]+)'>|typing\.", r"\1", line).strip(" -") for line in message.splitlines()]
         reason = " ".join(dict.fromkeys(line for line in lines if line and not re.search(noise, line)))
         reason = reason.replace("a int", "an integer")
         if keys and reason.endswith("is not accepted"):
-            reason += f". `--{keys.rstrip('+')}.help NAME` lists a class's options."
+            reason += ". An option such as --model.backbone.help NAME lists a class's own."
+        reason += ". Append to a list with +=" * bool(re.fullmatch(r"Expected a list.*", reason))
         return (f"In {keys}: {reason}" if keys else reason)[:400]
 
 

@@ -152,6 +152,7 @@ class Assembly(LightningCLI):
         idle |= {f"data.{name}": why for name, why in self.datamodule.idle_options(request.command).items()}
         idle |= self.model.idle_options(request.command)
         remarks.name_idle((name for layer in request.layers if layer.typed for name in layer.settings), idle)
+        remarks.name_overruled(request, self.resolved)
         if request.command == "fit":
             remarks.name_inherited(request, self.resolved)
         for change in registry.changes(request.saved.sources if request.saved else {}):

@@ -51,13 +51,14 @@ class Model:
             raise UserError(f"{type(self.task).__name__} is no model of running text. Use `predict`.")
         return self.task
 
-    def probe(self, probe: Probe) -> Findings:
-        """What an analysis finds. Nothing is written."""
+    def probe(self, probe: Probe | str) -> Findings:
+        """What an analysis finds, given itself or its name. Nothing is written."""
+        analysis = registry.load(probe)() if isinstance(probe, str) else probe
         data = self.data or TextData(
             context="sentence" if self.context == "sentence" else "stream", segment=self.segment
         )
         self.task.attach(data)
-        return examine(probe, self.task, data)
+        return examine(analysis, self.task, data)
 
     def export(self, path: str | Path, format: str | Exporter | None = None) -> None:
         """Write the model for other tools, with this exporter or the one of this name."""
@@ -68,6 +69,9 @@ class Model:
         if objection := exporter.objection(self.task):
             raise UserError(f"Cannot export as {type(exporter).__name__}: {objection}")
         exporter.write(self, Path(path))
+        require(
+            Path(path).exists(), f"{type(exporter).__name__} has not written {path}, though perhaps a file beside it."
+        )
 
     def default_format(self) -> Exporter:
         """The exporter that is meant where none is named."""

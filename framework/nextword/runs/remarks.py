@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -65,33 +66,46 @@ def name_idle(names: Iterable[str], idle: Mapping[str, str]) -> None:
             ignored(name, reason)
 
 
+def name_overruled(request: Request, config: dict[str, Any]) -> None:
+    """Warn of options that a later config has overruled, or whose part has been swapped for one without them."""
+    resolved, later = flattened(config), dict[str, Any]()
+    held = {f"{key}."[: dot.end()] for key in resolved for dot in re.finditer(r"\.", f"{key}.")}
+    for settings, typed, whole in reversed(request.layers):
+        for name, value in settings.items() if typed and not whole else ():
+            part = name.rpartition(".")[0]
+            if name in later and str(later[name]) != value and not isinstance(resolved.get(name), list):
+                ignored(name, "a later --config sets it again")
+            elif (
+                isinstance(resolved.get(part), str)
+                and value not in ("null", "{}")
+                and f"{name.rstrip('+')}." not in held
+            ):
+                ignored(name, f"{resolved[part]}, which came later, has no such setting")
+        later |= settings if whole else {}
+
+
 def name_inherited(request: Request, config: dict[str, Any]) -> None:
     """Say which settings a part that the user has swapped in took over from the one before it."""
-    resolved, classes, origins = flattened(config), dict[str, str](), dict[str, str]()
-    for settings, typed in request.layers:
+    resolved, classes = flattened(config), dict[str, str]()
+    swaps: dict[str, tuple[str, set[str]]] = {}  # by part: the class before, and the settings given since
+    for settings, typed, _ in request.layers:
         for name, value in settings.items():
-            if name in classes and _short(value) != classes[name]:
-                inherited = {
-                    key: classes[name] for key in origins if key.rpartition(".")[0] == name and key not in settings
-                }
-                origins |= {key: origins[key] or old if typed else "" for key, old in inherited.items()}
-            origins[name] = ""
             if isinstance(value, str) and any(key.startswith(f"{name}.") for key in resolved):
+                if classes.get(name, _short(value)) != _short(value):
+                    swaps = {part: each for part, each in swaps.items() if part != name}
+                    swaps |= {name: (classes[name], set())} if typed else {}
                 classes[name] = _short(value)
-    for part in classes:
-        kept = {
-            key.removeprefix(f"{part}."): old for key, old in origins.items() if old and key.rpartition(".")[0] == part
-        }
-        defaults = dict(_defaults(str(resolved.get(part))))
+        for _, given in swaps.values():
+            given.update(settings)
+    for part, (old, given) in swaps.items():
         differing = [
-            f"{key} {resolved[f'{part}.{key}']} (its own default is {defaults[key]})"
-            for key in kept
-            if key in defaults
-            and resolved.get(f"{part}.{key}", defaults[key]) != defaults[key]
-            and f"{part}.{key}" not in classes
+            f"{key} {resolved[name]} (its own default is {default})"
+            for key, default in dict(_defaults(str(resolved.get(part)))).items()
+            if (name := f"{part}.{key}") in resolved and name not in given and name not in classes
+            if resolved[name] != (list(default) if isinstance(default, tuple) else default)
         ]
         if differing:
-            log.warning(printable(f"{classes[part]} keeps settings of {min(kept.values())}: {', '.join(differing)}."))
+            log.warning(printable(f"{classes[part]} keeps settings of {old}: {', '.join(differing)}."))
 
 
 def _short(value: Any) -> str:

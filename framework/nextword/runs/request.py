@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from nextword import registry
 from nextword.config import configs
 from nextword.config.options import Option, flattened
 from nextword.config.parser import as_arguments
-from nextword.errors import UserError
+from nextword.errors import UserError, require
 from nextword.runs import checkpoint, folder, stored
-from nextword.runs.checkpoint import Checkpoint
+from nextword.runs.checkpoint import FOR_TRAINING, Checkpoint
 
 DEFAULT_CONFIG = "lstm"
 
@@ -22,6 +23,7 @@ DEFAULT_CONFIG = "lstm"
 class Layer(NamedTuple):
     settings: dict[str, Any]  # by dotted name
     typed: bool  # by the user, and not shipped or stored
+    whole: bool = True  # a config, and not one option
 
 
 @dataclass
@@ -45,7 +47,7 @@ def gather(command: str, options: Sequence[Option]) -> Request:
             _add_config(request, option.value)
         else:
             request.own.append(str(option))
-            request.layers.append(Layer({option.name: option.value}, typed=True))
+            request.layers.append(Layer({option.name: option.value}, typed=True, whole=False))
     named = request.named = {name: value for layer in request.layers for name, value in layer.settings.items()}
 
     base: list[dict[str, Any]] = [{"data": {"class_path": "TextData"}}]
@@ -66,6 +68,15 @@ def gather(command: str, options: Sequence[Option]) -> Request:
     elif "model" not in named and "model.class_path" not in named and not request.stored:
         base += configs.read(DEFAULT_CONFIG)
         request.label = request.label or DEFAULT_CONFIG
+    elif not request.stored:
+        first = next(layer for layer in request.layers if any(name.startswith("model") for name in layer.settings))
+        (name, *_), knows_class = (
+            first.settings,
+            first.whole or "model" in first.settings or "help" in str(first.settings),
+        )
+        require(
+            knows_class or name == "model.class_path", f"Give --{name} after the --config or --model that it changes."
+        )
     at_test: Any = {}
     if request.stored and command in ("test", "predict"):
         at_test = named.get("at_test", request.stored.get("at_test"))
@@ -96,6 +107,12 @@ def _still_applying(request: Request, config: dict[str, Any]) -> dict[str, Any]:
     dropped = {"wandb"} if "WANDB_MODE" in os.environ else set()
     if request.command != "fit":  # a model that was trained on eight GPUs must test on a laptop
         config, dropped = stored.for_use(config), dropped | {"trainer", "compile", "probes"}
+    elif not request.resuming:  # a new run needs only the parts that it keeps
+        config = stored.for_use(config, [name for name in FOR_TRAINING if f"model.{name}" in request.named])
     config = {name: value for name, value in config.items() if name not in dropped}
+    for name in checkpoint.class_names(config):
+        origin = request.saved.sources.get(name, "").partition(",")[0] if request.saved else ""
+        missing = origin and "." not in name and name not in registry.installed()
+        require(not missing, f"{request.path} needs the plugin {name} from {origin}, which is not installed.")
     other_files = request.command == "predict" or ("data.path" in request.named and not request.resuming)
     return stored.for_other_text(config) if other_files else config

@@ -1,6 +1,7 @@
 """The part of a checkpoint's config that still applies when its model is used again."""
 
 import copy
+from collections.abc import Sequence
 from typing import Any
 
 from jsonargparse import ArgumentError
@@ -16,12 +17,12 @@ from nextword.schedules import Schedule
 from nextword.task import OptimizerFactory
 
 
-def for_use(config: dict[str, Any]) -> dict[str, Any]:
+def for_use(config: dict[str, Any], parts: Sequence[str] = FOR_TRAINING) -> dict[str, Any]:
     """Without a stranger's optimizer or schedule that cannot be had here, since only training needs those."""
     config = copy.deepcopy(config)
     settings = config["model"]["init_args"]
     for name, kind in zip(FOR_TRAINING, (OptimizerFactory, Schedule), strict=True):
-        part = settings.get(name)
+        part = settings.get(name) if name in parts else None
         path = full_path(str(part.get("class_path") if isinstance(part, dict) else part))
         if part and path.partition(".")[0] not in HOME and _parsed(part, kind) is None:
             del settings[name]

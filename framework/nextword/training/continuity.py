@@ -73,7 +73,9 @@ class Continuity(Callback):
             distributed.all_gather_object(checkpoint["processes"], own)
 
     def on_load_checkpoint(self, trainer: Trainer, task: Task, checkpoint: dict[str, Any]) -> None:
-        self.groups = sum(len(state["param_groups"]) for state in checkpoint.get("optimizer_states", [])) or None
+        self.groups = (
+            sum(len(state.get("param_groups", [])) for state in checkpoint.get("optimizer_states", [])) or None
+        )
         self.metrics = checkpoint.get("callback_metrics", {})
         self.earlier = checkpoint.get("optimizer_settings")
         processes = checkpoint.get("processes", [])

@@ -1,5 +1,6 @@
 """A model's parameters by role, as its optimizer gets them."""
 
+import inspect
 import logging
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field
@@ -96,6 +97,9 @@ def optimizer_for(model: nn.Module, make: Callable[[Iterable], Optimizer], group
     require(
         not isinstance(optimizer, SparseAdam), "SparseAdam needs sparse gradients, and these models give dense ones."
     )
+    for name, parameter in inspect.signature(type(optimizer)).parameters.items():  # which the parser lets by if untyped
+        mistyped = isinstance(parameter.default, int | float) and isinstance(optimizer.defaults.get(name), str)
+        require(not mistyped, f"--model.optimizer.{name} takes a number, not {optimizer.defaults.get(name)}.")
     for role, own in settings.items():
         for name, value in own.items():
             option = f"--model.groups.{role}.{name}"

@@ -49,7 +49,7 @@ class HF(Importer):
         tokens = torch.tensor([ids, ids[::-1]])
         with torch.no_grad():
             expected = original(tokens, use_cache=False).logits.float().log_softmax(-1)
-        inventory = {"config": original.config.to_json_string(use_diff=False), "cached": _caches(original, tokens)}
+        inventory = {"config": json.dumps(original.config.to_dict(), default=str), "cached": _caches(original, tokens)}
         weights = Pretrained.around(original, tokenizer, inventory).state_dict()
         settings = {
             "source": files.name,

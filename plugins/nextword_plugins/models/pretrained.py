@@ -61,6 +61,7 @@ class Ends(Lexicon):
         super().__init__()
         self.embedding, self.head = original.get_input_embeddings(), copy.copy(original)
         self.head._modules = {k: _Given() if m is original.base_model else m for k, m in original._modules.items()}
+        self.output = original.get_output_embeddings
 
     def embed(self, tokens: Tensor) -> Tensor:
         return self.embedding(tokens)
@@ -70,7 +71,7 @@ class Ends(Lexicon):
         return logits.view(*hidden.shape[:-1], logits.size(-1)).float().log_softmax(-1)
 
     def word_vectors(self) -> Tensor:
-        return self.head.get_output_embeddings().weight
+        return self.output().weight
 
 
 class _Given(nn.Module):
