@@ -164,6 +164,7 @@ class Scorer:
         return self._measure(batch, Cursor(self.task, self.segment, self.task.start(batch)))
 
     @torch.inference_mode()
+    @float32()
     def _sharing(self, inputs: list[list[int]], targets: list[list[int]]) -> Iterable[Tensor]:
         """The same figures, with the work on each common prefix done once."""
         hidden, places = read_shared(Cursor.at_start(self.task, self.segment, 1), inputs)
@@ -225,6 +226,7 @@ class Scorer:
 
     @cached_property
     @torch.inference_mode()
+    @float32()
     def _opening(self) -> float:
         """The cost in nats of what a line's first word takes as given: that no space comes before it."""
         tokenizer, cursor = self.tokenizer, Cursor.at_start(self.task, self.segment, 1)

@@ -92,7 +92,8 @@ class Parser(LightningArgumentParser):
         # A value that fits none of its types gets a reason for each, nested by key. Keep the telling ones.
         keys = ".".join(re.findall(r'Parser key "([\w.+]+)":', message) + re.findall(r"In ([\w.+]+):", message))
         message = re.sub(r'Parser key "[\w.+]+":|In [\w.+]+:|Given value: (NestedArg|Namespace|[\[{]).*', "", message)
-        noise = r"Expected a path but|NoneType|Does not validate against|Subtypes:|Given value type|^Errors:|Problem with given class"
+        noise = r"NoneType|Does not validate against|Subtypes:|Given value type|^Errors:|Problem with given class"
+        noise += "|Expected a path but"
         lines = [re.sub(r"<class '([\w.]+)'>|typing\.", r"\1", line).strip(" -") for line in message.splitlines()]
         reason = " ".join(dict.fromkeys(line for line in lines if line and not re.search(noise, line)))
         reason = reason.replace("a int", "an integer")
