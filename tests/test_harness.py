@@ -258,3 +258,20 @@ def test_no_other_command_imports_lm_eval():
     modules = "[__import__(f'nextword.cli.{module}') for module, _ in COMMANDS.values()]"
     program = f"import sys; from nextword.cli.main import COMMANDS; {modules}; print('lm_eval' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "False\n"
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("context", ["stream", "sentence"])
+def test_a_pretrained_vocabulary_is_read_as_in_training(context, corpus):
+    source = f"hf:{tiny_gpt2(Path('tiny').absolute(), False)}"
+    options = ["--data.path", corpus, f"--data.context={context}", "--trainer.max_steps=2"]
+    nextword("fit", *TINY["lstm"], f"--data.tokenizer={source}", "--run_dir=own", *options)
+    Path("text.txt").write_text(text := TEXT + "\n" if context == "stream" else "the owl sees\n", "utf-8")
+    record = measure("own", "--data.path=text.txt")
+    (whole,) = Answerer(library.load("own")).loglikelihood_rolling(asked((text,)))
+    assert math.exp(-whole / record["tokens"]) == pytest.approx(record["perplexity"], rel=1e-4)
+
+    nextword("fit", "--init_from", source, "--run_dir=tuned", "--data.segment=16", *options)
+    tuned, original = Answerer(library.load("tuned")), Answerer(library.load(source))
+    assert (tuned.max_length, tuned.eot_token_id) == (32, original.eot_token_id)
+    assert tuned.tok_encode(TEXT) == original.tok_encode(TEXT)

@@ -54,7 +54,7 @@ class HF(Importer):
         tokens = torch.tensor([ids, ids[::-1]])
         with torch.no_grad():
             expected = original(tokens, use_cache=False).logits.float().log_softmax(-1)
-        inventory = {"config": original.config.to_json_string(use_diff=False), "cached": _caches(original, tokens)}
+        inventory = {"config": json.dumps(original.config.to_dict(), default=str), "cached": _caches(original, tokens)}
         adds_bos = files.tokenizer()(SAMPLE).input_ids[0] == tokenizer.bos
         inventory["lm_eval"] = {"max_length": window, "add_bos_token": adds_bos}  # for `nextword harness`
         weights = Pretrained.around(original, tokenizer, inventory).state_dict()
