@@ -8,12 +8,14 @@
 PTB ?= ptb
 TREES ?= $(error Set TREES to a file of the Penn Treebank's WSJ sample)
 PAIRS ?= $(error Set PAIRS to a folder of Marvin and Linzen's minimal pairs)
+BOOK ?= $(error Set BOOK to a file of raw text)
+BLIMP ?= $(error Set BLIMP to the folder of BLiMP's JSON Lines files)
 RATINGS ?=
 RUNS ?= runs/experiments
 SEEDS ?= 1 2 3
 NEXTWORD ?= nextword
 
-.PHONY: lineage cosreg gradients clipping syntax memory exposure adapters pictures
+.PHONY: lineage cosreg gradients clipping syntax memory exposure adapters pretrained pictures
 .SECONDARY:
 .SECONDEXPANSION:
 
@@ -105,3 +107,20 @@ $(RUNS)/%/probes/ExposureBias.json: $(RUNS)/%/test.json $(JUDGE)/test.json
 
 $(RETESTED): $$(@D)/test.json
 	$(NEXTWORD) test --ckpt_path $(@D) --model.backbone.$(subst -,=,$(basename $(@F))) --output $@
+
+# Pretrained models beside ours, on one raw text.
+gpt2 := openai-community/gpt2
+smollm2 := HuggingFaceTB/SmolLM2-135M
+BESIDE := $(addprefix $(RUNS)/book/,kneser-ney lstm transformer-xl gpt2 smollm2)
+pretrained: $(addsuffix /probed,$(BESIDE))
+	$(compare) --probes $(BESIDE)
+
+$(RUNS)/book/%/best.ckpt:
+	$(NEXTWORD) $(if $($*),import $($*),fit --config $* --data.tokenizer bpe $(if $(filter kneser-ney,$*),,--trainer.max_epochs 8)) \
+		--data.path $(BOOK) --run_dir $(@D)
+
+$(RUNS)/book/%/probed: $(RUNS)/book/%/best.ckpt
+	$(NEXTWORD) test --ckpt_path $(@D)
+	$(NEXTWORD) probe --ckpt_path $(@D) --probe MinimalPairs --probe.path $(BLIMP) --probe.limit 30
+	$(if $(filter kneser-ney,$*),,$(NEXTWORD) probe --ckpt_path $(@D) --probe Geometry --probe.tokens 2000)
+	touch $@

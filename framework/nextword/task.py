@@ -103,8 +103,11 @@ class Task(LightningModule):
 
     def embeddings(self) -> dict[str, Tensor]:
         """The learned tables in which it looks tokens up, by parameter name."""
-        tables = {name: module for name, module in self.named_modules() if isinstance(module, nn.Embedding)}
-        return {f"{name}.weight": table.weight for name, table in tables.items() if table.weight.requires_grad}
+        tables: dict[Tensor, str] = {}  # each under its first name
+        for name, module in self.named_modules():
+            if isinstance(module, nn.Embedding) and module.weight.requires_grad:
+                tables.setdefault(module.weight, f"{name}.weight")
+        return {name: table for table, name in tables.items()}
 
     # Building
 

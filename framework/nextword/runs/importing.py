@@ -19,6 +19,7 @@ from nextword.decoding import Cursor
 from nextword.errors import UserError, require
 from nextword.runs import checkpoint, folder
 from nextword.runs.checkpoint import Checkpoint
+from nextword.task import Task
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +62,16 @@ def _write(home: Path, saved: Checkpoint) -> None:
 
 
 def convert(imported: Imported, options: Sequence[Option] = ()) -> Checkpoint:
-    """Build the model as its checkpoint will, and hold it to the original."""
+    """Build the model as its checkpoint will, and hold it to the original before any option changes it."""
+    task, config = _built(imported, [])
+    if imported.reference:
+        _compare(task.eval(), *imported.reference)
+    if options:
+        task, config = _built(imported, options)
+    return Checkpoint.of(task, config, run_id=uuid.uuid4().hex[:12], sources=checkpoint.sources_of(task, config))
+
+
+def _built(imported: Imported, options: Sequence[Option]) -> tuple[Task, dict[str, Any]]:
     parser, parsed = parse_parts(imported.config | {"at_test": {}}, list(map(str, options)))
     config = imported.config | {name: parser.resolved(parsed)[name] for name in ("model", "data")}
     with torch.random.fork_rng(devices=[]):
@@ -71,12 +81,10 @@ def convert(imported: Imported, options: Sequence[Option] = ()) -> Checkpoint:
     for name in data.vocabulary_options:
         changed = any(option.name == f"data.{name}" for option in options)
         require(not changed, f"--data.{name} cannot change: the model's weights belong to its vocabulary.")
-    if data.path:  # a text of its own is split as in training, so that other runs can be compared on its held-out end
-        config["data"]["init_args"]["path"] = data.path if data.standard else str(data.location)
+    if data.path and not data.standard:  # a text of its own is split as in training, to be compared with other runs
+        config["data"]["init_args"]["path"] = str(data.location)
     checkpoint.adopt(task, imported.state_dict)
-    if imported.reference:
-        _compare(task.eval(), *imported.reference)
-    return Checkpoint.of(task, config, run_id=uuid.uuid4().hex[:12], sources=checkpoint.sources_of(task, config))
+    return task, config
 
 
 @torch.inference_mode()

@@ -59,7 +59,9 @@ class Ends(Lexicon):
 
     def __init__(self, original: Any) -> None:
         super().__init__()
-        self.embedding, self.head = original.get_input_embeddings(), copy.copy(original)
+        self.embedding, self.head = copy.copy(original.get_input_embeddings()), copy.copy(original)
+        # The same weights in a module of its own: torch cannot stand weights in for a module that has two names.
+        self.embedding._parameters = dict(self.embedding._parameters)
         self.head._modules = {k: _Given() if m is original.base_model else m for k, m in original._modules.items()}
         self.output = original.get_output_embeddings
 
