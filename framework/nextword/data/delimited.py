@@ -1,17 +1,21 @@
 """Splits the lines of a delimited file into cells."""
 
 import csv
+import re
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 
-from nextword.errors import UserError
+from nextword.errors import UserError, require
 
 LOOK_AHEAD = 20  # lines in which a header is looked for, or the end of a quoted cell of a TSV
 SPACES = " "  # as a delimiter: tabs, or any white space in a line that has no tab
 WHOLE = "\x1f"  # as a delimiter: none, for a CSV of one column
+QUOTED = '" "'  # as a delimiter: spaces outside quotation marks, as R's write.table puts them
+QUOTED_CELL = re.compile(r'"(?:[^"]|(?<=\\)"|"")*"(?!\S)|\S+')
+QUOTED_NAMES = re.compile(r'"[^"\t]*"([ \t,;]"[^"\t]*")*\s*')
 Lines = Iterable[tuple[int, str]]
 Row = tuple[int, list[str]]  # with its line
 
@@ -38,8 +42,21 @@ def glance(lines: Lines, delimiter: str) -> list[Row]:
     return [(number, [cell.strip() for cell in cells]) for number, cells in rows if trimmed(cells)]
 
 
-def find_delimiter(lines: Lines, is_csv: bool, tab: str, header: Callable[[list[Row]], int | None]) -> str:
+def is_from_r(lines: Lines) -> bool:
+    """Whether they begin as write.table does: quoted names, and below them a row name or a cell for each."""
+    names, row, *_ = [*islice((line for _, line in lines if line.strip()), 2), "", ""]
+    if not QUOTED_NAMES.fullmatch(names):
+        return False
+    width, cells = names.count('"') // 2, QUOTED_CELL.findall(row)
+    return bool(re.match(r'"\d+"[ \t,;]', row)) or (width > 1 and len(cells) - width in (0, 1))
+
+
+def find_delimiter(
+    lines: Sequence[tuple[int, str]], is_csv: bool, tab: str, header: Callable[[list[Row]], int | None]
+) -> str:
     """The one that shows a header, or else splits most evenly. Commas outside a .csv file need a header."""
+    if is_from_r(lines) and any(re.match(r'"[^"]*" +\S', line) for _, line in lines[:2]):
+        return QUOTED
 
     def merit(delimiter: str) -> tuple[float, int]:
         rows = glance(lines, delimiter)
@@ -55,8 +72,18 @@ def split(path: Path | str, lines: Lines, delimiter: str, width: int, quoted: bo
     """Every row, blank ones too. They are expected to have `width` cells."""
     if delimiter == SPACES:  # a cell may be a space or a quotation mark, since either can be a token
         return ((n, [cell.strip() or cell for cell in _cells(line, SPACES, quoted)]) for n, line in lines)
+    if delimiter == QUOTED:
+        return _quoted_rows(path, lines)
     rows = _tab_rows(iter(lines), width) if delimiter == "\t" else _csv_rows(path, iter(lines), delimiter)
     return ((number, [cell.strip() for cell in cells]) for number, cells in rows)
+
+
+def _quoted_rows(path: Path | str, lines: Lines) -> Iterator[Row]:
+    for number, line in lines:
+        cells = QUOTED_CELL.findall(line)
+        closed = all('"' not in cell or _unquote(cell, True) != cell for cell in cells)
+        require(closed, f"{path}, line {number}: a quotation mark is left open. If a cell has several lines, use CSV.")
+        yield number, [_unquote(cell, True).strip() for cell in cells]
 
 
 def _csv_rows(path: Path | str, lines: Iterator[tuple[int, str]], delimiter: str) -> Iterator[Row]:
@@ -65,7 +92,8 @@ def _csv_rows(path: Path | str, lines: Iterator[tuple[int, str]], delimiter: str
         try:
             yield number, _parse(chain([line], rest), delimiter)
         except csv.Error as error:
-            raise UserError(f"{path}, line {number}: {error}. Is a quotation mark left open?") from None
+            hint = ' CSV spells one as "", not as \\". In R, use write.csv.' * ('\\"' in line)
+            raise UserError(f"{path}, line {number}: {error}. Is a quotation mark left open?{hint}") from None
 
 
 def _tab_rows(lines: Iterator[tuple[int, str]], width: int) -> Iterator[Row]:
@@ -94,12 +122,16 @@ def _parse(lines: Iterable[str], delimiter: str) -> list[str]:
 
 
 def _cells(line: str, delimiter: str, quoted: bool = True) -> list[str]:
-    cells = line.split(None if delimiter == SPACES and "\t" not in line else "\t")
+    spaced = delimiter == SPACES and "\t" not in line
+    cells = QUOTED_CELL.findall(line) if delimiter == QUOTED else line.split(None if spaced else "\t")
     return [_unquote(cell, quoted) for cell in cells] if '"' in line else cells
 
 
 def _unquote(cell: str, always: bool) -> str:
     """Unless `always`, only what had to be quoted because it holds a quotation mark."""
     inner = cell[1:-1]
-    wrapped = len(cell) > 1 and cell[0] == cell[-1] == '"' and '"' not in inner.replace('""', "")
-    return inner.replace('""', '"') if wrapped and (always or '"' in inner) else cell
+    if len(cell) > 1 and cell[0] == cell[-1] == '"' and (always or '"' in inner):
+        for mark in '""', '\\"':  # as spreadsheets spell it, and as R does
+            if '"' not in inner.replace(mark, ""):
+                return inner.replace(mark, '"')
+    return cell

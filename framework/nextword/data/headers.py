@@ -1,15 +1,17 @@
 """Tells a table's header from its titles and its data."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import takewhile, zip_longest
 from statistics import median_low
 
 from nextword.data.columns import INDEX_NAMES, Role, are_row_numbers, key, number
-from nextword.data.delimited import LOOK_AHEAD, Row, trimmed, usual_width
+from nextword.data.delimited import LOOK_AHEAD, QUOTED_NAMES, Lines, Row, trimmed, usual_width
 
 # A name has a letter, and is no missing value, spreadsheet error or measurement.
 NAME = re.compile(r"(?!(n/?a|nan|null|none|-?inf(inity)?|#.*[!?a])$|.*\d[.,]\d).*[^\W\d]", re.IGNORECASE)
 WORD = re.compile(r"[\u3040-\u9fff]{1,2}|[^\s\u3040-\u9fff]+")  # a Chinese word has about two characters
+STOP = re.compile(r"[.!?。！？]\W*$")
 Cells = Sequence[list[str]]
 
 
@@ -60,7 +62,7 @@ def _is_tag(cell: str) -> bool:
 
 
 def is_doubtful(first: list[str], below: Cells, roles: Sequence[Role]) -> bool:
-    """Whether it could as well be a header as data: short phrases, the roles' names, or a year."""
+    """Whether it could as well be a header as data: phrases above sentences, the roles' names, or a year."""
     words = [WORD.findall(cell) for cell in first]
     hinted = {tuple(i for i, cell in enumerate(words) if role._replace(chosen=None).named(cell)) for role in roles}
     for place, cell in enumerate(first[1:], 1):
@@ -69,6 +71,10 @@ def is_doubtful(first: list[str], below: Cells, roles: Sequence[Role]) -> bool:
             return True
     fresh = all(NAME.match(cell) and not any(cell in row for row in below) for cell in first[1:])
     if fresh and any(role.named(first) for role in roles):
+        return True
+    columns = zip_longest(*below[:100], fillvalue="")
+    stopped = sum(sum(bool(STOP.search(cell)) for cell in cells) >= max(0.9 * len(cells), 2) for cells in columns)
+    if not any(map(STOP.search, first)) and max(stopped, sum("sentence" in cell.lower() for cell in first)) > 1:
         return True
     terse = _is_terse(first, below, 2, 3) or (max(map(len, words)) == 1 and _is_terse(first, below, 1, 2))
     return terse or (len(hinted - {()}) > 1 and max(map(len, words)) < 5)
@@ -85,10 +91,34 @@ def _is_terse(first: list[str], below: Cells, most: int, usual: int) -> bool:
 
 
 def lacks_row_name(names: list[str], below: Cells, lines: Sequence[str]) -> bool:
-    """R writes no name above its row numbers. Prose with a bare comma has a cell too many as well."""
-    bare = [re.sub(r'"[^"]*"', "", line) for line in lines if "\t" not in line]
+    """R writes no name above its row names. Prose with a bare comma has a cell too many as well."""
+    if not (all(len(row) == len(names) + 1 for row in below) and any(row[-1] for row in below)):
+        return False
+    if QUOTED_NAMES.fullmatch(lines[0]) and all(line.startswith('"') for line in lines):
+        return True
+    bare = [re.sub(r'"[^"]*"', "", line) for line in lines[1:] if "\t" not in line]
     prose = any(re.search(r"[,;] ", line) or (len(names) == 1 and line[:1].isdigit()) for line in bare)
-    wider = all(len(row) == len(names) + 1 for row in below) and any(row[-1] for row in below)
-    return (
-        wider and not prose and key(names[0]) not in {*INDEX_NAMES, "item"} and are_row_numbers([r[0] for r in below])
-    )
+    own = key(names[0]) in {*INDEX_NAMES, "item"} and (bare or not all(row[1].isdecimal() for row in below))
+    return not prose and not own and are_row_numbers([row[0] for row in below])
+
+
+def uncommented(lines: Lines, is_comment: Callable[[str], object], roles: Sequence[Role]) -> list[tuple[int, str]]:
+    """Without the comments, except one above the data that names their columns."""
+
+    def parts(line: str) -> tuple[str, list[str]]:
+        delimiter = next((mark for mark in "\t;," if mark in line), " ")
+        return delimiter, trimmed(line.split(delimiter.strip(" ") or None))
+
+    def is_named(cells: list[str]) -> bool:
+        return sum(bool(role.named(cells)) for role in roles) > 1
+
+    lines = list(lines)
+    kept = [line for line in lines if not is_comment(line[1])]
+    start, row = next((line for line in kept if line[1].strip(" \t;,")), (0, ""))
+    delimiter, data = parts(row)
+    for at, line in reversed(list(takewhile(lambda line: line[0] < start, lines))):
+        own, names = parts(re.sub(r"#+\s*", "", line, count=1))
+        alike = own == delimiter != " " and len(names) > 2 and all(map(NAME.match, names))
+        if "#" in line and len(names) == len(data) and not is_named(data) and (alike or is_named(names)):
+            return [(at, delimiter.join(names)), *(line for line in kept if line[0] >= start)]
+    return kept

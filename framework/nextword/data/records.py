@@ -30,7 +30,7 @@ def is_table(path: Path | str) -> bool:
 def has_tabs(path: Path, encoding: str | None = None, option: str = "--data.encoding") -> bool:
     """Whether a file is a table in spite of its name."""
     lines = [line.strip() for line in islice(read_lines(path, encoding, option), LOOK_AHEAD) if line.strip()]
-    return 2 * sum("\t" in line for line in lines) >= len(lines) > 0
+    return 2 * sum("\t" in line for line in lines) >= len(lines) > 0 or delimited.is_from_r(enumerate(lines))
 
 
 class Table:
@@ -96,14 +96,14 @@ class Table:
         if delimiter == "\t":  # a quoted tab makes no further cell
             below = [row for n, row in delimited.split(self.path, head, "\t", len(first)) if n > start and any(row)]
         if (at is not None or below[1:]) and headers.lacks_row_name(
-            first, below, [line for number, line in head if number > start]
+            first, below, [line for number, line in head if number >= start and line.strip()]
         ):
             at, first = top, ["", *first]
         elif at is not None and len(first) == 1 and is_csv:
             delimiter = WHOLE
         self.headed = at is not None
         width = len(first) if self.headed else usual_width([first, *below])[0]
-        quoted = suffix(self.path) in DELIMITED or all(line[:1] in '"' for _, line in head)
+        quoted = suffix(self.path) in DELIMITED or delimited.is_from_r(head) or all(line[:1] in '"' for _, line in head)
         rest = chain(((number, line) for number, line in head if number >= start + self.headed), lines)
         body = delimited.split(self.path, rest, delimiter, width, quoted)
         ahead = list(islice(body, None if guess else SAMPLE))
@@ -123,8 +123,9 @@ class Table:
             self.header, self._where = trimmed(first), f"; the header is line {start}"
             self._assign(sample, guess)
         else:
-            self._least, self._where = usual_width(map(trimmed, sample))[0], "; no header"
-            self._where += f", and the data begin in line {start}" * bool(top)
+            self._least = usual_width(map(trimmed, sample[:SAMPLE]))[0]
+            shown = _listed(trimmed(ahead[0][1]), " | ")
+            self._where = f"; no header, and the data begin in line {start}: {shown}".removesuffix(".")
             for line, cells in rows[:top]:
                 if not titled or (len(cells) >= width and trimmed(cells)[1:]):
                     raise self._ragged(line, trimmed(cells))
@@ -208,8 +209,8 @@ def _options(roles: Sequence[Role]) -> str:
     return " and ".join(role.option for role in roles if not role.optional or all(r.optional for r in roles))
 
 
-def _listed(names: Iterable[str]) -> str:
-    return ", ".join(name[:40] for name in islice(names, 50))
+def _listed(names: Iterable[str], between: str = ", ") -> str:
+    return between.join(name[:40] for name in islice(names, 50))
 
 
 def _text(value: Any) -> str:

@@ -17,7 +17,7 @@ from nextword.advice import warn_of_unknown_in_split
 from nextword.data.text import normalize
 from nextword.data.vectors import read_vectors
 from nextword.decoding import Cursor
-from nextword.errors import require
+from nextword.errors import ignored, require
 from nextword_plugins.probes import isotropy
 from nextword_plugins.probes.passages import SplitName, passages, spread
 from nextword_plugins.probes.similarity import Rating, Space, read_ratings
@@ -63,6 +63,13 @@ class Geometry(Probe):
         self.words, self.tokens, self.split, self.encoding = words, tokens, split, encoding
         self.columns = first_column, second_column, score_column
         self.vectors_encoding = vectors_encoding or encoding
+        for name, column in zip(["first", "second", "score"], self.columns, strict=True):
+            if column is not None and not similarity:
+                ignored(f"probe.{name}_column", "there is no --probe.similarity")
+        if vectors_encoding and not vectors:
+            ignored("probe.vectors_encoding", "there are no --probe.vectors")
+        if encoding and not similarity and (vectors_encoding or not vectors):
+            ignored("probe.encoding", "no file is read in it")
 
     @cached_property
     def files(self) -> tuple[dict[str, list[Rating]], dict[str, Space]]:

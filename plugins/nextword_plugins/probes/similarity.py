@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from nextword.data.columns import Column, Role, number
+from nextword.data.headers import uncommented
 from nextword.data.records import Table
 from nextword.data.text import normalize, read_lines
 from nextword.errors import UserError, require
@@ -26,14 +27,14 @@ class Rating(NamedTuple):
 def read_ratings(
     path: Path | str, encoding: str | None = None, first: Choice = None, second: Choice = None, score: Choice = None
 ) -> list[Rating]:
-    """Two words and a score from each row. Titles and # lines are skipped."""
+    """Two words and a score from each row. Titles and # lines are skipped, unless one is the header."""
     roles = [
         Role("first word", "--probe.first_column", first, "word1, w1, word a, first word, term1", "word"),
         Role("second word", "--probe.second_column", second, "word2, w2, word b, second word, term2", "word"),
         Role("score", "--probe.score_column", score, SCORES),
     ]
     numbered = enumerate(read_lines(path, encoding, "--probe.encoding"), 1)
-    lines = (line for line in numbered if not re.match(r'\s*"?#(?!"?[,;\t])', line[1]))  # a lone # heads row numbers
+    lines = uncommented(numbered, re.compile(r'\s*"?#(?!"?[,;\t])').match, roles)  # a lone # heads row numbers
     ratings = []
     for line, (one, other, cell) in Table(path, roles, encoding, _by_content, lines, spaces=True, titled=True):
         if (value := number(cell)) is None or not (one.strip() and other.strip()):

@@ -73,6 +73,14 @@ class PairData(SentenceData):
     def sentences(self, example: Example) -> tuple[str, str]:
         return example.source
 
+    def idle_options(self, command: str) -> dict[str, str]:
+        idle = super().idle_options(command)
+        if command == "predict":
+            idle |= dict.fromkeys(["label_column", "draws"], "`predict` reads only the sentences of --input")
+        elif self.path:
+            idle["draws"] = "the pairs come from --data.path"
+        return idle
+
     def locate(self) -> Path:
         return super().locate() if self.path else cached("logic", self.draws, self._generate)
 

@@ -9,6 +9,7 @@ from typing import Any, Literal, Self
 
 from nextword import Example, ExampleData
 from nextword.data.columns import Role
+from nextword.data.delimited import is_from_r
 from nextword.data.records import Table, is_table, suffix
 from nextword.data.text import normalize, squeeze
 from nextword.data.tokenizers import EOS, Tokenizer, Word, lacks_spaces
@@ -62,6 +63,21 @@ class TaggedData(ExampleData):
         (folder / "train.txt").write_text("".join(sentences))
         return cls(path=folder)
 
+    def idle_options(self, command: str) -> dict[str, str]:
+        if command == "predict":
+            unread = ["word_column", "sentence_column"] if self.text_column else []
+            return dict.fromkeys(unread, "--data.text_column is read") | {"tag_column": "`predict` reads no tags"}
+        idle = {"text_column": "it belongs to the input of `predict`"}
+        found = {self.format or self._detect(path) for paths in self.files.values() for path in paths}
+        if "columns" not in found:
+            idle["sentence_column"] = "only the format `columns` has one"
+        if found == {"segmented"}:
+            idle |= dict.fromkeys(["word_column", "tag_column"], "segmented text has no columns")
+        return idle
+
+    def _detect(self, path: Path) -> str:
+        return formats.detect(path, formats.numbered(path, self.encoding, formats.GLANCE))
+
     @cached_property
     def tokenizer(self) -> Tokenizer:
         words = (word for example in self.examples("train") for word in example.source)
@@ -84,7 +100,7 @@ class TaggedData(ExampleData):
         """Raw text with a sentence in each line or row, unless the file has a word in each."""
         lines = texts = formats.numbered(path, self.encoding)
         by_word = bool(self.format) or suffix(path).startswith(".conll")
-        if self.text_column or (is_table(path) and (self.segments or not by_word)):
+        if self.text_column or ((is_table(path) or is_from_r(lines)) and (self.segments or not by_word)):
             texts, by_word = self._texts(path, lines)
         if by_word and not self.segments:
             for tokens in self._sentences(path, lines, self.format or formats.detect(path, lines), tagged=False):

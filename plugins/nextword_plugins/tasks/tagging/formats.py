@@ -3,11 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 from nextword.data.columns import Column, Role, key
+from nextword.data.headers import uncommented
 from nextword.data.records import Table, is_table, suffix
 from nextword.data.text import normalize, read_lines, squeeze
 from nextword.data.tokenizers import is_unspaced
@@ -18,6 +19,7 @@ WORDS = "word, words, token, tokens, form"
 TAGS = "tag, tags, label, labels, ner tags, ner tag"
 LAYERS = ["pos", "upos", "xpos", "postag", "chunk", "chunktag", "ner", "entity", "bio", "iob"]  # kinds of tag
 SENTENCES = "sentence id, sent id, sentence idx, sentence index, sentence number, sentence no | sentence, sent"
+GLANCE = 2000  # lines that settle a file's format
 Choice = int | str | None
 Lines = list[tuple[int, str]]
 
@@ -42,15 +44,16 @@ def roles(word: Choice, tag: Choice, sentence: Choice) -> list[Role]:
     ]
 
 
-def numbered(path: Path | str, encoding: str | None) -> Lines:
-    return [] if suffix(path) == ".parquet" else list(enumerate(map(normalize, read_lines(path, encoding)), 1))
+def numbered(path: Path | str, encoding: str | None, most: int | None = None) -> Lines:
+    lines = [] if suffix(path) == ".parquet" else islice(read_lines(path, encoding), most)
+    return list(enumerate(map(normalize, lines), 1))
 
 
 def detect(path: Path | str, lines: Lines) -> str:
     """Which of the three formats a file has."""
     if is_table(path) and suffix(path) != ".tsv":
         return "columns"
-    rows = [line.split() for _, line in lines[:2000] if line.strip() and not line.startswith("#")]
+    rows = [line.split() for _, line in lines[:GLANCE] if line.strip() and not line.startswith("#")]
     if suffix(path) == ".conllu" or (rows and all(len(row) >= 10 and row[0][0].isdigit() for row in rows[:20])):
         return "conllu"
     # Columns have one width and end in a tag. Segmented lines have many widths, and end in a word or a mark.
@@ -100,7 +103,7 @@ def _fields(path: Path | str, number: int, line: str) -> list[str]:
 
 def columns(path: Path | str, lines: Lines, wanted: list[Role]) -> Iterator[list[Token]]:
     """A token in each row. A new sentence id ends a sentence, and where there are no ids a blank row does."""
-    table = Table(path, wanted, None, _by_content, _plain(path, lines), spaces=True)
+    table = Table(path, wanted, None, _by_content, _plain(path, lines, wanted), spaces=True)
     tag, last = table.places.get("tag"), len(table.header) - 1
     require(  # in word,pos,mine either may be meant
         tag is None or wanted[1].chosen or key(table.header[tag]) not in LAYERS or last in table.places.values(),
@@ -120,7 +123,7 @@ def columns(path: Path | str, lines: Lines, wanted: list[Role]) -> Iterator[list
         yield sentence
 
 
-def _plain(path: Path | str, lines: Lines) -> Lines:
+def _plain(path: Path | str, lines: Lines, wanted: list[Role]) -> Lines:
     """Without remarks, and without tabs that only line the columns up."""
     widths = Counter(len(line.split()) for _, line in lines if line.strip() and not line.startswith("#"))
     width = (widths.most_common(1) or [(2, 0)])[0][0]
@@ -129,8 +132,10 @@ def _plain(path: Path | str, lines: Lines) -> Lines:
         comment = line.startswith("# ") and (len(line.split()) != width or " = " in line)
         return comment or line.startswith("-DOCSTART-")
 
-    even = len(widths) == 1 and not is_table(path) and not any(re.search(r": \d+\t", line) for _, line in lines)
-    return [(number, line.replace("\t", " ") if even else line) for number, line in lines if not is_remark(line)]
+    lines = uncommented(lines, is_remark, wanted)
+    tabbed = [line for _, line in lines if "\t" in line]
+    even = tabbed and len(widths) == 1 and not is_table(path) and not re.search(r": \d+\t", "\n".join(tabbed))
+    return [(number, line.replace("\t", " ")) for number, line in lines] if even else lines
 
 
 def _by_content(columns: list[Column], missing: list[str]) -> dict[str, Column]:

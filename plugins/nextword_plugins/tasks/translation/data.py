@@ -9,6 +9,7 @@ from typing import Any, Self
 from nextword import Example
 from nextword.data.columns import Column, Role
 from nextword.data.corpus import find_files, list_files, note_unread
+from nextword.data.delimited import is_from_r
 from nextword.data.records import Table, has_tabs, is_table, suffix
 from nextword.data.text import read_lines, squeeze
 from nextword.errors import require
@@ -54,6 +55,14 @@ class ParallelData(SentenceData):
 
     def sentences(self, example: Example) -> tuple[str, str]:
         return example.source, example.target
+
+    def idle_options(self, command: str) -> dict[str, str]:
+        idle = super().idle_options(command)
+        if command == "predict":
+            idle["target_column"] = "`predict` reads no translations"
+        elif self.location.is_dir() and any(map(self.language, list_files(self.location))):
+            idle |= dict.fromkeys(["source_column", "target_column"], "parallel files have no columns")
+        return idle
 
     def locate(self) -> Path:
         path = super().locate()
@@ -142,7 +151,9 @@ class ParallelData(SentenceData):
 
     def read_input(self, path: Path | str) -> Iterator[Example]:
         """Blank lines stay, so that the output is parallel to the input."""
-        lines = ((number, [line]) for number, line in enumerate(read_lines(path, self.encoding), 1))
+        lines = [] if is_table(path) else list(enumerate(read_lines(path, self.encoding), 1))
         role = self.roles[0]._replace(synonyms=f"{self.source} | text, sentence, source, src")
-        for line, (text,) in Table(path, [role], self.encoding) if is_table(path) else lines:
+        if is_table(path) or is_from_r(lines):
+            lines = [(line, text) for line, (text,) in Table(path, [role], self.encoding, lines=lines or None)]
+        for line, text in lines:
             yield Example(squeeze(text), None, str(path), [line])
