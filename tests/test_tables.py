@@ -84,7 +84,21 @@ def numbered(rows, start=1):
     return [(number, *row) for number, row in enumerate(rows, start)]
 
 
+def from_r(names, rows, between=" "):
+    """As write.table spells them: text in quotes, and numbers bare."""
+    spelt = [['"' + x.replace('"', '\\"') + '"' if isinstance(x, str) else str(x) for x in r] for r in [names, *rows]]
+    return "".join(between.join(row) + "\n" for row in spelt)
+
+
+def named(rows):
+    return [(str(number), *row) for number, row in enumerate(rows, 1)]
+
+
 LAYOUTS = {
+    "write.table.tsv": lambda names, rows: from_r(names, named(rows)),
+    "R items.tsv": lambda names, rows: from_r(["item", *names], named(numbered(rows)), "\t"),
+    "R bare items.tsv": lambda names, rows: written([["item", *names], *numbered(numbered(rows))]),
+    "R names.csv": lambda names, rows: from_r(names, [(f"r{n}", *row) for n, row in enumerate(rows)]),
     "plain.csv": lambda names, rows: written([names, *rows], ","),
     "titled.CSV": lambda names, rows: written([["My study"], [], names, *rows], ";"),
     "reversed.tsv": lambda names, rows: written(row[::-1] for row in [names, *rows]),
@@ -146,6 +160,13 @@ def test_options_read_a_table_whose_header_is_unknown_or_missing(reader, header,
         (minimal, ["sentence 1", "sentence 2"], PAIRS, "--probe.good_column"),
         (minimal, ["the bad one", "the good one"], PAIRS, "--probe.good_column"),
         (minimal, ["错误", "正确"], [("猫头鹰在夜里捕猎", "在猫头鹰夜里捕猎")], "--probe.good_column"),
+        (minimal, ["Sentence with the error", "Sentence without the error"], PAIRS, "--probe.good_column"),
+        (
+            minimal,
+            ["the one we broke", "the one we kept"],
+            [(f"{a}.", f"{b}.") for a, b in PAIRS],
+            "--probe.bad_column",
+        ),
         (minimal, ["good", "comment"], PAIRS, "--probe.bad_column"),
         (minimal, ["good", "bad", "ungrammatical"], LABELLED, "--probe.bad_column"),
         (ratings, ["word1", "word2", "rating 1", "rating 2"], [(*r, 2) for r in RATED], "--probe.score_column"),
@@ -230,6 +251,79 @@ def test_a_csv_of_one_column_has_no_delimiter(text, expected):
 def test_data_is_taken_neither_for_row_names_nor_for_a_header(text):
     with pytest.raises(UserError, match=r"line 2: 3 cells|no column text"):
         list(read_fields(saved("a.csv", text), ["text"], None))
+
+
+@pytest.mark.parametrize("between", [" ", "\t"])
+@pytest.mark.parametrize("rows", [list, named])
+def test_write_table_under_any_name(between, rows):
+    pairs = [('"no", it said', 'it said "no"'), ('a " b', "a \\"), ('"', '""')]
+    path = saved("a.txt", from_r(["good", "bad"], rows(pairs), between))
+    assert minimal(path) == sorted(pairs)
+    assert parallel(path, "good", "bad") == pairs
+    assert [e.source for e in ParallelData("good", "bad").read_input(path)] == [good for good, _ in pairs]
+    path = saved("b.txt", from_r(["sentence"], named(pair[:1] for pair in pairs), between))
+    assert [cell for _, (cell,) in read_fields(path, ["sentence"], None)] == [good for good, _ in pairs]
+    path = saved(
+        "c.txt", from_r(["sent_id", "word", "tag"], rows([(1, '"', "Q"), (1, "owl", "N"), (2, "\\", "S")]), between)
+    )
+    assert tagged(path) == [('" owl', "Q N"), ("\\", "S")]
+    assert [e.source for e in TaggedData().read_input(path)] == [('"', "owl"), ("\\",)]
+
+
+def test_what_write_table_cannot_say_is_refused():
+    with pytest.raises(UserError, match="line 2: a quotation mark is left open"):
+        minimal(saved("a.txt", from_r(["good", "bad"], named([("a b", "b\na")]))))
+    with pytest.raises(UserError, match=r"use write\.csv"):
+        minimal(saved("a.csv", from_r(["good", "bad"], named([('a "b" c', "b a")]), ",")))
+
+
+def test_quoted_speech_is_no_table():
+    lines = ['"Owls hunt."', '"Yes," said "Al".']
+    assert [e.source for e in ParallelData("de", "en").read_input(saved("a.txt", "\n".join(lines)))] == lines
+
+
+@pytest.mark.parametrize(
+    "header", ["Study 2\n\n# word1\tword2\tSD\tmean", "#w1, w2, SD, mean\n# ----", "# word1 word2 SD mean"]
+)
+def test_a_header_may_be_a_comment(header):
+    path = saved("a.tsv", f"# My own word ratings\n{header}\n" + written((a, b, 0.5, mean) for a, b, mean in RATED))
+    assert ratings(path) == ratings(path, score_column="mean") == RATED
+
+
+def test_other_comments_above_the_data():
+    rows = written((a, b, 0.5, mean) for a, b, mean in RATED)
+    with pytest.raises(UserError, match="score_column"):
+        ratings(saved("a.tsv", "# Wort\tPartner\tSD\tMittel\n" + rows))
+    assert ratings(saved("a.tsv", "#owl\tcat\t3\n" + written(RATED))) == RATED
+    assert tagged(saved("a.txt", "# word tag lemma\nowls N owl\nhunt V hunt\n")) == [("owls hunt", "N V")]
+
+
+def test_answers_are_not_taken_for_sentences():
+    with pytest.raises(UserError, match="1 and 2 are numbers"):
+        minimal(saved("a.tsv", written([("one", "two", "correct", "wrong"), *((*pair, 1, 2) for pair in PAIRS)])))
+
+
+def test_without_a_header_the_log_shows_the_first_row(caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("nextword"), "propagate", True)
+    with caplog.at_level(logging.INFO, "nextword"):
+        minimal(saved("a.tsv", written(PAIRS)))
+    assert "no header, and the data begin in line 1: a hen sleeps | hen a sleeps." in caplog.text
+
+
+def test_column_options_that_cannot_act_are_named(caplog, monkeypatch):
+    conllu, columns = saved("a.conllu", "1\towl" + "\t_" * 8), saved("a.txt", "owl N\n")
+    assert {*TaggedData(path=conllu, sentence_column=1).idle_options("fit")} == {"text_column", "sentence_column"}
+    assert {*TaggedData(path=columns, sentence_column=1).idle_options("fit")} == {"text_column"}
+    assert "word_column" in TaggedData("segmented", path=columns, word_column=1).idle_options("test")
+    assert {*TaggedData().idle_options("predict")} == {"tag_column"}
+    assert {*ParallelData.example(Path()).idle_options("fit")} == {"source_column", "target_column"}
+    assert ParallelData("de", "en", path=saved("a.tsv", "de\ten\n")).idle_options("fit") == {}
+    assert {*PairData(path="a.tsv").idle_options("fit")} == {"draws"}
+    assert PairData().idle_options("fit") == {}
+    monkeypatch.setattr(logging.getLogger("nextword"), "propagate", True)
+    Geometry("a.tsv", first_column=1)
+    Geometry(score_column=3)
+    assert {*caplog.messages} == {"--probe.score_column has no effect: there is no --probe.similarity."}
 
 
 def test_a_table_streams():
@@ -324,6 +418,7 @@ def test_the_tagger_reads_tables_and_its_own_output(trained):
     ]
     assert [words for words, _ in tagged(saved("out.txt", output))] == ['" the owl', "a hen"]
     assert predict("out.tsv", output) == output
+    assert predict("r.txt", from_r(["sentence"], named([('" the owl',), ("a hen",)]))) == output
     assert predict("a.csv", 'item,sentence\n1,""" the owl"\n2,a hen\n') == output
     assert predict("b.csv", 'sentence_id,text,label\n1,"""",O\n1,the,O\n1,owl,O\n2,a,O\n2,hen,O\n') == output
     assert predict("a.jsonl", '{"Satz": "\\" the owl"}\n{"Satz": "a hen"}', "--data.text_column=Satz") == output
@@ -354,6 +449,7 @@ def test_score_reads_every_kind_of_table(trained):
 
     output = score("a.csv", 'item,text\n7,""" the owl"\n', "text")
     assert score("a.jsonl", '{"item": 7, "text": "\\" the owl"}', "2") == output
+    assert score("a.txt", from_r(["item", "text"], [(7, '" the owl')]), "text") == output
     words = [cell for _, (cell,) in read_fields(saved("out.tsv", output), ["word"], None)]
     assert words == [row["word"] for row in read_table(output)] == ['"', "the", "owl", "<eos>"]
 

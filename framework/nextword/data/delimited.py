@@ -48,7 +48,8 @@ def is_from_r(lines: Lines) -> bool:
     if not QUOTED_NAMES.fullmatch(names):
         return False
     width, cells = names.count('"') // 2, QUOTED_CELL.findall(row)
-    return bool(re.match(r'"\d+"[ \t,;]', row)) or (width > 1 and len(cells) - width in (0, 1))
+    row_name = re.match(r'"\d+"[ \t,;]|"[^"]*"[ \t]"', row)
+    return bool(row_name) or (width > 1 and len(cells) - width in (0, 1))
 
 
 def find_delimiter(

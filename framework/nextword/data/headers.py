@@ -43,11 +43,11 @@ def find_header(rows: Sequence[Row], roles: Sequence[Role]) -> int | None:
 
 def stands_out(first: list[str], below: Cells, labels: Sequence[int] = ()) -> bool:
     """Whether a row with no known name is a header all the same. `labels` are the columns of few values."""
-    columns = [[row[i] for row in below if row[i:] and row[i]] for i in range(len(first))]
+    columns = [[row[i] for row in below if len(row) > i and row[i]] for i in range(len(first))]
     for place, (cell, cells) in enumerate(zip(first, columns, strict=True)):
         numbers = len(cells) > (0 if place else 1) and all(number(other) is not None for other in cells)
         few = len(cells) >= 5 * len(set(cells)) > 0
-        tags = len(cells) > 2 and all(map(_is_tag, cells)) and any(map(str.isupper, cells))
+        tags = len(cells) > 2 and all(map(_is_tag, set(cells))) and any(map(str.isupper, cells))
         lone = place in labels and len(cell) > 1 and cell not in cells and (not _is_tag(cell) if tags else few)
         if NAME.match(cell) and number(cell) is None and (numbers or lone):
             return True
@@ -66,8 +66,8 @@ def is_doubtful(first: list[str], below: Cells, roles: Sequence[Role]) -> bool:
     words = [WORD.findall(cell) for cell in first]
     hinted = {tuple(i for i, cell in enumerate(words) if role._replace(chosen=None).named(cell)) for role in roles}
     for place, cell in enumerate(first[1:], 1):
-        values = [number(row[place]) for row in below if row[place:]]
-        if re.fullmatch(r"\d{4}", cell) and values and all(v is not None and abs(v) <= 100 for v in values):
+        values = [number(row[place]) for row in below if row[place:]] if re.fullmatch(r"\d{4}", cell) else []
+        if values and all(v is not None and abs(v) <= 100 for v in values):
             return True
     fresh = all(NAME.match(cell) and not any(cell in row for row in below) for cell in first[1:])
     if fresh and any(role.named(first) for role in roles):
@@ -114,11 +114,12 @@ def uncommented(lines: Lines, is_comment: Callable[[str], object], roles: Sequen
 
     lines = list(lines)
     kept = [line for line in lines if not is_comment(line[1])]
-    start, row = next((line for line in kept if line[1].strip(" \t;,")), (0, ""))
-    delimiter, data = parts(row)
+    rows = [(at, *parts(line)) for at, line in kept[:LOOK_AHEAD]]
+    width = usual_width(cells for _, _, cells in rows)[0]
+    start, delimiter, data = next((row for row in rows if len(row[2]) == width), (0, "", []))  # below any titles
     for at, line in reversed(list(takewhile(lambda line: line[0] < start, lines))):
         own, names = parts(re.sub(r"#+\s*", "", line, count=1))
         alike = own == delimiter != " " and len(names) > 2 and all(map(NAME.match, names))
-        if "#" in line and len(names) == len(data) and not is_named(data) and (alike or is_named(names)):
-            return [(at, delimiter.join(names)), *(line for line in kept if line[0] >= start)]
+        if is_comment(line) and len(names) == width and not is_named(data) and (alike or is_named(names)):
+            return [(at, delimiter.join(names)), *(line for line in kept if line[0] > at)]
     return kept

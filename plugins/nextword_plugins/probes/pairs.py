@@ -6,7 +6,7 @@ from itertools import combinations, islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from nextword.data.columns import Column, Role, key
+from nextword.data.columns import Column, Role, key, number
 from nextword.data.corpus import list_files
 from nextword.data.records import JSON_LINES, Table, has_tabs, is_table, read_objects, suffix
 from nextword.data.text import squeeze
@@ -53,6 +53,11 @@ def read_pairs(
             continue
         for line, (one, other, kind) in Table(file, roles, encoding, _in_order, said=said):
             require(one.strip() and other.strip(), f"{file}, line {line}: expected a good and a bad sentence.")
+            require(  # "correct" and "wrong" may also head the answers
+                number(one) is None or number(other) is None,
+                f"{file}, line {line}: {one} and {other} are numbers. Choose the sentences with --probe.good_column "
+                "and --probe.bad_column.",
+            )
             pairs.append(Pair(squeeze(kind) or name, one, other))
     require(pairs, f"{path} holds no pairs. They are read from .jsonl, .parquet, .csv, .tsv and tabbed .txt files.")
     names = sorted({pair.construction for pair in pairs}, key=lambda name: (key(name), name))

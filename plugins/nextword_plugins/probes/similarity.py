@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from nextword.data.columns import Column, Role, number
 from nextword.data.headers import uncommented
-from nextword.data.records import Table
+from nextword.data.records import PARQUET, Table, suffix
 from nextword.data.text import normalize, read_lines
 from nextword.errors import UserError, require
 
@@ -33,7 +33,7 @@ def read_ratings(
         Role("second word", "--probe.second_column", second, "word2, w2, word b, second word, term2", "word"),
         Role("score", "--probe.score_column", score, SCORES),
     ]
-    numbered = enumerate(read_lines(path, encoding, "--probe.encoding"), 1)
+    numbered = [] if suffix(path) in PARQUET else enumerate(read_lines(path, encoding, "--probe.encoding"), 1)
     lines = uncommented(numbered, re.compile(r'\s*"?#(?!"?[,;\t])').match, roles)  # a lone # heads row numbers
     ratings = []
     for line, (one, other, cell) in Table(path, roles, encoding, _by_content, lines, spaces=True, titled=True):

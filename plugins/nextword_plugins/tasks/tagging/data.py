@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -68,15 +69,15 @@ class TaggedData(ExampleData):
             unread = ["word_column", "sentence_column"] if self.text_column else []
             return dict.fromkeys(unread, "--data.text_column is read") | {"tag_column": "`predict` reads no tags"}
         idle = {"text_column": "it belongs to the input of `predict`"}
-        found = {self.format or self._detect(path) for paths in self.files.values() for path in paths}
+        if not any(role.chosen for role in self.roles):
+            return idle
+        paths = chain(*self.files.values()) if self.location.is_dir() else [self.location]
+        found = {self.format or formats.detect(p, formats.numbered(p, self.encoding, formats.GLANCE)) for p in paths}
         if "columns" not in found:
             idle["sentence_column"] = "only the format `columns` has one"
         if found == {"segmented"}:
             idle |= dict.fromkeys(["word_column", "tag_column"], "segmented text has no columns")
         return idle
-
-    def _detect(self, path: Path) -> str:
-        return formats.detect(path, formats.numbered(path, self.encoding, formats.GLANCE))
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
