@@ -125,7 +125,7 @@ class Answerer(TemplateLM):
         return totals
 
     def generate_until(self, requests: Sequence[Any], disable_tqdm: bool = False) -> list[str]:
-        alike, texts = defaultdict(list), {}
+        alike, texts = defaultdict(list), dict[int, str]()
         for n, request in enumerate(requests):
             alike[json.dumps(request.args[1], sort_keys=True)].append(n)
         for options, members in alike.items():
@@ -151,7 +151,7 @@ class Answerer(TemplateLM):
         require(room is None or room > 0, f"max_gen_toks must be below max_length, which is {self.max_length}.")
         sampler = Sampler(float(temperature), top_k or None, top_p) if do_sample else Sampler(0)
         prompts = [self.tok_encode(context)[-(room or 0) :] or [self.vocabulary.bos] for context in contexts]
-        texts = {}
+        texts: dict[int, str] = {}
         for group in self._batches(range(len(prompts)), lambda n: len(prompts[n]), SPREAD):
             found = self._continue([prompts[n] for n in group], list(filter(None, until)), max_gen_toks, sampler)
             texts |= dict(zip(group, found, strict=True))
