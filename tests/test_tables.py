@@ -458,12 +458,12 @@ def test_a_models_own_files_have_their_own_encoding():
     Path("a.conll").write_bytes("café N\nopens V\n\n".encode("cp1252") * 9)
     Path("a.vec").write_bytes("café 1 2\n".encode())
     fit = ["fit", *TASKS["tagger"], "--data.path=a.conll", "--data.encoding=cp1252", "--model.vectors=a.vec"]
-    nextword(*fit, "--run_dir=run")
+    nextword(*fit, "--run_dir=run", "--model.vectors_encoding=utf-8")
     assert load("run").task.inventory["vectors"]["words"] == ["café"]
     Path("a.vec").write_bytes("café 1 2\n".encode("cp1252"))
-    assert "--model.vectors_encoding" in refusal(*fit)
+    assert "--model.vectors_encoding" in refusal(*fit, "--model.vectors_encoding=utf-8")
     Path("a.arpa").write_bytes("\\data\\\nngram 1=2\n\n\\1-grams:\n-1\tcafé\n-2\t</s>\n\n\\end\\\n".encode("cp1252"))
     fit = ["fit", *TINY["kneser-ney"], "--data.path=a.conll", "--data.encoding=cp1252", "--model.arpa=a.arpa"]
-    assert "--model.arpa_encoding" in refusal(*fit)
-    nextword(*fit, "--model.arpa_encoding=cp1252", "--run_dir=ngrams")
+    assert "--model.arpa_encoding" in refusal(*fit, "--model.arpa_encoding=utf-8")
+    nextword(*fit, "--run_dir=ngrams")  # by default they have the data's
     assert "café" in load("ngrams").task.tokenizer.index

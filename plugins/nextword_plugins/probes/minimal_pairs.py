@@ -7,16 +7,19 @@ import random
 import re
 from collections import defaultdict
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from statistics import mean
 from typing import Any, Self
 
+import torch
+
 from nextword import Batch, Findings, LanguageModel, Probe, TextData
 from nextword.advice import warn_of_forgetting, warn_of_unknown
 from nextword.data.text import normalize
-from nextword.decoding import Cursor
+from nextword.decoding import Cursor, read_shared
 from nextword.errors import require_positive
-from nextword.scoring import by_length
+from nextword.scoring import by_prefix
 from nextword_plugins.probes.pairs import Pair, read_pairs
 from nextword_plugins.probes.trees import penn_spelling
 
@@ -123,10 +126,15 @@ def penn_words(text: str) -> list[str]:
 def sentence_losses(task: LanguageModel, segment: int, rows: set[tuple[int, ...]]) -> dict[tuple[int, ...], float]:
     """Each distinct sentence is scored once, so two that read the same tie exactly."""
     totals: dict[tuple[int, ...], float] = {}
-    for group in by_length(sorted(rows), len):
+    for group, shared in by_prefix(sorted(rows), lambda row: (task.tokenizer.bos, *row[:-1])):
         batch = Batch.of(group, task.tokenizer.bos).to(task.device)
-        hidden = Cursor(task, segment, task.start(batch)).read(batch.inputs)
-        nll = batch.spread(task.lexicon.nll(batch.real(hidden), batch.real(batch.targets)))
+        if shared:
+            inputs = [(task.tokenizer.bos, *row[:-1]) for row in group]
+            different, places = read_shared(Cursor.at_start(task, segment, 1), inputs)
+            hidden = different[torch.tensor([*chain(*places)], device=task.device)]
+        else:
+            hidden = batch.real(Cursor(task, segment, task.start(batch)).read(batch.inputs))
+        nll = batch.spread(task.lexicon.nll(hidden, batch.real(batch.targets)))
         totals |= zip(group, nll.double().sum(1).tolist(), strict=True)
     return totals
 
