@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -25,6 +26,23 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         raise UserError(f"Cannot write {path}: {error.strerror}. What was there before is kept.") from None
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """Fill a folder that appears as `path` whole, or not at all."""
+    if path.exists():
+        raise UserError(f"{path} exists already.")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(".partial", ".", path.parent) as private:
+            (partial := Path(private, "folder")).mkdir()
+            yield partial
+            for file in filter(Path.is_file, partial.rglob("*")):
+                sync(file)
+            partial.rename(path)
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror or error}.") from None
 
 
 def sync(path: Path) -> None:

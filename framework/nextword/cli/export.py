@@ -8,14 +8,16 @@ from nextword.cli.loading import model_parser, parse_apart
 from nextword.config.options import options_of
 from nextword.contracts import Exporter
 from nextword.errors import ignored, require
-from nextword.files import file_named
+from nextword.files import file_named, new_folder
 from nextword.runs.model import load
 
 
 def run(command: str, arguments: list[str], out: IO[str]) -> None:
     parser = model_parser(command, __doc__)
-    parser.add_argument("--output", type=str, required=True, help="The file to write. With .gz it is compressed.")
+    parser.add_argument("--output", type=str, required=True, help="The file or folder. A .gz file is compressed.")
     parser.add_argument("--format", type=Exporter | None, help="An exporter. `nextword plugins` lists them.")
+    every = "Export each checkpoint that --save_at_tokens kept in the run, as OUTPUT/tokens-N."
+    parser.add_argument("--at_tokens", type=bool, default=False, help=every)
     spelt = (
         each._replace(value=registry.spelling(each.value)) if each.name == "format" and each.value else each
         for each in options_of(arguments)
@@ -23,9 +25,16 @@ def run(command: str, arguments: list[str], out: IO[str]) -> None:
     options, overrides = parse_apart(parser, list(map(str, spelt)))
     exporter = parser.instantiate(options).format
     as_folder = exporter and exporter.writes_folder
-    path = Path(options.output).expanduser() if as_folder else file_named(options.output, "--output")
+    many = options.at_tokens
+    path = Path(options.output).expanduser() if as_folder or many else file_named(options.output, "--output")
     require(not path.exists(), f"{path} exists already. Remove it, or choose another --output.")
     for name in (option.name for option in overrides if option.name.startswith("data.") and not as_folder):
         ignored(name, "export reads no text")
-    model = load(options.ckpt_path, list(map(str, overrides)), options.device)
-    model.export(path, exporter)
+    settings = list(map(str, overrides))
+    if not many:
+        return load(options.ckpt_path, settings, options.device).export(path, exporter)
+    kept = sorted(Path(options.ckpt_path).expanduser().glob("tokens-*.ckpt"))
+    require(kept, f"{options.ckpt_path} is no run folder with a tokens-N.ckpt. Train with --save_at_tokens.")
+    with new_folder(path) as folder:
+        for file in kept:
+            load(file, settings, options.device).export(folder / file.stem, exporter)

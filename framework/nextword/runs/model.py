@@ -26,6 +26,7 @@ from nextword.errors import UserError, ignored, require, require_positive
 from nextword.language_model import LanguageModel
 from nextword.runs import checkpoint, remarks, stored
 from nextword.runs.checkpoint import Checkpoint
+from nextword.runs.origin import Origin
 from nextword.scoring import Row, Scorer
 from nextword.supervised import gathered
 from nextword.task import Task
@@ -44,6 +45,7 @@ class Model:
     context: str = "stream"
     segment: int = 35
     data: Data | None = None  # what it was trained on, which is read only if a probe asks
+    origin: Origin | None = None  # how it is built and where it was read, which some exporters need
 
     @property
     def language_model(self) -> LanguageModel:
@@ -207,7 +209,11 @@ def load(path: str | Path, options: Settings = (), device: str | torch.device = 
         trust: Let the checkpoint import any class that it names, and so run any code.
     """
     with trusting(trust):
-        return from_checkpoint(checkpoint.read(checkpoint.locate(path)), options_of(options), device)
+        file = checkpoint.locate(path)
+        model = from_checkpoint(checkpoint.read(file), options_of(options), device)
+    assert model.origin
+    model.origin.path = file.absolute()
+    return model
 
 
 def from_checkpoint(
@@ -227,18 +233,19 @@ def from_checkpoint(
     for change in registry.changes(saved.sources):
         log.warning(f"{change}.")
     with torch.random.fork_rng(devices=[]):  # initialising weights must not disturb the caller's random numbers
-        task, data = _parts(stored.for_other_text(saved.config) if "data.path" in names else saved.config, options)
+        config = stored.for_other_text(saved.config) if "data.path" in names else saved.config
+        task, data, settings = _parts(config, options)
         saved.restore(task)
     saved.inform(data)
-    return Model(task.to(device).eval(), data.context, data.segment, data)
+    return Model(task.to(device).eval(), data.context, data.segment, data, Origin(settings, saved.training_tokens))
 
 
-def _parts(config: dict[str, Any], options: Sequence[Option] = ()) -> tuple[Task, Data]:
+def _parts(config: dict[str, Any], options: Sequence[Option] = ()) -> tuple[Task, Data, dict[str, Any]]:
     config, given = stored.for_use(config), list(map(str, options))
     with opening(config, given):
         parser, parsed = parse_parts(config, given)
         parts = parser.instantiate(parsed)
-    return parts.model, parts.data
+    return parts.model, parts.data, parser.resolved(parsed)["model"]
 
 
 def blueprint(path: str | Path) -> dict[str, Any]:
@@ -255,6 +262,6 @@ def blueprint(path: str | Path) -> dict[str, Any]:
 
 def blank(plan: dict[str, Any]) -> Task:
     """The model of a `blueprint`, with untrained weights."""
-    task, _ = _parts(plan["config"])
+    task, *_ = _parts(plan["config"])
     task.build(tokenizers.restore(plan["vocabulary"], plan["tokenizer"]), plan["inventory"])
     return task

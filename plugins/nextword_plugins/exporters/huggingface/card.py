@@ -1,0 +1,68 @@
+"""The model card. Whatever a user has typed stands in code blocks, where it stays text."""
+
+import json
+from itertools import takewhile
+from textwrap import indent
+from typing import Any
+
+from nextword import Model
+
+HEAD = """\
+---
+library_name: transformers
+pipeline_tag: text-generation
+tags: [nextword]
+---
+
+# A language model from nextword
+
+{needs} The tokenizer puts BOS before each text, so do not add another.
+
+```python
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+tokenizer = AutoTokenizer.from_pretrained(FOLDER{remote})
+model = AutoModelForCausalLM.from_pretrained(FOLDER{remote})
+```"""
+WRAPPED = "It needs nextword installed, with the plugins named below. It reads any length, in segments of {} tokens."
+
+
+def text(model: Model, native: bool) -> str:
+    task, origin = model.task, model.origin
+    assert origin
+    needs = "It needs transformers alone." if native else WRAPPED.format(model.segment)
+    facts = {
+        "parameters": sum(parameter.numel() for parameter in task.parameters()),
+        "training_tokens": origin.training_tokens,
+        "tokenizer": task.tokenizer.kind,
+        "vocabulary_size": len(task.tokenizer),
+        "context": model.context,
+        "model": origin.network,
+    }
+    parts = [HEAD.format(needs=needs, remote="" if native else ", trust_remote_code=True"), "## Model", _code(facts)]
+    return "\n\n".join([*parts, "## Test", *_test(model)]) + "\n"
+
+
+def _test(model: Model) -> list[str]:
+    assert model.origin
+    record = model.origin.test_record(model.task)
+    if record is None:
+        return ["These weights have not been tested."]
+    protocol = record["protocol"]
+    parts = [
+        _code(dict(takewhile(lambda item: item[0] != "protocol", record.items()))),
+        "`nextword test` measured these weights by this protocol:",
+        _code(protocol),
+    ]
+    if not protocol["complete"]:
+        parts.append("**Only a part of the text was scored.**")
+    if protocol["adapters"]:
+        parts.append("**The test used adapters, which this folder lacks. It will give other figures.**")
+    if record["model"] != model.origin.network or protocol["segment"] != model.segment:
+        parts.append("**The test used other settings than this folder, which will give other figures:**")
+        parts.append(_code({"segment": protocol["segment"], "model": record["model"]}))
+    return parts
+
+
+def _code(value: Any) -> str:
+    return indent(json.dumps(value, indent=2), "    ")

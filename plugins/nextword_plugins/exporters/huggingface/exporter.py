@@ -1,0 +1,35 @@
+"""The folder that Hugging Face's `transformers` loads."""
+
+from pathlib import Path
+
+import torch
+
+from nextword import Exporter, Model, Task, UserError
+from nextword.errors import require, require_package
+from nextword.files import new_folder
+from nextword_plugins.models.ngrams import NgramLexicon
+
+
+class HuggingFace(Exporter):
+    """A neural language model as a folder for `transformers`, with its tokenizer and a model card."""
+
+    writes_folder = True
+
+    def objection(self, task: Task) -> str | None:
+        if "text" not in task.offers:
+            return f"{type(task).__name__} is no model of running text."
+        if isinstance(getattr(task, "lexicon", None), NgramLexicon):
+            return f"{type(task).__name__} is an n-gram model, and this format is for neural ones."
+        return None
+
+    def write(self, model: Model, path: Path) -> None:
+        require_package("transformers", "huggingface")
+        from nextword_plugins.exporters.huggingface import folder
+
+        with new_folder(path) as partial, torch.random.fork_rng(devices=[]):
+            try:
+                require(model.origin, "it does not say how it is built. Open its checkpoint with nextword.load.")
+                require(not model.task.training, "it is in training mode. Call model.task.eval() first.")
+                folder.write(model, partial)
+            except UserError as error:
+                raise UserError(f"Cannot export as HuggingFace: {error}") from None
