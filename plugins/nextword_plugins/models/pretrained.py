@@ -59,8 +59,11 @@ class Ends(Lexicon):
 
     def __init__(self, original: Any) -> None:
         super().__init__()
-        self.embedding, self.head = original.get_input_embeddings(), copy.copy(original)
+        self.embedding, self.head = copy.copy(original.get_input_embeddings()), copy.copy(original)
+        # The same weights in a module of its own: torch cannot stand weights in for a module that has two names.
+        self.embedding._parameters = dict(self.embedding._parameters)
         self.head._modules = {k: _Given() if m is original.base_model else m for k, m in original._modules.items()}
+        self.output = original.get_output_embeddings
 
     def embed(self, tokens: Tensor) -> Tensor:
         return self.embedding(tokens)
@@ -70,7 +73,7 @@ class Ends(Lexicon):
         return logits.view(*hidden.shape[:-1], logits.size(-1)).float().log_softmax(-1)
 
     def word_vectors(self) -> Tensor:
-        return self.head.get_output_embeddings().weight
+        return self.output().weight
 
 
 class _Given(nn.Module):
