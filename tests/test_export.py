@@ -215,6 +215,35 @@ def test_a_strangers_tokenizer_needs_a_true_definition(strangers, trained, monke
     assert total == pytest.approx(scored(run, LINES[2]).sum().item(), abs=1e-3)
 
 
+def test_an_imported_model_goes_back_without_our_code(corpus):
+    Path("source").mkdir()
+    source = registry.load("HF").example(Path("source").absolute())
+    nextword("fit", "--init_from", f"hf:{source}", "--data.path", corpus, "--data.segment=16", "--run_dir=tuned")
+    folder = export("tuned")
+    assert not [*folder.glob("*.py")]
+    model, tokenizer = transformers.AutoModelForCausalLM, transformers.AutoTokenizer.from_pretrained(folder)
+    ids = tokenizer(LINES[2] + tokenizer.eos_token, return_tensors="pt").input_ids
+    tuned, original = (
+        model.from_pretrained(each)(ids, labels=ids).loss * (ids.size(1) - 1) for each in (folder, source)
+    )
+    assert tuned.item() == pytest.approx(scored("tuned", LINES[2]).sum().item(), abs=1e-3)
+    assert abs(tuned - original) > 0.01
+
+
+@pytest.mark.parametrize("kind", ["ByteLevelBPETokenizer", slow("BertWordPieceTokenizer")])
+def test_our_model_on_a_ready_made_vocabulary(trained, kind):
+    import tokenizers
+
+    ready = getattr(tokenizers, kind)()
+    ready.train_from_iterator(LINES, vocab_size=300, show_progress=False)
+    ready.save(file := str(Path("tokenizer.json").absolute()))
+    run = trained("lstm", "--data.tokenizer", file, "--data.lowercase=true")
+    model, tokenizer = opened(export(run))
+    ids = tokenizer(LINES[2].upper() + "\n", return_tensors="pt").input_ids
+    total = model(ids, labels=ids).loss.item() * (ids.size(1) - 1)
+    assert total == pytest.approx(scored(run, LINES[2]).sum().item(), abs=1e-3)
+
+
 def test_tensors_that_are_tied_or_not_saved_come_back_or_the_export_is_refused(trained, monkeypatch):
     run, kind = trained("lstm"), registry.load("Softmax")
     build, embed = kind.__init__, kind.embed

@@ -1,10 +1,12 @@
 """Writes the model and its tokenizer, and then holds what was written to the original."""
 
+import logging
+import shutil
 from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
+from transformers import CONFIG_MAPPING, AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
 
 from nextword import Model, Tokenizer
 from nextword.data.text import normalize
@@ -12,12 +14,13 @@ from nextword.decoding import Cursor
 from nextword.errors import require
 from nextword_plugins.exporters.huggingface import card, vocabulary
 from nextword_plugins.exporters.huggingface.modeling_nextword import NextwordConfig, NextwordForCausalLM
+from nextword_plugins.models.pretrained import Pretrained
 
 TOLERANCE = 1e-4
 AWKWARD = [
     "The owl's well-known  call,\tin 1984: “Who?!” (U.S.A.) ",
     "  a <unk> b<unk>c snake_case x² ½ ٣ " + "long" * 20,
-    "Café cafe\u0301 İstanbul Straße ΟΔΟΣ Σ हिन्दी می\u200cروم 中文 👩\u200d🔬",
+    "Ċ Café cafe\u0301 İstanbul Straße ΟΔΟΣ Σ हिन्दी می\u200cروم 中文 👩\u200d🔬",
     "a\xa0b\x1fc\u2003d\x85e\u200bf\r",
 ]
 AUTO_MAP = {
@@ -28,9 +31,10 @@ AUTO_MAP = {
 
 
 def write(model: Model, folder: Path) -> None:
-    native = hasattr(model.task, "original")
+    native = isinstance(model.task, Pretrained)
     vocabulary.write(model.task.tokenizer, folder, own_padding=not native)
     if native:
+        require(model.task.original.config.model_type in CONFIG_MAPPING, "it runs code that is not in transformers.")
         model.task.original.save_pretrained(folder)
         network = AutoModelForCausalLM.from_pretrained(folder, trust_remote_code=False)
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
@@ -41,8 +45,10 @@ def write(model: Model, folder: Path) -> None:
         require(tokenizer.pad_token_id == len(model.task.tokenizer), "its tokenizer would have another size.")
     _check_ids(model.task.tokenizer, tokenizer, across_lines=not native)
     # A native model reads a text in one window. Ours must also forget at the same borders.
-    _check_probabilities(model, network, min(model.segment, 64) if native else 2 * model.segment + 3)
+    _check_probabilities(model, network, min(model.task.window, 64) if native else 2 * model.segment + 3)
     (folder / "README.md").write_text(card.text(model, native), encoding="utf-8")
+    for weights in folder.glob("*.safetensors"):  # which that library leaves readable by their owner alone
+        shutil.copymode(folder / "README.md", weights)
 
 
 def _wrapped(model: Model) -> Any:
@@ -57,6 +63,7 @@ def _wrapped(model: Model) -> Any:
         bos_token_id=tokenizer.bos,
         eos_token_id=tokenizer.eos,
         pad_token_id=len(tokenizer),
+        tokenizer_class="PreTrainedTokenizerFast",  # or the pipelines of transformers 4 load none
         tie_word_embeddings=False,  # that is the lexicon's own affair
         auto_map=dict(AUTO_MAP),
     )
@@ -71,9 +78,14 @@ def _check_ids(ours: Tokenizer, theirs: Any, across_lines: bool) -> None:
     ids = [number for number in range(len(ours)) if number not in (ours.bos, ours.eos)]
     spelt = "\n".join(ours.decode(ids[start : start + 20]) for start in range(0, len(ids), 20))
     texts = [*AWKWARD, *spelt.split("\n"), *["\n".join(AWKWARD) + "\n\n a\n"] * across_lines]
-    for text, found in zip(texts, theirs(texts)["input_ids"], strict=True):
-        expected = [ours.bos, *ours.encode(normalize(text)).tolist()]
-        require(found == expected, f"its tokenizer would give other ids for {text[:80]!r}.")
+    level = logging.root.manager.disable
+    logging.disable(logging.WARNING)  # about characters that are dropped from a text which is not the user's
+    try:
+        expected = [[ours.bos, *ours.in_stream().encode(normalize(text)).tolist()] for text in texts]
+    finally:
+        logging.disable(level)
+    for text, found, right in zip(texts, theirs(texts, verbose=False)["input_ids"], expected, strict=True):
+        require(found == right, f"its tokenizer would give other ids for {text[:80]!r}.")
 
 
 @torch.no_grad()
@@ -83,6 +95,6 @@ def _check_probabilities(model: Model, network: Any, length: int) -> None:
     ids[0, 0] = task.tokenizer.bos
     hidden = Cursor.at_start(task, model.segment, 1).read(ids)[:, -256:]
     logits = network.to(task.device)(ids, use_cache=False).logits[:, -256:]
-    ours, theirs = task.lexicon.log_probs(hidden), logits.log_softmax(-1)[..., :size]
+    ours, theirs = task.lexicon.log_probs(hidden), logits.float().log_softmax(-1)[..., :size]
     gap = (ours - theirs).masked_fill(ours == theirs, 0).abs().max().item()
     require(gap <= TOLERANCE, f"loaded again, its log-probabilities differ by {gap:.2g}, which is over {TOLERANCE}.")

@@ -21,8 +21,15 @@ FINAL_SIGMA = r"\p{Cased}\p{Case_Ignorable}*\KΣ(?!\p{Case_Ignorable}*\p{Cased})
 
 def write(tokenizer: Tokenizer, folder: Path, own_padding: bool) -> None:
     """It puts BOS before each text. Padding is one more token after the vocabulary, or else EOS."""
-    theirs = translated(tokenizer)
+    theirs = _translated(tokenizer)
+    lower = [normalizers.Replace(Regex(FINAL_SIGMA), "ς"), normalizers.Lowercase()] * tokenizer.lowercase
+    own = [] if theirs.normalizer is None else [theirs.normalizer]
+    theirs.normalizer = normalizers.Sequence([normalizers.NFC(), *lower, *own])
+    beyond = tokenizer.tokens[theirs.get_vocab_size() :]  # what we have added to a ready-made vocabulary
+    theirs.add_tokens([AddedToken(token, normalized=False) for token in beyond])
     bos, eos = map(theirs.id_to_token, (tokenizer.bos, tokenizer.eos))
+    # GPT-2's line feed is named Ċ, which in a text must remain a letter.
+    misnamed = eos != "\n" and tokenizer.eos not in theirs.get_added_tokens_decoder()
     pad = "<|pad|>" if own_padding else eos
     while own_padding and theirs.token_to_id(pad) is not None:
         pad = f"<{pad}>"
@@ -37,21 +44,19 @@ def write(tokenizer: Tokenizer, folder: Path, own_padding: bool) -> None:
         "bos_token": bos,
         "eos_token": eos,
         "pad_token": pad,
+        "split_special_tokens": misnamed,
         "clean_up_tokenization_spaces": False,
         "model_input_names": ["input_ids", "attention_mask"],
     }
     (folder / "tokenizer_config.json").write_text(json.dumps(settings, indent=2) + "\n")
 
 
-def translated(tokenizer: Any) -> Any:
+def _translated(tokenizer: Any) -> Any:
     if definition := getattr(tokenizer, "definition", None):
         return tokenizers.Tokenizer.from_str(definition)
     for kind, translate in (Word, _words), (Char, _characters), (BPE, _bytes), (Byte, _bytes):
         if all(getattr(type(tokenizer), name) is getattr(kind, name) for name in ("split", "encode", "fold", "spell")):
-            theirs = translate(tokenizer)
-            lower = [normalizers.Replace(Regex(FINAL_SIGMA), "ς"), normalizers.Lowercase()]
-            theirs.normalizer = normalizers.Sequence([normalizers.NFC(), *lower * tokenizer.lowercase])
-            return theirs
+            return translate(tokenizer)
     raise UserError(
         f"the tokenizer {type(tokenizer).__name__} needs a `definition`: the text of a tokenizer.json with its ids."
     )
@@ -85,7 +90,7 @@ def _bytes(tokenizer: Byte) -> Any:
 
 
 def _findall(pattern: str) -> Any:
-    """Cuts as `re.findall` does. The library's engine means other characters by \\w, \\d and \\s, so they are listed."""
+    """Cuts as `re.findall` does. The library means other characters by \\w, \\d and \\s, so they are listed."""
     listed = re.sub(r"\\(.)", lambda escape: _members(escape[0]) if escape[1] in "wWdDsS" else escape[0], pattern)
     return pre_tokenizers.Split(Regex(listed), "removed", invert=True)
 
