@@ -9,6 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -94,6 +95,11 @@ def exported(device, run, *options):
     return Path("exported").read_text("utf-8")
 
 
+def embedded(device, *options):
+    command(device, "embed", "--ckpt_path=run", "--input=data/test.txt", "--output=vectors.npz", *options)
+    return str(np.load("vectors.npz")["vectors"].tolist())
+
+
 def using(name, *options):
     return lambda device: command(device, name, "--ckpt_path=run", *options)
 
@@ -112,6 +118,7 @@ USES = {
         "text",
         [using("score", "--input=data/test.txt"), using("score", "--input=data/test.txt", "--carry=true")],
     ),
+    "embed": ("vectors", [embedded, lambda device: embedded(device, "--unit=word", "--layer=1", "--center=true")]),
     "generate": (
         "text",
         [
@@ -151,6 +158,8 @@ def through_commands(device, starter, *options):
     """What each command that suits the model says of it."""
     figures, task = fitted(device, starter, *options), library.load("run").task
     offers = {None, "text" if "text" in task.offers else "answers"}
+    if "text" in task.offers and task.lexicon.word_vectors() is not None:
+        offers.add("vectors")
     if task.automatic_optimization:
         offers.add("more steps")
     if any(not registry.load(name)().objection(task) for name in plugins("exporter")):

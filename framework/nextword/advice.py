@@ -49,11 +49,11 @@ def warn_of_unknown(task: Task, texts: Iterable[str], where: str, data: Data | N
     return warn_of_tally(task, tally, where, data)
 
 
-def warn_of_tally(task: Task, tally: Unknown, where: str, data: Data | None = None) -> bool:
+def warn_of_tally(task: Task, tally: Unknown, where: str, data: Data | None = None, scored: bool = True) -> bool:
     options = (data or TextData).vocabulary_options
     if tally.share < (MANY_UNKNOWN if "tokenizer" in options else MOST_UNKNOWN):
         return False
-    flattery = " That costs too few bits, so the figures flatter the model." * ("lexicon" in task.offers)
+    flattery = " That costs too few bits, so the figures flatter the model." * (scored and "lexicon" in task.offers)
     _once(
         task,
         (where, frozenset(tally.causes)),

@@ -16,6 +16,7 @@ COMMANDS = {
     "test": ("training", "Measure a checkpoint on the test text"),
     "predict": ("training", "Tag, translate or label a file"),
     "score": ("score", "Give the surprisal of each word of a text"),
+    "embed": ("embed", "Write a vector for each line or word of a text"),
     "generate": ("generate", "Continue a prompt"),
     "probe": ("probe", "Analyse what a model has learned"),
     "compare": ("compare", "Put tested runs in one table, or on one HTML page"),

@@ -1,6 +1,8 @@
 """The contract of an architecture."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -44,9 +46,30 @@ class Backbone(nn.Module, ABC):
     output_width: int | None = None
     """The width of `hidden`, where that is not D."""
 
+    offered: dict[int, list[Tensor]] | None = None
+    """What `offer` has been given, by layer. None unless somebody is `collecting`."""
+
     @abstractmethod
     def forward(self, x: Tensor, state: Any = None) -> Output:
         """Read `x` [B,T,D] after the text that `state` sums up. None is the start of a text."""
+
+    def offer(self, layer: int, x: Tensor, last: int | None = None) -> None:
+        """Call this in `forward` with the output [B,T,width] of each layer but the last, counted from 1.
+
+        `nextword embed` then has them, between the embedding (layer 0) and `hidden`. At other times it does nothing.
+        Where a window is read again, only the `last` positions are new.
+        """
+        if self.offered is not None:
+            self.offered.setdefault(layer, []).append(x[:, -(last or x.size(1)) :].clone())
+
+    @contextmanager
+    def collecting(self) -> Iterator[dict[int, list[Tensor]]]:
+        """Keep what is offered meanwhile: each layer's pieces, in the order of the text."""
+        self.offered = {}
+        try:
+            yield self.offered
+        finally:
+            del self.offered
 
     def carry(self, state: Any) -> State:
         """Return what survives the end of a segment."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from nextword import advice, machine, registry
@@ -22,6 +23,7 @@ from nextword.data.examples import Example, ExampleBatches
 from nextword.data.text import split_lines
 from nextword.data.text_data import TextData
 from nextword.decoding import Cursor, Prompt, Sampler, beam_search, sample
+from nextword.embedding import Embedder, Pooling, Unit, embed
 from nextword.errors import UserError, ignored, require, require_positive
 from nextword.language_model import LanguageModel
 from nextword.runs import checkpoint, remarks, stored
@@ -108,6 +110,27 @@ class Model:
             (line.rstrip("\r\n") for line in lines), blank_lines
         )
         return [row for rows in scored for row in rows]
+
+    def embed(
+        self,
+        text: str | Iterable[str],
+        unit: Unit = "line",
+        layer: int | None = None,
+        pooling: Pooling = "mean",
+        center: bool = False,
+    ) -> dict[str, np.ndarray]:
+        """The arrays of `nextword embed`: "vectors" [rows,width], and the "line" and "word" that each row is.
+
+        Args:
+            text: A string, or its lines.
+            unit: What gets a vector. A blank line gets NaN.
+            layer: 0 is the embedding, and -2 the last but one. By default the last.
+            pooling: The mean over a unit's tokens, or its last token.
+            center: Take away the mean of all the rows.
+        """
+        lines = split_lines(io.StringIO(text)) if isinstance(text, str) else text
+        embedder = Embedder(self.language_model, self.segment, unit, pooling)
+        return embed(embedder, (line.rstrip("\r\n") for line in lines), layer, center)
 
     def generate(self, prompt: str = "", **options: Any) -> str:
         """The prompt and one continuation. The options are those of `generate_many`."""

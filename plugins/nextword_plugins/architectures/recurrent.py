@@ -58,6 +58,8 @@ class Recurrent(Backbone):
     def forward(self, x: Tensor, state: Any = None) -> Output:
         outputs = []
         for index, layer in enumerate(self.layers):
+            if index:
+                self.offer(index, x)
             outputs.append(layer(self.dropouts[index](x), state[index] if state else None))
             x = x + outputs[-1].hidden if self.residual and index else outputs[-1].hidden
         extras: dict[str, Tensor] = {}

@@ -73,17 +73,19 @@ class Transformer(Backbone):
                 seen, caches = seen[:, stride:], None
             new, x = x.tensor_split([self.window - seen.size(1)], 1)
             seen = torch.cat([seen, new], 1)
-            top, caches = self.encode(new if caches else seen, caches)
+            top, caches = self.encode(new if caches else seen, caches, new.size(1))
             hidden.append(top[:, -new.size(1) :])
         return Output(self.dropout(self.norm(torch.cat(hidden, 1))), (seen, caches))
 
-    def encode(self, x: Tensor, caches: Any) -> tuple[Tensor, tuple[Tensor, ...]]:
-        """Read x [B,T,D] after the m positions whose keys and values are in `caches`."""
+    def encode(self, x: Tensor, caches: Any, new: int | None = None) -> tuple[Tensor, tuple[Tensor, ...]]:
+        """Read x [B,T,D] after the m positions whose keys and values are in `caches`. Its last `new` are new."""
         m, T = caches[0].size(2) if caches else 0, x.size(1)
         visible = torch.ones(T, m + T, dtype=torch.bool, device=x.device).tril(m) if m else None
         extended = []
         block: Any
         for index, block in enumerate(self.blocks):
+            if index:
+                self.offer(index, x, new)
             x = x + self.positions[index, m : m + T]
             z = block.attention_input(x)
             key_value = block.by_head(block.key_value(z))  # [B,2n,T,e]

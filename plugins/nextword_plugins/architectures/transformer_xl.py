@@ -101,6 +101,8 @@ class TransformerXL(Backbone):
         inputs, keys_values = [], []
         block: Any
         for index, (block, memory, biases) in enumerate(zip(self.blocks, memories, by_layer, strict=True)):
+            if index:
+                self.offer(index, x)
             past = caches[index] if frozen and caches else block.keys_and_values(block.attention_input(memory))
             inputs.append(join(memory, x))
             if fused:

@@ -33,19 +33,22 @@ class Reader(Backbone):
             new, x = x.tensor_split([self.window - past.size(1)], 1)
             past = torch.cat([past, new], 1)
             output, layers = self.read(new if layers else past, layers)
-            hidden.append(output[:, -new.size(1) :])
+            hidden.append(output[0][:, -new.size(1) :])
+            for layer, inner in enumerate(() if self.offered is None else output.hidden_states[:-1]):
+                self.offer(layer, inner, new.size(1))  # their layer 0 has the positions, where those are added
         return Output(torch.cat(hidden, 1), (past, layers))
 
-    def read(self, x: Tensor, layers: Any) -> tuple[Tensor, State]:
+    def read(self, x: Tensor, layers: Any) -> tuple[Any, State]:
+        inputs = {"inputs_embeds": x.clone(), "output_hidden_states": self.offered is not None}
         if not self.cached:
-            return self.model(inputs_embeds=x.clone(), use_cache=False)[0], None
+            return self.model(**inputs, use_cache=False), None
         from transformers import DynamicCache
 
         cache = DynamicCache()
         for index, (keys, values) in enumerate(layers or ()):
             cache.update(keys, values, index)
-        hidden = self.model(inputs_embeds=x.clone(), use_cache=True, **{self.keyword: cache})[0]
-        return hidden, tuple((layer.keys, layer.values) for layer in cache.layers)
+        output = self.model(**inputs, use_cache=True, **{self.keyword: cache})
+        return output, tuple((layer.keys, layer.values) for layer in cache.layers)
 
     def refresh(self, state: Any) -> State:
         return state and (state[0], None)
