@@ -4,23 +4,25 @@ If some direction has a negative product with every hidden state, training pushe
 it, and the vectors crowd into a narrow cone.
 """
 
+from contextlib import suppress
 from functools import cached_property
-from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from nextword import Chart, Findings, LanguageModel, Probe, TextData, UserError
-from nextword.advice import warn_of_unknown_in_split
+from nextword.advice import warn_of_unknown, warn_of_unknown_in_split
 from nextword.data.text import normalize
 from nextword.data.vectors import read_vectors
 from nextword.decoding import Cursor
 from nextword.errors import require
 from nextword_plugins.probes import isotropy
+from nextword_plugins.probes.cones import band_title, cones, frequency_bands
 from nextword_plugins.probes.passages import SplitName, passages, spread
+from nextword_plugins.probes.sentence_vectors import describe_sentences, lines_of_file, lines_of_split
 from nextword_plugins.probes.similarity import Rating, Space, read_ratings
+from nextword_plugins.probes.vocabularies import pretrained_space, unsorted_space
 
 OWN = "this run"
 
@@ -29,7 +31,7 @@ class Geometry(Probe):
     """How far the word vectors and hidden states crowd into a cone, and what they resemble (Gao et al., 2019)."""
 
     needs = ("lexicon",)
-    panels = ("mean_cosine", "isotropy", "hidden_mean_cosine")
+    panels = ("mean_cosine", "isotropy", "hidden_mean_cosine", "sentence_mean_cosine")
     pictures = ("cone", "spectrum")
 
     def __init__(
@@ -44,36 +46,45 @@ class Geometry(Probe):
         second_column: int | str | None = None,
         score_column: int | str | None = None,
         vectors_encoding: str | None = None,
+        sentences: str | None = None,
     ) -> None:
         """
         Args:
             similarity: Files of two words and a score in each row, such as WordSim-353 and SimLex-999.
-            vectors: Files in word2vec's text format, to be measured beside this run's vectors.
+            vectors: Files in word2vec's text format, or models as hf:NAME, to be measured beside this run's vectors.
             words: Whose nearest neighbours to show. By default some from every frequency.
-            tokens: How many hidden states to take. With 0, no text is read.
+            tokens: How many hidden states to take, and about how many for sentences. With 0, the split is not read.
             split: The text to read.
             encoding: The ratings' encoding, where that is not UTF-8 or UTF-16. Without ratings, the vectors'.
             first_column: The ratings' column of first words, by name or counted from 1.
             second_column: Their column of second words.
             score_column: Their column of scores.
             vectors_encoding: The encoding of the files of vectors. By default `encoding`.
+            sentences: A text file in `encoding`, whose lines' vectors are compared in place of the split's.
         """
         require(tokens == 0 or tokens > 1, f"tokens must be 0 or at least 2, not {tokens}.")
         self.similarity, self.vectors = ([x] if isinstance(x, str) else x or [] for x in (similarity, vectors))
         self.words, self.tokens, self.split, self.encoding = words, tokens, split, encoding
         self.columns = first_column, second_column, score_column
         self.vectors_encoding = vectors_encoding or encoding
+        self.sentences = sentences
 
     @cached_property
     def files(self) -> tuple[dict[str, list[Rating]], dict[str, Space]]:
         ratings = {
-            name: read_ratings(path, self.encoding, *self.columns) for name, path in _named(self.similarity).items()
+            name: read_ratings(Path(path).expanduser(), self.encoding, *self.columns)
+            for name, path in _named(self.similarity).items()
         }
-        spaces = {
-            name: Space(*read_vectors(path, self.vectors_encoding, "--probe.vectors_encoding"))
-            for name, path in _named(self.vectors).items()
-        }
-        return ratings, spaces
+        return ratings, {name: self.read_space(path) for name, path in _named(self.vectors).items()}
+
+    def read_space(self, path: str) -> Space:
+        if _is_model(path):
+            return pretrained_space(path[3:])
+        return Space(*read_vectors(Path(path).expanduser(), self.vectors_encoding, "--probe.vectors_encoding"))
+
+    @cached_property
+    def given_lines(self) -> list[str]:
+        return [] if self.sentences is None else lines_of_file(self.sentences, self.encoding)
 
     def check(self, task: LanguageModel) -> None:
         require(
@@ -82,13 +93,18 @@ class Geometry(Probe):
         )
         for name, space in self.files[1].items():
             require(min(space.vectors.shape) > 1, f"Geometry needs two vectors of two numbers, and {name} has less.")
+        require(not self.given_lines or "text" in task.offers, "Only a model of running text has sentence vectors.")
 
     def measure(self, task: LanguageModel, data: TextData) -> Findings:
-        vectors = task.lexicon.word_vectors()
-        assert vectors is not None
         found, (ratings, others) = Findings(), self.files
-        for name, space in {OWN: Space(task.tokenizer.labels(), vectors), **others}.items():
-            self.describe(name, space, found)
+        for name, space in {OWN: self.own_space(task, data, found), **others}.items():
+            if len(space.ranked):
+                self.describe(name, space, found)
+            else:
+                found.notes.append(f"The ids of {name} say nothing of frequency, so it has no bands.")
+                with torch.random.fork_rng(devices=[]):  # its sample of pairs must not depend on what came before
+                    torch.default_generator.manual_seed(0)
+                    self.describe(name, space, found)
             for title, rated in ratings.items():
                 correlation, coverage = space.agreement(rated)
                 row = {"vectors": name, "ratings": title, "pairs": len(rated), "coverage": coverage}
@@ -100,11 +116,37 @@ class Geometry(Probe):
                 self.describe_states(task, data, found)
         except UserError as error:  # the word vectors need no text
             found.notes.append(f"The hidden states are not measured: {error}")
+        try:
+            if self.given_lines:
+                warn_of_unknown(task, self.given_lines, str(self.sentences))
+                describe_sentences(task, data.segment, self.given_lines, found)
+            elif "hidden states" in found.tables and "text" in task.offers:
+                describe_sentences(task, data.segment, lines_of_split(data, self.split, self.tokens), found)
+        except UserError as error:
+            found.notes.append(f"The sentence vectors are not measured: {error}")
         return found
 
+    def own_space(self, task: LanguageModel, data: TextData, found: Findings) -> Space:
+        vectors, text = task.lexicon.word_vectors(), None
+        assert vectors is not None
+        if task.tokenizer.sorted_by_frequency:
+            return Space(task.tokenizer.labels(), vectors)
+        if self.tokens and "text" in task.offers:
+            with suppress(UserError):  # the note on the hidden states gives the reason
+                text = data.split(self.split).tokens
+        space = unsorted_space(task.tokenizer, vectors, text)
+        if text is not None:
+            found.notes.append(
+                f"The ids of {OWN} say nothing of frequency, so ranks are by count in the {self.split} text, whose "
+                f"{len(text):,} tokens hold {len(space.ranked):,} of the {len(space.words):,}. The others are grey."
+            )
+        if padding := len(vectors) - len(space.words):
+            found.notes.append(f"{padding:,} ids of {OWN} only pad its table, and are left out.")
+        return space
+
     def describe(self, name: str, space: Space, found: Findings) -> None:
-        size, lines, suffix = len(space.words), {}, "" if name == OWN else f" of {name}"
-        for band, ids in {"all": slice(0, size), **frequency_bands(size)}.items():
+        lines, suffix = {}, "" if name == OWN else f" of {name}"
+        for band, ids in {"all": slice(None), **frequency_bands(space)}.items():
             vectors = space.vectors[ids]
             values, directions = isotropy.spectrum(vectors)
             ratio, deviation = isotropy.isotropy(vectors, directions)
@@ -120,15 +162,14 @@ class Geometry(Probe):
             lines[band] = [*range(1, len(values) + 1)], (values / values[0]).tolist()
             if band == "all":
                 found.numbers |= numbers if name == OWN else {}
-                found.figures |= {title + suffix: x for title, x in cones(vectors, directions).items()}
+                found.figures |= {title + suffix: x for title, x in cones(space, directions).items()}
 
         axes = "index", "singular value over the largest"
         found.charts.setdefault("spectrum", Chart(*axes, {})).lines[name] = lines.pop("all")
         if lines:
-            found.charts[f"spectrum by frequency{suffix}"] = Chart(*axes, {f"ranks {k}": x for k, x in lines.items()})
+            found.charts[f"spectrum by frequency{suffix}"] = Chart(*axes, {band_title(k): x for k, x in lines.items()})
 
-        ranks = sorted({round(size ** (0.3 + step / 10) * 0.9) for step in range(8)})
-        for word in self.words or [space.words[min(rank, size - 1)] for rank in ranks]:
+        for word in self.words or _some_words(space):
             number = space.find(normalize(word)) if self.words else space.index[word]
             nearest = "(not in the vocabulary)" if number is None else " ".join(space.neighbours(number))
             found.tables.setdefault("neighbours", []).append({"vectors": name, "word": word, "nearest": nearest})
@@ -154,37 +195,18 @@ class Geometry(Probe):
             found.notes.append("With so few states for their width, a negative direction can exist by chance.")
 
 
-def _named(paths: list[str]) -> dict[str, Path]:
-    names = [Path(path).name.partition(".")[0] for path in paths]
-    return {name if names.count(name) == 1 else p: Path(p).expanduser() for name, p in zip(names, paths, strict=True)}
+def _some_words(space: Space) -> list[str]:
+    """From every frequency. Without ranks, words of some length, since the first ids are often markers and bytes."""
+    words = [space.words[number] for number in space.ranked.tolist()]
+    words = words or [word for word in space.words if len(word) > 4 and word.lstrip("▁").isalpha()] or [*space.words]
+    ranks = sorted({round(len(words) ** (0.3 + step / 10) * 0.9) for step in range(8)})
+    return [words[min(rank, len(words) - 1)] for rank in ranks]
 
 
-def frequency_bands(size: int) -> dict[str, slice]:
-    """The ranks up to 100, to 1,000, and so on. A last band of a few words joins the one before."""
-    borders = [0, *(10**power for power in range(2, 8) if 1.2 * 10**power <= size), size]
-    return {f"{start + 1:,}–{end:,}": slice(start, end) for start, end in pairwise(borders) if len(borders) > 2}
+def _is_model(path: str) -> bool:
+    return path.lower().startswith("hf:")
 
 
-def cones(vectors: Tensor, directions: Tensor) -> dict[str, Any]:
-    """The vectors along their first two singular directions, all together and band by band."""
-    from matplotlib.colors import LogNorm
-
-    from nextword import plots
-
-    points = torch.nn.functional.pad(vectors.double() @ directions[:, :2], (0, 1))
-    ranks, figures = torch.arange(1, len(vectors) + 1), {}
-    for title, bands in {"cone": {"": slice(None)}, "cone by frequency": frequency_bands(len(vectors))}.items():
-        if not bands:
-            continue
-        size = (4.6, 3.6) if len(bands) == 1 else (1 + 2.2 * len(bands), 2.6)
-        figure, panels = plots.canvas(*size, ncols=len(bands), sharex=True, sharey=True, squeeze=False)
-        for axes, (band, ids) in zip(panels[0], bands.items(), strict=True):
-            x, y = points[ids, :2].flip(0).T  # the frequent words are drawn last, on top
-            colours = {"c": ranks[ids].flip(0), "norm": LogNorm(1, len(vectors)), "cmap": "viridis"}
-            dots = axes.scatter(x, y, 4 if len(x) > 500 else 12, linewidths=0, rasterized=True, **colours)
-            axes.plot(0, 0, "+", color="crimson", markersize=11)
-            axes.set(xlabel="first singular direction", title=band and f"ranks {band}")
-        panels[0, 0].set_ylabel("second")
-        figure.colorbar(dots, ax=panels, label="frequency rank")
-        figures[title] = figure
-    return figures
+def _named(paths: list[str]) -> dict[str, str]:
+    names = [Path(path[3:]).name if _is_model(path) else Path(path).name.partition(".")[0] for path in paths]
+    return {name if name and names.count(name) == 1 else path: path for name, path in zip(names, paths, strict=True)}

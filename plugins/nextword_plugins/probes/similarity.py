@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -56,9 +57,10 @@ def _by_content(columns: list[Column], missing: list[str]) -> dict[str, Column]:
 
 
 class Space:
-    """Words with their vectors [V,D], the most frequent first."""
+    """Words with their vectors [V,D]. `ranked` has the ids whose frequency is known, by default all, in its order."""
 
-    def __init__(self, words: Sequence[str], vectors: Tensor) -> None:
+    def __init__(self, words: Sequence[str], vectors: Tensor, ranked: Tensor | None = None) -> None:
+        self.ranked = torch.arange(len(words)) if ranked is None else ranked
         self.words, self.vectors = words, vectors.detach().float().cpu()
         self.unit = F.normalize(self.vectors, dim=1)
         self.index = {word: number for number, word in reversed(list(enumerate(words)))}

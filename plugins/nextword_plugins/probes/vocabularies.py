@@ -1,0 +1,58 @@
+"""The word vectors of a model as a `Space`: a run's own, or those of any model of the `transformers` library."""
+
+import re
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from nextword import Tokenizer
+from nextword.errors import require
+from nextword_plugins.importers.hub import Source
+from nextword_plugins.probes.similarity import Space
+from nextword_plugins.tokenizers.pretrained import HFTokenizer
+
+
+def unsorted_space(tokenizer: Tokenizer, vectors: Tensor, text: np.ndarray | None = None) -> Space:
+    """For ids that say nothing of frequency. Only the tokens in `text` get a rank, and padding ids are left out."""
+    tokens, labels = tokenizer.tokens, tokenizer.labels()
+    if any(token == f"##{label}" for token, label in zip(tokens, labels, strict=True)):
+        # WordPiece marks the pieces, and not the words. Without its mark, a piece would be rated as a word.
+        labels = [token if token.isprintable() else label for token, label in zip(tokens, labels, strict=True)]
+    kept = [n for n, token in enumerate(tokens[: len(vectors)]) if not re.fullmatch(r"<unused \d+>", token)]
+    counts = np.zeros(len(tokens), np.int64)
+    for block in () if text is None else np.array_split(text, len(text) // (1 << 24) + 1):
+        counts += np.bincount(block, minlength=len(tokens))
+    ranked = np.argsort(-counts[kept], kind="stable")[: np.count_nonzero(counts[kept])]
+    vectors = vectors if len(kept) == len(vectors) else vectors.detach().cpu()[kept]
+    return Space([labels[n] for n in kept], vectors, torch.from_numpy(ranked))
+
+
+def pretrained_space(name: str) -> Space:
+    """The output layer's vectors, as for a run. A model that predicts no words gives those of its input."""
+    files = Source(name)
+    with torch.random.fork_rng(devices=[]):  # parts that the files lack are initialised at random
+        table = _table(files)
+    theirs = files.tokenizer()
+    return unsorted_space(HFTokenizer.of(theirs.backend_tokenizer, len(table), eos_token=theirs.eos_token), table)
+
+
+def _table(files: Source) -> Tensor:
+    files.file("config.json")  # a wrong name is refused before the slow import
+    import transformers
+
+    kinds = files.load(transformers.AutoConfig).architectures or []
+    loader = next((getattr(transformers, k) for k in kinds if hasattr(transformers, k)), transformers.AutoModel)
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()  # its report is about other weights than the table, which is checked
+    try:
+        model, found = files.load(loader, output_loading_info=True)
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+    with files.explained():
+        layer: Any = model.get_output_embeddings() or model.get_input_embeddings()
+    require(isinstance(layer, nn.Embedding | nn.Linear), f"{files.name} has no table of word vectors.")
+    names = {name for name, weight in model.named_parameters(remove_duplicate=False) if weight is layer.weight}
+    require(names - set(found["missing_keys"]), f"The files of {files.name} lack its word vectors.")
+    return layer.weight.detach().to(torch.float32, copy=True)
