@@ -30,7 +30,8 @@ log = logging.getLogger(__name__)
 
 READ_AHEAD = 20_000  # tokens that are sorted by length at a time
 LONGEST_LABEL = 100  # characters; in an array of words, each takes the room of the longest
-Unit, Pooling = Literal["line", "word"], Literal["mean", "last"]
+Unit = Literal["line", "word"]
+Pooling = Literal["mean", "last"]
 
 
 class Embedder:

@@ -146,7 +146,8 @@ class Geometry(Probe):
 
     def describe(self, name: str, space: Space, found: Findings) -> None:
         lines, suffix = {}, "" if name == OWN else f" of {name}"
-        for band, ids in {"all": slice(None), **frequency_bands(space)}.items():
+        bands: dict[str, slice | Tensor] = {"all": slice(None), **frequency_bands(space)}
+        for band, ids in bands.items():
             vectors = space.vectors[ids]
             values, directions = isotropy.spectrum(vectors)
             ratio, deviation = isotropy.isotropy(vectors, directions)
