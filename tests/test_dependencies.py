@@ -11,10 +11,8 @@ from packaging.utils import canonicalize_name
 from helpers import ROOT
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-DECLARED = {
-    canonicalize_name(each.name): each.specifier
-    for each in map(Requirement, PROJECT["dependencies"] + PROJECT["optional-dependencies"]["workspace"])
-}
+EXTRAS = [each for name, extra in PROJECT["optional-dependencies"].items() if name != "dev" for each in extra]
+DECLARED = {canonicalize_name(each.name): each.specifier for each in map(Requirement, PROJECT["dependencies"] + EXTRAS)}
 
 
 def imported(path):

@@ -140,6 +140,11 @@ def test_fit_says_what_a_swapped_part_has_inherited_and_that_a_schedule_is_cut_s
         "--model.optimizer.lr=0,001",
         "--model.backbone.dropout=0,5",
         "--save_minutes=-1",
+        "--trainer.devices=-1",
+        "--trainer.log_every_n_steps=-1",
+        "--trainer.gradient_clip_val=-1",
+        "--trainer.max_time=90",
+        "--model.lexicon.init_range=-1",
     ],
 )
 def test_a_bad_value_is_named(option, corpus):

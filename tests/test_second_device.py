@@ -34,7 +34,7 @@ from nextword.cli.main import COMMANDS
 from nextword.config import catalogue, configs
 from second_device import MixUp
 
-NO_DEVICE = {"compare", "workspace", "plugins", "configs"}
+NO_DEVICE = {"compare", "workspace", "plugins", "configs", "import"}
 STARTERS = [name for name in configs.shipped() if "/" not in name]
 TEXT_ONLY = {"tokenizer", "data"}  # these kinds of plugin never see a device
 NUMBER = re.compile(r"(?<![\w.])(-?\d+\.?\d*(?:e[-+]?\d+)?)(?![\w.])")
@@ -93,6 +93,8 @@ def found_by_probe(device, run, *options):
 
 def exported(device, run, *options):
     command(device, "export", "--ckpt_path", run, "--output=exported", *options)
+    if Path("exported").is_dir():  # such an exporter holds the folder to the model, on the device
+        return Path("exported/config.json").read_text("utf-8")
     return Path("exported").read_text("utf-8")
 
 
@@ -182,9 +184,10 @@ def through_commands(device, starter, *options):
 def test_every_command_and_kind_of_plugin_is_tried_or_needs_no_device():
     assert sorted(COMMANDS) == sorted([*USES, *NO_DEVICE])
     assert sorted(catalogue.KINDS.values()) == sorted(
-        [*PARTS, *TEXT_ONLY, "model", "task", "adapter", "probe", "exporter"]
+        [*PARTS, *TEXT_ONLY, "model", "task", "adapter", "probe", "exporter", "importer"]
     )
     started = {part.get("model", {}).get("class_path") for name in STARTERS for part in configs.read(name)}
+    started.add("Pretrained")  # which its importer makes
     assert started >= set(plugins("model", "task")), "a model or a task is tried through its starter, so give it one"
 
 
@@ -271,6 +274,19 @@ def written(device, run, name):
 @pytest.mark.parametrize("name", plugins("exporter"))
 def test_an_exporter(name, trained, agree):
     agree(written, host_of(name, trained), name)
+
+
+def imported(device, source):
+    nextword("import", source, "--run_dir=run")
+    Path("text.txt").write_text("the owl\nthe hen sees\n")
+    uses = [("score", "--input=text.txt"), ("generate", "--max_tokens=3", "--greedy")]
+    return {use[0]: using(*use)(device) for use in uses}
+
+
+@pytest.mark.parametrize("name", plugins("importer"))
+def test_an_imported_model(name, agree, tmp_path):
+    (tmp_path / "model").mkdir()
+    agree(imported, f"{name}:{registry.load(name).example(tmp_path / 'model')}")
 
 
 def with_companions(device, run):

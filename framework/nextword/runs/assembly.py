@@ -1,6 +1,7 @@
 """The LightningCLI that turns a request into a task, its data and a Trainer. It runs nothing, and writes nothing."""
 
 import logging
+import re
 from argparse import SUPPRESS
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,7 +22,7 @@ from nextword.config.parser import Parser, parse_parts, refusal
 from nextword.contracts import Probe
 from nextword.data import overlap
 from nextword.data.base import Data
-from nextword.errors import require, require_positive
+from nextword.errors import UserError, require, require_not_negative, require_positive
 from nextword.machine import NO_MPS
 from nextword.runs import remarks
 from nextword.runs.request import Request
@@ -40,6 +41,7 @@ FOR_FIT: dict[str, tuple[Any, Any, str]] = {
     "--probes": (list[Probe], [], "Analyses to run at each validation. Append with +=NAME."),
 }
 COUNTS = ("accumulate_grad_batches", "check_val_every_n_epoch", "num_nodes")  # which Lightning would divide by
+AMOUNTS = ("save_minutes", "trainer.log_every_n_steps", "trainer.gradient_clip_val")
 TRAINER = {
     "devices": 1,
     "num_sanity_val_steps": 0,
@@ -95,7 +97,12 @@ class Assembly(LightningCLI):
         self.config = config = parser.parse_args([*self.request.base, *self.request.own])
         seed = config.seed_everything
         require(0 <= seed < 2**32, f"--seed_everything must be from 0 to {2**32 - 1}, not {seed}.")
-        require(config.save_minutes >= 0, f"--save_minutes must not be negative, and is {config.save_minutes}.")
+        require_not_negative(**{f"--{name}": config[name] for name in AMOUNTS})
+        clock = config.trainer.max_time
+        require(
+            not isinstance(clock, str) or re.fullmatch(r"\s*\d+(:\d+){3}\s*", clock),
+            f"--trainer.max_time is days:hours:minutes:seconds, such as 00:01:30:00, not {clock}.",
+        )
         require_positive(**{f"--trainer.{name}": config.trainer[name] for name in COUNTS})
 
     def instantiate_classes(self) -> None:
@@ -139,6 +146,10 @@ class Assembly(LightningCLI):
             )
         except ValueError as error:
             raise refusal(error) from error
+        except TypeError as error:
+            if "`devices`" not in str(error):
+                raise
+            raise UserError(f"--trainer.devices cannot be {options.devices} here: {error}") from error
         # Left to itself, Lightning would load any hpc_ckpt_N.ckpt that lies about under SLURM.
         self.trainer._checkpoint_connector._parse_ckpt_path = lambda _, path, *__, **___: path  # type: ignore
         rank_zero_only.rank = self.trainer.global_rank  # type: ignore[attr-defined]

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from nextword.errors import require_not_negative
 from nextword_plugins.kernels.dropout import dropout
 from nextword_plugins.kernels.products import Linear
 
@@ -54,6 +55,7 @@ def initializer(std: float) -> Callable[[nn.Module], None]:
     With biases of exactly zero, a zero input (a first word under embedding dropout) would stay zero through
     every layer norm, each of which multiplies its gradient by 300, until that overflows.
     """
+    require_not_negative(init_std=std)
 
     def initialize(module: nn.Module) -> None:
         if isinstance(module, nn.Linear | nn.LayerNorm):

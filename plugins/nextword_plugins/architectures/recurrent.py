@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from nextword import Backbone, Output
 from nextword.contracts import map_state
-from nextword.errors import require, require_fraction, require_positive
+from nextword.errors import ignored, require, require_fraction, require_positive
 from nextword_plugins.kernels.dropout import Dropout
 
 
@@ -46,6 +46,8 @@ class Recurrent(Backbone):
         widths = hidden if isinstance(hidden, list) else [width if hidden is None else hidden] * (layers - 1) + [width]
         require(widths and min(widths) > 0, f"hidden must give positive widths, not {hidden}.")
         require(not residual or len(set(widths)) == 1, f"Residual layers need one width, and these have {widths}.")
+        if layers == 1 and isinstance(hidden, int) and hidden != width:
+            ignored("model.backbone.hidden", f"the last layer has the embedding's width, unless you give [{hidden}]")
         self.output_width, self.residual = widths[-1], residual
         self.layers = nn.ModuleList(map(self.make_layer, [width, *widths], widths))
         rates = [input_dropout, *[dropout] * (len(widths) - 1), output_dropout]

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from nextword import Lexicon
-from nextword.errors import require, require_positive
+from nextword.errors import require, require_not_negative, require_positive
 from nextword_plugins.kernels.cross_entropy import cross_entropy, log_softmax
 from nextword_plugins.lexicons.softmax import zipf
 
@@ -47,6 +47,7 @@ class AdaptiveSoftmax(Lexicon):
         """
         super().__init__()
         require_positive(divisor=divisor, embedding_width=embedding_width, projection_std=projection_std)
+        require_not_negative(init_std=init_std)
         cutoffs = sorted({size // 5, size // 2} - {0}) if cutoffs is None else cutoffs
         self.clusters = list(pairwise([0, *cutoffs, size]))
         require(

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from nextword import Lexicon
-from nextword.errors import require
+from nextword.errors import require, require_not_negative
 from nextword_plugins.kernels.cross_entropy import cross_entropy, log_softmax
 from nextword_plugins.kernels.products import linear
 
@@ -28,6 +28,7 @@ class Softmax(Lexicon):
             f"The embedding ({width} wide) cannot be tied to an output {hidden} wide. "
             "Match them, or pass --model.lexicon.tied false.",
         )
+        require_not_negative(init_range=init_range)
         self.embedding = nn.Embedding(size, width)
         self.output = None if tied else nn.Parameter(torch.empty(size, hidden))
         for table in self.parameters():
