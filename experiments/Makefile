@@ -10,12 +10,13 @@ TREES ?= $(error Set TREES to a file of the Penn Treebank's WSJ sample)
 PAIRS ?= $(error Set PAIRS to a folder of Marvin and Linzen's minimal pairs)
 BOOK ?= $(error Set BOOK to a file of raw text)
 BLIMP ?= $(error Set BLIMP to the folder of BLiMP's JSON Lines files)
+DATA ?= $(error Set DATA to the folder that holds wikitext-2, prose-en, naturalstories and syntaxgym)
 RATINGS ?=
 RUNS ?= runs/experiments
 SEEDS ?= 1 2 3
 NEXTWORD ?= nextword
 
-.PHONY: lineage cosreg gradients clipping syntax memory exposure adapters pretrained pictures
+.PHONY: lineage cosreg gradients clipping syntax memory exposure adapters pretrained reading pictures
 .SECONDARY:
 .SECONDEXPANSION:
 
@@ -123,4 +124,24 @@ $(RUNS)/book/%/probed: $(RUNS)/book/%/best.ckpt
 	$(NEXTWORD) test --ckpt_path $(@D)
 	$(NEXTWORD) probe --ckpt_path $(@D) --probe MinimalPairs --probe.path $(BLIMP) --probe.limit 30
 	$(if $(filter kneser-ney,$*),,$(NEXTWORD) probe --ckpt_path $(@D) --probe Geometry --probe.tokens 2000)
+	touch $@
+
+# Reading times and SyntaxGym. Our four models learn one text in BPE, which can spell every stimulus.
+READERS := $(addprefix $(RUNS)/reading/,kneser-ney lstm onlstm transformer-xl gpt2)
+reading: $(addsuffix /probed,$(READERS))
+
+$(RUNS)/reading/text.txt:
+	mkdir -p $(@D)
+	python experiments/running_text.py $(DATA)/wikitext-2/wiki.train.tokens $(DATA)/prose-en/*.txt > $@
+
+$(RUNS)/reading/%/trained: $(RUNS)/reading/text.txt
+	$(if $($*),$(NEXTWORD) import $($*),$(NEXTWORD) fit --config $* --data.tokenizer bpe --data.path $< \
+		$(if $(filter kneser-ney,$*),,--trainer.max_epochs 2)) --run_dir $(@D)
+	$(if $($*),,$(NEXTWORD) test --ckpt_path $(@D))
+	touch $@
+
+$(RUNS)/reading/%/probed: $(RUNS)/reading/%/trained
+	$(NEXTWORD) probe --ckpt_path $(@D) --probe SyntaxGym --probe.path $(DATA)/syntaxgym/json
+	$(NEXTWORD) probe --ckpt_path $(@D) --probe ReadingTimes --probe.path $(DATA)/naturalstories/processed_wordinfo.tsv \
+		--probe.group item --probe.order zone --probe.time meanItemRT
 	touch $@

@@ -19,7 +19,7 @@ COSTLY = ["Transformer", "TransformerXL"]  # 70 tokens are past their window
 )
 def test_installed_plugin(arguments):
     lines = nextword("plugins", "--check", *arguments.split()).splitlines()
-    assert len(lines) >= 3
+    assert len(lines) >= 2
     assert all(line.startswith("ok") for line in lines)
 
 

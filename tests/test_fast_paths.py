@@ -290,7 +290,8 @@ def test_compile_trains_the_same_model(corpus, monkeypatch):
 def test_plugins_read_from_source_are_described_as_when_imported():
     for name, (entry,) in registry.installed().items():
         imported = registry.load(name)
-        assert catalogue.describe(entry) == (catalogue.kind(imported), imported.__doc__.partition("\n")[0])
+        summary = f"torch.optim.{name}." if entry.module == "torch.optim" else imported.__doc__.partition("\n")[0]
+        assert catalogue.describe(entry) == (catalogue.kind(imported), summary)
 
 
 @pytest.mark.parametrize("command", ["--help", "plugins", "configs"])

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from nextword.language_model import LanguageModel as LanguageModel
     from nextword.runs.model import Model as Model
     from nextword.runs.model import load as load
+    from nextword.runs.model import score as score
     from nextword.runs.run import Run as Run
     from nextword.runs.run import fit as fit
     from nextword.schedules import Schedule as Schedule
@@ -60,7 +61,7 @@ _MODULES = {
     "errors": ["UserError"],
     "evaluation": ["Results"],
     "language_model": ["LanguageModel"],
-    "runs.model": ["Model", "load"],
+    "runs.model": ["Model", "load", "score"],
     "runs.run": ["Run", "fit"],
     "schedules": ["Schedule"],
     "supervised": ["Supervised"],

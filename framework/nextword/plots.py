@@ -10,8 +10,10 @@ from typing import Any
 import matplotlib
 from matplotlib import font_manager, ticker
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 from nextword.contracts import Chart
+from nextword.data.tokenizers import UNSPACED
 from nextword.errors import printable
 
 log = logging.getLogger(__name__)
@@ -68,16 +70,19 @@ def draw(chart: Chart, kinds: int = 1) -> Figure:
     return figure
 
 
-def render(figure: Figure, kind: str) -> bytes:
-    """The figure as a "png" or "svg" file."""
-    with warnings.catch_warnings(record=True) as caught:
+def render(figure: Figure, kind: str, dpi: int = 130) -> bytes:
+    """The figure as a "png", "pdf" or "svg" file."""
+    # Publishers ask for TrueType in a PDF, but Chinese fonts mostly cannot be embedded as that.
+    chinese = kind == "pdf" and any(UNSPACED.search(text.get_text()) for text in figure.findobj(Text))
+    with warnings.catch_warnings(record=True) as caught, matplotlib.rc_context({"pdf.fonttype": 3 if chinese else 42}):
         warnings.simplefilter("always")
-        figure.savefig(file := io.BytesIO(), format=kind, dpi=130)
-    if kind == "png" and any("missing from font" in str(warning.message) for warning in caught):
+        figure.savefig(file := io.BytesIO(), format=kind, dpi=dpi)
+    if kind != "svg" and any("missing from font" in str(warning.message) for warning in caught):
         _warn_of_fonts()
     return file.getvalue()
 
 
 @cache
 def _warn_of_fonts() -> None:
-    log.warning("No installed font has all these characters, so PNG figures show boxes. SVG and HTML are not affected.")
+    cure = "Install Noto Sans CJK, or use SVG, which your viewer's fonts draw."
+    log.warning(f"No installed font has all these characters, so PNG and PDF figures show boxes. {cure}")

@@ -5,9 +5,7 @@ probability of "a boundary comes now" is moved from the next word to the one tha
 2024; Pimentel & Meister, 2024). A line's rows still sum to its log-probability.
 """
 
-import logging
 import math
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
@@ -20,21 +18,20 @@ from torch import Tensor
 
 from nextword import advice
 from nextword.data.batches import Batch
-from nextword.data.text import normalize
-from nextword.data.tokenizers import UNSPACED, Tokenizer, lacks_spaces, lone_space
+from nextword.data.pieces import Line
+from nextword.data.tokenizers import lone_space
 from nextword.data.unknown import Unknown
 from nextword.decoding import Cursor, common_prefix, read_shared
 from nextword.errors import require
 from nextword.language_model import LanguageModel
 from nextword.machine import float32
 
-log = logging.getLogger(__name__)
-
 READ_AHEAD = 50_000  # tokens that are sorted by length at a time
 BATCH = 2048  # tokens that are read at a time
 SHARED = 4096  # tokens of lines with common prefixes that are read at a time
 LOGITS = 1 << 19  # log-probabilities that are held at a time; larger blocks leave holes in the heap, and it grows
 MIN_ROWS = 64  # of those; with fewer, reading the weights costs more than the products
+FIGURES = 6  # of each token
 Item = TypeVar("Item")
 
 
@@ -48,36 +45,11 @@ class Row(NamedTuple):
     unknown: bool
 
 
-class Line:
-    """One line of input. Its units are its words, each with the spaces before it, and then its end.
-
-    With `characters`, text that is written without spaces is also cut wherever its tokens meet.
-    """
-
-    def __init__(self, number: int, text: str, tokenizer: Tokenizer, characters: bool = False) -> None:
-        self.number, self.text = number, text
-        self.spans = [match.span() for match in re.finditer(r"\S+", text)]
-        if characters:
-            self.spans = [piece for span in self.spans for piece in _pieces(text, *span, tokenizer)]
-        self.words = [text[start:end] for start, end in self.spans]
-        self.spans.append((len(text), len(text)))
-        cuts = [0, *(end for _, end in self.spans)]
-        spaced = (text[cut:end].replace("\n", " ") for cut, (_, end) in zip(cuts, self.spans, strict=False))
-        self.units = tokenizer.encode_pieces(list(map(normalize, spaced)))
-        self.units[-1].append(tokenizer.eos)
-        self.tokens = list(chain.from_iterable(self.units))
-
-
-def _pieces(text: str, start: int, end: int, tokenizer: Tokenizer) -> Iterator[tuple[int, int]]:
-    def encode(first: int, last: int) -> list[int]:
-        return tokenizer.encode(normalize(text[first:last])).tolist()
-
-    for cut in range(start + 1, end):
-        first, last = start - (text[start - 1 : start] == " "), min(end, cut + 64)  # no token is longer
-        if UNSPACED.search(text, cut - 1, cut + 1) and encode(first, cut) + encode(cut, last) == encode(first, last):
-            yield start, cut
-            start = cut
-    yield start, end
+class Scored(NamedTuple):
+    line: Line
+    rows: list[Row]  # one for each unit, or none for a blank line
+    ranks: list[int]  # of each unit's first token, among those that its entropy is of
+    ended: list[bool]  # whether a word is known to be over before each unit
 
 
 def by_length(items: Iterable[Item], length: Callable[[Item], int]) -> Iterator[list[Item]]:
@@ -107,9 +79,25 @@ def by_prefix(items: Iterable[Item], tokens: Callable[[Item], Sequence[int]]) ->
     yield from ((group, False) for group in by_length(others, lambda item: len(tokens(item))))
 
 
+def _read_ahead(lines: Iterable[Line]) -> Iterator[list[Line]]:
+    ahead, tokens = [], 0
+    for line in lines:
+        ahead.append(line)
+        if (tokens := tokens + len(line.tokens)) >= READ_AHEAD:
+            yield ahead
+            ahead, tokens = [], 0
+    yield ahead
+
+
 class Scorer:
     def __init__(
-        self, task: LanguageModel, segment: int, carry: bool = False, base: float = 2, characters: bool = False
+        self,
+        task: LanguageModel,
+        segment: int,
+        carry: bool = False,
+        base: float = 2,
+        characters: bool = False,
+        ranks: bool = False,
     ) -> None:
         require(base > 1, f"The base of the logarithm must be greater than 1, not {base}.")
         self.task, self.segment, self.carry, self.nats = task, segment, carry, math.log(base)
@@ -118,35 +106,26 @@ class Scorer:
         self.block = max(MIN_ROWS, LOGITS // len(tokenizer))
         self.boundaries = None if all(self.ends_word) else torch.tensor(self.ends_word, device=task.device)
         self.space = lone_space(tokenizer)
-        self.characters, self.advises = characters, not characters
+        self.characters, self.ranks = characters, ranks
         self.running: Cursor | None = None
 
     def __call__(self, texts: Iterable[str], blank_lines: bool = False) -> Iterator[list[Row]]:
         """The rows of each line in turn. A blank line has none, unless `blank_lines` asks for its <eos>."""
+        lines = (Line(number, text, self.tokenizer, self.characters) for number, text in enumerate(texts, 1))
+        return (each.rows for each in self.read(lines, blank_lines))
+
+    def read(self, lines: Iterable[Line], blank_lines: bool = False) -> Iterator[Scored]:
         unknown, length = Unknown(self.tokenizer), 0
-        for lines in self._read_ahead(texts):
-            scored = [line for line in lines if blank_lines or len(line.units) > 1]
+        for ahead in _read_ahead(lines):
+            scored = [line for line in ahead if blank_lines or line.text.strip()]
             if not self.characters:
                 lengths = [length, *(len(line.tokens) for line in scored)]
                 advice.warn_of_forgetting(self.task, self.segment, length := (sum if self.carry else max)(lengths))
-                unknown.add([normalize("\n".join(line.text for line in scored))])
+                unknown.add(["\n".join("".join(line.parts) for line in scored)])
             figures = self._in_order(scored) if self.carry else self._independently(scored)
-            for line in lines:
-                yield self._rows(line, figures[line.number]) if line.number in figures else []
+            for line in ahead:
+                yield self._rows(line, figures[line.number]) if line.number in figures else Scored(line, [], [], [])
         advice.warn_of_tally(self.task, unknown, "the input")
-
-    def _read_ahead(self, texts: Iterable[str]) -> Iterator[list[Line]]:
-        lines, tokens = [], 0
-        for number, text in enumerate(texts, 1):
-            if self.advises and lacks_spaces(text):
-                log.warning(f"Line {number} has no spaces between its words, so each clause gets one row.")
-                self.advises = False
-            lines.append(Line(number, text, self.tokenizer, self.characters))
-            tokens += len(lines[-1].tokens)
-            if tokens >= READ_AHEAD:
-                yield lines
-                lines, tokens = [], 0
-        yield lines
 
     def _independently(self, lines: list[Line]) -> dict[int, Tensor]:
         """A space is read in place of <eos> where it is a token, for the entropy of a word that might have come."""
@@ -169,7 +148,7 @@ class Scorer:
         """The same figures, with the work on each common prefix done once."""
         hidden, places = read_shared(Cursor.at_start(self.task, self.segment, 1), inputs)
         rows, words = (torch.tensor([*chain(*each)], device=hidden.device) for each in (places, targets))
-        figures = torch.zeros(len(rows), 4, dtype=torch.float64)
+        figures = torch.zeros(len(rows), FIGURES, dtype=torch.float64)
         for first in range(0, len(hidden), self.block):
             (own,) = ((rows >= first) & (rows < first + self.block)).nonzero(as_tuple=True)
             found = self._figures(hidden[first : first + self.block], words[own], rows[own] - first)
@@ -199,16 +178,17 @@ class Scorer:
     @torch.inference_mode()
     @float32()
     def _measure(self, batch: Batch, cursor: Cursor) -> Tensor:
-        """[B,T,4]: the `_figures` of each target."""
+        """[B,T,FIGURES]: the `_figures` of each target."""
         parts, step = [], self.block
         for inputs, targets in zip(batch.inputs.split(BATCH, 1), batch.targets.split(BATCH, 1), strict=True):
             hidden = cursor.read(inputs).flatten(0, 1)
             figures = list(map(self._figures, hidden.split(step), targets.flatten().split(step)))
-            parts.append(torch.cat(figures).view(*targets.shape, 4))
+            parts.append(torch.cat(figures).view(*targets.shape, FIGURES))
         return torch.cat(parts, 1).cpu()
 
     def _figures(self, hidden: Tensor, targets: Tensor, rows: Tensor | None = None) -> Tensor:
-        """[n,4] in nats: the loss, the entropy, the cost of a word boundary, and the entropy if there is one.
+        """[n,FIGURES] in nats: the loss, the entropy, the cost of a word boundary, and the entropy if there is one.
+        Then, if they are wanted, the rank among all tokens and among those that mark a boundary.
 
         `rows` [n] says which of `hidden` each target follows. By default that is its own.
         """
@@ -222,7 +202,14 @@ class Scorer:
         else:
             mass = (probs @ self.boundaries.to(probs)).double().clamp(min=1e-45)
             by_row = [entropy, -mass.log(), mass.log() - (terms @ self.boundaries.to(probs)) / mass]
-        return torch.stack([-log_probs[rows, targets], *(each[rows].to(log_probs) for each in by_row)], 1)
+        own = log_probs[rows, targets]
+        ranks = torch.ones(2, len(own), dtype=own.dtype, device=own.device)
+        for first in range(0, len(own) * self.ranks, self.block):
+            part = slice(first, first + self.block)
+            likelier = log_probs[rows[part]] > own[part, None]  # [n,V]
+            ranks[0, part] += likelier.sum(1)
+            ranks[1, part] += (likelier if self.boundaries is None else likelier & self.boundaries).sum(1)
+        return torch.stack([-own, *(each[rows].to(log_probs) for each in by_row), *ranks], 1)
 
     @cached_property
     @torch.inference_mode()
@@ -234,22 +221,26 @@ class Scorer:
         allowed = [not ends or number == tokenizer.eos for number, ends in enumerate(self.ends_word)]
         return -log_probs[allowed].logsumexp(0).item()
 
-    def _rows(self, line: Line, figures: Tensor) -> list[Row]:
+    def _rows(self, line: Line, figures: Tensor) -> Scored:
         tokenizer = self.tokenizer
-        nll, entropies, boundary, at_boundary = (figures.double() / self.nats).T.tolist()
+        nll, entropies, boundary, at_boundary = (figures[:, :4].double() / self.nats).T.tolist()
+        among_all, among_boundaries = figures[:, 4:].long().T.tolist()
         firsts = [0, *accumulate(map(len, line.units))]
-        ended = [0 < i < len(line.tokens) and self.ends_word[line.tokens[i]] for i in firsts]
+        places = zip(firsts, [*line.bounded, False], strict=True)
+        ended = [bounded and i > 0 and self.ends_word[line.tokens[i]] for i, bounded in places]
         moved = [boundary[i] if over else 0.0 for i, over in zip(firsts, ended, strict=True)]
-        if tokenizer.conditions_first_word and not self.carry and line.words:
+        if tokenizer.conditions_first_word and not self.carry and line.words and line.bounded[0]:
             moved[0] = moved[-1] = boundary[0] if self.ends_word[line.tokens[0]] else self._opening / self.nats
-        rows = []
+        rows, ranks = [], []
         for index, (unit, (start, end)) in enumerate(zip(line.units, line.spans, strict=True)):
             first = firsts[index]
             surprisal = sum(nll[first : firsts[index + 1]]) - moved[index] + moved[index + 1]
-            if self.space is not None and (ended[index] or unit[:1] == [self.space]):
+            spaced = line.bounded[index] and unit[:1] == [self.space]
+            if spaced or (ended[index] and self.space is not None):
                 entropy = entropies[first + 1]
             else:
                 entropy = (at_boundary if ended[index] else entropies)[first]
-            word = line.text[start:end] or "<eos>"
+            word = "<eos>" if index == len(line.words) else line.words[index]
             rows.append(Row(line.number, word, start, end, surprisal, entropy, tokenizer.unk in unit))
-        return rows
+            ranks.append(among_all[first + 1] if spaced else (among_boundaries if ended[index] else among_all)[first])
+        return Scored(line, rows, ranks, ended[:-1])

@@ -8,7 +8,7 @@ import numpy as np
 
 from nextword.cli.loading import model_parser, parse_and_load
 from nextword.data.columns import Role
-from nextword.data.records import Table, is_table
+from nextword.data.records import Table, is_table, is_workbook
 from nextword.data.text import read_lines
 from nextword.embedding import Pooling, Unit
 from nextword.errors import printable, require
@@ -40,7 +40,7 @@ def run(command: str, arguments: list[str], out: IO[str]) -> None:
 
 def _texts(path: str, column: str | None, encoding: str | None) -> Iterator[str]:
     """Numbered as `score` numbers them."""
-    if not (column or is_table(path)):
+    if not (column or is_table(path) or is_workbook(path)):
         return read_lines(path, encoding, "--encoding")
     table = Table(path, [Role("text", "--column", column, "text, sentence" if column else "")], encoding)
     require(table.header, f"{path} is empty.")

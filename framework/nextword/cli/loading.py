@@ -8,10 +8,10 @@ from nextword.config.parser import Parser
 from nextword.runs.model import Model, load
 
 
-def model_parser(command: str, description: str | None) -> Parser:
+def model_parser(command: str, description: str | None, required: bool = True) -> Parser:
     epilog = "Options such as --model.backbone.memory 1600 or --data.segment 128 beat the checkpoint's."
     parser = Parser(prog=f"nextword {command}", description=description, epilog=epilog)
-    parser.add_argument("--ckpt_path", type=str, required=True, help="A checkpoint, or a run folder for its best.ckpt.")
+    parser.add_argument("--ckpt_path", type=str, required=required, help="A checkpoint, a run folder or hf:NAME.")
     parser.add_argument("--device", type=str, default="cpu", help="Where to compute, such as cuda.")
     return parser
 

@@ -60,7 +60,8 @@ def run(command: str, arguments: list[str], out: IO[str]) -> None:
         "options": list(map(str, overrides)),
     }
     images = findings.write(home, name, found, facts)
-    log.info(f"Written to {home / name}.json" + (f", with figures in {home / name}." if images else "."))
+    files = ", ".join([f"{findings.file_name(title)}.tsv" for title in found.sheets] + ["figures"] * bool(images))
+    log.info(f"Written to {home / name}.json" + (f", with {files} in {home / name}." if files else "."))
     if logger:
         findings.publish([logger], name, found, images, saved.global_step)
         finish_wandb()

@@ -65,7 +65,7 @@ def _read(module: str, name: str) -> tuple[str | None, str]:
     tree = ast.parse(path.read_bytes())
     origins: dict[str, tuple[str, str]] = {}  # of each class that the module imports or defines
     for node in tree.body[1:] if ast.get_docstring(tree) else tree.body:
-        if not isinstance(node, DECLARATIONS):
+        if not isinstance(node, DECLARATIONS) and not ast.unparse(node).startswith("if TYPE_CHECKING:"):
             return None, ""
         if isinstance(node, ast.Import | ast.ImportFrom):
             relative = isinstance(node, ast.ImportFrom) and node.level

@@ -32,5 +32,5 @@ def as_typed(value: Any) -> Any:
     return value
 
 
-set_loader(MODE, _load, (yaml.YAMLError,))
+set_loader(MODE, _load, (yaml.YAMLError, UnicodeError))  # a file name need not be UTF-8
 set_dumper(MODE, dump)

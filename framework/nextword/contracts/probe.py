@@ -34,6 +34,7 @@ class Findings:
     charts: dict[str, Chart] = field(default_factory=dict)
     figures: dict[str, Figure] = field(default_factory=dict)  # begin one with `nextword.plots.canvas`
     notes: list[str] = field(default_factory=list)
+    sheets: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # long tables: each only becomes a TSV file
 
 
 class Probe(ABC):

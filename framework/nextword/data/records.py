@@ -1,8 +1,9 @@
-"""The one reader of users' tables: CSV, TSV, JSON Lines and Parquet."""
+"""The one reader of users' tables: CSV, TSV, Excel, JSON Lines and Parquet."""
 
 import json
 import logging
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain, dropwhile, islice
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from nextword.data import delimited, headers
 from nextword.data.columns import Column, Guess, Role, assign
 from nextword.data.delimited import LOOK_AHEAD, SPACES, WHOLE, Lines, Row, trimmed, usual_width
 from nextword.data.text import read_lines
+from nextword.data.workbook import WORKBOOKS, read_sheet
 from nextword.errors import UserError, printable, require
 
 log = logging.getLogger(__name__)
@@ -25,6 +27,11 @@ def suffix(path: Path | str) -> str:
 
 def is_table(path: Path | str) -> bool:
     return suffix(path) in DELIMITED | JSON_LINES | PARQUET
+
+
+def is_workbook(path: Path | str) -> bool:
+    """A `Table` reads one that is named, but in a folder it is more likely to be a copy or notes."""
+    return suffix(path) in WORKBOOKS
 
 
 def has_tabs(path: Path, encoding: str | None = None, option: str = "--data.encoding") -> bool:
@@ -46,6 +53,7 @@ class Table:
         spaces: bool = False,
         titled: bool = False,
         said: set[str] | None = None,
+        sheet: str | None = None,
     ) -> None:
         """
         Args:
@@ -54,6 +62,7 @@ class Table:
             spaces: The cells are words, and any white space may stand between them.
             titled: Short rows at the top are titles even where no header follows.
             said: The choices that are already in the log, where many files are read.
+            sheet: Of a workbook.
         """
         self.path, self.roles, self.headed = path, roles, True
         self.header: list[str] = []  # numbers from 1, where the file has none
@@ -61,7 +70,10 @@ class Table:
         self._least, self._rows, self._where = 0, iter(list[Row]()), ""
         self._first: Row | None = None
         option = roles[0].option.rpartition(".")[0] + ".encoding" if "." in roles[0].option else "--encoding"
-        lines = enumerate(read_lines(path, encoding, option), 1) if lines is None else lines
+        if suffix(path) in WORKBOOKS:
+            lines = read_sheet(path, sheet)
+        elif lines is None:
+            lines = enumerate(read_lines(path, encoding, option), 1)
         if suffix(path) in JSON_LINES | PARQUET:
             self._open_records(lines, guess)
         else:
@@ -86,8 +98,8 @@ class Table:
     def _open_delimited(self, lines: Lines, guess: Guess | None, spaces: bool, titled: bool) -> None:
         lines = dropwhile(lambda line: not line[1].strip(), lines)
         head, is_csv = list(islice(lines, SAMPLE)), suffix(self.path) == ".csv"
-        tab = SPACES if spaces else "\t"
-        delimiter = delimited.find_delimiter(head, is_csv, tab, lambda rows: headers.find_header(rows, self.roles))
+        tab, header = SPACES if spaces else "\t", partial(headers.find_header, roles=self.roles)
+        delimiter = "," if suffix(self.path) in WORKBOOKS else delimited.find_delimiter(head, is_csv, tab, header)
         if not (rows := delimited.glance(head, delimiter)):
             return
         at = headers.find_header(rows, self.roles)

@@ -15,8 +15,11 @@ PUNCTUATION, CASE, SCRIPT, UNSEEN = (
     "are new",
 )
 CURES = {  # a data option, and what to say of it
-    PUNCTUATION: ("split_punctuation", "set the marks apart in the text, or train with --data.split_punctuation true"),
-    CASE: ("lowercase", "use the training text's case, or train with --data.lowercase true"),
+    PUNCTUATION: (
+        "split_punctuation",
+        "`score` and the reading probes have the option respell; or train with --data.split_punctuation true",
+    ),
+    CASE: ("lowercase", "`score` and the reading probes have the option respell; or train with --data.lowercase true"),
     SCRIPT: ("tokenizer", "train on such text, or with --data.tokenizer byte or bpe"),
     UNSEEN: ("tokenizer", "train with --data.tokenizer bpe, which can spell anything"),
 }

@@ -1,11 +1,13 @@
 """A probe's findings in a run folder and in the loggers, after training or at each validation."""
 
+import codecs
 import json
 import logging
 import math
 import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +27,7 @@ log = logging.getLogger(__name__)
 
 
 def write(folder: Path, name: str, findings: Findings, facts: dict[str, Any]) -> dict[str, Path]:
-    """Write NAME.json, and each chart and figure as NAME/TITLE.svg and .png. Return the PNG files by title."""
+    """Write NAME.json, and into NAME/ each sheet as TSV and each picture as SVG and PNG. Return the PNG files."""
     from nextword import plots
 
     with plots.style():
@@ -35,6 +37,11 @@ def write(folder: Path, name: str, findings: Findings, facts: dict[str, Any]) ->
             for kind in "svg", "png":
                 with replacing(folder / f"{stems[title]}.{kind}") as file:
                     file.write(plots.render(figure, kind))
+    for title, rows in findings.sheets.items():
+        with replacing(folder / name / f"{file_name(title)}.tsv") as file:
+            write_row = tables.row_writer(codecs.getwriter("utf-8")(file, "replace"), "\t")  # type: ignore[arg-type]
+            for row in chain(rows[:1], (row.values() for row in rows)):
+                write_row(row)
     record = facts | as_data(findings) | {"figures": {title: f"{stems[title]}.svg" for title in findings.figures}}
     with replacing(folder / f"{name}.json") as file:
         file.write(json.dumps(record, indent=1, ensure_ascii=False).encode(errors="replace") + b"\n")
@@ -42,7 +49,7 @@ def write(folder: Path, name: str, findings: Findings, facts: dict[str, Any]) ->
 
 
 def as_data(findings: Findings) -> dict[str, Any]:
-    """All but the figures, with None for a number that is not finite."""
+    """All but the figures and sheets, with None for a number that is not finite."""
 
     def finite(value: Any) -> Any:
         if isinstance(value, dict):
@@ -51,7 +58,8 @@ def as_data(findings: Findings) -> dict[str, Any]:
             return [finite(item) for item in value]
         return None if isinstance(value, float) and not math.isfinite(value) else value
 
-    return finite(asdict(replace(findings, figures={})))
+    parts = asdict(replace(findings, figures={}, sheets={}))
+    return finite({name: part for name, part in parts.items() if name != "sheets"})
 
 
 def file_name(title: str) -> str:

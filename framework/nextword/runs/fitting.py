@@ -34,6 +34,7 @@ def train(options: Sequence[Option], reuse: bool = False) -> Path:
         fitting = Fitting(parts, reuse or cluster.is_requeued())
         fitting.prepare()
         if fitting.finished:
+            require(not folder.in_use(fitting.folder), folder.BUSY.format(fitting.folder))
             log.info(FINISHED)
         elif parts.trainer.is_global_zero:
             try:

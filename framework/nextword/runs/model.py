@@ -4,6 +4,7 @@ import io
 import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,11 +27,13 @@ from nextword.decoding import Cursor, Prompt, Sampler, beam_search, sample
 from nextword.embedding import Embedder, Pooling, Unit, embed
 from nextword.errors import UserError, ignored, require, require_positive
 from nextword.language_model import LanguageModel
-from nextword.runs import checkpoint, remarks, stored
+from nextword.runs import checkpoint, frames, remarks, stored
 from nextword.runs.checkpoint import Checkpoint
 from nextword.runs.origin import Origin
-from nextword.scoring import Row, Scorer
+from nextword.runs.sheets import Opener
+from nextword.scoring import Row
 from nextword.supervised import gathered
+from nextword.surprisal import Scoring, Surprisal
 from nextword.task import Task
 from nextword.training.probing import examine
 
@@ -100,22 +103,30 @@ class Model:
         batches = ExampleBatches(self.data.encoded(examples), self.data.batch_size)
         return list(gathered(self.task.predict_step(batch.to(self.task.device)) for batch in batches).values())
 
-    def score(
-        self, text: str | Iterable[str], carry: bool = False, base: float = 2, blank_lines: bool = False
-    ) -> list[Row]:
-        """A row for each word of each line, then one for the line's end.
+    def score(self, text: Any, carry: bool = False, base: float = 2, blank_lines: bool = False, **options: Any) -> Any:
+        """A `Row` for each word of each line, then one for the line's end. A data frame gives a data frame.
 
         Args:
-            text: A string, or its lines.
+            text: A string, its lines, or a pandas DataFrame.
             carry: Let the context run on from line to line.
             base: The base of the logarithm; 2 gives bits.
             blank_lines: Score a blank line as <eos>, and do not pass over it.
+            options: Those of the command: unit, respell, spaces and boundary, and for a frame also column, group,
+                order, measures, top and totals.
         """
+        options |= {"carry": carry, "base": base}
+        if frames.is_frame(text):
+            return frames.scored_frame(text, {"": self._reader}, False, blank_lines=blank_lines, **options)
+        for name in sorted(options.keys() & {"column", "group", "order", "measures", "top", "totals"}):
+            raise UserError(f'{name} needs a data frame, as in score(DataFrame({{"text": lines}}), column="text").')
         lines = split_lines(io.StringIO(text)) if isinstance(text, str) else text
-        scored = Scorer(self.language_model, self.segment, carry, base)(
+        scored = Surprisal(*self._reader(), Scoring(**options)).of_lines(
             (line.rstrip("\r\n") for line in lines), blank_lines
         )
-        return [row for rows in scored for row in rows]
+        return [Row(*map(row.__getitem__, Row._fields)) for rows in scored for row in rows]
+
+    def _reader(self) -> tuple[LanguageModel, int]:
+        return self.language_model, self.segment
 
     def embed(
         self,
@@ -241,6 +252,25 @@ def load(path: str | Path, options: Settings = (), device: str | torch.device = 
     assert model.origin
     model.origin.path = file.absolute()
     return model
+
+
+def openers(
+    paths: Sequence[str | Path], options: Settings = (), device: str | torch.device = "cpu"
+) -> dict[str, Opener]:
+    """A way to open each of these language models, by its name as given. All are found before any is opened."""
+    names = [*map(str, paths)]
+    require(names and len(set(names)) == len(names), "Name one or more models, and each of them once.")
+    return {name: partial(_opened, checkpoint.locate(name), options, device) for name in names}
+
+
+def _opened(path: Path, options: Settings, device: str | torch.device) -> tuple[LanguageModel, int]:
+    return load(path, options, device)._reader()
+
+
+def score(frame: Any, models: Sequence[str | Path], device: str | torch.device = "cpu", **options: Any) -> Any:
+    """`Model.score` on a data frame for each of several checkpoints, in one long frame with the column `model`."""
+    named = [models] if isinstance(models, str | Path) else models
+    return frames.scored_frame(frame, openers(named, device=device), True, **options)
 
 
 def from_checkpoint(

@@ -3,13 +3,15 @@
 A pair is right when the good sentence, read from <eos> to <eos>, is strictly likelier than the bad one.
 """
 
+import math
 import random
 import re
 from collections import defaultdict
 from functools import cached_property
 from itertools import chain
+from operator import itemgetter
 from pathlib import Path
-from statistics import mean
+from statistics import fmean
 from typing import Any, Self
 
 import torch
@@ -20,6 +22,7 @@ from nextword.data.text import normalize
 from nextword.decoding import Cursor, read_shared
 from nextword.errors import require_positive
 from nextword.scoring import by_prefix
+from nextword_plugins.probes.accuracy import draw_accuracy, with_interval
 from nextword_plugins.probes.pairs import Pair, read_pairs
 from nextword_plugins.probes.trees import penn_spelling
 
@@ -41,6 +44,7 @@ class MinimalPairs(Probe):
         good_column: int | str | None = None,
         bad_column: int | str | None = None,
         construction_column: int | str | None = None,
+        phenomenon_column: int | str | None = None,
     ) -> None:
         """
         Args:
@@ -51,10 +55,11 @@ class MinimalPairs(Probe):
             good_column: The good sentences' column, by name or counted from 1.
             bad_column: The bad sentences' column.
             construction_column: The column that groups the pairs. Without one, each file is a group.
+            phenomenon_column: The column that groups the constructions, as BLiMP's linguistics_term does.
         """
         require_positive(limit=limit)
         self.path, self.limit, self.normalize, self.encoding = Path(path).expanduser(), limit, normalize, encoding
-        self.columns = good_column, bad_column, construction_column
+        self.columns = good_column, bad_column, construction_column, phenomenon_column
 
     @classmethod
     def example(cls, folder: Path) -> Self:
@@ -88,34 +93,44 @@ class MinimalPairs(Probe):
         texts = (spell(text) for pairs in self.constructions.values() for p in pairs for text in (p.good, p.bad))
         warn_of_unknown(task, texts, "the pairs")
         warn_of_forgetting(task, data.segment, max(map(len, loss)))
-        rows: list[dict[str, Any]] = []
+        judged: dict[str, list[dict[str, Any]]] = {name: [] for name in encoded}
         for name, pairs in encoded.items():
-            margins = [loss[bad] - loss[good] for good, bad in pairs]
-            known = [m for m, (good, bad) in zip(margins, pairs, strict=True) if tokenizer.unk not in good + bad]
-            rows.append(
-                {
-                    "construction": name,
-                    "pairs": len(pairs),
-                    "accuracy": sum(margin > TIE for margin in margins) / len(pairs),
-                    "ties": sum(abs(margin) <= TIE for margin in margins),
-                    "coverage": len(known) / len(pairs),
-                    "accuracy where covered": sum(margin > TIE for margin in known) / len(known) if known else None,
-                }
-            )
+            for pair, (good, bad) in zip(self.constructions[name], pairs, strict=True):
+                margin = loss[bad] - loss[good]
+                bits = {"good_surprisal": loss[good], "bad_surprisal": loss[bad], "margin": margin}
+                flags = {"correct": margin > TIE, "tied": abs(margin) <= TIE, "unknown": tokenizer.unk in good + bad}
+                figures = {key: round(nats / math.log(2), 6) for key, nats in bits.items()}
+                judged[name].append(pair._asdict() | figures | {key: int(flag) for key, flag in flags.items()})
 
-        found = Findings(tables={"constructions": rows}, figures={"accuracy": draw_accuracy(rows)})
-        covered = [row["accuracy where covered"] for row in rows if row["coverage"]]
-        found.numbers = {
-            "accuracy": mean(row["accuracy"] for row in rows),
-            "ties": mean(row["ties"] / row["pairs"] for row in rows),
-            "coverage": mean(row["coverage"] for row in rows),
-            "accuracy_where_covered": mean(covered) if covered else None,
-        }
+        rows = [{"construction": name, **summary([pairs])} for name, pairs in judged.items()]
+        found = Findings(tables={"constructions": rows}, sheets={"pairs": [*chain(*judged.values())]})
+        found.figures["accuracy"] = draw_accuracy(rows, "construction", "pairs", chance=0.5)
+        groups: dict[str, dict[str, list[dict[str, Any]]]] = defaultdict(lambda: defaultdict(list))
+        for row in filter(itemgetter("phenomenon"), found.sheets["pairs"]):
+            groups[row["phenomenon"]][row["construction"]].append(row)
+        if groups:
+            found.tables["phenomena"] = [{"phenomenon": x, **summary([*groups[x].values()])} for x in sorted(groups)]
+        names = {"low": "accuracy_low", "high": "accuracy_high", "accuracy where covered": "accuracy_where_covered"}
+        found.numbers = {names.get(name, name): x for name, x in summary([*judged.values()]).items() if name != "pairs"}
         found.notes.append(
-            "A tie counts as wrong. Coverage is the share of pairs without an unknown word. "
-            "The summary is a mean over constructions."
+            "All figures are shares of the pairs, and means over constructions, with a 95% interval over the pairs. "
+            "A tie counts as wrong. Coverage is the share without an unknown word."
         )
         return found
+
+
+def summary(constructions: list[list[dict[str, Any]]]) -> dict[str, Any]:
+    def share(name: str, groups: list[list[dict[str, Any]]]) -> float:
+        return fmean(fmean(pair[name] for pair in pairs) for pairs in groups)
+
+    covered = [known for pairs in constructions if (known := [pair for pair in pairs if not pair["unknown"]])]
+    return {
+        "pairs": sum(map(len, constructions)),
+        **with_interval([(sum(pair["correct"] for pair in pairs), len(pairs)) for pairs in constructions]),
+        "ties": share("tied", constructions),
+        "coverage": 1 - share("unknown", constructions),
+        "accuracy where covered": share("correct", covered) if covered else None,
+    }
 
 
 def penn_words(text: str) -> list[str]:
@@ -137,18 +152,3 @@ def sentence_losses(task: LanguageModel, segment: int, rows: set[tuple[int, ...]
         nll = batch.spread(task.lexicon.nll(hidden, batch.real(batch.targets)))
         totals |= zip(group, nll.double().sum(1).tolist(), strict=True)
     return totals
-
-
-def draw_accuracy(rows: list[dict[str, Any]]) -> Any:
-    from nextword import plots
-
-    rows = rows[:100]
-    figure, axes = plots.canvas(6.4, 1.2 + 0.17 * len(rows))
-    right, ties = [row["accuracy"] for row in rows], [row["ties"] / row["pairs"] for row in rows]
-    axes.barh(range(len(rows)), right, color=plots.COLOURS[0], label="right")
-    axes.barh(range(len(rows)), ties, left=right, color="#cccccc", label="tied")
-    axes.axvline(0.5, color="#333333", linewidth=0.8, linestyle="--")
-    axes.set_yticks(range(len(rows)), [plots.plain(row["construction"]) for row in rows], fontsize=7.5)
-    axes.set(xlim=(0, 1), ylim=(len(rows) - 0.4, -0.6), xlabel="share of pairs")
-    figure.legend(loc="outside upper right", ncols=2)
-    return figure

@@ -16,6 +16,7 @@ log = logging.getLogger("nextword.plugins")
 
 GOOD = "good", "grammatical", "gram", "acceptable", "correct", "right", "well-formed"
 BAD = "bad", "ungrammatical", "ungram", "unacceptable", "incorrect", "wrong", "ill-formed"
+SAME = {"s-selection": "argument_structure"}  # BLiMP's paper counts these as one phenomenon
 OPTION = "--probe.encoding"
 Choice = int | str | None
 
@@ -24,10 +25,16 @@ class Pair(NamedTuple):
     construction: str
     good: str
     bad: str
+    phenomenon: str = ""  # a group of constructions
 
 
 def read_pairs(
-    path: Path, encoding: str | None = None, good: Choice = None, bad: Choice = None, construction: Choice = None
+    path: Path,
+    encoding: str | None = None,
+    good: Choice = None,
+    bad: Choice = None,
+    construction: Choice = None,
+    phenomenon: Choice = None,
 ) -> list[Pair]:
     """From one file, or from all those in a folder. A file's name is the construction, unless its rows give one."""
 
@@ -41,6 +48,7 @@ def read_pairs(
         Role("good", "--probe.good_column", good, _spellings(GOOD)),
         Role("bad", "--probe.bad_column", bad, _spellings(BAD)),
         Role("construction", "--probe.construction_column", construction, kinds, optional=True),
+        Role("phenomenon", "--probe.phenomenon_column", phenomenon, "linguistics_term, phenomenon", optional=True),
     ]
     pairs, said = list[Pair](), set[str]()
     for file in list_files(path, wanted) if path.is_dir() else [path]:
@@ -51,14 +59,14 @@ def read_pairs(
         if any("sentences" in record for _, record in first):
             pairs += _listed_pairs(file, name, encoding, str(construction or "UID"))
             continue
-        for line, (one, other, kind) in Table(file, roles, encoding, _in_order, said=said):
+        for line, (one, other, kind, group) in Table(file, roles, encoding, _in_order, said=said):
             require(one.strip() and other.strip(), f"{file}, line {line}: expected a good and a bad sentence.")
             require(  # "correct" and "wrong" may also head the answers
                 number(one) is None or number(other) is None,
                 f"{file}, line {line}: {one} and {other} are numbers. Choose the sentences with --probe.good_column "
                 "and --probe.bad_column.",
             )
-            pairs.append(Pair(squeeze(kind) or name, one, other))
+            pairs.append(Pair(squeeze(kind) or name, one, other, SAME.get(group, squeeze(group))))
     require(pairs, f"{path} holds no pairs. They are read from .jsonl, .parquet, .csv, .tsv and tabbed .txt files.")
     names = sorted({pair.construction for pair in pairs}, key=lambda name: (key(name), name))
     for one, other in pairwise(names):
@@ -75,7 +83,7 @@ def _spellings(words: tuple[str, ...]) -> str:
 
 def _in_order(columns: list[Column], missing: list[str]) -> dict[str, Column]:
     """Without a header the good sentence comes first."""
-    sides = [name for name in missing if name != "construction"]
+    sides = [name for name in missing if name in ("good", "bad")]
     return dict(zip(sides, columns, strict=True)) if len(columns) == len(sides) and columns[0].name is None else {}
 
 
@@ -87,7 +95,7 @@ def _listed_pairs(path: Path, name: str, encoding: str | None, kind: str) -> Ite
         require(kind == "UID" or kind in record, f"{path}, line {line} has no {kind}, only {', '.join(record)}.")
         construction = str(record.get(kind, name))
         if len(texts) == 2:
-            yield Pair(construction, *texts)
+            yield Pair(construction, texts[0], texts[1])
         else:  # a polarity item: each member should beat the later ones
             for (one, good), (other, bad) in combinations(zip(["good", "intrusive", "bad"], texts, strict=True), 2):
                 yield Pair(f"{construction}: {one} over {other}", good, bad)
