@@ -52,17 +52,9 @@ def test_a_runs_config_repeats_it(trained):
     assert_identical(weights("again/last.ckpt"), weights(trained("gru") / "last.ckpt"))
 
 
-def test_best_is_the_best_validation(corpus):
-    nextword(
-        "fit",
-        *TINY["lstm"],
-        "--data.path",
-        corpus,
-        "--run_dir=run",
-        "--trainer.max_epochs=4",
-        "--model.optimizer.lr=1",
-        "--model.schedule=Constant",
-    )
+def test_best_is_the_best_validation():
+    corpus = write_corpus("data", train="the owl sees a fox\n" * 60, valid="fox a sees owl the\n" * 30)  # it gets worse
+    nextword("fit", *TINY["lstm"], "--data.path", corpus, "--run_dir=run", "--trainer.max_epochs=4")
     losses = [float(row["val/nll"]) for row in read_table(Path("run/metrics.csv").read_text(), ",") if row["val/nll"]]
     assert min(losses) < losses[-1]
     for name, expected in ("best", min(losses)), ("last", losses[-1]):

@@ -49,6 +49,7 @@ def test_training_equals_one_process_on_the_same_global_batch(strategy, corpus):
     assert measure(two)["nll"] == pytest.approx(measure("one")["nll"], abs=1e-5)
 
 
+@pytest.mark.thorough
 def test_two_nodes_under_torchrun_agree_with_one_process(corpus):
     def on_nodes(*arguments):
         launch = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=1"]

@@ -53,7 +53,7 @@ def examples(data):
 
 
 def minimal_pairs(path, encoding):
-    return [tuple(map(text.squeeze, pair)) for pair in read_pairs(path, encoding)]
+    return [tuple(map(text.squeeze, pair[:3])) for pair in read_pairs(path, encoding)]
 
 
 def vectors(path, encoding):

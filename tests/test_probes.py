@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from scipy.stats import binomtest
 
 from helpers import (
     TINY,
@@ -223,7 +224,14 @@ def test_accuracy_agrees_with_score_and_ties_are_not_wins(trained, config):
     totals = [[sum(row.surprisal for row in model.score(text)) for text in pair] for pair in pairs]
     assert 0 < mixed["accuracy"] == sum(good < bad for good, bad in totals) / 20 < 1
     assert (mixed["ties"], mixed["coverage"]) == (0, 1)
-    assert list(unknown.values()) == ["unknown", 10, 0, 10, 0, None]
+    assert list(unknown.values()) == ["unknown", 10, 0, 0, pytest.approx(0.2775, abs=1e-4), 1, 0, None]
+    wilson = binomtest(round(20 * mixed["accuracy"]), 20).proportion_ci(method="wilson")
+    assert (mixed["low"], mixed["high"]) == pytest.approx(tuple(wilson), abs=1e-6)
+    assert probe(trained(config), "MinimalPairs", "--probe.path=mine.csv")["numbers"]["ties"] == 0.5
+    written = read_table(Path("found/MinimalPairs/pairs.tsv").read_text())
+    assert [[row["good"], row["bad"]] for row in written[:20]] == pairs
+    found = [float(row[f"{side}_surprisal"]) for row in written[:20] for side in ("good", "bad")]
+    assert found == pytest.approx([total for pair in totals for total in pair], abs=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -237,7 +245,7 @@ def test_accuracy_agrees_with_score_and_ties_are_not_wins(trained, config):
 )
 def test_pairs_as_people_save_them(name, text):
     Path(name).write_text(text, "utf-8-sig", newline="\r\n")
-    assert read_pairs(Path(name)) == [("own", "a, b", '"c" d'), ("own", "e", "f")]
+    assert read_pairs(Path(name)) == [("own", "a, b", '"c" d', ""), ("own", "e", "f", "")]
 
 
 @pytest.mark.parametrize(("name", "text"), [("p.tsv", "a\tb\nc\n"), ("p.tsv", "a\tb\n1\tc\td"), ("p.jsonl", "\n{}")])
@@ -249,9 +257,19 @@ def test_a_ragged_pair_names_its_line(name, text):
 
 def test_a_triple_is_three_pairs():
     Path("npi.jsonl").write_text('{"sentences": ["x", "y", "z"]}')
-    assert [pair[1:] for pair in read_pairs(Path("npi.jsonl"))] == [("x", "y"), ("x", "z"), ("y", "z")]
+    assert [pair[1:3] for pair in read_pairs(Path("npi.jsonl"))] == [("x", "y"), ("x", "z"), ("y", "z")]
 
 
+def test_blimps_constructions_fall_into_its_twelve_phenomena(trained):
+    found = load(trained("kneser-ney", "--data.tokenizer=bpe")).probe(MinimalPairs(shared("blimp"), limit=4))
+    rows = {row["phenomenon"]: row for row in found.tables["phenomena"]}
+    assert (len(rows), rows["argument_structure"]["pairs"], rows["ellipsis"]["pairs"]) == (12, 9 * 4, 2 * 4)
+    ellipsis = [row["accuracy"] for row in found.tables["constructions"] if row["construction"].startswith("ellipsis")]
+    assert rows["ellipsis"]["accuracy"] == sum(ellipsis) / 2
+    assert sum(row["pairs"] for row in found.tables["constructions"]) == len(found.sheets["pairs"]) == 67 * 4
+
+
+@pytest.mark.thorough
 def test_the_public_pairs_are_read_whole():
     blimp = read_pairs(shared("blimp"))
     assert (len(blimp), len({pair.construction for pair in blimp})) == (67_000, 67)

@@ -90,7 +90,7 @@ def test_eight_steps_equal_three_and_five(case, corpus):
     assert_identical(ending("broken"), ending("whole"))
 
 
-@pytest.mark.parametrize("case", [slow("kit"), slow("tagger"), "translation", slow("logic")])
+@pytest.mark.parametrize("case", ["kit", slow("tagger"), slow("translation"), slow("logic")])
 def test_from_every_step_on_two_processes(case, stride, corpus):
     data = write_examples("data", case) if case in TASKS else corpus
     options = [*CASES[case], "--data.path", data, "--data.batch_size=4", "--trainer.max_epochs=2"]

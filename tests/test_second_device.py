@@ -276,17 +276,26 @@ def test_an_exporter(name, trained, agree):
     agree(written, host_of(name, trained), name)
 
 
-def imported(device, source):
-    nextword("import", source, "--run_dir=run")
+def imported(device, run):
     Path("text.txt").write_text("the owl\nthe hen sees\n")
     uses = [("score", "--input=text.txt"), ("generate", "--max_tokens=3", "--greedy")]
-    return {use[0]: using(*use)(device) for use in uses}
+    return {name: command(device, name, "--ckpt_path", run, *options) for name, *options in uses}
 
 
 @pytest.mark.parametrize("name", plugins("importer"))
 def test_an_imported_model(name, agree, tmp_path):
     (tmp_path / "model").mkdir()
-    agree(imported, f"{name}:{registry.load(name).example(tmp_path / 'model')}")
+    nextword("import", f"{name}:{registry.load(name).example(tmp_path / 'model')}", "--run_dir=run")
+    agree(imported, tmp_path / "run")
+
+
+def measured(device, run):
+    Path("text.txt").write_text("the owl\n猫 在\n", "utf-8")
+    return {"score": command(device, "score", "--ckpt_path", run, "--input=text.txt", "--measures=rank,top", "--top=2")}
+
+
+def test_a_subword_models_ranks_and_continuations(trained, agree):
+    agree(measured, trained("lstm", "--data.tokenizer=char"))
 
 
 def with_companions(device, run):

@@ -227,7 +227,8 @@ def test_a_number_stored_for_other_files_does_not_overrule_a_header():
 
 
 def test_the_choice_is_logged_once(caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("nextword"), "propagate", True)
+    monkeypatch.setattr(logging.getLogger("nextword"), "propagate", False)
+    monkeypatch.setattr(logging.getLogger("nextword"), "handlers", [caplog.handler])
     with caplog.at_level(logging.INFO, "nextword"):
         TextData(saved("a.csv", "Logged\n\nid,Content\n" + "1,a b\n" * 30)).split("train")
     said = [message for message in caplog.messages if "column" in message]
@@ -304,7 +305,8 @@ def test_answers_are_not_taken_for_sentences():
 
 
 def test_without_a_header_the_log_shows_the_first_row(caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("nextword"), "propagate", True)
+    monkeypatch.setattr(logging.getLogger("nextword"), "propagate", False)
+    monkeypatch.setattr(logging.getLogger("nextword"), "handlers", [caplog.handler])
     with caplog.at_level(logging.INFO, "nextword"):
         minimal(saved("a.tsv", written(PAIRS)))
     assert "no header, and the data begin in line 1: a hen sleeps | hen a sleeps." in caplog.text
@@ -320,7 +322,8 @@ def test_column_options_that_cannot_act_are_named(caplog, monkeypatch):
     assert ParallelData("de", "en", path=saved("a.tsv", "de\ten\n")).idle_options("fit") == {}
     assert {*PairData(path="a.tsv").idle_options("fit")} == {"draws"}
     assert PairData().idle_options("fit") == {}
-    monkeypatch.setattr(logging.getLogger("nextword"), "propagate", True)
+    monkeypatch.setattr(logging.getLogger("nextword"), "propagate", False)
+    monkeypatch.setattr(logging.getLogger("nextword"), "handlers", [caplog.handler])
     Geometry("a.tsv", first_column=1)
     Geometry(score_column=3)
     assert {*caplog.messages} == {"--probe.score_column has no effect: there is no --probe.similarity."}
@@ -370,7 +373,8 @@ def test_tatoebas_files_have_english_first():
 
 
 def test_folders_pass_over_hidden_files_and_name_the_others(caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("nextword"), "propagate", True)
+    monkeypatch.setattr(logging.getLogger("nextword"), "propagate", False)
+    monkeypatch.setattr(logging.getLogger("nextword"), "handlers", [caplog.handler])
     caplog.set_level(logging.INFO, "nextword")
     files = {"pairs/A.TSV": written(PAIRS[:1]), "pairs/b.txt": written(PAIRS[1:]), "pairs/README.txt": "Some pairs\n"}
     files |= {"trees/00/a.MRG": "(S (N owls) (V hunt))", "trees/b.mrg": "(S (N hens) (V sleep))", "trees/c.txt": ""}

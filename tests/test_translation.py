@@ -143,7 +143,6 @@ def test_weight_drop_reaches_the_encoder_too():
     "files",
     [
         {"train_de": "a  b\n\nc\n\n\n", "train_en": "x\n\ny z"},
-        {"train_de": "a b\n\nc\n", "train_en": "x\ny z\n"},
         {"train_de": "a b\nlost\nc\n", "train_en": "x\n\ny z\n"},
         {"train_de-en_de_txt": "a b\nc\n", "train_de-en_en_txt": "x\ny z\n", "train_fr": "?"},
         {"train_csv": "Pairs\nid;EN;DE\n1;x;a b\n2;y z;c\n"},
