@@ -9,7 +9,18 @@ import pytest
 import torch
 import yaml
 
-from helpers import TINY, assert_identical, measure, nextword, process, read_table, refusal, sentences, weights
+from helpers import (
+    TINY,
+    assert_identical,
+    measure,
+    nextword,
+    process,
+    read_table,
+    refusal,
+    sentences,
+    weights,
+    write_corpus,
+)
 from nextword import load
 
 

@@ -45,7 +45,7 @@ def test_the_regression_is_that_of_statsmodels(texts, times, trained):
     frame = times.assign(surprisal=times.bits, length=times.word.str.len(), position=times.zone)[times.item < texts]
     frame[["item", "zone", "word", "ms"]].sample(frac=1, random_state=0).to_csv("times.csv", index=False)
     frame["frequency"] = [wordfreq.zipf_frequency(word, "en") for word in frame.word]
-    frame = frame.join(frame.groupby("item")[["length", "frequency", "surprisal"]].shift(), rsuffix="_1").dropna()
+    frame = frame.join(frame.groupby("item")[["length", "frequency", "surprisal"]].shift().add_suffix("_1")).dropna()
     formulas = f"{BASELINE} + surprisal + surprisal_1", BASELINE
     errors = {"cov_type": "cluster", "cov_kwds": {"groups": frame.item}, "use_t": True} if texts == 6 else {}
     full, base = (smf.ols(formula, frame).fit(**errors) for formula in formulas)
