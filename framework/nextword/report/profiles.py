@@ -2,6 +2,7 @@
 
 import math
 import statistics
+import textwrap
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -23,9 +24,13 @@ def _look(index: int) -> dict[str, Any]:
 
 
 def _label(axes: Any, names: Sequence[str], room: int) -> None:
-    """Slanted, unless they fit side by side in `room` characters."""
-    slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if max(map(len, names)) > room else {}
-    axes.set_xticks(range(len(names)), [plots.plain(name, 24) for name in names], **slant)
+    """Side by side, in up to three lines of `room` characters, or else slanted."""
+    shown = [plots.plain(name, 24) for name in names]
+    wrapped = [textwrap.wrap(name, max(1, room), break_long_words=False) or [""] for name in shown]
+    if all(len(lines) <= 3 and max(map(len, lines)) <= room for lines in wrapped):
+        axes.set_xticks(range(len(names)), ["\n".join(lines) for lines in wrapped])
+    else:
+        axes.set_xticks(range(len(names)), shown, rotation=40, ha="right", rotation_mode="anchor")
     axes.grid(axis="y", alpha=0.25)
 
 
@@ -111,7 +116,7 @@ class RegionProfile:
                 xs, ys = [row["place"] + shift for row in own], [row["mean"] for row in own]
                 errors = [math.nan if row["high"] is None else row["high"] - row["mean"] for row in own]
                 handles[condition] = axes.errorbar(xs, ys, errors, capsize=2, elinewidth=0.8, **_look(index))
-            _label(axes, names, 70 // len(names))
+            _label(axes, names, 80 // len(names))
             axes.set(ylabel=measure)
             if len(self.models) > 1:
                 axes.set_title(plots.plain(model, 70), loc="left", fontsize=9)
