@@ -68,7 +68,7 @@ def test_shuffled_rows_come_back_in_their_order_at_the_cost_of_their_words(run, 
 def test_regions_may_be_empty_padded_or_begin_with_punctuation(run, trained):
     model = load(trained(*run))
     the, owl, sees, a, fox, _ = (row.surprisal for row in model.score("the owl, sees a fox."))
-    (rows,) = pieces(model, ["", " the owl ", "", ",", "sees a", "fox", ". "])
+    (rows,) = pieces(model, ["", " the  owl ", "", ",", "sees\xa0a", "fox", ". "])
     found = bits(rows)
     assert found[0] == found[2] == 0
     assert [found[1] + found[3], found[4], sum(found[5:])] == pytest.approx([the + owl, sees + a, fox], abs=1e-4)
@@ -257,6 +257,9 @@ def test_a_mistake_is_named_with_its_row(rows, options, message, trained):
         (WORDS, GROUPED[:1], "name the texts' column with --group"),
         (sorted(WORDS, key=lambda row: row[2]), GROUPED[:2], "Is --order missing?"),
         ([[0, 8, "the"], [0, 9, "old"], [0, 11, "fox"]], GROUPED, "line 4: zone skips a number"),
+        ([["junk", *WORDS[0][1:]], *WORDS[1:]], GROUPED, "line 3: item 0 begins at a later zone"),
+        ([["Full", 1, "the"], ["full", 2, "fox"]], GROUPED, '"item Full" and "item full" are read as two texts'),
+        ([["1", 1, "the"], ["1.0", 2, "fox"]], GROUPED[:2], "line 2 and 3"),
         (WORDS, [*GROUPED, "--carry"], "--carry has no effect"),
         (WORDS, [*GROUPED, "--top=2"], "--top has no effect"),
     ],
@@ -266,6 +269,12 @@ def test_a_doubtful_request_gets_a_warning(rows, options, warning, trained, caps
     assert warning not in capsys.readouterr().err
     score(trained("kneser-ney"), tsv(rows), *options)
     assert warning in capsys.readouterr().err
+
+
+def test_a_no_break_space_in_a_line_is_pointed_out(trained, capsys):
+    for run, warned in (RUNS[0], False), (RUNS[2], True):
+        score(trained(*run), tsv([["the\xa0old fox"]], ["text"]), "--column=text")
+        assert ("Line 1 has a no-break space" in capsys.readouterr().err) == warned
 
 
 def test_region_means_have_students_interval():

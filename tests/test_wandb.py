@@ -19,6 +19,8 @@ from wandb_workspaces.workspaces import Workspace
 from helpers import ROOT, TINY, nextword, process, refusal
 from nextword import Probe, registry
 from nextword.training.loggers import has_wandb_key
+from nextword_plugins.probes.reading_times import ReadingTimes
+from nextword_plugins.probes.syntaxgym import SyntaxGym
 
 
 def records(path):
@@ -126,6 +128,11 @@ def test_every_panel_of_the_workspace_shows_a_key_that_is_logged(corpus, trained
     nextword("fit", *TINY["onlstm"], "--data.path", corpus, "--run_dir=run", *flags)
     nextword("test", "--ckpt_path=run")
     nextword("probe", "--ckpt_path=run", "--probe=ExposureBias", "--probe.judge", judge, "--probe.lengths=[4]")
+    for probe in ReadingTimes, SyntaxGym:
+        probe.example(Path())  # writes its file
+    times = ["--probe.path=times.tsv", "--probe.time=ms", "--probe.group=item", "--probe.baseline=position"]
+    nextword("probe", "--ckpt_path=run", "--probe=ReadingTimes", *times)
+    nextword("probe", "--ckpt_path=run", "--probe=SyntaxGym", "--probe.path=suite.json")
     ids, history = history_of("run")
     assert len(ids) == 1
     assert all(row["trainer/global_step"] > 0 for row in history)

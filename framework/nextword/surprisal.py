@@ -1,6 +1,7 @@
 """What `score` reports for each word, character, token or piece of a text."""
 
 import logging
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 Unit = Literal["word", "character", "token"]
 Figures = dict[str, Any]
 MEASURES = ("probability", "rank", "entropy_reduction", "top")
+HIDDEN_SPACE = re.compile("[\u00a0\u202f]")
 COMMON_WORDS = ("的", "在", "我们", "一个", "日本", "これ", "ที่")  # after which a model is asked whether a space comes
 
 
@@ -84,7 +86,7 @@ class Surprisal:
 
     def of_pieces(self, texts: Iterable[Sequence[str]]) -> Iterator[list[Figures]]:
         """For each text, those of its pieces. An empty piece costs nothing."""
-        ahead, behind = tee([piece.strip() for piece in pieces] for pieces in texts)
+        ahead, behind = tee([" ".join(piece.split()) for piece in pieces] for pieces in texts)
         lines = (self._line(number, *joined([*filter(None, pieces)])) for number, pieces in enumerate(ahead, 1))
         empty = {"surprisal": 0.0, "probability": 1.0, "unknown": False, "spanning": False}
         for scored, pieces in zip(self.scorer.read(lines), behind, strict=True):
@@ -100,6 +102,8 @@ class Surprisal:
         if clauses and unit == "word":
             cure = "Use --unit character, or a row for each word with --group."
             self._say("clauses", f"Line {number} has no spaces between its words, so each clause gets one row. {cure}")
+        if self.scorer.boundaries is not None and HIDDEN_SPACE.search(text):
+            self._say("hidden", f"Line {number} has a no-break space, which this model does not read as a plain one.")
         if unspaced and pieces is None and "".join(line.parts).count(" ") < text.count(" "):
             self._say("spaces", "The model expects no spaces between such words, so it is not shown them (--spaces).")
         if unit == "token" and pieces is None:

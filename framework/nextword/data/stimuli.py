@@ -4,7 +4,9 @@ import logging
 import marshal
 import re
 import sqlite3
+import unicodedata
 import weakref
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -37,6 +39,11 @@ def listed(columns: Any) -> list[str]:
 def _as_text(value: object) -> str:
     """As a CSV file would give it."""
     return "" if value is None else re.sub(r"\r\n?", "\n", str(value)).strip()
+
+
+def _meant(group: tuple[str, ...]) -> str:
+    """The same for labels that were probably meant to be, such as Reduced and reduced, or 1 and 1.0."""
+    return ascii([unicodedata.normalize("NFKC", label).casefold().removesuffix(".0").rstrip(".") for label in group])
 
 
 class Stimuli:
@@ -88,11 +95,11 @@ class Stimuli:
         if self._store is None:
             self._store = store = sqlite3.connect("", check_same_thread=False)  # a temporary file
             weakref.finalize(self, store.close)
-            store.execute("CREATE TABLE pieces (number INTEGER PRIMARY KEY, text, piece)")
+            store.execute("CREATE TABLE pieces (number INTEGER PRIMARY KEY, text, meant, piece)")
             store.execute("CREATE TABLE figures (number INTEGER PRIMARY KEY, found)")
-            rows = ((piece.number, ascii(piece.group), marshal.dumps(tuple(piece))) for piece in self._pieces)
-            store.executemany("INSERT INTO pieces VALUES (?, ?, ?)", rows)
-            store.execute("CREATE INDEX texts ON pieces (text)")
+            rows = ((p.number, ascii(p.group), _meant(p.group), marshal.dumps(tuple(p))) for p in self._pieces)
+            store.executemany("INSERT INTO pieces VALUES (?, ?, ?, ?)", rows)
+            store.execute("CREATE INDEX texts ON pieces (text, meant)")
         return self._store
 
     def __iter__(self) -> Iterator[Piece]:
@@ -121,8 +128,13 @@ class Stimuli:
 
     def check(self, repeats: bool = False) -> None:
         """Refuse an order with ties, and warn of a doubtful one. With `repeats`, a piece may have several rows."""
-        doubts: dict[str, str] = {}
+        doubts, starts, beginners = self._twins(), Counter[tuple[float, ...]](), dict[tuple[float, ...], Piece]()
         for text in self.texts():
+            if (
+                text[0].order in starts or len(starts) < 100
+            ):  # an order that counts through all texts has no usual start
+                starts[text[0].order] += 1
+                beginners.setdefault(text[0].order, text[0])
             for one, other in pairwise(text if self.order else []):
                 if one.order == other.order and not (repeats and one.text == other.text):
                     place = ", ".join(f"{self.header[at]} {other.cells[at]}" for at in self.order)
@@ -136,8 +148,23 @@ class Stimuli:
             for piece in after_gaps(text)[:1]:
                 fault = f"{self.header[self.order[-1]]} skips a number. The model does not see words that have no row"
                 doubts.setdefault("gap", f"{self.where} {piece.line}: {fault}.")
+        for usual, count in starts.most_common(1):
+            if count > max(1, starts.total() / 2) and (late := beginners[max(starts)]).order > usual:
+                fault = f"{self.name(late)} begins at a later {self.header[self.order[-1]]} than most texts"
+                doubts["late"] = (
+                    f"{self.where} {late.line}: {fault}. Are its first rows missing, or labelled otherwise?"
+                )
         for doubt in doubts.values():
             log.warning(printable(doubt))
+
+    def _twins(self) -> dict[str, str]:
+        labels = "SELECT text, meant FROM pieces GROUP BY text"
+        twins = f"SELECT min(text), max(text) FROM ({labels}) GROUP BY meant HAVING count(*) > 1 LIMIT 1"
+        for texts in self.keep().execute(twins).fetchall():
+            one, other = (next(self._select("WHERE text = ? ORDER BY number", text)) for text in texts)
+            fault = f'"{self.name(one)}" and "{self.name(other)}" are read as two texts. Is one a slip?'
+            return {"twins": f"{self.where} {one.line} and {other.line}: {fault}"}
+        return {}
 
 
 def after_gaps(text: Sequence[Piece]) -> list[Piece]:

@@ -148,7 +148,7 @@ class ReadingTimes(Probe):
         }
         reasons = np.select([*faults.values()], [*faults], "")
         used, dropped = reasons == "", Counter(reasons[reasons != ""].tolist())
-        why = "".join(f" {count:,} dropped because {reason}." for reason, count in dropped.items())
+        why = "".join(f" A word is dropped when {reason}: {count:,}." for reason, count in dropped.items())
         require(used.sum() > len(columns) + 2, f"{self.path} has only {used.sum()} words for the regression.{why}")
 
         numbered = np.repeat(np.arange(len(texts)), [*map(len, texts)])
