@@ -1,7 +1,10 @@
 """ReadingTimes against statsmodels and the corpus's own figures, and SyntaxGym against hand-worked suites."""
 
+import io
 import json
 import random
+import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +14,7 @@ import statsmodels.formula.api as smf
 import wordfreq
 from scipy import stats
 
-from helpers import probe, read_table, refusal, sentences, shared
+from helpers import nextword, probe, read_table, refusal, sentences, shared
 from nextword import UserError, load
 from nextword_plugins.probes.accuracy import with_interval
 from nextword_plugins.probes.formulas import holds
@@ -74,6 +77,28 @@ def test_a_row_for_each_reader_gives_the_result_of_their_means(times, trained):
     assert found.numbers == pytest.approx(expected) and len(found.sheets["rows"]) == 3 * len(times)
     with pytest.raises(UserError, match="reader looks like the readers"):
         load(trained("kneser-ney")).probe(ReadingTimes("times.csv", "ms", group="item"))
+
+
+def test_repeated_texts_and_codes_for_missing_times_get_a_warning(times, trained, capsys):
+    probe(trained("kneser-ney"), "ReadingTimes", *OPTIONS)
+    assert not re.search("repeat another|0 or less", capsys.readouterr().err)
+    times.loc[[2, 3], "ms"] = 0, -999
+    pandas.concat([times, times.assign(item=times.item + 6, ms=times.ms + 1000)]).to_csv("times.csv", index=False)
+    probe(trained("kneser-ney"), "ReadingTimes", *OPTIONS)
+    assert re.search("(?s)6 of the 12 texts repeat.*line 4: 2 times are 0 or less", capsys.readouterr().err)
+
+
+def test_runs_that_were_only_probed_can_be_compared(times, trained):
+    for name in "ab":
+        Path(name).mkdir()
+        shutil.copy(Path(trained("kneser-ney"), "best.ckpt"), name)
+        nextword(
+            "probe", "--ckpt_path", name, "--probe=ReadingTimes", *OPTIONS, f"--probe.spillover={int(name == 'b')}"
+        )
+    table = pandas.read_csv(io.StringIO(nextword("compare", "a", "b", "--probes", "--format=csv")))
+    assert table["ReadingTimes/rows"].tolist() == [len(times), len(times) - 6]
+    assert "different settings between runs: spillover" in nextword("compare", "a", "b", "--probes")
+    assert "has not been tested" in refusal("compare", "a", "b")
 
 
 def test_the_rows_never_depend_on_the_model_and_each_dropped_one_has_a_reason(times, trained):

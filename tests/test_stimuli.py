@@ -15,6 +15,7 @@ from scipy import stats
 import nextword as library
 from helpers import built_model, nextword, read_table, refusal, sentences
 from nextword import Model, UserError, load
+from nextword.data.pieces import joined
 from nextword.data.spelling import Respelling
 from nextword.data.tokenizers import Word
 from nextword.report.profiles import RegionProfile
@@ -184,6 +185,10 @@ def test_raw_text_is_respelt_as_the_vocabulary_shows(known, expected):
     assert tokenizer.decode(tokenizer.encode(respelt)) == expected
 
 
+def test_the_treebanks_percent_and_cannot():
+    assert Respelling(Word(["\n", "<unk>", "N", "can", "not"]))("Cannot 12%.") == "can not N N"
+
+
 def test_respelt_rows_keep_the_words_as_typed(trained, capsys):
     run = trained("kneser-ney")
     Path("in.txt").write_text("“The owl,” - sees A fox!\n", "utf-8")
@@ -260,6 +265,9 @@ def test_a_mistake_is_named_with_its_row(rows, options, message, trained):
         ([["junk", *WORDS[0][1:]], *WORDS[1:]], GROUPED, "line 3: item 0 begins at a later zone"),
         ([["Full", 1, "the"], ["full", 2, "fox"]], GROUPED, '"item Full" and "item full" are read as two texts'),
         ([["1", 1, "the"], ["1.0", 2, "fox"]], GROUPED[:2], "line 2 and 3"),
+        ([[0, 1, "the"], [0, 2, "fox"], [0, 1, "a"]], GROUPED[:2], "line 4: zone goes back within item 0"),
+        ([[0, 1, "the"], [0, 2, "NA"]], GROUPED, "line 3: NA is read as a word"),
+        ([[0, 1, "the"], [0, 2, ""], [0, 3, ""]], GROUPED, "word is empty in 2 of 3 rows"),
         (WORDS, [*GROUPED, "--carry"], "--carry has no effect"),
         (WORDS, [*GROUPED, "--top=2"], "--top has no effect"),
     ],
@@ -271,6 +279,29 @@ def test_a_doubtful_request_gets_a_warning(rows, options, warning, trained, caps
     assert warning in capsys.readouterr().err
 
 
+def test_conditions_that_run_together_get_a_warning(trained, capsys):
+    table = tsv([[1, "a", "the fox"], [1, "b", "the owl"]], ["item", "Condition", "word"])
+    for group, warned in ("item,condition", False), ("item", True):
+        score(trained("kneser-ney"), table, "--column=word", "--group", group)
+        assert ("line 3: Condition changes within item 1" in capsys.readouterr().err) == warned
+
+
+@pytest.mark.parametrize(
+    "cut", ['He said,| "no|"| and| "|yes|"|.', "The dog|'s bone| is|n't| (|here|)| 'mid| .5", '"|So,| "it" is|"| on']
+)
+def test_rows_are_joined_as_the_sentence_was_written(cut):
+    assert joined([piece.strip() for piece in cut.split("|")])[0] == cut.replace("|", "")
+
+
+def test_an_item_counts_once_in_a_figure_of_one_factor(trained, monkeypatch):
+    drawn, figure = [], RegionProfile.figure
+    monkeypatch.setattr(RegionProfile, "figure", lambda self, name: drawn.extend(self.rows()) or figure(self, name))
+    rows = [[*cell, "the fox"] for cell in itertools.product("ab", "xy", (1, 2, 3))]
+    table = tsv(rows, ["verb", "comma", "item", "word"])
+    score(trained("kneser-ney"), table, "--column=word", "--group=verb,comma,item", "--condition=comma", "--plot=a.svg")
+    assert [(row["condition"], row["items"]) for row in drawn] == [("x", 3), ("y", 3)]
+
+
 def test_a_no_break_space_in_a_line_is_pointed_out(trained, capsys):
     for run, warned in (RUNS[0], False), (RUNS[2], True):
         score(trained(*run), tsv([["the\xa0old fox"]], ["text"]), "--column=text")
@@ -279,8 +310,8 @@ def test_a_no_break_space_in_a_line_is_pointed_out(trained, capsys):
 
 def test_region_means_have_students_interval():
     profile = RegionProfile()
-    for value in 1.0, 2.0, 6.0:
-        profile.add("", "a", ["NP", "NP", "verb", "NP"], [value, 1, 5, 7])
+    for item, value in zip("abcc", [1, 2, 5, 7], strict=True):
+        profile.add("", "a", ["NP", "NP", "verb", "NP"], [value, 1, 5, 7], item)
     first, *others = profile.rows()
     assert (first["low"], first["high"]) == pytest.approx(tuple(stats.ttest_1samp([2, 3, 7], 0).confidence_interval()))
     assert [(row["region"], row["mean"]) for row in others] == [("verb", 5), ("NP", 7)]

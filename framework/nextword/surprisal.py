@@ -57,6 +57,7 @@ class Scoring:
     def __post_init__(self) -> None:
         require(self.unit in get_args(Unit), f"unit is word, character or token, not {self.unit}.")
         require_positive(top=self.top)
+        require(not isinstance(self.base, str), f"base is a number, such as 2 or math.e, not {self.base!r}.")
         names = dict.fromkeys(name.lower().replace("-", "_").replace(" ", "_") for name in listed(self.measures))
         self.extras = [name for name in names if name not in ("surprisal", "entropy", "")]
         for name in self.extras:
@@ -101,7 +102,7 @@ class Surprisal:
         line = Line(number, text, self.tokenizer, spans=spans, closed=unspaced and not clauses, respell=self.respell)
         if clauses and unit == "word":
             cure = "Use --unit character, or a row for each word with --group."
-            self._say("clauses", f"Line {number} has no spaces between its words, so each clause gets one row. {cure}")
+            self._say("clauses", f"Line {number} has no spaces between its words, so they all share one row. {cure}")
         if self.scorer.boundaries is not None and HIDDEN_SPACE.search(text):
             self._say("hidden", f"Line {number} has a no-break space, which this model does not read as a plain one.")
         if unspaced and pieces is None and "".join(line.parts).count(" ") < text.count(" "):

@@ -25,13 +25,15 @@ def run(command: str, arguments: list[str], out: IO[str]) -> None:
     add("--charts", type=Path, metavar="FOLDER", help="also write each chart that holds all the runs, as PNG")
     options = parser.parse_args(arguments)
     require(options.html or not options.text, "--text is shaded on the page, so it needs --html FILE.")
-    results = [Result.read(given) for given in options.runs]
+    results = [Result.read(given, options.probes and not (options.html or options.charts)) for given in options.runs]
     if len({result.name for result in results}) < len(results):
         for result, given in zip(results, options.runs, strict=True):
             result.name = given
-    groups = comparison.group(results)
-    rows = [summary.figures(groups, group) for group in groups]
-    notes = [printable(f"{row['run']}: {row['note']}.") for row in rows if row["note"]]
+    if untested := [result.name for result in results if not result.record]:
+        log.info(printable(f"{untested[0]} has not been tested, so only the probes are compared, run by run."))
+    groups = [Group([result]) for result in results] if untested else comparison.group(results)
+    rows = [{"run": group.name} if untested else summary.figures(groups, group) for group in groups]
+    notes = [printable(f"{row['run']}: {row['note']}.") for row in rows if row.get("note")]
     probes = [name for name in summary.probe_names(groups) if options.probes or name.startswith(summary.BENCHMARK)]
 
     if options.format == "csv":
@@ -39,8 +41,9 @@ def run(command: str, arguments: list[str], out: IO[str]) -> None:
         for note in notes + [note for name in probes for note in summary.probe_caveats(groups, name)]:
             log.warning(printable(note))
     else:
-        show([summary.formatted(row) for row in rows], notes, options.format, out)
-        if by_length := summary.length_rows(groups):
+        if not untested:
+            show([summary.formatted(row) for row in rows], notes, options.format, out)
+        if by_length := summary.length_rows(groups) * (not untested):
             print(file=out)
             show(by_length, [], options.format, out)
         for name in probes:

@@ -10,7 +10,8 @@ from nextword.data.text import normalize
 from nextword.data.tokenizers import UNSPACED, Tokenizer, is_unspaced
 
 Span = tuple[int, int]
-CLOSING = re.compile(r"[,.;:!?)\]}%”’»…]+(?!\w)")
+CLOSING = re.compile(r"(?:[,.;:!?)\]}%”’»…]+|['’](?:s|re|ve|ll|d|m)|n['’]t)(?!\w)")
+OPENING = tuple("([{“‘„")
 _GLUED = UNSPACED.pattern[1:-1] + "\u3001-\u303f\uff01-\uff65\U00020000-\U0003ffff"  # with their punctuation
 GLUED = re.compile(f"[{_GLUED}]")
 BETWEEN_GLUED = re.compile(rf"(?<=[{_GLUED}])\s+(?=[{_GLUED}])")
@@ -110,7 +111,12 @@ def characters_of(text: str) -> list[Span]:
 
 
 def joined(pieces: Sequence[str]) -> tuple[str, list[Span]]:
-    """One text, with a space before each piece that does not begin with closing punctuation, and the pieces' spans."""
-    parts = [" " * (index > 0 and not CLOSING.match(piece)) + piece for index, piece in enumerate(pieces)]
+    """One text, with spaces between the pieces except inside marks and before clitics, and the pieces' spans."""
+    parts, quoted, opens = list[str](), False, True
+    for piece in pieces:
+        closes = CLOSING.match(piece) or (quoted and re.match(r'"(?!\w)', piece))
+        parts.append(piece if opens or closes else f" {piece}")
+        quoted ^= piece.count('"') % 2 == 1
+        opens = piece.endswith(OPENING) or (quoted and piece.split()[-1] == '"')
     ends = accumulate(map(len, parts))
     return "".join(parts), [(end - len(piece), end) for piece, end in zip(pieces, ends, strict=True)]

@@ -218,7 +218,7 @@ class Table:
 
 
 def _options(roles: Sequence[Role]) -> str:
-    return " and ".join(role.option for role in roles if not role.optional or all(r.optional for r in roles))
+    return " and ".join({role.option: 0 for role in roles if not role.optional or all(r.optional for r in roles)})
 
 
 def _listed(names: Iterable[str], between: str = ", ") -> str:

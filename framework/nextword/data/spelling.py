@@ -15,6 +15,7 @@ class Respelling:
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self.tokenizer, self.word = tokenizer, lru_cache(1 << 16)(self._word)
+        self.penn = "N" in tokenizer.index and "1" not in tokenizer.index  # the Treebank has N for numbers and for %
 
     def __call__(self, text: str) -> str:
         return " ".join(form for word in text.split() for form in self.word(word))
@@ -38,13 +39,16 @@ class Respelling:
 
     def _marks(self, marks: str) -> list[str]:
         """One that the model never saw is dropped, as it was from the training text."""
-        return [form for mark in MARK.findall(marks) for form in self._known(mark)]
+        percent = ["N"] * self.penn
+        return [form for mark in MARK.findall(marks) for form in self._known(mark) or percent * (mark == "%")]
 
     def _stem(self, stem: str) -> list[str]:
         if not stem or self._known(stem):
             return self._known(stem)
-        if NUMBER.fullmatch(stem) and "N" in self.tokenizer.index and "1" not in self.tokenizer.index:
-            return ["N"]  # as in the Penn Treebank
+        if NUMBER.fullmatch(stem) and self.penn:
+            return ["N"]
+        if stem.lower() == "cannot":
+            return self._stem(stem[:3]) + self._stem(stem[3:])
         for clitic in r"n['’]t", r"['’]\w{1,2}":  # do n't there, and don 't in WikiText
             if (found := re.fullmatch(f"([^'’]+)({clitic})", stem, re.IGNORECASE)) and self._known(found[2]):
                 return self._stem(found[1]) + self._known(found[2])

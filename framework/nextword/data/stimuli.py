@@ -6,13 +6,13 @@ import re
 import sqlite3
 import unicodedata
 import weakref
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from nextword.data.columns import Role, number
+from nextword.data.doubts import Doubts
 from nextword.data.records import Table
 from nextword.data.text import squeeze
 from nextword.errors import UserError, printable, require
@@ -83,7 +83,8 @@ class Stimuli:
         group, order = tuple(squeeze(cells[at]) for at in self.group), tuple(number(cells[at]) for at in self.order)
         if "" in group:
             name = self.header[self.group[group.index("")]]
-            raise UserError(f"{self.where} {line}: {name} is empty. Each row needs its {self.prefix}group filled in.")
+            cure = f"Each row needs its {self.prefix}group filled in, and merged cells fill only their first."
+            raise UserError(f"{self.where} {line}: {name} is empty. {cure}")
         if None in order:
             at = self.order[order.index(None)]
             raise UserError(
@@ -128,13 +129,9 @@ class Stimuli:
 
     def check(self, repeats: bool = False) -> None:
         """Refuse an order with ties, and warn of a doubtful one. With `repeats`, a piece may have several rows."""
-        doubts, starts, beginners = self._twins(), Counter[tuple[float, ...]](), dict[tuple[float, ...], Piece]()
+        doubts = Doubts(self)
         for text in self.texts():
-            if (
-                text[0].order in starts or len(starts) < 100
-            ):  # an order that counts through all texts has no usual start
-                starts[text[0].order] += 1
-                beginners.setdefault(text[0].order, text[0])
+            doubts.add(text)
             for one, other in pairwise(text if self.order else []):
                 if one.order == other.order and not (repeats and one.text == other.text):
                     place = ", ".join(f"{self.header[at]} {other.cells[at]}" for at in self.order)
@@ -142,32 +139,12 @@ class Stimuli:
                         f"{self.where} {other.line}: {self.name(one)} has {place} twice, here and in "
                         f"{self.where.rpartition(' ')[2]} {one.line}. Does {self.prefix}group lack a column?"
                     )
-            if not self.order and text[-1].number - text[0].number >= len(text):
-                fault = f"the rows of {self.name(text[0])} are not together, and are read in the table's order"
-                doubts.setdefault("apart", f"{self.where} {text[0].line}: {fault}. Is {self.prefix}order missing?")
-            for piece in after_gaps(text)[:1]:
-                fault = f"{self.header[self.order[-1]]} skips a number. The model does not see words that have no row"
-                doubts.setdefault("gap", f"{self.where} {piece.line}: {fault}.")
-        for usual, count in starts.most_common(1):
-            if count > max(1, starts.total() / 2) and (late := beginners[max(starts)]).order > usual:
-                fault = f"{self.name(late)} begins at a later {self.header[self.order[-1]]} than most texts"
-                doubts["late"] = (
-                    f"{self.where} {late.line}: {fault}. Are its first rows missing, or labelled otherwise?"
-                )
-        for doubt in doubts.values():
+        for doubt in doubts:
             log.warning(printable(doubt))
 
-    def _twins(self) -> dict[str, str]:
+    def twins(self) -> Iterator[list[Piece]]:
+        """A row of each of two texts whose labels are nearly the same, if there are such."""
         labels = "SELECT text, meant FROM pieces GROUP BY text"
         twins = f"SELECT min(text), max(text) FROM ({labels}) GROUP BY meant HAVING count(*) > 1 LIMIT 1"
         for texts in self.keep().execute(twins).fetchall():
-            one, other = (next(self._select("WHERE text = ? ORDER BY number", text)) for text in texts)
-            fault = f'"{self.name(one)}" and "{self.name(other)}" are read as two texts. Is one a slip?'
-            return {"twins": f"{self.where} {one.line} and {other.line}: {fault}"}
-        return {}
-
-
-def after_gaps(text: Sequence[Piece]) -> list[Piece]:
-    """The pieces before which the order, or its last column, skips a whole number, if it otherwise counts by ones."""
-    steps = [(b.order[-1] - a.order[-1], b) for a, b in pairwise(text) if a.order and a.order[:-1] == b.order[:-1]]
-    return [piece for step, piece in steps if step >= 2] if any(step == 1 for step, _ in steps) else []
+            yield sorted(next(self._select("WHERE text = ? ORDER BY number", text)) for text in texts)

@@ -17,9 +17,9 @@ PUNCTUATION, CASE, SCRIPT, UNSEEN = (
 CURES = {  # a data option, and what to say of it
     PUNCTUATION: (
         "split_punctuation",
-        "`score` and the reading probes have the option respell; or train with --data.split_punctuation true",
+        "`score` and probes have an option respell or normalize; or train with --data.split_punctuation true",
     ),
-    CASE: ("lowercase", "`score` and the reading probes have the option respell; or train with --data.lowercase true"),
+    CASE: ("lowercase", "`score` and probes have an option respell or normalize; or train with --data.lowercase true"),
     SCRIPT: ("tokenizer", "train on such text, or with --data.tokenizer byte or bpe"),
     UNSEEN: ("tokenizer", "train with --data.tokenizer bpe, which can spell anything"),
 }

@@ -23,7 +23,8 @@ def read_sheet(path: Path | str, name: str | None = None) -> Iterator[tuple[int,
         chosen = [title for title in titles if name is None or title.casefold() == name.casefold()]
         require(chosen or name is None, f"{path} has no sheet {name}, only {', '.join(titles)}.")
         if chosen[1:]:
-            log.warning(printable(f"{path}: the sheet {chosen[0]} is read, and not {', '.join(chosen[1:])}."))
+            cure = "Where there is an option such as --sheet, it names another."
+            log.warning(printable(f"{path}: the sheet {chosen[0]} is read, and not {', '.join(chosen[1:])}. {cure}"))
         for title in chosen[:1]:
             for number, (row, typed) in enumerate(zip(_rows(values[title]), _rows(formulas[title]), strict=True), 1):
                 for cell, source in zip(row, typed, strict=True):

@@ -47,7 +47,7 @@ def _own(group: Group) -> Iterator[str]:
 def _protocol(first: Group, other: Group) -> Iterator[str]:
     a, b = first.protocol, other.protocol
     if a["text"] != b["text"]:
-        yield f"another text than {first.name}, so no figure is comparable"
+        yield f"another text than {first.name}, so no test figure is comparable"
     if a["vocabulary"] != b["vocabulary"] and not first.headline:
         note = f"another vocabulary than {first.name} ({b['vocabulary_size']:,} against {a['vocabulary_size']:,})"
         note += ", so perplexity is not comparable"

@@ -35,7 +35,8 @@ class Result:
     folder: Path
 
     @classmethod
-    def read(cls, given: str) -> "Result":
+    def read(cls, given: str, untested: bool = False) -> "Result":
+        """With `untested`, a run that has only been probed gives an empty record."""
         path = Path(given)
         if imported := ":" in given and not path.exists():
             from nextword.runs.checkpoint import locate  # which needs torch
@@ -43,6 +44,9 @@ class Result:
             path = locate(given).parent
         require(path.exists(), f"{given} does not exist.")
         path = path.parent / "test.json" if path.suffix == ".ckpt" else path / "test.json" if path.is_dir() else path
+        folder = given if imported else path.absolute().parent.name
+        if untested and not path.exists() and any(path.parent.glob("probes/*.json")):
+            return cls(folder, {}, None, path.parent)
         require(path.exists(), f"{given} has not been tested. Run: nextword test --ckpt_path {given}")
         try:
             record = json.loads(path.read_bytes())
@@ -57,7 +61,6 @@ class Result:
             Path(given) == path or not weights.exists() or digest(weights) == record["checkpoint"]["sha256"],
             f"{path} is about other weights than {weights}. Run: nextword test --ckpt_path {weights}",
         )
-        folder = given if imported else path.absolute().parent.name
         name = folder if path.name == "test.json" else f"{folder}/{path.name.removesuffix('.json')}"
         return cls(name, record, lines, path.parent)
 

@@ -25,6 +25,8 @@ class Plot:
         named = [at for at in group if names[at].startswith("cond")]
         others = [at for at in group if not names[at].startswith("item")]
         self.conditions = conditions or (group[1:] and (named or (others if others != group else group[1:])))
+        free = [at for at in group if at not in self.conditions]
+        self.items = [at for at in free if at not in others] or free[:1]
         labels = [names.index(name) for name in ("regionname", "region", "regionnumber") if name in names]
         self.region = next((at for at in (region, *labels, *stimuli.order[-1:]) if at is not None), None)
         self.words = WordProfile()
@@ -41,7 +43,7 @@ class Plot:
             where = f"{self.stimuli.where} {text[0].line}: {self.stimuli.name(text[0])}"
             require(len(conditions) == 1, f"{where} is in several conditions. Add their column to --group.")
             names = [str(n) if self.region is None else piece.cells[self.region] for n, piece in enumerate(text, 1)]
-            self.regions.add(model, conditions.pop(), names, values)
+            self.regions.add(model, conditions.pop(), names, values, tuple(text[0].cells[at] for at in self.items))
 
     def write(self, measure: str) -> None:
         require(self.words.panels, "The input has no word to plot.")
@@ -52,5 +54,6 @@ class Plot:
             log.warning(f"The figure has room for the first {len(self.words.panels)} panels of words alone.")
         with plots.style(), replacing(self.path) as file:
             file.write(plots.render(profile.figure(measure), self.kind, dpi=300))
-        bars = " Bars are 95% intervals of the mean over items." * (profile is self.regions)
+        items = " and ".join(self.stimuli.header[at] for at in self.items)
+        bars = f" Bars are 95% intervals of the mean over {items}." * bool(items and profile is self.regions)
         log.info(printable(f"The figure is in {self.path}.{bars}"))

@@ -4,7 +4,7 @@ import math
 import statistics
 import textwrap
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
@@ -72,7 +72,8 @@ class WordProfile:
 @dataclass
 class Region:
     places: list[int] = field(default_factory=list)
-    values: dict[tuple[str, str], list[float]] = field(default_factory=dict)  # by model and condition, for each item
+    # By model and condition, and then by item.
+    values: dict[tuple[str, str], dict[Hashable, list[float]]] = field(default_factory=dict)
 
 
 class RegionProfile:
@@ -87,22 +88,22 @@ class RegionProfile:
     def legible(self) -> bool:
         return len(self.conditions) <= len(MARKERS) and len(self.regions) <= 40
 
-    def add(self, model: str, condition: str, names: Sequence[str], values: Sequence[float]) -> None:
-        """One item in one condition. Neighbours of the same name are summed, as the words of one region."""
+    def add(self, model: str, condition: str, names: Sequence[str], values: Sequence[float], item: Hashable) -> None:
+        """One text. Neighbours of one name are summed, as a region's words. An item's texts are averaged."""
         self.models[model] = self.conditions[condition] = None
         seen, runs = Counter[str](), groupby(zip(names, values, strict=True), lambda pair: pair[0])
         for place, (name, run) in enumerate(runs):
             seen[name] += 1
             region = self.regions.setdefault((name, seen[name]), Region())
             region.places.append(place)
-            region.values.setdefault((model, condition), []).append(sum(value for _, value in run))
+            region.values.setdefault((model, condition), {}).setdefault(item, []).append(sum(value for _, value in run))
 
     def rows(self) -> list[dict[str, Any]]:
         ordered = sorted(self.regions.items(), key=lambda item: statistics.fmean(item[1].places))
         return [
-            {"model": model, "condition": condition, "place": place, "region": name, **mean_with_interval(values)}
+            {"model": model, "condition": condition, "place": place, "region": name, **mean_with_interval(items)}
             for place, ((name, _), region) in enumerate(ordered)
-            for (model, condition), values in region.values.items()
+            for (model, condition), items in region.values.items()
         ]
 
     def figure(self, measure: str) -> Figure:
@@ -124,7 +125,8 @@ class RegionProfile:
         return figure
 
 
-def mean_with_interval(values: Sequence[float]) -> dict[str, Any]:
+def mean_with_interval(items: dict[Hashable, list[float]]) -> dict[str, Any]:
+    values = [*map(statistics.fmean, items.values())]
     count, mean = len(values), statistics.fmean(values)
     if count == 1:
         return {"items": 1, "mean": mean, "low": None, "high": None}

@@ -110,12 +110,13 @@ def probe_rows(groups: Sequence[Group], name: str) -> list[dict[str, str]]:
 def probe_caveats(groups: Sequence[Group], name: str) -> list[str]:
     """Why these findings may not be about the tested weights, or about the same thing."""
     probed = [result for group in groups for result in group if name in result.findings]
+    with_tests = [result for result in probed if result.record]
     notes = [
         f"{name} saw {result.name} at step {result.findings[name]['step']:,}, not at the tested step {tested:,}."
-        for result in probed
+        for result in with_tests
         if result.findings[name]["step"] != (tested := result.record["training"]["steps"])
     ]
-    for result in probed:
+    for result in with_tests:
         found, record = result.findings[name], result.record
         other_weights = found["sha256"] not in (None, record["checkpoint"]["sha256"])
         if other_weights and found["step"] == record["training"]["steps"]:

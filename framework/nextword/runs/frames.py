@@ -30,6 +30,7 @@ def scored_frame(
     import pandas
 
     require(is_frame(frame), f"Expected a pandas DataFrame, not {type(frame).__name__}.")
+    require("plot" not in options, "The command draws the figure: save the frame, and use `nextword score --plot`.")
     header, places = [*map(str, frame.columns)], dict[str, int]()
     for role in Stimuli.roles(None if column is None else str(column), group, order, ""):
         found = [at for at, name in enumerate(header) if name == role.chosen] or role.named(header)

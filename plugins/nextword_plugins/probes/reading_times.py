@@ -233,5 +233,5 @@ def _draw_shape(fit: Regression, lags: int) -> Any:
         axes.errorbar(xs, ys, errors, fmt="os^"[lag], color=colour, markersize=3.5, elinewidth=0.8, label=label)
         axes.plot(xs, slope * xs, color=colour, linewidth=0.8)
     axes.set(xlabel="surprisal (bits)", ylabel="slowdown (ms)")
-    axes.legend()
+    figure.legend(loc="outside upper center", ncols=3)
     return figure

@@ -7,7 +7,8 @@ from itertools import groupby
 from statistics import fmean
 
 from nextword.data.columns import key, number
-from nextword.data.stimuli import Piece, Stimuli, after_gaps
+from nextword.data.doubts import after_gaps
+from nextword.data.stimuli import Piece, Stimuli
 from nextword.errors import UserError, printable, require
 
 log = logging.getLogger("nextword.plugins")
@@ -49,7 +50,22 @@ def read_texts(stimuli: Stimuli) -> list[list[Reading]]:
                 for rows in words
             ]
         )
+    _warn_of_slips(stimuli, texts)
     return texts
+
+
+def _warn_of_slips(stimuli: Stimuli, texts: list[list[Reading]]) -> None:
+    if repeats := len(texts) - len({tuple(word.text for word in text) for text in texts}):
+        log.warning(
+            f"{repeats:,} of the {len(texts):,} texts repeat another word for word, and count as new evidence. If they "
+            "are other readers or trials, leave that column out of --probe.group."
+        )
+    at, rows = stimuli.places["time"], (row for text in texts for word in text for row in word.rows)
+    if lines := [row.line for row in rows if (time := number(row.cells[at])) is not None and time <= 0]:
+        fault = (
+            f"{len(lines):,} times are 0 or less, and are fitted as they are. For a skipped or missing word write NA"
+        )
+        log.warning(printable(f"{stimuli.where} {min(lines)}: {fault}."))
 
 
 def _mean(stimuli: Stimuli, rows: list[Piece], at: int) -> float:

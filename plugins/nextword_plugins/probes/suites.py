@@ -44,7 +44,9 @@ def read_suites(path: Path, encoding: str | None) -> list[Suite]:
         except UserError as error:
             raise UserError(f"{file}: {error}.") from None
         except json.JSONDecodeError as error:
-            raise UserError(f"{file}, line {error.lineno} is not valid JSON: {error.msg}.") from None
+            raise UserError(
+                f"{file}, line {error.lineno} is not valid JSON, as a suite must be: {error.msg}."
+            ) from None
         except (KeyError, TypeError, AttributeError, ValueError, RecursionError) as error:
             fault = f"{error} is missing" if isinstance(error, KeyError) else "its parts are of other kinds"
             raise UserError(f"{file} is no SyntaxGym suite: {fault}.") from None

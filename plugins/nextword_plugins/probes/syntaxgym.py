@@ -89,7 +89,7 @@ class SyntaxGym(Probe):
             for (condition, regions), rows in zip(item.items(), scored, strict=False):
                 surprisals[condition] = {region: row["surprisal"] for region, row in zip(regions, rows, strict=True)}
                 names = [f"{region} {suite.region_names.get(region, '')}".strip() for region in regions]
-                profile.add("", condition, names, [*surprisals[condition].values()])
+                profile.add("", condition, names, [*surprisals[condition].values()], number)
                 unknown |= any(row["unknown"] for row in rows)
                 for (region, text), row in zip(regions.items(), rows, strict=True):
                     figures = {"surprisal": round(row["surprisal"], 6), "unknown": int(row["unknown"])}
