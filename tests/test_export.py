@@ -228,6 +228,15 @@ def test_an_imported_model_goes_back_without_our_code(corpus):
     )
     assert tuned.item() == pytest.approx(scored("tuned", LINES[2]).sum().item(), abs=1e-3)
     assert abs(tuned - original) > 0.01
+    assert tokenizer.pad_token_id < len(load("tuned").task.tokenizer)
+    assert tokenizer.pad_token_id not in [*ids[0].tolist(), *tokenizer("ÿ").input_ids]
+    assert scored(f"hf:{folder}", LINES[2]).tolist() == pytest.approx(scored("tuned", LINES[2]).tolist(), abs=1e-4)
+
+
+def test_an_export_of_our_own_model_is_not_imported(xl):
+    assert "export of a nextword run" in refusal("import", xl[1], "--trust_remote_code", "--run_dir=back")
+    loader = transformers.AutoModelForCausalLM.from_pretrained
+    assert loader(xl[1], trust_remote_code=True, output_loading_info=True)[1]["missing_keys"] == []
 
 
 @pytest.mark.parametrize("kind", ["ByteLevelBPETokenizer", slow("BertWordPieceTokenizer")])
@@ -276,9 +285,10 @@ def test_the_stored_config_imports_only_plugins(xl):
     assert "this" not in sys.modules
 
 
-def test_every_checkpoint_of_save_at_tokens(trained):
+def test_every_checkpoint_of_save_at_tokens(trained, capsys):
     assert "--save_at_tokens" in refused(trained("lstm"), "--at_tokens")
-    run = trained("lstm", "--save_at_tokens=[50,150]")
+    run = trained("lstm", "--save_at_tokens=[50,150,9000000]")
+    assert "before --save_at_tokens 9,000,000." in capsys.readouterr().err
     folder = export(run, "--at_tokens")
     assert sorted(each.name for each in folder.iterdir()) == ["tokens-150", "tokens-50"]
     for each in folder.iterdir():

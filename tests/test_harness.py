@@ -216,9 +216,19 @@ def test_a_group_is_one_result_and_unknown_words_are_told(run, harness, capsys):
     assert "33.3% of the tokens in both are unknown" in capsys.readouterr().err
     found = stored(run, "both")
     assert [row["task"] for row in found["tables"]["results"]] == ["both", "pairs", "prose"]
-    assert found["numbers"] == {"acc": found["tables"]["results"][1]["value"], "unknown": pytest.approx(1 / 3)}
+    assert found["numbers"]["acc"] == found["tables"]["results"][1]["value"]
+    assert found["numbers"]["unknown"] == pytest.approx(1 / 3)
+    good, bad = (library.load(run).score(f"the zebra {word}")[2].surprisal for word in ("sees", "the"))
+    assert found["numbers"].get("ties", 0) == (good == bad)
     harness(run, "--tasks=pairs", "--num_fewshot=1")
     assert sorted(path.stem for path in run.glob("probes/*")) == ["harness-both", "harness-pairs-1-shot"]
+
+
+def test_ties_are_counted(run, harness, capsys):
+    harness_tasks.write(Path("tasks"), [{"context": "the", "good": "zork", "bad": "blick"}, *DOCUMENTS[:3]])
+    harness(run, "--tasks=pairs")
+    assert "In 1 of the 4 documents of pairs the best answers tie" in capsys.readouterr().err
+    assert stored(run, "pairs")["numbers"]["ties"] == 0.25
 
 
 def test_overrides_take_effect_and_share_no_cached_answers(trained, harness):

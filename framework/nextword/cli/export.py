@@ -1,5 +1,6 @@
 """Write a model for other tools: by default its word vectors, or an n-gram model's ARPA file."""
 
+import logging
 from pathlib import Path
 from typing import IO
 
@@ -7,9 +8,11 @@ from nextword import registry
 from nextword.cli.loading import model_parser, parse_apart
 from nextword.config.options import options_of
 from nextword.contracts import Exporter
-from nextword.errors import ignored, require
+from nextword.errors import ignored, printable, require
 from nextword.files import file_named, new_folder
 from nextword.runs.model import load
+
+log = logging.getLogger(__name__)
 
 
 def run(command: str, arguments: list[str], out: IO[str]) -> None:
@@ -32,7 +35,8 @@ def run(command: str, arguments: list[str], out: IO[str]) -> None:
         ignored(name, "export reads no text")
     settings = list(map(str, overrides))
     if not many:
-        return load(options.ckpt_path, settings, options.device).export(path, exporter)
+        load(options.ckpt_path, settings, options.device).export(path, exporter)
+        return log.info(printable(f"Written to {path}." + " That is the default --format." * (not exporter)))
     kept = sorted(Path(options.ckpt_path).expanduser().glob("tokens-*.ckpt"))
     require(kept, f"{options.ckpt_path} is no run folder with a tokens-N.ckpt. Train with --save_at_tokens.")
     with new_folder(path) as folder:

@@ -12,6 +12,8 @@ from nextword.data.text import normalize
 from nextword.data.tokenizers import Tokenizer
 from nextword.data.unknown import Unknown
 
+TIE = 1e-5  # nats
+
 
 def split(results: dict[str, Any], tokenizer: Tokenizer | None) -> Iterator[tuple[str, Findings, dict[str, Any]]]:
     """Each one's name, its findings, and what must be equal for two runs' findings to be compared.
@@ -34,6 +36,7 @@ def split(results: dict[str, Any], tokenizer: Tokenizer | None) -> Iterator[tupl
         requests = [request for sample in samples for request in sample["arguments"]]
         if tokenizer and tokenizer.unk is not None:
             _count_unknown(found, name, requests, tokenizer)
+        _count_ties(found, name, samples)
 
         used, whole = (sum(results["n-samples"][task][key] for task in tasks) for key in ("effective", "original"))
         shots = max(results["n-shot"].get(task) or 0 for task in tasks)
@@ -69,4 +72,15 @@ def _count_unknown(found: Findings, name: str, requests: list[Any], tokenizer: T
         found.notes.append(
             f"{tally.share:.1%} of the tokens in {name} are unknown to the model's vocabulary, and are read as <unk>."
             " That flatters a perplexity, and makes answers alike that differ only in such words."
+        )
+
+
+def _count_ties(found: Findings, name: str, samples: list[dict[str, Any]]) -> None:
+    answers = ([each[0] for each in sample["filtered_resps"] if isinstance(each, tuple)] for sample in samples)
+    choices = [sorted(scores) for scores in answers if scores[1:]]
+    if ties := sum(scores[-1] - scores[-2] <= TIE for scores in choices):
+        found.numbers["ties"] = ties / len(choices)
+        found.notes.append(
+            f"In {ties:,} of the {len(choices):,} documents of {name} the best answers tie. lm-eval then takes the "
+            "first, which inflates the accuracy of a task that lists the right answer first, as BLiMP does."
         )

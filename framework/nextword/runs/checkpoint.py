@@ -122,7 +122,7 @@ def locate(path: str | Path, default: str = "best.ckpt") -> Path:
         return importing.kept(*found) / "best.ckpt"
     path = Path(path).expanduser()
     path = path / default if path.is_dir() else path
-    require(path.is_file(), f"There is no checkpoint at {path}.")
+    require(path.is_file(), f"There is no checkpoint at {path}. A pretrained model is named as in hf:NAME.")
     return path
 
 

@@ -87,6 +87,10 @@ class Saver(Checkpoint):
             _save(trainer, task, self.best)
         if self._waiting:
             self._save_last(trainer, task)
+        if missed := [f"{count:,}" for count in self.milestones if count > task.meter.tokens]:
+            log.warning(
+                f"Training ended at {task.meter.tokens:,} tokens, before --save_at_tokens {' and '.join(missed)}."
+            )
 
     def _prepare_last(self, trainer: Trainer, task: Task) -> None:
         while self._reached(task):

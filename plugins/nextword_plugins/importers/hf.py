@@ -40,6 +40,7 @@ class HF(Importer):
         files = Source(source)
         with files.explained():
             stated = json.loads(files.file("config.json").read_bytes())
+        require(stated.get("model_type") != "nextword", f"{source} is an export of a nextword run. Name that run.")
         if stated.get("model_type") == "transfo-xl":  # which transformers has dropped
             return transfo_xl.read(files.folder or _fetch(files, transfo_xl.WEIGHTS, transfo_xl.VOCABULARIES))
         original = _causal_model(files, stated)

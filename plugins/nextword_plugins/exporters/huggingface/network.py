@@ -1,7 +1,7 @@
 """Any of our language models as a `transformers` model. Exported folders import this module by its path."""
 
 import sys
-from typing import Any, Self
+from typing import Any
 
 import torch
 from safetensors.torch import load_file
@@ -41,7 +41,7 @@ class Body(PreTrainedModel):
         """The parts have their own rules."""
 
     @classmethod
-    def from_pretrained(cls, name: Any, config: Any = None, **options: Any) -> Self:
+    def from_pretrained(cls, name: Any, config: Any = None, **options: Any) -> Any:
         """The library's own builds on the meta device, which leaves garbage in every tensor that is not saved."""
         where = {key: options[key] for key in WHERE if key in options}
         for key in "quantization_config", "load_in_8bit", "load_in_4bit", "state_dict", "variant", "gguf_file":
@@ -57,7 +57,9 @@ class Body(PreTrainedModel):
         dtype = options.get("dtype") or options.get("torch_dtype") or model.config.to_dict().get("dtype") or "auto"
         if dtype != "auto":
             model.to(getattr(torch, dtype) if isinstance(dtype, str) else dtype)
-        return model.to(_device(options.get("device_map"))).eval()
+        model.to(_device(options.get("device_map"))).eval()
+        faults = ("missing_keys", "unexpected_keys", "mismatched_keys", "error_msgs")  # any of which would have raised
+        return (model, {name: [] for name in faults}) if options.get("output_loading_info") else model
 
     def save_pretrained(self, save_directory: Any, **options: Any) -> None:
         """In one file, with a copy of a tied tensor under each of its names. Building the model ties them again."""

@@ -16,12 +16,15 @@ from nextword_plugins.tokenizers.bpe import BPE
 from nextword_plugins.tokenizers.byte import Byte
 from nextword_plugins.tokenizers.char import Char
 
+PAD = "<|pad|>"
 FINAL_SIGMA = r"\p{Cased}\p{Case_Ignorable}*\KΣ(?!\p{Case_Ignorable}*\p{Cased})"  # `str.lower` knows this rule
 
 
 def write(tokenizer: Tokenizer, folder: Path, own_padding: bool) -> None:
-    """It puts BOS before each text. Padding is one more token after the vocabulary, or else EOS."""
+    """It puts BOS before each text. Padding is one more token after the vocabulary, or else one within it."""
     theirs = _translated(tokenizer)
+    if not own_padding and tokenizer.bos == tokenizer.eos:
+        theirs = _with_padding(theirs)
     lower = [normalizers.Replace(Regex(FINAL_SIGMA), "ς"), normalizers.Lowercase()] * tokenizer.lowercase
     own = [] if theirs.normalizer is None else [theirs.normalizer]
     theirs.normalizer = normalizers.Sequence([normalizers.NFC(), *lower, *own])
@@ -30,7 +33,7 @@ def write(tokenizer: Tokenizer, folder: Path, own_padding: bool) -> None:
     bos, eos = map(theirs.id_to_token, (tokenizer.bos, tokenizer.eos))
     # GPT-2's line feed is named Ċ, which in a text must remain a letter.
     misnamed = eos != "\n" and tokenizer.eos not in theirs.get_added_tokens_decoder()
-    pad = "<|pad|>" if own_padding else eos
+    pad = eos if not own_padding and theirs.token_to_id(PAD) is None else PAD
     while own_padding and theirs.token_to_id(pad) is not None:
         pad = f"<{pad}>"
     theirs.add_special_tokens([AddedToken(token, normalized=False) for token in (bos, eos, pad)])
@@ -49,6 +52,16 @@ def write(tokenizer: Tokenizer, folder: Path, own_padding: bool) -> None:
         "model_input_names": ["input_ids", "attention_mask"],
     }
     (folder / "tokenizer_config.json").write_text(json.dumps(settings, indent=2) + "\n")
+
+
+def _with_padding(theirs: Any) -> Any:
+    """minicons skips padding when it counts a prefix, so that must not be BOS. No UTF-8 text has the byte 0xFF."""
+    definition = json.loads(theirs.to_str())
+    model, spare = definition["model"], "ÿ" if "ByteLevel" in json.dumps(definition["pre_tokenizer"]) else "<0xFF>"
+    unused = model["type"] == "BPE" and not any(spare in "".join(merge) for merge in model["merges"])
+    if unused and spare in model["vocab"] and theirs.token_to_id(PAD) is None:
+        model["vocab"][PAD] = model["vocab"].pop(spare)
+    return tokenizers.Tokenizer.from_str(json.dumps(definition))
 
 
 def _translated(tokenizer: Any) -> Any:
