@@ -103,7 +103,8 @@ class Scorer:
         self.task, self.segment, self.carry, self.nats = task, segment, carry, math.log(base)
         self.tokenizer = tokenizer = task.tokenizer.in_stream() if carry else task.tokenizer
         self.ends_word = list(map(tokenizer.ends_word, tokenizer.tokens))
-        self.block = max(MIN_ROWS, LOGITS // len(tokenizer))
+        # A wide model's output table is read once for each block, whose logits may be a third of its size.
+        self.block = max(MIN_ROWS, LOGITS // len(tokenizer), task.width // 3)
         self.boundaries = None if all(self.ends_word) else torch.tensor(self.ends_word, device=task.device)
         self.space = lone_space(tokenizer)
         self.characters, self.ranks = characters, ranks

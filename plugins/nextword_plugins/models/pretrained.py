@@ -46,7 +46,8 @@ class Reader(Backbone):
 
         cache = DynamicCache()
         for index, (keys, values) in enumerate(layers or ()):
-            cache.update(keys, values, index)
+            cache.update(keys[:, :, :1], values[:, :, :1], index)  # makes the layer; given all, it would copy them
+            cache.layers[index].keys, cache.layers[index].values = keys, values
         output = self.model(**inputs, use_cache=True, **{self.keyword: cache})
         return output, tuple((layer.keys, layer.values) for layer in cache.layers)
 
