@@ -3,6 +3,9 @@ EXTRAS ?= dev
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
+# The tests' packages are compiled as they are imported, since most of their modules never are.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: quickstart test test-thorough lint
 
 quickstart: .venv/installed
@@ -30,5 +33,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/installed-%: pyproject.toml constraints.txt examples/nextword-qrnn/pyproject.toml | $(BIN)/python
-	$(INSTALL) --editable ".[$*]" --editable examples/nextword-qrnn
+	$(INSTALL) --no-compile --editable ".[$*]" --editable examples/nextword-qrnn
 	touch $@ .venv/installed

@@ -1,3 +1,4 @@
+import logging
 import os
 import shutil
 import socket
@@ -44,6 +45,7 @@ def own_folder_and_seed(tmp_path):
     before = os.getcwd()
     os.chdir(tmp_path)
     torch.manual_seed(0)
+    logging.getLogger("nextword").setLevel(logging.INFO)  # a command that played a later rank has raised it
     yield
     os.chdir(before)
 

@@ -50,7 +50,7 @@ def parallel(path, source="de", target="en", **options):
 
 
 def minimal(path, **options):
-    return sorted(pair[1:] for pairs in MinimalPairs(str(path), **options).constructions.values() for pair in pairs)
+    return sorted(pair[1:3] for pairs in MinimalPairs(str(path), **options).constructions.values() for pair in pairs)
 
 
 def ratings(path, **options):

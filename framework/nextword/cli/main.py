@@ -47,6 +47,9 @@ def _trust(arguments: list[str]) -> Iterator[list[str]]:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if arguments is None and sys.getfilesystemencoding() == "ascii" and os.environ.get("PYTHONUTF8") != "1":
+        # In an ASCII locale Python has already garbled the arguments, so start it again in UTF-8.
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"PYTHONUTF8": "1"})
     command, *arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     results = sys.stdout
     if hasattr(results, "reconfigure"):

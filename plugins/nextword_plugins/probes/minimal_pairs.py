@@ -72,7 +72,11 @@ class MinimalPairs(Probe):
         for pair in read_pairs(self.path, self.encoding, *self.columns):
             groups[pair.construction].append(pair)
         draw = random.Random(0)
-        return {name: draw.sample(pairs, min(len(pairs), self.limit or len(pairs))) for name, pairs in groups.items()}
+
+        def sample(pairs: list[Pair]) -> list[Pair]:
+            return [pairs[n] for n in sorted(draw.sample(range(len(pairs)), min(len(pairs), self.limit or len(pairs))))]
+
+        return {name: sample(pairs) for name, pairs in groups.items()}
 
     def check(self, task: LanguageModel) -> None:
         assert self.constructions  # so that a fault in the files shows before training
