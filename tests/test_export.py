@@ -315,7 +315,8 @@ def test_without_transformers(trained, monkeypatch):
 
 @pytest.mark.thorough
 def test_naming_the_plugin_does_not_import_transformers():
-    code = "import sys, nextword.registry as r; sys.modules['transformers'] = None; print(r.load('HuggingFace')())"
+    code = "import sys, nextword.registry as r, nextword.cli.startup as s; s.import_torchmetrics_alone()\n"
+    code += "print(r.load('HuggingFace')()); assert 'transformers' not in sys.modules"
     assert b"HuggingFace" in subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout
 
 
