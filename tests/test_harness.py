@@ -216,10 +216,13 @@ def test_a_group_is_one_result_and_unknown_words_are_told(run, harness, capsys):
     assert "33.3% of the tokens in both are unknown" in capsys.readouterr().err
     found = stored(run, "both")
     assert [row["task"] for row in found["tables"]["results"]] == ["both", "pairs", "prose"]
-    assert found["numbers"]["acc"] == found["tables"]["results"][1]["value"]
-    assert found["numbers"]["unknown"] == pytest.approx(1 / 3)
     good, bad = (library.load(run).score(f"the zebra {word}")[2].surprisal for word in ("sees", "the"))
-    assert found["numbers"].get("ties", 0) == (good == bad)
+    assert good == bad
+    assert found["numbers"] == {
+        "acc": found["tables"]["results"][1]["value"],
+        "unknown": pytest.approx(1 / 3),
+        "ties": 1,
+    }
     harness(run, "--tasks=pairs", "--num_fewshot=1")
     assert sorted(path.stem for path in run.glob("probes/*")) == ["harness-both", "harness-pairs-1-shot"]
 

@@ -43,9 +43,9 @@ def run(command: str, arguments: list[str], out: IO[str]) -> None:
     else:
         if not untested:
             show([summary.formatted(row) for row in rows], notes, options.format, out)
-        if by_length := summary.length_rows(groups) * (not untested):
-            print(file=out)
-            show(by_length, [], options.format, out)
+            if by_length := summary.length_rows(groups):
+                print(file=out)
+                show(by_length, [], options.format, out)
         for name in probes:
             print(file=out)
             show(summary.probe_rows(groups, name), summary.probe_caveats(groups, name), options.format, out)

@@ -54,11 +54,8 @@ class Doubts:
             for at in self.counting:
                 before, now = number(one.cells[at]), number(other.cells[at])
                 if before is not None and now is not None and now < before:
-                    yield (
-                        "order",
-                        other,
-                        f"{header[at]} goes back within {name}. Is {order} missing, or part of {group}?",
-                    )
+                    fault = f"{header[at]} goes back within {name}. Is {order} missing, or part of {group}?"
+                    yield "order", other, fault
 
     def __iter__(self) -> Iterator[str]:
         stimuli = self.stimuli

@@ -218,7 +218,8 @@ class Table:
 
 
 def _options(roles: Sequence[Role]) -> str:
-    return " and ".join({role.option: 0 for role in roles if not role.optional or all(r.optional for r in roles)})
+    needed = [role for role in roles if not role.optional] or roles
+    return " and ".join(dict.fromkeys(role.option for role in needed))
 
 
 def _listed(names: Iterable[str], between: str = ", ") -> str:

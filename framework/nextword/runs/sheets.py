@@ -104,6 +104,6 @@ def _warn_of_pieces(stimuli: Stimuli, first: list[Piece]) -> None:
     if len(texts) > 2 and (single > 0.8 * len(texts) or regions):
         log.warning(
             f"The rows look like {'regions' if regions else 'single words'}, and each is scored as a sentence of its "
-            f"own, without context. To read them as pieces of longer texts, name the texts' column with "
+            "own, without context. To read them as pieces of longer texts, name the texts' column with "
             f"{stimuli.prefix}group."
         )
