@@ -8,7 +8,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-from helpers import ROOT, TASKS, TINY, nextword, write_corpus, write_examples
+from helpers import MODERN, PUZZLES, ROOT, TASKS, TINY, nextword, write_corpus, write_examples
 from nextword import registry
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
@@ -86,7 +86,8 @@ def trained(corpus, tmp_path_factory):
         if (config, arguments) not in runs:
             folder = tmp_path_factory.mktemp(config) / config
             data = write_examples(folder.with_name("data"), config) if config in TASKS else corpus
-            nextword("fit", *(TINY | TASKS)[config], "--data.path", data, "--run_dir", folder, *arguments)
+            path = [] if config in PUZZLES else ["--data.path", data]
+            nextword("fit", *(TINY | MODERN | TASKS | PUZZLES)[config], *path, "--run_dir", folder, *arguments)
             runs[config, arguments] = folder
         return runs[config, arguments]
 

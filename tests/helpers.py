@@ -30,6 +30,14 @@ TINY = {
     name: ["--config", name, *SMALL, "--model.width=20", "--model.schedule.warmup=2"]
     for name in ["rnn", "gru", "lstm", "onlstm", "nplm", "transformer", "transformer-xl"]
 } | {"kneser-ney": ["--config", "kneser-ney", "--model.order=3"], "maxent": ["--config", "maxent", *SMALL]}
+MODERN = {
+    name: ["--config", name, *SMALL, "--model.width=16", "--model.schedule.warmup=2"]
+    for name in ["llama", "mamba2", "gated-deltanet", "mlstm", "mingru", "mogrifier", "hybrid"]
+}
+PUZZLES = {
+    name: ["--config", name, "--data.draws=24", "--data.held_out=2", "--data.batch_size=8", "--model.width=16"]
+    for name in ["recall", "copy", "parity", "permutation"]
+}
 _TASK = ["--data.batch_size=8", "--trainer.max_epochs=1", "--model.width=20", "--model.schedule.warmup=2"]
 _LANGUAGES = ["--data.source=de", "--data.target=en", "--data.tokenizer=word", "--model.beams=2"]
 TASKS = {
@@ -47,6 +55,12 @@ BACKBONES = {
     "NPLM": {"order": 3},
     "Transformer": {"layers": 2, "heads": 2, "window": 16},
     "TransformerXL": {"layers": 2, "heads": 2, "memory": 16},
+    "Llama": {"heads": 2, "key_heads": 1, "window": 5, "qk_norm": True},
+    "Mamba2": {"heads": 2, "state_size": 3, "chunk": 4},
+    "GatedDeltaNet": {"heads": 2, "chunk": 4, "negative_eigenvalues": True},
+    "MLSTM": {"heads": 2, "chunk": 4},
+    "MinGRU": {},
+    "Mogrifier": {"rounds": 3, "rank": 2},
 }
 
 

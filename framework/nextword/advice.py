@@ -92,7 +92,7 @@ def review(task: Task, data: Data, name: str, fitting: bool, inherited: bool) ->
         warn_of_unknown_in_split(task, data, name)
     if isinstance(data, TextData):
         split = data.split(name)
-        if data.context == "stream":  # that a stream is cut into segments is no surprise
+        if data.context != "sentence":  # that a stream is cut into segments is no surprise
             warn_of_forgetting(task, data.segment, data.segment)
         else:
             warn_of_forgetting(task, data.segment, int(np.diff(split.line_starts(), append=len(split)).max()))

@@ -23,6 +23,13 @@ def tune() -> None:
         libc.mallopt(M_TRIM_THRESHOLD, 1 << 30)
 
 
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether it multiplies in bfloat16 itself. Where that is emulated, float32 is several times faster."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and any(map(torch.cpu.get_capabilities().get, ["avx512_bf16", "amx_bf16"]))
+
+
 def require_usable(device: str | torch.device) -> None:
     try:
         if not (apple := torch.device(device).type == "mps"):

@@ -62,7 +62,11 @@ def draw(chart: Chart, kinds: int = 1) -> Figure:
     axes.grid(alpha=0.25)
     if chart.log_x:
         axes.set_xscale("log", nonpositive="mask")
-        axes.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:,g}"))
+        large = axes.get_xlim()[1] > 1e5
+        axes.xaxis.set_major_formatter(ticker.EngFormatter(sep="") if large else ticker.StrMethodFormatter("{x:,g}"))
+        if large and axes.get_xlim()[1] < 10 * axes.get_xlim()[0]:  # there may be no power of ten to label
+            axes.xaxis.set_major_locator(ticker.MaxNLocator(5))
+            axes.xaxis.set_minor_locator(ticker.NullLocator())
     if chart.log_y and any(y and y > 0 for _, ys in chart.lines.values() for y in ys):
         axes.set_yscale("log", nonpositive="mask")
     if len(chart.lines) > 1:

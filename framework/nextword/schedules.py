@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from lightning.pytorch import Callback, Trainer
 
 from nextword.errors import require, require_fraction, require_positive
+from nextword.training.budget import planned_steps
 from nextword.training.groups import groups_of
 
 if TYPE_CHECKING:
@@ -58,14 +59,14 @@ class Constant(Schedule):
     """The optimizer's own rate throughout."""
 
 
-class Cosine(Schedule):
-    """Half a cosine wave, from the optimizer's rate at step 0 down to `floor` at the end."""
+class Annealing(Schedule):
+    """Spans the run, and ends at `floor`. Subclasses give the `shape`."""
 
     def __init__(self, warmup: int = 0, steps: int | None = None, floor: float = 0.0) -> None:
         """
         Args:
             warmup: Optimizer steps over which the rate rises from zero.
-            steps: The wave's length. By default the trainer's max_epochs, or without that its max_steps.
+            steps: Where it ends. By default at --tokens or the trainer's max_epochs, or without them its max_steps.
             floor: The share of the rate that is left at the end.
         """
         super().__init__(warmup)
@@ -74,30 +75,39 @@ class Cosine(Schedule):
         self.steps, self.floor = steps, floor
         self.total = 0
 
+    def shape(self, done: float) -> float:
+        """From 1 down to 0, as the share of the steps that are `done` goes from 0 to 1."""
+        raise NotImplementedError
+
     def on_train_start(self, trainer: Trainer, task: Task) -> None:
         super().on_train_start(trainer, task)
-        per_epoch = math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)
-        by_epochs = per_epoch * (trainer.max_epochs or -1)
-        total = self.steps or (by_epochs if by_epochs > 0 else trainer.max_steps)
-        require(total > 0, "Cosine needs an end: set --trainer.max_epochs or --trainer.max_steps.")
+        total, name = self.steps or planned_steps(trainer), type(self).__name__
+        require(total > 0, f"{name} needs an end: set --trainer.max_epochs or --trainer.max_steps, or --tokens.")
+        name = name if name.isupper() else name.lower()
         if self.total not in (0, total):
-            log.warning(f"The cosine schedule now ends at step {total:,}, not {self.total:,}: the rate changes.")
+            log.warning(f"The {name} schedule now ends at step {total:,}, not {self.total:,}: the rate changes.")
         if 0 < trainer.max_steps < total:
             log.warning(
-                f"--trainer.max_steps {trainer.max_steps:,} stops the cosine schedule before it has annealed, at step "
+                f"--trainer.max_steps {trainer.max_steps:,} stops the {name} schedule before it has annealed, at step "
                 f"{total:,}. To end there for good, pass --model.schedule.steps {trainer.max_steps}."
             )
         self.total = total
 
     def decay(self, trainer: Trainer) -> float:
-        wave = (1 + math.cos(math.pi * min(1, trainer.global_step / self.total))) / 2
-        return self.floor + (1 - self.floor) * wave
+        return self.floor + (1 - self.floor) * self.shape(min(1, trainer.global_step / self.total))
 
     def state_dict(self) -> dict[str, Any]:
         return {"total": self.total}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.total = state["total"]
+
+
+class Cosine(Annealing):
+    """Half a cosine wave, from the optimizer's rate at step 0 down to `floor` at the end."""
+
+    def shape(self, done: float) -> float:
+        return (1 + math.cos(math.pi * done)) / 2
 
 
 class Step(Schedule):

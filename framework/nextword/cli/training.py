@@ -30,6 +30,7 @@ COMMON = {
         "--model.regularizers+=NAME": "Add a regularizer, such as CosReg",
         "--model.optimizer.lr RATE": "The learning rate",
         "--trainer.max_epochs N": "How long to train",
+        "--tokens N": "The same in tokens, such as 20M",
         "--seed_everything N": "The seed. By default 1",
         "--ckpt_path RUN": "Resume a run",
         "--init_from RUN": "Start a new run from another's weights",

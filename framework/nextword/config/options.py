@@ -1,8 +1,13 @@
 """Options in the order that they were given, whether on a command line or in Python."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
+
+from nextword.errors import require
+
+SCALES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9}
 
 Settings = Mapping[str, Any] | Sequence[str]
 """{"model.width": 300}, or the same as command-line arguments."""
@@ -40,6 +45,14 @@ def _spelt(value: Any) -> str:
     value = f"{value.__module__}.{value.__qualname__}" if isinstance(value, type) else value
     plain = json.loads(json.dumps(value, default=lambda x: x.tolist() if hasattr(x, "tolist") else str(x)))
     return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
+
+
+def amount(name: str, value: Any) -> int:
+    """A count as people write it: 20M, 1.5B, 500k, 2e6 or 20,000."""
+    found = re.fullmatch(r"(\d{1,3}(?:,\d{3})+|[\d_]{1,20}\.?\d*(?:e\+?\d\d?)?) ?([kmbg]?)", str(value).strip().lower())
+    count = round(float(re.sub("[,_]", "", "0" + found[1])) * SCALES[found[2]]) if found else 0
+    require(0 < count < 10**15, f"{name} takes a count such as 500k, 20M or 1.5B, not {str(value)[:40]}.")
+    return count
 
 
 def flattened(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -86,8 +86,8 @@ def stream_groups(split: Split, streams: int) -> list[Group]:
 
 
 def sentence_groups(split: Split, rows: int, segment: int) -> list[Group]:
-    """Lines of similar length, about `rows * segment` tokens at a time, so that all updates weigh the same."""
-    starts = split.line_starts()
+    """Lines or documents of similar length, about `rows * segment` tokens at a time, so that updates weigh alike."""
+    starts = split.line_starts() if split.documents is None else split.documents
     lengths = np.diff(starts, append=len(split))
     order = np.lexsort((np.random.default_rng(0).random(len(starts)), -lengths))
     groups, done = [], 0
@@ -150,13 +150,20 @@ class Batches(Plan):
     processes: int = 1
     cut: Cut = fixed_cut
     seed: int | None = None
+    shift: bool = False  # begin each epoch at another place, and go round the text's end
 
     def plan(self, epoch: int) -> list[Segment]:
-        order = np.arange(len(self.groups))
+        if not self.shift:
+            return self.segments(self.groups, epoch)
+        first = np.random.default_rng([self.seed or 0, epoch]).integers(len(self.split))
+        return self.segments([Group(starts + first, lengths) for starts, lengths in self.groups], epoch)
+
+    def segments(self, groups: list[Group], epoch: int) -> list[Segment]:
+        order = np.arange(len(groups))
         if self.seed is not None:
             np.random.default_rng([self.seed, epoch]).shuffle(order)
         segments = []
-        for group in (self.groups[index] for index in order):
+        for group in (groups[index] for index in order):
             offset = 0
             for length in self.cut(int(group.lengths.max()), self.segment, epoch):
                 segments.append(Segment(group, offset, length))
@@ -169,10 +176,12 @@ class Batches(Plan):
             starts = lengths = np.zeros(1, np.int64)
         time = segment.offset + np.arange(segment.length)
         mask = time < lengths[:, None]
-        positions = np.where(mask, starts[:, None] + time, 0)
+        positions = np.where(mask, (starts[:, None] + time) % len(self.split), 0)
         inputs = np.where(positions > 0, self.split.tokens[positions - 1], self.split.eos)
         if segment.offset == 0:  # a row that begins with a line is read from <bos>
             inputs[inputs[:, 0] == self.split.eos, 0] = self.split.bos
+            if (documents := self.split.documents) is not None:  # however the one before it ends
+                inputs[documents[documents.searchsorted(starts, "right") - 1] == starts, 0] = self.split.bos
         return Batch(
             inputs=torch.from_numpy(inputs).long(),
             targets=torch.tensor(self.split.tokens[positions], dtype=torch.long),

@@ -15,7 +15,7 @@ from platformdirs import user_cache_path
 from tqdm import tqdm
 
 from nextword.data import overlap
-from nextword.data.source import Source
+from nextword.data.source import Opening, Source
 from nextword.data.tokenizers import Tokenizer
 from nextword.errors import UserError, require
 from nextword.files import sync
@@ -62,6 +62,7 @@ class Split:
     fingerprint: str  # of that text, whatever the tokenizer
     sketch: np.ndarray = field(default_factory=lambda: overlap.EMPTY)  # of its passages
     bos: int | None = None  # by default `eos`
+    documents: np.ndarray | None = None  # where each begins, if the text was read as documents
 
     def __post_init__(self) -> None:
         self.bos = self.eos if self.bos is None else self.bos
@@ -89,14 +90,19 @@ def learn_tokenizer(source: Source, kind: type[Tokenizer], **settings: Any) -> T
 def tokenize(source: Source, tokenizer: Tokenizer) -> Split:
     def fill(folder: Path) -> None:
         text_hash, size, characters, sketch = hashlib.sha256(), 0, 0, overlap.EMPTY
+        starts = set()
         with open(folder / "tokens.int32", "wb") as file:
             for block in _suited(source, type(tokenizer), "Tokenizing"):
+                if isinstance(block, Opening):
+                    starts.add(file.tell() // 4)
                 file.write((tokens := tokenizer.encode(block)).tobytes())
                 sketch = overlap.sketch(sketch, overlap.of_tokens(tokens, len(block), tokenizer.eos, tokenizer.unk))
                 encoded = block.encode(errors="surrogateescape")
                 text_hash.update(encoded)
                 size, characters = size + len(encoded), characters + len(block)
             require(file.tell(), f"{source} holds no text.")
+            if source.documents is not None:
+                np.array(sorted(starts - {file.tell() // 4}), np.int64).tofile(folder / "documents.int64")
         facts = {"bytes": size, "characters": characters, "fingerprint": text_hash.hexdigest()[:16]}
         (folder / "text.json").write_text(json.dumps(facts))
         (folder / "sketch.int64").write_bytes(sketch.tobytes())
@@ -104,9 +110,9 @@ def tokenize(source: Source, tokenizer: Tokenizer) -> Split:
     folder = cached("tokens", [source.key(), tokenizer.key, *_code(type(tokenizer))], fill)
     tokens = np.memmap(folder / "tokens.int32", np.int32, "r")
     facts = json.loads((folder / "text.json").read_text())
-    return Split(
-        tokens, tokenizer.eos, **facts, sketch=np.fromfile(folder / "sketch.int64", np.int64), bos=tokenizer.bos
-    )
+    sketch = np.fromfile(folder / "sketch.int64", np.int64)
+    documents = None if source.documents is None else np.fromfile(folder / "documents.int64", np.int64)
+    return Split(tokens, tokenizer.eos, **facts, sketch=sketch, bos=tokenizer.bos, documents=documents)
 
 
 def _code(kind: type[Tokenizer]) -> list[str]:

@@ -37,16 +37,20 @@ def note_unread(folder: Path, paths: Sequence[Path]) -> None:
         log.info(printable(f"Not read in {folder}: {names}{f' and {len(paths) - 10:,} more' if paths[10:] else ''}."))
 
 
+def _split_named(path: Path) -> str | None:
+    """The last such word decides, as in test_corpus.train.txt."""
+    words = re.findall("[a-z]+", path.name.lower())
+    names = [name for word in words for name, known in SPLIT_WORDS.items() if word in known]
+    return names[-1] if names and not path.name.lower().endswith(NOT_TEXT) else None
+
+
 def find_files(folder: Path, wanted: Callable[[Path], bool] = lambda path: True) -> dict[str, tuple[Path, ...]]:
     """The files of each split, by the words in their names. Numbered parts are read one after another."""
     found: dict[str, tuple[Path, ...]] = {}
     unread = []
     for path in filter(wanted, list_files(folder)):
-        words = re.findall("[a-z]+", path.name.lower())
-        # The last such word decides, as in test_corpus.train.txt.
-        names = [name for word in words for name, known in SPLIT_WORDS.items() if word in known]
-        if names and not path.name.lower().endswith(NOT_TEXT):
-            found[names[-1]] = (*found.get(names[-1], ()), path)
+        if name := _split_named(path):
+            found[name] = (*found.get(name, ()), path)
         else:
             unread.append(path)
     note_unread(folder, unread)
@@ -93,3 +97,39 @@ def hold_out(source: Source, names: list[str]) -> dict[str, Source]:
     folder = cached("splits", [source.key(), names], fill)
     part = replace(source, encoding=None, origin=str(source))
     return {name: replace(part, paths=(folder / f"{name}.txt",)) for name in ["train", *names]}
+
+
+def find_documents(folder: Path) -> dict[str, tuple[Path, ...]]:
+    """As `find_files`, but a split may also be a folder of files. Where none is named, all files are for training."""
+
+    def texts(home: Path) -> tuple[Path, ...]:
+        return tuple(list_files(home, lambda path: not path.name.lower().endswith(NOT_TEXT), deep=True))
+
+    homes = {name: path for path in folder.iterdir() for name in SPLIT_WORDS if path.name.lower() in SPLIT_WORDS[name]}
+    if homes and all(path.is_dir() for path in homes.values()):
+        found = {name: texts(home) for name, home in homes.items()}
+    elif any(map(_split_named, list_files(folder))):
+        return find_files(folder)
+    else:
+        found = {"train": texts(folder)}
+    require(all(found.values()), f"{folder} holds no text files, or a split's folder in it holds none.")
+    return found
+
+
+def hold_out_documents(source: Source, names: list[str]) -> dict[str, Source]:
+    """The same for whole documents. A single one is cut, and each part is then a document."""
+
+    def fill(folder: Path) -> None:
+        (folder / "count").write_text(str(sum(1 for _ in source.each_document())))
+
+    total = int((cached("documents", source.key(), fill) / "count").read_text())
+    if total <= 1:
+        log.warning(
+            f"{source} is one document. To have several, give a folder of files, or a table with one in each row."
+        )
+        return hold_out(source, names)
+    require(total > len(names), f"{source} holds {total} documents, too few to hold one out for each of two splits.")
+    share = max(1, total // HELD_OUT)
+    starts = [0, *(total - share * n for n in range(len(names), 0, -1)), total]
+    log.info(f"Of {total:,} documents, that is {share:,} for each.")
+    return {name: replace(source, documents=range(*starts[n : n + 2])) for n, name in enumerate(["train", *names])}

@@ -1,7 +1,8 @@
 """The text of one split: which files it is in, and how they are read."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,10 @@ from nextword.errors import UserError, require
 from nextword.files import digest
 
 
+class Opening(str):
+    """The first block of a document."""
+
+
 @dataclass(frozen=True)
 class Source:
     paths: tuple[Path, ...]
@@ -20,6 +25,7 @@ class Source:
     binary: bool = False  # also keep bytes that are not text
     column: str = "text"  # in a table
     origin: str | None = None  # for messages, where the paths are a part that was cut from another text
+    documents: range | None = None  # take each record or file as a document, and read those of these numbers
     said: set[str] = field(default_factory=set, compare=False)  # a text is read several times, and described once
 
     def __str__(self) -> str:
@@ -28,12 +34,27 @@ class Source:
     def key(self) -> list[Any]:
         """Equal for equal text, wherever the files lie."""
         files = [[digest(path), records.is_table(path) and self.column] for path in self.paths]
-        return [files, self.encoding, self.verbatim, self.binary]
+        chosen = [] if self.documents is None else [self.documents.start, self.documents.stop]
+        return [files, self.encoding, self.verbatim, self.binary, *chosen]
 
     def blocks(self) -> Iterator[str]:
+        if self.documents is None:
+            for path in self.paths:
+                yield from self._tidied(self._read(path))
+        else:
+            for first, rest in islice(self.each_document(), self.documents.start, self.documents.stop):
+                yield Opening(first)
+                yield from rest
+
+    def each_document(self) -> Iterator[tuple[str, Iterator[str]]]:
+        """Its first block and its others. An empty record or file is none."""
         for path in self.paths:
-            blocks = self._read(path)
-            yield from blocks if self.verbatim else tidy(blocks)
+            for blocks in ([record] for record in self._read(path)) if records.is_table(path) else [self._read(path)]:
+                if first := next(rest := self._tidied(blocks), ""):
+                    yield first, rest
+
+    def _tidied(self, blocks: Iterable[str]) -> Iterator[str]:
+        return iter(blocks) if self.verbatim else tidy(blocks)
 
     def _read(self, path: Path) -> Iterator[str]:
         if records.is_table(path):

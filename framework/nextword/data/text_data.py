@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import sys
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -11,7 +12,8 @@ from nextword.data.base import Data
 from nextword.data.batches import Batches, Cut, Group, balanced_cut, sentence_groups, stream_groups
 from nextword.data.builtin import builtin_corpus
 from nextword.data.cache import Split, learn_tokenizer, tokenize
-from nextword.data.corpus import find_files, hold_out
+from nextword.data.corpus import find_documents, find_files, hold_out, hold_out_documents
+from nextword.data.documents import Shuffled, packed_groups
 from nextword.data.records import is_table
 from nextword.data.source import Source
 from nextword.data.tokenizers import TOKENIZERS, Tokenizer, Word
@@ -37,7 +39,7 @@ class TextData(Data):
         self,
         path: str | Path | None = None,
         tokenizer: str | None = None,
-        context: Literal["stream", "sentence"] = "stream",
+        context: Literal["stream", "sentence", "document"] = "stream",
         batch_size: int = 20,
         segment: int = 35,
         streams: int = 1,
@@ -50,6 +52,7 @@ class TextData(Data):
         verbatim: bool | None = None,
         column: str = "text",
         tokenizer_settings: dict[str, int | float | bool | str] | None = None,
+        shift: bool | None = None,
     ) -> None:
         """
         Args:
@@ -57,7 +60,8 @@ class TextData(Data):
                 wikitext-2, wikitext-103, enwik8, text8 and lm1b. By default the built-in corpus.
             tokenizer: word, char, byte, bpe or another plugin; hf:NAME; or a tokenizer.json. By default word, or a
                 standard corpus's own.
-            context: Whether state runs on across lines (stream) or each line starts afresh (sentence).
+            context: Whether state runs on through the text (stream), or starts afresh with each line (sentence), or
+                with each file and each record of a table (document).
             batch_size: Streams per device. In sentence context a batch has about batch_size × segment tokens.
             segment: Tokens per row and step. Gradients go back this far.
             streams: How many streams `validate` and `test` cut their text into. More is faster, and loses context.
@@ -71,13 +75,14 @@ class TextData(Data):
                 the standard corpora and WikiText's .tokens files.
             column: The column that holds the text, in JSON Lines, Parquet, CSV and TSV files.
             tokenizer_settings: More arguments for a tokenizer of your own.
+            shift: Begin the streams elsewhere in each epoch and under each seed, which moves the segments' borders.
         """
         super().__init__(path, batch_size, encoding)
         require_positive(batch_size=batch_size, segment=segment, streams=streams, fit_streams=fit_streams)
         require_positive(min_count=min_count)
         require((vocabulary_size or 3) > 2, "vocabulary_size must leave room beside <eos> and <unk>.")
         self.context, self.segment, self.streams, self.fit_streams = context, segment, streams, fit_streams
-        self.verbatim, self.column = verbatim, column
+        self.verbatim, self.column, self.shift = verbatim, column, bool(shift) and context == "stream"
         # A file or folder of the same name comes before a standard corpus.
         self.standard = None if Path(str(path)).exists() else standard.CORPORA.get(str(path))
         name = tokenizer or (self.standard.tokenizer if self.standard else Word.kind)
@@ -102,7 +107,7 @@ class TextData(Data):
 
     def split(self, name: str) -> Split:
         """The tokens of "train", "valid" or "test"."""
-        tokenizer = self.tokenizer.in_stream() if self.context == "stream" else self.tokenizer
+        tokenizer = self.tokenizer if self.context == "sentence" else self.tokenizer.in_stream()
         key = name, tokenizer.key
         if key not in self._splits:
             self._splits[key] = tokenize(self.source(name), tokenizer)
@@ -131,22 +136,24 @@ class TextData(Data):
 
     @cached_property
     def _sources(self) -> dict[str, Source]:
-        path = self.location
-        files = find_files(path) if path.is_dir() else {"train": (path,)}
+        path, by_document = self.location, self.context == "document"
+        files = (find_documents if by_document else find_files)(path) if path.is_dir() else {"train": (path,)}
         sources = {name: self._source(paths) for name, paths in files.items()}
         if self.is_new_file():
             return {"valid": sources["train"], "test": sources["train"]}
         if "train" in sources and "valid" not in sources:
             missing = [name for name in ("valid", "test") if name not in sources]
             log.info(f"Holding out the end of the text: 5% for {' and 5% for '.join(missing)}.")
-            sources |= hold_out(sources["train"], missing)
+            sources |= (hold_out_documents if by_document else hold_out)(sources["train"], missing)
         return sources
 
     def _source(self, paths: tuple[Path, ...]) -> Source:
         verbatim = self.verbatim
         if verbatim is None:
             verbatim = bool(self.standard) or ".tokens" in paths[0].suffixes or standard.is_standard_file(paths[0])
-        return Source(paths, self.encoding, verbatim, verbatim and self.tokenizer_class.reads_bytes, self.column)
+        binary, every = verbatim and self.tokenizer_class.reads_bytes, range(sys.maxsize)
+        documents = every if self.context == "document" else None
+        return Source(paths, self.encoding, verbatim, binary, self.column, documents=documents)
 
     def licensed(self, name: str, later: bool = False) -> list[str]:
         """This split if it holds Project Gutenberg's licence, and with `later` those that were cut from after it."""
@@ -166,20 +173,27 @@ class TextData(Data):
         idle: dict[str, str] = {}
         if self.tokenizer_class.fixed_vocabulary:
             idle |= dict.fromkeys(["vocabulary_size", "min_count"], f"the {self.kind} vocabulary is fixed")
-        if self.context == "sentence":
-            idle |= dict.fromkeys(["streams", "fit_streams"], "--data.context sentence has no streams")
+        if self.context != "stream":
+            idle |= dict.fromkeys(["streams", "fit_streams", "shift"], f"--data.context {self.context} has no streams")
         elif command != "fit":
+            idle["shift"] = "it acts in training alone"
             idle["batch_size"] = f"`{command}` reads --data.streams rows at a time"
         path = Path(str(self.path)).expanduser()
-        if not any(map(is_table, path.iterdir() if path.is_dir() else [path])):
+        if not any(map(is_table, path.rglob("*") if path.is_dir() else [path])):
             idle["column"] = "the text is in no table"
         return idle
 
     # Batches
 
     def training_batches(self, rank: int, processes: int, seed: int) -> Batches:
-        groups = self._groups(self.split("train"), self.batch_size * processes)
-        return Batches(self.split("train"), groups, self.segment, rank, processes, self.cut, seed)
+        split, rows = self.split("train"), self.batch_size * processes
+        if split.documents is not None:
+            groups = packed_groups(split.documents, len(split), rows, self.segment)
+            return Shuffled(split, groups, self.segment, rank, processes, self.cut, seed)
+        return Batches(split, self._groups(split, rows), self.segment, rank, processes, self.cut, seed, self.shift)
+
+    def layout(self, processes: int) -> dict[str, Any]:
+        return super().layout(processes) | {"shift": self.shift}
 
     def evaluation_batches(self, name: str, rank: int = 0, processes: int = 1, fitting: bool = False) -> Batches:
         streams = self.fit_streams if fitting else self.streams

@@ -18,6 +18,11 @@ from nextword.runs.findings import file_name
 
 Line = tuple[list[float], list[float]]
 CURVES = {"train/loss": "training loss", "train/gradient_norm": "gradient norm"}
+AXES = {
+    "parameters_without_embeddings": "non-embedding parameters",
+    "training_tokens": "training tokens",
+    "training_flops": "training FLOPs",
+}
 POINTS = 200  # a longer curve is averaged down to about this many
 PER_TOKEN = re.compile(r"\b(loss|perplexity|surprisal|nats|bits)\b", re.IGNORECASE)  # in the label of an axis
 
@@ -63,6 +68,14 @@ def curve(result: Result, key: str) -> Line:
     return [float(x) for x, _ in means], [float(y) for _, y in means]
 
 
+def by_flops(result: Result) -> Line:
+    """The training loss against the FLOPs until then."""
+    training, (millions, losses) = result.record["training"], curve(result, "train/loss")
+    if not training.get("flops"):
+        return [], []
+    return [1e6 * tokens * training["flops"] / training["tokens"] for tokens in millions], losses
+
+
 def curves(groups: Sequence[Group]) -> Iterator[tuple[str, Figure]]:
     """The task's figure by length, where it has one, and the learning curves."""
     figure, (unit, _) = groups[0].headline or "perplexity", groups[0].by_length()
@@ -84,6 +97,14 @@ def curves(groups: Sequence[Group]) -> Iterator[tuple[str, Figure]]:
             yield from drawn(title, chart, lambda group: (tokens_of(group), corpus_of(group)))
         else:
             yield from drawn(title, chart, lambda group: (text_of(group), corpus_of(group)))
+    lines = {group.name: mean_line([by_flops(result) for result in group]) for group in groups}
+    chart = Chart("training FLOPs", "training loss", lines, log_x=True)
+    yield from drawn("training loss by FLOPs", chart, lambda group: (tokens_of(group), corpus_of(group)))
+    for name, axis in AXES.items():  # a point for each run
+        costs = {group.name: (group.costs()[name], group.mean("nll")) for group in groups}
+        points = {label: ([x], [y]) if x else ([], []) for label, (x, y) in costs.items()}
+        if sum(bool(xs) for xs, _ in points.values()) > 1:
+            yield from drawn(f"test loss by {axis}", Chart(axis, "test loss", points, log_x=True), tokens_of)
 
 
 def group_chart(group: Group, probe: str, title: str) -> Chart | None:

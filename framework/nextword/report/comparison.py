@@ -167,6 +167,13 @@ class Group(list[Result]):
         unit = next(iter(tables[0][0])) if tables[0] else ""
         return unit, {rows[0][unit]: [row[self.headline] for row in rows] for rows in zip(*tables, strict=True)}
 
+    def costs(self) -> dict[str, float | None]:
+        """Of the tested weights, as means over the seeds. A run of an earlier release has not recorded them all."""
+        found = {"parameters_without_embeddings": [self.record.get("parameters_without_embeddings")]}
+        for name in "tokens", "flops":
+            found[f"training_{name}"] = [result.record["training"].get(name) for result in self]
+        return {name: None if None in values else statistics.mean(values) for name, values in found.items()}  # type: ignore[type-var]
+
     def mean(self, metric: str) -> float:
         return statistics.mean(result.record[metric] for result in self)
 

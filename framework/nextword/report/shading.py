@@ -62,7 +62,7 @@ def shade(groups: Sequence[Group], path: Path | None) -> dict[str, list[list[Wor
 
 
 def words(model: Model, lines: list[str]) -> list[list[Word]]:
-    scored = Scorer(model.task, model.segment, model.context == "stream", characters=True)(lines)
+    scored = Scorer(model.task, model.segment, model.context != "sentence", characters=True)(lines)
     shaded = []
     for line, rows in zip(lines, scored, strict=True):
         gaps = (line[end : row.start] for end, row in zip([0, *(row.end for row in rows)], rows, strict=False))

@@ -11,6 +11,7 @@ from nextword.report.caveats import caveats
 from nextword.report.comparison import Group
 from nextword.tables import cell, fixed
 
+COSTS = {"parameters_without_embeddings": "non-embedding", "training_tokens": "trained on", "training_flops": "FLOPs"}
 BENCHMARK = "harness-"  # begins the name of findings that are always shown
 
 
@@ -36,7 +37,7 @@ def figures(groups: Sequence[Group], group: Group) -> dict[str, Any]:
     found = None if group is groups[0] else comparison.difference(groups[0], group)
     columns = ["difference_in", "difference", "low", "high", "interval_covers"]
     row |= zip(columns, [found[0], *found[1]] if found else [None] * len(columns), strict=True)
-    return row | {"note": "; ".join(caveats(groups, group))}
+    return row | {"note": "; ".join(caveats(groups, group))} | group.costs()
 
 
 def formatted(row: dict[str, Any]) -> dict[str, str]:
@@ -45,6 +46,7 @@ def formatted(row: dict[str, Any]) -> dict[str, str]:
         "run": printable(row["run"]) + (" *" if row["note"] else ""),
         "seeds": str(row["seeds"]),
         "parameters": f"{row['parameters']:,}",
+        **{title: rounded(row[name]) for name, title in COSTS.items()},
         "training": f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:,.0f} min",
         **{count: f"{row[count]:,}" for count in ("examples", "tokens") if count in row},
         **({"unknown": f"{row['unknown_rate']:.1%}"} if "unknown_rate" in row else {}),
@@ -55,6 +57,15 @@ def formatted(row: dict[str, Any]) -> dict[str, str]:
     cells["difference [95%]"] = _difference(row) if row["difference_in"] else ""
     cells["interval covers"] = row["interval_covers"] or ""
     return cells
+
+
+def rounded(count: float | None) -> str:
+    """To three digits, as in 2.79M."""
+    if count is None:
+        return ""
+    count = float(f"{count:.3g}")
+    power = min(6, (len(str(int(count))) - 1) // 3)
+    return f"{count / 1000**power:g}{' kMGTPE'[power]}".strip()
 
 
 def _with_spread(mean: float, spread: float | None, digits: int) -> str:

@@ -18,6 +18,7 @@ from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities import rank_zero_only
 
 from nextword import advice, registry
+from nextword.config.options import amount
 from nextword.config.parser import Parser, parse_parts, refusal
 from nextword.contracts import Probe
 from nextword.data import overlap
@@ -36,6 +37,7 @@ log = logging.getLogger(__name__)
 FOR_FIT: dict[str, tuple[Any, Any, str]] = {
     "--run_dir": (str | None, None, "The folder of a new run. By default a new one under runs/."),
     "--init_from": (str | None, None, "Start a new run from this checkpoint's weights and settings."),
+    "--tokens": (int | float | str | None, None, "Train on this many tokens, such as 20M, in place of max_epochs."),
     "--save_minutes": (float, 10.0, "The longest time between two saves of last.ckpt."),
     "--save_at_tokens": (list[PositiveInt], [], "Also keep a checkpoint at each of these counts of training tokens."),
     "--probes": (list[Probe], [], "Analyses to run at each validation. Append with +=NAME."),
@@ -127,6 +129,23 @@ class Assembly(LightningCLI):
             )
         self.config_init = self.parser.instantiate(self.config)
         self.model, self.datamodule = self.config_init.model, self.config_init.data
+        if request.command == "fit" and self.config.tokens is not None:
+            self._settle_length(amount("--tokens", self.config.tokens))
+
+    def _settle_length(self, tokens: int) -> None:
+        """Of --tokens and max_epochs, the one that was given later says how long the run is."""
+        layers = [layer for layer in self.request.layers if layer.settings.keys() & {"tokens", "trainer.max_epochs"}]
+        if not self.model.automatic_optimization:
+            loser, reason = "tokens", f"{type(self.model).__name__} reads its text once"
+        elif "tokens" in layers[-1].settings:
+            loser, reason = "trainer.max_epochs", "--tokens says how long the run is"
+            self.resolved["trainer"]["max_epochs"] = self.config_init.trainer.max_epochs = -1
+        else:
+            loser, reason = "tokens", "--trainer.max_epochs comes later"
+        self.resolved["tokens"] = None if loser == "tokens" else tokens
+        remarks.name_idle(
+            (name for layer in layers if layer.typed and not layer.whole for name in layer.settings), {loser: reason}
+        )
 
     def build_trainer(self, callbacks: Sequence[Callback] = (), loggers: Sequence[Logger] = ()) -> Trainer:
         """With these after the user's own callbacks and loggers."""

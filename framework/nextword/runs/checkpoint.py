@@ -82,6 +82,11 @@ class Checkpoint:
         return self.progress.get("callbacks", {}).get("Meter", {}).get("tokens")
 
     @property
+    def training_flops(self) -> float | None:
+        meter = self.progress.get("callbacks", {}).get("Meter", {})
+        return meter["tokens"] * meter["flops_per_token"] if meter.get("flops_per_token") else None
+
+    @property
     def layout(self) -> dict[str, Any]:
         """Of the training data, as `Data.layout` gave it."""
         return self.progress["loops"]["fit_loop"]["state_dict"]["combined_loader"][0]["layout"]

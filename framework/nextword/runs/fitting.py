@@ -20,12 +20,14 @@ from nextword.runs.checkpoint import Checkpoint
 from nextword.runs.findings import Probing, Samples
 from nextword.runs.jobs import job
 from nextword.training import cluster
+from nextword.training.budget import Budget
+from nextword.training.flops import flops_per_token
 from nextword.training.loggers import MetricsFile, run_loggers
 from nextword.training.saver import Saver
 
 log = logging.getLogger(__name__)
 
-FINISHED = "This run had already finished. To train on, raise --trainer.max_epochs or --trainer.max_steps."
+FINISHED = "This run had already finished. To train on, raise --trainer.max_epochs or --trainer.max_steps, or --tokens."
 
 
 def train(options: Sequence[Option], reuse: bool = False) -> Path:
@@ -93,6 +95,7 @@ class Fitting:
         settings = [probe.get("init_args", {}) for probe in self.config["probes"]]
         probing = Probing(parts.config_init.probes, self.folder / "probes", settings)
         callbacks: list[Callback] = [probing] if probing.probes else []
+        callbacks += [Budget(self.config["tokens"])] if self.config["tokens"] else []
         requeue = cluster.requeue_signal(listed(parts.config_init.trainer.plugins))
         self.saver = Saver(self.folder, parts.config.save_minutes, self.config["save_at_tokens"], requeue)
         if parts.config.trainer.enable_checkpointing is not False:
@@ -104,6 +107,7 @@ class Fitting:
             folder.require_unused(self.folder, self.config)
         parts.prepare("train", "valid")
         probing.check(task)
+        task.meter.flops_per_token = flops_per_token(task, parts.datamodule)
         sources = checkpoint.sources_of(task, self.config) | (self.resumed.sources if self.resumed else {})
         record = partial(Checkpoint.of, task, self.config, run_id=self.run_id, sources=sources)
         trainer.strategy.checkpoint_io = checkpoint.TrainerIO(record, self.resumed)

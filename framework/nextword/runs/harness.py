@@ -44,7 +44,7 @@ class Answerer(TemplateLM):
         require_positive(batch_size=rows, max_length=max_length)
         self.task, self.segment, self.rows = model.language_model, model.segment, rows
         self.original, tokenizer = self.task.inventory.get(ORIGINAL, {}), self.task.tokenizer
-        self.vocabulary = tokenizer.in_stream() if model.context == "stream" and not self.original else tokenizer
+        self.vocabulary = tokenizer.in_stream() if model.context != "sentence" and not self.original else tokenizer
         self.max_length = max_length or self.original.get("max_length")
         self.add_bos_token = self.original.get("add_bos_token", True) if add_bos_token is None else add_bos_token
         self.split_tokens = 0

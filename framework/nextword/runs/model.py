@@ -187,7 +187,7 @@ class Model:
         """
         require_positive(count=count, max_tokens=max_tokens, beams=beams)
         task = self.language_model
-        tokenizer = task.tokenizer.in_stream() if self.context == "stream" else task.tokenizer
+        tokenizer = task.tokenizer if self.context == "sentence" else task.tokenizer.in_stream()
         given = Prompt(prompt, tokenizer)
         tokens = torch.tensor([tokenizer.bos, *given.tokens], device=task.device)
         single_line = self.context == "sentence" if single_line is None else single_line

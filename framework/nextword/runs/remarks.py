@@ -25,7 +25,7 @@ LOOP += " gradient_clip_val gradient_clip_algorithm val_check_interval check_val
 FIT_ALONE = {
     **TRAINING,
     **_all("it acts in training alone", "trainer.", f"{LOOP} max_time log_every_n_steps enable_checkpointing"),
-    **_all("it is an option of `fit`", "", "run_dir init_from save_minutes save_at_tokens data.fit_streams"),
+    **_all("it is an option of `fit`", "", "run_dir init_from tokens save_minutes save_at_tokens data.fit_streams"),
     "probes": "it is an option of `fit`; use `nextword probe`",
 }
 SPLITS = {"fit": ["train", "val"], "validate": ["val"], "test": ["test"], "predict": ["predict"]}

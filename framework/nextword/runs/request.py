@@ -1,5 +1,6 @@
 """Gathers what a Trainer's job is to parse, in rising priority: the checkpoint, then configs and options in order."""
 
+import logging
 import os
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,12 +11,14 @@ from typing import Any, NamedTuple
 import yaml
 
 from nextword import registry
-from nextword.config import configs
+from nextword.config import catalogue, configs
 from nextword.config.options import Option, flattened
 from nextword.config.parser import as_arguments
-from nextword.errors import UserError, require
+from nextword.errors import UserError, printable, require
 from nextword.runs import checkpoint, folder, stored
 from nextword.runs.checkpoint import FOR_TRAINING, Checkpoint
+
+log = logging.getLogger(__name__)
 
 DEFAULT_CONFIG = "lstm"
 
@@ -92,9 +95,21 @@ def _add_config(request: Request, name: str | None) -> None:
         raise UserError("--config needs a file or a name. `nextword configs` lists the names.")
     files, path = configs.read(name), Path(name).expanduser()
     typed = path.is_file() and not (path.name == "config.yaml" and folder.holds(path.parent, ""))
+    request.label = path.stem
+    if _lends_its_backbone(request, files):
+        backbones = (file.get("model", {}).get("init_args", {}).get("backbone") for file in files)
+        files = [{"model": {"init_args": {"backbone": backbone}}} for backbone in backbones if backbone]
+        log.info(printable(f"{name} is a language model's config, so it gives this task its backbone alone."))
     request.own += as_arguments(files)
     request.layers += [Layer(flattened(file), typed and file is files[-1]) for file in files]
-    request.label = path.stem
+
+
+def _lends_its_backbone(request: Request, files: list[dict[str, Any]]) -> bool:
+    """Whether these files make a language model, after a config whose data no language model can read."""
+    before = {name: value for layer in request.layers for name, value in layer.settings.items()}
+    own = {name: value for file in files for name, value in flattened(file).items()}
+    other_data = "data" in before and before["data"] in catalogue.names("data")
+    return other_data and "data" not in own and str(own.get("model")).endswith("LanguageModel")
 
 
 def _false_start(resumed: str) -> Path | None:

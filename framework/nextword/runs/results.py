@@ -15,6 +15,7 @@ from nextword.files import losses_path, replacing
 from nextword.runs.checkpoint import FOR_TRAINING, Checkpoint
 from nextword.runs.settings import fingerprint
 from nextword.task import Task
+from nextword.training.groups import without_embeddings
 
 
 def describe(task: Task, data: Data, split: str, config: dict[str, Any], saved: Checkpoint) -> dict[str, Any]:
@@ -46,11 +47,13 @@ def describe(task: Task, data: Data, split: str, config: dict[str, Any], saved: 
         "data": config["data"]["init_args"]["path"],
         "model": model,
         "parameters": sum(parameter.numel() for parameter in task.parameters()),
+        "parameters_without_embeddings": without_embeddings(task),
         "training": {
             "run_id": saved.run_id,
             "seed": saved.config.get("seed_everything"),
             "steps": saved.global_step,
             "tokens": saved.training_tokens,
+            "flops": saved.training_flops,
             "seconds": saved.training_seconds,
             "settings": fingerprint(saved.config),
         },

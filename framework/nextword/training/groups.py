@@ -75,6 +75,17 @@ def roles(model: nn.Module) -> dict[tuple[str, bool], dict[str, nn.Parameter]]:
     return {key: named for key, named in found.items() if named}
 
 
+def without_embeddings(model: nn.Module) -> int:
+    """The parameters outside the lexicon and every table, as scaling laws count them (Kaplan et al., 2020)."""
+    tables = {
+        id(parameter) for (role, _), named in roles(model).items() if role == "tables" for parameter in named.values()
+    }
+    for module in model.modules():
+        if isinstance(module, Lexicon | nn.Embedding):
+            tables |= set(map(id, module.parameters()))
+    return sum(parameter.numel() for parameter in model.parameters() if id(parameter) not in tables)
+
+
 def groups_of(trainer: Trainer) -> list[dict[str, Any]]:
     return [group for optimizer in trainer.optimizers for group in optimizer.param_groups]
 

@@ -25,6 +25,7 @@ class Meter(Callback):
         self.latest: dict[str, float] = {}
         self.seconds = 0.0  # spent in training steps, over all resumes
         self.tokens = 0  # trained on, over all processes and resumes
+        self.flops_per_token: float | None = None  # where `fit` has counted them
         self._step = 0
         self._began: float | None = None  # when the present step did
         self._start_window()
@@ -79,6 +80,8 @@ class Meter(Callback):
         self._stop()
         self.seconds += self._window_seconds
         self.latest |= {"tokens_per_second": self._window_tokens / self._window_seconds, "tokens": self.tokens}
+        if self.flops_per_token:
+            self.latest["flops"] = self.tokens * self.flops_per_token
         if task.automatic_optimization and "lr" in trainer.optimizers[0].param_groups[0]:
             self.latest["lr"] = trainer.optimizers[0].param_groups[0]["lr"]
         self._start_window()
@@ -87,7 +90,7 @@ class Meter(Callback):
             raise diverged("loss is", min(failed, default=trainer.global_step))
 
     def state_dict(self) -> dict[str, Any]:
-        return {"seconds": self.seconds, "tokens": self.tokens}
+        return {"seconds": self.seconds, "tokens": self.tokens, "flops_per_token": self.flops_per_token}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.seconds, self.tokens = state["seconds"], state["tokens"]

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -21,6 +23,16 @@ if TYPE_CHECKING:
 def examine(probe: Probe, task: Task, data: Data) -> Findings:
     from nextword import plots
 
+    with aside(task), plots.style():
+        task.admit(probe)
+        if "text" in task.offers and data.context != "sentence":
+            advice.warn_of_forgetting(task, data.segment, data.segment)
+        return cast(Any, probe).measure(task, data)  # `admit` has held the task to the probe's needs
+
+
+@contextmanager
+def aside(task: Task) -> Iterator[None]:
+    """In evaluation mode, without gradients, and with random numbers of its own."""
     modes = {module: module.training for module in task.modules()}
     try:
         with (
@@ -28,15 +40,12 @@ def examine(probe: Probe, task: Task, data: Data) -> Findings:
             torch.inference_mode(False),
             torch.no_grad(),
             float32(),
-            torch.compiler.set_stance("force_eager"),  # a probe's shapes are not worth compiling for
-            plots.style(),
+            torch.compiler.set_stance("force_eager"),  # these shapes are not worth compiling for
         ):
             for seed in random.seed, np.random.seed, torch.manual_seed:
                 seed(0)
-            task.eval().admit(probe)
-            if "text" in task.offers and data.context == "stream":
-                advice.warn_of_forgetting(task, data.segment, data.segment)
-            return cast(Any, probe).measure(task, data)  # `admit` has held the task to the probe's needs
+            task.eval()
+            yield
     finally:
         for module, training in modes.items():
             module.train(training)

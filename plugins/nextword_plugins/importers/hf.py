@@ -74,7 +74,11 @@ class HF(Importer):
             },
             "trainer": {"max_epochs": 1},
         }
-        return Imported(config, tokenizer, weights, inventory, (tokens, expected))
+        return self.converted(original, Imported(config, tokenizer, weights, inventory, (tokens, expected)))
+
+    def converted(self, original: Any, imported: Imported) -> Imported:
+        """A subclass may put the `original`'s weights into parts of our own."""
+        return imported
 
 
 def _fetch(files: Source, *choices: tuple[str, ...]) -> Path:

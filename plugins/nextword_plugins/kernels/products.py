@@ -16,7 +16,7 @@ ONEDNN = hasattr(torch.ops.mkldnn, "_linear_pointwise")
 def _suits_onednn(weight: Tensor) -> bool:
     """Its products record no gradient, so they serve evaluation and hand-written passes."""
     plain = torch.is_grad_enabled() or torch.is_autocast_enabled("cpu") or torch.compiler.is_compiling()
-    return ONEDNN and not plain and weight.is_cpu and weight.dtype == torch.float32
+    return ONEDNN and torch.backends.mkldnn.enabled and not plain and weight.is_cpu and weight.dtype == torch.float32
 
 
 def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

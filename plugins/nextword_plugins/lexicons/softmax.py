@@ -13,7 +13,14 @@ class Softmax(Lexicon):
     """An embedding and a softmax over the whole vocabulary, tied or not."""
 
     def __init__(
-        self, size: int, width: int, hidden: int, tied: bool = True, init_range: float = 0.1, zipf_bias: bool = False
+        self,
+        size: int,
+        width: int,
+        hidden: int,
+        tied: bool = True,
+        init_range: float = 0.1,
+        zipf_bias: bool = False,
+        bias: bool | None = None,
     ) -> None:
         """
         Args:
@@ -21,6 +28,7 @@ class Softmax(Lexicon):
             init_range: Word vectors start uniform within ± this.
             zipf_bias: Start the output bias at Zipf's law, not at zero. The model then need not spend its
                 first steps, and saturate its units, on learning which words are frequent.
+            bias: False leaves the output bias out, as Llama does.
         """
         super().__init__()
         require(
@@ -33,7 +41,11 @@ class Softmax(Lexicon):
         self.output = None if tied else nn.Parameter(torch.empty(size, hidden))
         for table in self.parameters():
             nn.init.uniform_(table, -init_range, init_range)
-        self.bias = nn.Parameter(zipf(size) if zipf_bias else torch.zeros(size))
+        self.bias: Tensor
+        if bias is False:
+            self.register_buffer("bias", torch.zeros(size), persistent=False)
+        else:
+            self.bias = nn.Parameter(zipf(size) if zipf_bias else torch.zeros(size))
 
     def embed(self, tokens: Tensor) -> Tensor:
         return self.embedding(tokens)

@@ -94,6 +94,7 @@ class Context(Probe):
         split = data.split(self.split)
         targets = spread(range(min(self.lengths[-1], len(split) // 2), len(split)), self.targets)
         starts = split.line_starts() if model.context == "sentence" else np.zeros(1, int)
+        starts = starts if split.documents is None else split.documents
         available = targets + 1 - starts[starts.searchsorted(targets, "right") - 1]
         table = torch.zeros(len(self.lengths), len(targets), dtype=torch.float64)
         for row, length in zip(table, self.lengths, strict=True):

@@ -7,21 +7,17 @@ of all later weights is kept beside them, and that mean is what is validated and
 import logging
 from typing import Any
 
-import torch
 from lightning.pytorch import Trainer
-from torch import Tensor
 
-from nextword import Regularizer, Task
+from nextword import Task
 from nextword.errors import require_positive
-from nextword.sharding import like, whole
+from nextword_plugins.regularizers.averaging import Averaging
 
 log = logging.getLogger("nextword.plugins")
 
 
-class NTASGD(Regularizer):
+class NTASGD(Averaging):
     """Averages the weights from the moment that validation stops improving (Merity et al., 2018)."""
-
-    needs = ()
 
     def __init__(self, patience: int = 5, finetune: bool = False, restart_epoch: int | None = None) -> None:
         """
@@ -30,38 +26,17 @@ class NTASGD(Regularizer):
             finetune: Average from the first step, and end the run at a stall. Use it with --init_from.
             restart_epoch: Begin the average afresh after this many epochs, as ON-LSTM's fine-tuning does.
         """
+        super().__init__(averaging=finetune)
         require_positive(restart_epoch=restart_epoch)
         self.patience, self.finetune, self.restart_epoch = patience, finetune, restart_epoch
-        self.averaging, self.losses = finetune, list[float]()
-        self.count, self.average = 0, list[Tensor]()
-        self._raw: list[Tensor] = []  # of a checkpoint, whose state_dict is the average
-
-    @torch.no_grad()
-    def on_train_start(self, trainer: Trainer, task: Task) -> None:
-        if self._raw:
-            self.average = [parameter.detach().clone() for parameter in task.parameters()]
-            for parameter, raw in zip(task.parameters(), self._raw, strict=True):
-                parameter.copy_(like(parameter, raw))
-        self._raw, self._step = [], trainer.global_step
+        self.losses: list[float] = []
 
     def on_train_batch_start(self, trainer: Trainer, task: Task, batch: Any, index: int) -> None:
         if index == 0 and trainer.current_epoch == self.restart_epoch:
             self.averaging, self.count, self.average = True, 0, []
 
-    @torch.no_grad()
-    def on_train_batch_end(self, trainer: Trainer, task: Task, *_: Any) -> None:
-        if self.averaging and trainer.global_step > self._step:  # not while gradients accumulate
-            self.count += 1
-            self.average = self.average or [parameter.detach().clone() for parameter in task.parameters()]
-            for mean, parameter in zip(self.average, task.parameters(), strict=True):
-                mean.lerp_(parameter, 1 / self.count)
-        self._step = trainer.global_step
-
-    def on_validation_start(self, trainer: Trainer, task: Task) -> None:
-        self.swap(task)
-
     def on_validation_end(self, trainer: Trainer, task: Task) -> None:
-        self.swap(task)
+        super().on_validation_end(trainer, task)
         if trainer.sanity_checking:
             return
         earlier = self.losses[: max(0, len(self.losses) - self.patience)]
@@ -73,30 +48,9 @@ class NTASGD(Regularizer):
             log.info(f"Validation has stalled, so the weights are averaged from step {trainer.global_step:,}.")
             self.averaging = True
 
-    def on_fit_end(self, trainer: Trainer, task: Task) -> None:
-        self.swap(task)  # the trained model is the average
-        self._raw, self.average = self.average, []
-
-    @torch.no_grad()
-    def swap(self, task: Task) -> None:
-        """Exchange the model's weights with the average, if there is one yet."""
-        for parameter, other in zip(task.parameters(), self.average, strict=False):
-            held = parameter.clone()
-            parameter.copy_(other)
-            other.copy_(held)
-
-    def on_save_checkpoint(self, trainer: Trainer, task: Task, checkpoint: dict[str, Any]) -> None:
-        if self.average:
-            checkpoint["callbacks"][self.state_key]["raw"] = [whole(p.detach()) for p in task.parameters()]
-            means = {
-                id(parameter): whole(mean) for parameter, mean in zip(task.parameters(), self.average, strict=True)
-            }
-            for name, parameter in task.named_parameters(remove_duplicate=False):
-                checkpoint["state_dict"][name] = means[id(parameter)]
-
     def state_dict(self) -> dict[str, Any]:
-        return {"averaging": self.averaging, "losses": self.losses, "count": self.count, "raw": self._raw}
+        return super().state_dict() | {"losses": self.losses}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.averaging, self.losses = state["averaging"], state["losses"]
-        self.count, self._raw = state["count"], state["raw"]
+        super().load_state_dict(state)
+        self.losses = state["losses"]

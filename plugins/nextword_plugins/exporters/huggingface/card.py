@@ -24,13 +24,15 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 tokenizer = AutoTokenizer.from_pretrained(FOLDER{remote})
 model = AutoModelForCausalLM.from_pretrained(FOLDER{remote})
 ```"""
+NATIVE = "It needs transformers alone. Give it at most {} tokens: beyond them, only nextword slides its window."
 WRAPPED = "It needs nextword installed, with the plugins named below. It reads any length, in segments of {} tokens."
 
 
-def text(model: Model, native: bool) -> str:
+def text(model: Model, window: int | None) -> str:
+    """Only a model of the library's own has a `window`."""
     task, origin = model.task, model.origin
     assert origin
-    needs = "It needs transformers alone." if native else WRAPPED.format(model.segment)
+    needs = NATIVE.format(window) if window else WRAPPED.format(model.segment)
     facts = {
         "parameters": sum(parameter.numel() for parameter in task.parameters()),
         "training_tokens": origin.training_tokens,
@@ -39,7 +41,7 @@ def text(model: Model, native: bool) -> str:
         "context": model.context,
         "model": origin.network,
     }
-    parts = [HEAD.format(needs=needs, remote="" if native else ", trust_remote_code=True"), "## Model", _code(facts)]
+    parts = [HEAD.format(needs=needs, remote="" if window else ", trust_remote_code=True"), "## Model", _code(facts)]
     return "\n\n".join([*parts, "## Test", *_test(model)]) + "\n"
 
 

@@ -12,7 +12,7 @@ from nextword import Model, Tokenizer
 from nextword.data.text import normalize
 from nextword.decoding import Cursor
 from nextword.errors import require
-from nextword_plugins.exporters.huggingface import card, vocabulary
+from nextword_plugins.exporters.huggingface import card, llama, vocabulary
 from nextword_plugins.exporters.huggingface.modeling_nextword import NextwordConfig, NextwordForCausalLM
 from nextword_plugins.models.pretrained import Pretrained
 
@@ -31,11 +31,17 @@ AUTO_MAP = {
 
 
 def write(model: Model, folder: Path) -> None:
-    native = isinstance(model.task, Pretrained)
-    vocabulary.write(model.task.tokenizer, folder, own_padding=not native)
-    if native:
-        require(model.task.original.config.model_type in CONFIG_MAPPING, "it runs code that is not in transformers.")
-        model.task.original.save_pretrained(folder)
+    task, original = model.task, None  # a model of the library's own
+    if isinstance(task, Pretrained):
+        original, window = task.original, task.window
+        require(original.config.model_type in CONFIG_MAPPING, "it runs code that is not in transformers.")
+    elif llama.is_plain(task):
+        original = llama.network(task)
+        window = original.config.max_position_embeddings
+    native = original is not None
+    vocabulary.write(task.tokenizer, folder, own_padding=not native, longest=window if native else None)
+    if original is not None:
+        original.save_pretrained(folder)
         network = AutoModelForCausalLM.from_pretrained(folder, trust_remote_code=False)
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     else:
@@ -43,10 +49,10 @@ def write(model: Model, folder: Path) -> None:
         network = NextwordForCausalLM.from_pretrained(folder)  # the Auto classes would fill the user's module cache
         tokenizer = PreTrainedTokenizerFast.from_pretrained(folder)
         require(tokenizer.pad_token_id == len(model.task.tokenizer), "its tokenizer would have another size.")
-    _check_ids(model.task.tokenizer, tokenizer, across_lines=not native)
+    _check_ids(model.task.tokenizer, tokenizer, across_lines=not isinstance(task, Pretrained))
     # A native model reads a text in one window. Ours must also forget at the same borders.
-    _check_probabilities(model, network, min(model.task.window, 64) if native else 2 * model.segment + 3)
-    (folder / "README.md").write_text(card.text(model, native), encoding="utf-8")
+    _check_probabilities(model, network, min(window, 64) if native else 2 * model.segment + 3)
+    (folder / "README.md").write_text(card.text(model, window if native else None), encoding="utf-8")
     for weights in folder.glob("*.safetensors"):  # which that library leaves readable by their owner alone
         shutil.copymode(folder / "README.md", weights)
 

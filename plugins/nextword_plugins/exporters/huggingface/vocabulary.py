@@ -20,7 +20,7 @@ PAD = "<|pad|>"
 FINAL_SIGMA = r"\p{Cased}\p{Case_Ignorable}*\KΣ(?!\p{Case_Ignorable}*\p{Cased})"  # `str.lower` knows this rule
 
 
-def write(tokenizer: Tokenizer, folder: Path, own_padding: bool) -> None:
+def write(tokenizer: Tokenizer, folder: Path, own_padding: bool, longest: int | None = None) -> None:
     """It puts BOS before each text. Padding is one more token after the vocabulary, or else one within it."""
     theirs = _translated(tokenizer)
     if not own_padding and tokenizer.bos == tokenizer.eos:
@@ -50,6 +50,7 @@ def write(tokenizer: Tokenizer, folder: Path, own_padding: bool) -> None:
         "split_special_tokens": misnamed,
         "clean_up_tokenization_spaces": False,
         "model_input_names": ["input_ids", "attention_mask"],
+        **({"model_max_length": longest} if longest else {}),  # so that it warns of a longer text
     }
     (folder / "tokenizer_config.json").write_text(json.dumps(settings, indent=2) + "\n")
 

@@ -1,0 +1,9 @@
+# Two layers of Gated DeltaNet, trained as the llama starter is.
+extends: llama
+model:
+  init_args:
+    backbone:
+      class_path: GatedDeltaNet
+      init_args: {layers: 2, dropout: 0.1}
+    lexicon:
+      init_args: {bias: true, zipf_bias: true}

@@ -1,0 +1,75 @@
+"""Small parts that the layers of a `Stack` share."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from nextword_plugins.kernels.products import Linear
+
+
+def projection(inputs: int, outputs: int) -> Linear:
+    """A matrix without a bias that starts small, as Llama's do."""
+    layer = Linear(inputs, outputs, bias=False)
+    nn.init.normal_(layer.weight, std=0.02)
+    return layer
+
+
+class RMSNorm(nn.Module):
+    """x / √(mean x² + eps) · gain, over the last dimension (Zhang & Sennrich, 2019)."""
+
+    no_decay = ("weight",)
+
+    def __init__(self, width: int, eps: float = 1e-6) -> None:
+        super().__init__()
+        self.weight, self.eps = nn.Parameter(torch.ones(width)), eps
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.rms_norm(x.to(self.weight.dtype), self.weight.shape, self.weight, self.eps)
+
+
+class ShortConvolution(nn.Module):
+    """Mixes each channel's last few values, and applies SiLU. Its state is the inputs that it will need again."""
+
+    def __init__(self, channels: int, size: int, bias: bool) -> None:
+        super().__init__()
+        self.roles = {"weight": "rest"}
+        self.weight = nn.Parameter(torch.empty(size, channels).uniform_(-(size**-0.5), size**-0.5))  # oldest first
+        self.bias = nn.Parameter(torch.zeros(channels)) if bias else None
+
+    def forward(self, x: Tensor, before: Tensor | None) -> tuple[Tensor, Tensor]:
+        """[B,T,C], [B,size−1,C] -> the same shapes"""
+        (B, T, C), size = x.shape, len(self.weight)
+        seen = torch.cat([x.new_zeros(B, size - 1, C) if before is None else before, x], 1)
+        mixed = sum(
+            (seen[:, i : i + T] * tap for i, tap in enumerate(self.weight)), 0 if self.bias is None else self.bias
+        )
+        return F.silu(mixed), seen[:, T:].clone()
+
+
+class Decay(nn.Module):
+    """Mamba-2's forgetting. Each head takes a step Δ = softplus(x + bias), and keeps exp(−A Δ) of its memory."""
+
+    no_decay = ("log_rate", "bias")
+
+    def __init__(self, heads: int) -> None:
+        super().__init__()
+        self.log_rate = nn.Parameter(torch.empty(heads).uniform_(1, 16).log())  # log A
+        steps = torch.empty(heads).uniform_(math.log(0.001), math.log(0.1)).exp()
+        self.bias = nn.Parameter(steps.expm1().log())  # so that Δ starts at these steps
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """[B,T,n] -> Δ and the logarithm of what is kept, [B,n,T] each"""
+        step = F.softplus(x + self.bias)
+        return step.mT, (-self.log_rate.exp() * step).mT
+
+
+def by_head(x: Tensor, heads: int) -> Tensor:
+    """[B,T,n·e] -> [B,n,T,e]"""
+    return x.unflatten(2, (heads, -1)).transpose(1, 2)
+
+
+def joined(heads: Tensor) -> Tensor:
+    """[B,n,T,e] -> [B,T,n·e]"""
+    return heads.transpose(1, 2).flatten(2)

@@ -1,0 +1,90 @@
+"""Attention as Llama has it, with the rotary positions of Su et al. (2021), "RoFormer".
+
+    output = W softmax(turn(q) turn(k)ᵀ / √e) v        q [B,n,T,e]; k, v [B,g,S,e], each shared by n / g heads
+
+Turning both by their positions leaves a product that depends on their distance alone. So keys are kept unturned, and
+positions count from the oldest in sight. Counted from the text's start, their angles would outgrow float32.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from nextword import Backbone, Output
+from nextword.errors import require, require_positive
+from nextword_plugins.architectures.parts import RMSNorm, by_head, joined, projection
+
+BLOCK = 512  # queries at a time, so that memory grows with the text and not with its square
+
+
+class SelfAttention(Backbone):
+    """A layer for a Stack: rotary attention with grouped keys, over a window that slides across segments.
+
+    Its state is the keys and the values [B,g,m,e] that the next token will see.
+    """
+
+    def __init__(
+        self,
+        width: int,
+        heads: int = 4,
+        key_heads: int | None = None,
+        head_width: int | None = None,
+        window: int = 128,
+        theta: float = 10_000.0,
+        qk_norm: bool = False,
+        eps: float = 1e-6,
+    ) -> None:
+        """
+        Args:
+            heads: Attention heads.
+            key_heads: Heads of keys and values (Ainslie et al., 2023). They must divide `heads`, their default.
+            head_width: The width of a head. By default width / heads, rounded up to an even number.
+            window: How many tokens each one sees, itself included.
+            theta: The slowest pair of channels turns by about 1 / theta radians for each token.
+            qk_norm: Normalise each head's queries and keys (Henry et al., 2020).
+            eps: What those norms add to the mean square.
+        """
+        super().__init__()
+        require_positive(heads=heads, key_heads=key_heads, head_width=head_width, window=window, theta=theta)
+        self.heads, self.key_heads, self.window, self.theta = heads, key_heads or heads, window, theta
+        self.head_width = e = head_width or 2 * -(-width // (2 * heads))
+        require(heads % self.key_heads == 0, f"{key_heads} key_heads do not divide the {heads} heads.")
+        require(e % 2 == 0, f"Rotary positions turn pairs of channels, so head_width must be even, not {e}.")
+        self.project = projection(width, (heads + 2 * self.key_heads) * e)
+        self.query_norm, self.key_norm = (RMSNorm(e, eps) if qk_norm else nn.Identity() for _ in range(2))
+        self.merge = projection(heads * e, width)
+
+    def forward(self, x: Tensor, state: Any = None) -> Output:
+        n, g = self.heads, self.key_heads
+        hidden = []
+        for block in x.split(BLOCK, 1):
+            query, key, value = by_head(self.project(block), n + 2 * g).split([n, g, g], 1)
+            query, key = self.query_norm(query).to(value.dtype), self.key_norm(key).to(value.dtype)
+            if state:
+                key, value = torch.cat([state[0], key], 2), torch.cat([state[1], value], 2)
+            hidden.append(self.merge(joined(self.attend(query, key, value))))
+            first = max(0, key.size(2) - self.window + 1)
+            state = key[:, :, first:], value[:, :, first:]
+        return Output(torch.cat(hidden, 1) if hidden[1:] else hidden[0], state)
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        """The last T of the S keys are the queries' own."""
+        T, S, e = query.size(2), key.size(2), self.head_width
+        places = torch.arange(S, device=key.device)
+        rates = self.theta ** -(torch.arange(0, e, 2, dtype=torch.float64, device=key.device) / e)
+        angles = places[:, None] * rates  # [S,e/2]
+        cos, sin = angles.cos().to(key.dtype), angles.sin().to(key.dtype)
+        query, key = turn(query, cos[-T:], sin[-T:]), turn(key, cos, sin)
+        if T == S <= self.window:  # the fused kernel can then skip what the mask would hide
+            return F.scaled_dot_product_attention(query, key, value, is_causal=True, enable_gqa=True)
+        distance = places[-T:, None] - places  # [T,S]
+        visible = (distance >= 0) & (distance < self.window)
+        return F.scaled_dot_product_attention(query, key, value, visible, enable_gqa=True)
+
+
+def turn(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """Rotate the channels i and i + e/2 of x [B,n,T,e] as a pair, by the angles [T,e/2]."""
+    first, second = x.chunk(2, 3)
+    return torch.cat([first * cos - second * sin, second * cos + first * sin], 3)

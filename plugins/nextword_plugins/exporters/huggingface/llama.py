@@ -1,0 +1,55 @@
+"""Our `Llama` as the library's own class, which needs nothing of ours."""
+
+import logging
+from typing import Any
+
+from transformers import AutoModelForCausalLM, LlamaConfig, Qwen3Config
+
+from nextword import LanguageModel
+from nextword_plugins.architectures.llama import Llama
+from nextword_plugins.architectures.parts import RMSNorm
+from nextword_plugins.importers.llama_layout import layout
+from nextword_plugins.lexicons.softmax import Softmax
+
+log = logging.getLogger("nextword.plugins")
+
+
+def is_plain(task: Any) -> bool:
+    if type(task) is not LanguageModel or type(task.backbone) is not Llama:
+        return False
+    if type(task.lexicon) is not Softmax or "bias" in task.lexicon.state_dict():
+        need = "--model.lexicon Softmax --model.lexicon.bias false"
+    elif task.width % task.backbone.layers[0].heads:
+        need = "heads that divide its width"
+    else:
+        return True
+    log.warning(f"This folder will need nextword. To export as a plain LlamaForCausalLM, train a Llama with {need}.")
+    return False
+
+
+def network(task: Any) -> Any:
+    """With QK-norm it is what the library calls Qwen3."""
+    (attention, feed_forward, *_), layers = task.backbone.layers, len(task.backbone.layers) // 2
+    tied, qk_norm = task.lexicon.output is None, isinstance(attention.key_norm, RMSNorm)
+    config = (Qwen3Config if qk_norm else LlamaConfig)(
+        vocab_size=len(task.tokenizer),
+        hidden_size=task.width,
+        intermediate_size=feed_forward.contract.in_features,
+        num_hidden_layers=layers,
+        num_attention_heads=attention.heads,
+        num_key_value_heads=attention.key_heads,
+        head_dim=attention.head_width,
+        max_position_embeddings=attention.window,
+        rope_parameters={"rope_type": "default", "rope_theta": attention.theta},
+        rms_norm_eps=task.backbone.norm.eps,
+        tie_word_embeddings=tied,
+        bos_token_id=task.tokenizer.bos,
+        eos_token_id=task.tokenizer.eos,
+    )
+    config.rope_theta = attention.theta  # where transformers 4 looks for it
+    theirs, ours = AutoModelForCausalLM.from_config(config), task.state_dict()
+    for name, names in layout(layers, tied, qk_norm).items():
+        parameters = [theirs.get_parameter(each) for each in names]
+        for parameter, value in zip(parameters, ours[name].cpu().split([*map(len, parameters)]), strict=True):
+            parameter.data.copy_(value)
+    return theirs

@@ -1,0 +1,1 @@
+"""Optimizers: one method in each file."""

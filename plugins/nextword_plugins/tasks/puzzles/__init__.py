@@ -1,0 +1,1 @@
+"""Generated tasks that tell architectures apart."""

@@ -1,0 +1,38 @@
+"""Multi-query associative recall, from Arora et al. (2024), "Zoology".
+
+    k3 v7 k1 v2 _ k1? _ k3?        v2 v7
+
+Attention looks a key up. A recurrent model must have stored every pair, in a state that does not grow.
+"""
+
+import random
+from typing import Any
+
+from nextword.errors import require, require_positive
+from nextword_plugins.tasks.puzzles.data import Drawn, Puzzle
+
+
+class Recall(Puzzle):
+    """Keys with their values, and then each key again, whose value is asked (Arora et al., 2024)."""
+
+    def __init__(self, pairs: int = 4, symbols: int = 32, **kwargs: Any) -> None:
+        """
+        Args:
+            pairs: In a puzzle of training. A longer one has as many times more.
+            symbols: How many keys there are, and how many values.
+        """
+        super().__init__(**kwargs)
+        require_positive(pairs=pairs)
+        self.pairs, self.symbols, most = pairs, symbols, pairs * max([1, *self.longer])
+        require(self.length >= 3 * pairs, f"{pairs} pairs and their questions need a --data.length of {3 * pairs}.")
+        require(symbols >= most, f"The longest puzzle has {most} different keys, so raise --data.symbols to that.")
+
+    def draw(self, chance: random.Random, length: int) -> Drawn:
+        count = self.pairs * length // self.length
+        keys, values = ([f"{kind}{n}" for n in chance.sample(range(self.symbols), count)] for kind in "kv")
+        asked = [*range(count), *[None] * (length - 3 * count)]
+        chance.shuffle(asked)
+        opening = [symbol for pair in zip(keys, values, strict=True) for symbol in pair]
+        return opening + ["_" if n is None else f"{keys[n]}?" for n in asked], [
+            values[n] for n in asked if n is not None
+        ]
