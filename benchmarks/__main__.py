@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import torch
 
-from benchmarks import overhead, scaling
+from benchmarks import overhead, peers, scaling
 from benchmarks.measure import matrix_product, medians, peak_megabytes, table
 from benchmarks.workloads import WORKLOADS
 from nextword import machine
@@ -33,7 +33,7 @@ def speed_rows(names: list[str], device: torch.device, repeats: int) -> Iterator
 
 
 def main() -> None:
-    known = [*WORKLOADS, "scaling", "overhead"]
+    known = [*WORKLOADS, "transformers", "scaling", "overhead"]
     parser = ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=known, default=known)
     parser.add_argument("--device", type=torch.device, default="cpu")
@@ -50,6 +50,8 @@ def main() -> None:
     if names := [name for name in options.only if name in WORKLOADS]:
         header = ["Work", "Tokens/s", "Plain", "Ratio", "Share of peak GFLOP/s", "Peak MB", "Plain MB"]
         table(header, speed_rows(names, device, repeats))
+    if "transformers" in options.only:
+        table(["Backbone", "Peer", "Tokens/s", "The peer's", "Ratio"], peers.rows(device, repeats))
     if "scaling" in options.only:
         table(
             ["Tokens", "µs per token", "Ten times longer", "Peak MB", "Ten times longer"], scaling.rows(device, repeats)

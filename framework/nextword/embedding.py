@@ -92,8 +92,8 @@ class Embedder:
     def _layers(self, cursor: Cursor, tokens: Tensor) -> list[Tensor]:
         tokens = tokens.to(self.task.device)
         with self.task.backbone.collecting() as offered:
-            last = cursor.read(tokens)
-        inner = {0: self.task.lexicon.embed(tokens)} | {n: torch.cat(parts, 1) for n, parts in offered.items()}
+            first, last = map(self.task.lexicon.representation, (self.task.lexicon.embed(tokens), cursor.read(tokens)))
+        inner = {0: first} | {n: torch.cat(parts, 1) for n, parts in offered.items()}
         in_order = sorted(inner) == list(range(len(inner)))
         require(
             in_order and all(each.shape[:-1] == tokens.shape for each in inner.values()),

@@ -58,6 +58,8 @@ def draw(chart: Chart, kinds: int = 1) -> Figure:
         marker = "o" if len(xs) < 20 else ""
         if xs:
             (handles[label],) = axes.plot(xs, ys, dashes, color=COLOURS[colour % len(COLOURS)], marker=marker, ms=3)
+        if xs and label in chart.bands:
+            axes.fill_between(xs, *chart.bands[label], color=COLOURS[colour % len(COLOURS)], alpha=0.2, linewidth=0)
     axes.set(xlabel=plain(chart.x), ylabel=plain(chart.y))
     axes.grid(alpha=0.25)
     if chart.log_x:

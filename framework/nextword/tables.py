@@ -1,4 +1,4 @@
-"""Tables for a terminal, Markdown and spreadsheets, in which users' text stays text."""
+"""Tables for a terminal, Markdown, LaTeX and spreadsheets, in which users' text stays text."""
 
 import csv
 import re
@@ -14,6 +14,11 @@ from nextword.errors import printable
 
 Rows = Sequence[Mapping[str, Any]]
 FORMULA = re.compile(r"\s*(=.|[-+@].*[(|!])")  # what a spreadsheet would compute; "-" and "@-@" are mere words
+LATEX = str.maketrans(
+    {sign: f"\\{sign}" for sign in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"±": r"$\pm$", "<": "$<$", ">": "$>$", "|": "$|$"}
+)
 FIGURE = re.compile(r"$|[-+]?\d")
 
 
@@ -52,6 +57,19 @@ def markdown(rows: Rows, out: IO[str]) -> None:
     rule = ["--:" if right else ":--" for right in numeric(rows)]
     for cells in [map(escaped, rows[0]), rule, *(map(escaped, row.values()) for row in rows)]:
         print("| " + " | ".join(cells) + " |", file=out)
+
+
+def latex(rows: Rows, out: IO[str]) -> None:
+    """A tabular that needs no package."""
+    lines = [" & ".join(map(_for_latex, cells)) + r" \\" for cells in [rows[0], *(row.values() for row in rows)]]
+    columns = "".join("r" if right else "l" for right in numeric(rows))
+    body = [r"\hline", lines[0], r"\hline", *lines[1:], r"\hline"]
+    print(rf"\begin{{tabular}}{{{columns}}}", *body, r"\end{tabular}", sep="\n", file=out)
+
+
+def _for_latex(value: Any) -> str:
+    text = " ".join(cell(value).split()).translate(LATEX)
+    return re.sub(r"(?<![\w-])-(?=\d)", "$-$", re.sub(r"^[\[*]", r"{\g<0>}", text))  # \\ would take [ and * as its own
 
 
 def escaped(value: Any) -> str:

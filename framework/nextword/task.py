@@ -1,6 +1,7 @@
 """The LightningModule that owns the only training step."""
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -282,7 +283,9 @@ class Task(LightningModule):
 
     @machine.float32()  # within `fit` too, whose steps may use TF32
     def _update(self, batch: Batch) -> None:
-        self._evaluation.update(batch)
+        mixed = self.fitting and self.trainer.precision.endswith("-mixed")  # which is for the steps of training
+        with torch.autocast(self.device.type, enabled=False) if mixed else nullcontext():
+            self._evaluation.update(batch)
 
     @machine.float32()
     def _finish(self, prefix: str) -> None:

@@ -55,7 +55,9 @@ def run(command: str, arguments: list[str], out: IO[str]) -> None:
 
         drawn = charts.draw(groups)
         if options.html:
-            page.write(file_named(options.html, "--html"), groups, rows, notes, drawn, options.text)
+            page.write(
+                file_named(options.html, "--html"), groups, [*map(summary.formatted, rows)], notes, drawn, options.text
+            )
         if options.charts:
             charts.write(options.charts.expanduser(), drawn)
 

@@ -22,6 +22,7 @@ COMMANDS = {
     "probe": ("probe", "Analyse what a model has learned"),
     "harness": ("harness", "Run lm-eval's benchmarks on a language model"),
     "compare": ("compare", "Put tested runs in one table, or on one HTML page"),
+    "study": ("study", "Match, tune, repeat and compare the arms of one file"),
     "import": ("importing", "Make a run of a pretrained model"),
     "export": ("export", "Write a model for other tools"),
     "workspace": ("workspace", "Create the wandb dashboard"),

@@ -33,13 +33,13 @@ def read(name: str, folder: Path = Path(), seen: tuple[Path, ...] = ()) -> list[
         )
         path = known[name]
     require(path.resolve() not in seen, f"{path} extends itself.")
-    config = _parse(path)
+    config = parse(path)
     require(isinstance(config, dict), f"{path} holds no settings. `nextword configs lstm` prints an example.")
     base = config.pop("extends", None)
     return [*(read(str(base), path.parent, (*seen, path.resolve())) if base else []), config]
 
 
-def _parse(path: Path) -> Any:
+def parse(path: Path) -> Any:
     with open_text(path, option="") as file:
         text = file.read(LARGEST + 1)
     require(len(text) <= LARGEST, f"{path} has over {LARGEST:,} characters, which no config needs.")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from nextword.errors import require
 
-SCALES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9}
+SCALES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9, "t": 10**12, "p": 10**15}
 
 Settings = Mapping[str, Any] | Sequence[str]
 """{"model.width": 300}, or the same as command-line arguments."""
@@ -47,11 +47,13 @@ def _spelt(value: Any) -> str:
     return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
 
 
-def amount(name: str, value: Any) -> int:
+def amount(name: str, value: Any, limit: int = 10**15) -> int:
     """A count as people write it: 20M, 1.5B, 500k, 2e6 or 20,000."""
-    found = re.fullmatch(r"(\d{1,3}(?:,\d{3})+|[\d_]{1,20}\.?\d*(?:e\+?\d\d?)?) ?([kmbg]?)", str(value).strip().lower())
+    found = re.fullmatch(
+        r"(\d{1,3}(?:,\d{3})+|[\d_]{1,20}\.?\d*(?:e\+?\d\d?)?) ?([kmbgtp]?)", str(value).strip().lower()
+    )
     count = round(float(re.sub("[,_]", "", "0" + found[1])) * SCALES[found[2]]) if found else 0
-    require(0 < count < 10**15, f"{name} takes a count such as 500k, 20M or 1.5B, not {str(value)[:40]}.")
+    require(0 < count < limit, f"{name} takes a count such as 500k, 20M or 1.5B, not {str(value)[:40]}.")
     return count
 
 

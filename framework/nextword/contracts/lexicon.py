@@ -59,3 +59,7 @@ class Lexicon(nn.Module, ABC):
     def word_vectors(self) -> Tensor | None:
         """[V,H]: each word's vector in the output layer, or None if there is no such thing."""
         return None
+
+    def representation(self, vectors: Tensor) -> Tensor:
+        """An embedding or a hidden state without any columns that are only bookkeeping, such as a pointer's ids."""
+        return vectors

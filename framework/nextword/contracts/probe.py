@@ -23,6 +23,7 @@ class Chart:
     lines: dict[str, tuple[list[float], list[float]]]  # label: (xs, ys)
     log_x: bool = False
     log_y: bool = False
+    bands: dict[str, tuple[list[float], list[float]]] = field(default_factory=dict)  # label: (lows, highs)
 
 
 @dataclass

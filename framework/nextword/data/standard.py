@@ -51,6 +51,14 @@ def _unpack_90_5_5(archive: Path, folder: Path) -> None:
         (folder / f"{split}.txt").write_bytes(part)
 
 
+def _split_as_nanogpt(file: Path, folder: Path) -> None:
+    """It has no test split, so its last tenth serves as both."""
+    text = file.read_bytes()
+    cut = len(text) * 9 // 10
+    for split, part in {"train": text[:cut], "valid": text[cut:], "test": text[cut:]}.items():
+        (folder / f"{split}.txt").write_bytes(part)
+
+
 def _unpack_lm1b(archive: Path, folder: Path) -> None:
     held_out = {"news.en.heldout-00000-of-00050": "test.txt", "news.en.heldout-00001-of-00050": "valid.txt"}
     with tarfile.open(archive, "r|gz") as members:
@@ -142,6 +150,19 @@ CORPORA = {
         ),
         _unpack_90_5_5,
         tokenizer="char",
+    ),
+    "tinyshakespeare": Corpus(
+        (
+            Download(
+                "input.txt",
+                "https://raw.githubusercontent.com/karpathy/char-rnn/6f9487a6fe5b420b7ca9afb0d7c078e37c1d1b4e"
+                "/data/tinyshakespeare/input.txt",
+                "86c4e6aa9db7c042ec79f339dcb96d42b0075e16b8fc2e86bf0ca57e2dc565ed",
+            ),
+        ),
+        _split_as_nanogpt,
+        tokenizer="char",
+        min_count=1,
     ),
     "lm1b": Corpus(
         (

@@ -57,7 +57,7 @@ class TextData(Data):
         """
         Args:
             path: A text file; a folder whose file names say train, valid (or dev) and test; or one of ptb,
-                wikitext-2, wikitext-103, enwik8, text8 and lm1b. By default the built-in corpus.
+                wikitext-2, wikitext-103, enwik8, text8, tinyshakespeare and lm1b. By default the built-in corpus.
             tokenizer: word, char, byte, bpe or another plugin; hf:NAME; or a tokenizer.json. By default word, or a
                 standard corpus's own.
             context: Whether state runs on through the text (stream), or starts afresh with each line (sentence), or

@@ -1,8 +1,9 @@
-"""Charts that hold several runs, with the seeds of each averaged."""
+"""Charts that hold several runs, each as the mean of its seeds in a band from the lowest to the highest."""
 
 import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from nextword.report.summary import probe_names
 from nextword.runs.findings import file_name
 
 Line = tuple[list[float], list[float]]
+Seeds = tuple[list[float], list[list[float]]]  # each x, and the seeds' values there
 CURVES = {"train/loss": "training loss", "train/gradient_norm": "gradient norm"}
 AXES = {
     "parameters_without_embeddings": "non-embedding parameters",
@@ -55,10 +57,17 @@ def apart(title: str, groups: Sequence[Group], scale: Callable[[Group], Hashable
         yield title + f" ({number})" * (number > 1), {group.name for group in groups if scale(group) == each}
 
 
-def mean_line(lines: Sequence[Line]) -> Line:
-    """Of the lines that have the first one's points."""
+def by_point(lines: Sequence[Line]) -> Seeds:
+    """Seeds may have seen a few tokens more or fewer at each point, and a line that has other points is left out."""
     xs = lines[0][0]
-    return xs, np.mean([np.array(ys, float) for others, ys in lines if others == xs], 0).tolist()
+    alike = [ys for others, ys in lines if len(others) == len(xs) and (others == xs or np.allclose(others, xs, 0.02))]
+    return xs, np.array(alike, float).T.tolist()
+
+
+def banded(chart: Chart, seeds: dict[str, Seeds]) -> Chart:
+    lines = {name: (xs, [float(np.mean(y)) for y in ys]) for name, (xs, ys) in seeds.items()}
+    bands = {name: ([*map(min, ys)], [*map(max, ys)]) for name, (_, ys) in seeds.items() if any(y[1:] for y in ys)}
+    return replace(chart, lines=lines, bands=bands)
 
 
 def curve(result: Result, key: str) -> Line:
@@ -88,17 +97,17 @@ def curves(groups: Sequence[Group]) -> Iterator[tuple[str, Figure]]:
 
     if unit:
         found = {group.name: group.by_length()[1] for group in groups}
-        means = {name: (list(seeds), [float(np.mean(x)) for x in seeds.values()]) for name, seeds in found.items()}
-        yield from drawn(f"{figure} by length", Chart(unit, figure, means), text_of)
+        lengths = {name: (list(seeds), list(seeds.values())) for name, seeds in found.items()}
+        yield from drawn(f"{figure} by length", banded(Chart(unit, figure, {}), lengths), text_of)
     for key, title in {f"val/{figure}": f"validation {figure}", **CURVES}.items():
-        lines = {group.name: mean_line([curve(result, key) for result in group]) for group in groups}
-        chart = Chart("million tokens", title, lines, log_y=key == "train/gradient_norm")
+        lines = {group.name: by_point([curve(result, key) for result in group]) for group in groups}
+        chart = banded(Chart("million tokens", title, {}, log_y=key == "train/gradient_norm"), lines)
         if PER_TOKEN.search(title):
             yield from drawn(title, chart, lambda group: (tokens_of(group), corpus_of(group)))
         else:
             yield from drawn(title, chart, lambda group: (text_of(group), corpus_of(group)))
-    lines = {group.name: mean_line([by_flops(result) for result in group]) for group in groups}
-    chart = Chart("training FLOPs", "training loss", lines, log_x=True)
+    lines = {group.name: by_point([by_flops(result) for result in group]) for group in groups}
+    chart = banded(Chart("training FLOPs", "training loss", {}, log_x=True), lines)
     yield from drawn("training loss by FLOPs", chart, lambda group: (tokens_of(group), corpus_of(group)))
     for name, axis in AXES.items():  # a point for each run
         costs = {group.name: (group.costs()[name], group.mean("nll")) for group in groups}
@@ -111,8 +120,8 @@ def group_chart(group: Group, probe: str, title: str) -> Chart | None:
     found = [result.findings.get(probe, {}).get("charts", {}).get(title) for result in group]
     if not (charts := [Chart(**chart) for chart in found if chart]):
         return None
-    lines = {label: mean_line([c.lines[label] for c in charts if label in c.lines]) for label in charts[0].lines}
-    return replace(charts[0], lines=lines)
+    lines = {label: by_point([c.lines[label] for c in charts if label in c.lines]) for label in charts[0].lines}
+    return banded(charts[0], lines)
 
 
 def probe_charts(groups: Sequence[Group], probe: str) -> Iterator[tuple[str, dict[str, Figure]]]:
@@ -129,14 +138,13 @@ def probe_charts(groups: Sequence[Group], probe: str) -> Iterator[tuple[str, dic
             continue
         scale = tokens_of if PER_TOKEN.search(first.y) else lambda _: None
         for own, names in apart(title, [group for group in groups if group.name in charts], scale):
-            lines = {
-                group.name + f": {label}" * (len(first.lines) > 1): (
-                    charts[group.name].lines[label] if group.name in names else ([], [])
-                )
-                for group in groups
-                for label in first.lines
-            }
-            yield own, {"": plots.draw(replace(first, lines=lines), len(first.lines))}
+            lines, bands = {}, {}
+            for group, label in product(groups, first.lines):
+                name, shown = group.name + f": {label}" * (len(first.lines) > 1), group.name in names
+                lines[name] = charts[group.name].lines[label] if shown else ([], [])
+                if shown and label in charts[group.name].bands:
+                    bands[name] = charts[group.name].bands[label]
+            yield own, {"": plots.draw(replace(first, lines=lines, bands=bands), len(first.lines))}
 
 
 def draw(groups: Sequence[Group]) -> Drawn:
@@ -144,11 +152,11 @@ def draw(groups: Sequence[Group]) -> Drawn:
         return Drawn(dict(curves(groups)), {name: dict(probe_charts(groups, name)) for name in probe_names(groups)})
 
 
-def write(folder: Path, drawn: Drawn) -> None:
+def write(folder: Path, drawn: Drawn, kinds: Sequence[str] = ("png",)) -> None:
     figures = dict(drawn.curves)
     for probe, charts in drawn.probes.items():
         figures |= {f"{probe} {title}": found[""] for title, found in charts.items() if "" in found}
     with plots.style():
-        for title, figure in figures.items():
-            with replacing(folder / f"{file_name(title)}.png") as file:
-                file.write(plots.render(figure, "png"))
+        for (title, figure), kind in product(figures.items(), kinds):
+            with replacing(folder / f"{file_name(title)}.{kind}") as file:
+                file.write(plots.render(figure, kind))

@@ -129,10 +129,12 @@ class Result:
 class Group(list[Result]):
     """Runs that differ only in their seed."""
 
+    label = ""
+
     @property
     def name(self) -> str:
         """Seeds named lstm-1 and lstm-2 are lstm-{1,2}."""
-        names = [result.name for result in self]
+        names = [self.label] if self.label else [result.name for result in self]
         stems = {name.rstrip("0123456789") for name in names}
         if len(names) == 1 or len(stems) > 1:
             return ", ".join(names)
@@ -195,9 +197,13 @@ def group(results: Sequence[Result]) -> list[Group]:
         if home is None:
             groups.append(home := Group())
         home.append(result)
-    kinds = list(dict.fromkeys(each.headline or "perplexity" for each in groups))
-    require(len(kinds) == 1, f"These runs are of different tasks: they are judged by {' and by '.join(kinds)}.")
+    require_one_task(groups)
     return groups
+
+
+def require_one_task(groups: Sequence[Group]) -> None:
+    kinds = list(dict.fromkeys(each.headline or "perplexity" for each in groups))
+    require(len(kinds) < 2, f"These runs are of different tasks: they are judged by {' and by '.join(kinds)}.")
 
 
 def difference(first: Group, other: Group) -> tuple[str, Interval] | None:

@@ -35,7 +35,7 @@ def write(
     words = [w.text for lines in shaded.values() if isinstance(lines, list) for line in lines for w in line]
     with plots.style():
         page = environment.get_template("page.html").render(
-            rows=[summary.formatted(row) for row in rows],
+            rows=rows,
             notes=notes,
             by_length=summary.length_rows(groups),
             curves={title: embedded(figure) for title, figure in drawn.curves.items()},

@@ -24,7 +24,7 @@ from nextword.contracts import Probe
 from nextword.data import overlap
 from nextword.data.base import Data
 from nextword.errors import UserError, require, require_not_negative, require_positive
-from nextword.machine import NO_MPS
+from nextword.machine import NO_MPS, has_bfloat16
 from nextword.runs import remarks
 from nextword.runs.request import Request
 from nextword.task import Task
@@ -38,6 +38,7 @@ FOR_FIT: dict[str, tuple[Any, Any, str]] = {
     "--run_dir": (str | None, None, "The folder of a new run. By default a new one under runs/."),
     "--init_from": (str | None, None, "Start a new run from this checkpoint's weights and settings."),
     "--tokens": (int | float | str | None, None, "Train on this many tokens, such as 20M, in place of max_epochs."),
+    "--native_bf16": (bool | None, None, "Train in bf16-mixed if the device has bfloat16. Figures stay in float32."),
     "--save_minutes": (float, 10.0, "The longest time between two saves of last.ckpt."),
     "--save_at_tokens": (list[PositiveInt], [], "Also keep a checkpoint at each of these counts of training tokens."),
     "--probes": (list[Probe], [], "Analyses to run at each validation. Append with +=NAME."),
@@ -156,11 +157,16 @@ class Assembly(LightningCLI):
         logger = options.logger is not False and [*listed(options.logger), *loggers]
         on_cpu = options.accelerator == "auto" and not torch.cuda.is_available()  # not Apple's MPS: it has no float64
         alone = options.devices in (1, "1") and options.num_nodes == 1 and options.strategy == "auto"
+        precision = options.precision
+        if precision is None and self.config.native_bf16 and self.request.command == "fit":
+            device = torch.device("cpu" if on_cpu or options.accelerator == "cpu" else "cuda")
+            precision = "bf16-mixed" if has_bfloat16(device) else None
         try:
             self.trainer = self.instantiate_trainer(
                 plugins=cluster.environments(listed(options.plugins), alone),
                 callbacks=[*given, *callbacks],
                 logger=logger or False,
+                precision=precision,
                 accelerator="cpu" if on_cpu else options.accelerator,
             )
         except ValueError as error:

@@ -19,7 +19,7 @@ from nextword.runs.assembly import Assembly
 from nextword.runs.request import gather
 from nextword.training.loggers import finish_wandb
 
-NOISE = ".*(smaller than the logging interval|LeafSpec|in eval mode at the start|will run with no optimizer)"
+NOISE = ".*(than the logging interval|LeafSpec|in eval mode at the start|with no optimizer|`srun` command is available)"
 
 
 @contextmanager

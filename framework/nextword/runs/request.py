@@ -50,7 +50,7 @@ def gather(command: str, options: Sequence[Option]) -> Request:
             _add_config(request, option.value)
         else:
             request.own.append(str(option))
-            request.layers.append(Layer({option.name: option.value}, typed=True, whole=False))
+            request.layers.append(Layer(_settings_of(option), typed=True, whole=False))
     named = request.named = {name: value for layer in request.layers for name, value in layer.settings.items()}
 
     base: list[dict[str, Any]] = [{"data": {"class_path": "TextData"}}]
@@ -88,6 +88,14 @@ def gather(command: str, options: Sequence[Option]) -> Request:
     request.base = as_arguments(base, at_test if isinstance(at_test, dict) else {})
     request.layers[:0] = [Layer(flattened(config), typed=False) for config in base]
     return request
+
+
+def _settings_of(option: Option) -> dict[str, Any]:
+    """A part may be given whole, as {"class_path": ..., "init_args": ...}."""
+    with suppress(yaml.YAMLError, RecursionError):
+        if "class_path" in (option.value or "") and isinstance(part := yaml.safe_load(str(option.value)), dict):
+            return flattened({option.name: part})
+    return {option.name: option.value}
 
 
 def _add_config(request: Request, name: str | None) -> None:

@@ -13,6 +13,6 @@ def fingerprint(config: dict[str, Any], nulls: bool = False) -> str:
     budget = ["max_epochs", "max_steps", "max_time", "limit_train_batches", "accumulate_grad_batches"]
     shaping = ["devices", "num_nodes", "precision", "val_check_interval", "gradient_clip_val"]
     settings = [config["model"], config["data"], config.get("init_from"), [trainer.get(k) for k in budget + shaping]]
-    settings += [config["tokens"]] if config.get("tokens") else []
+    settings += [config[name] for name in ("tokens", "native_bf16") if config.get(name)]
     text = json.dumps(settings if nulls else without_nulls(settings), sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:16]

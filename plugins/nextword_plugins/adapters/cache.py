@@ -45,7 +45,7 @@ class NeuralCache(Adapter):
         )
 
     def adapt(self, task: LanguageModel, output: Prediction) -> Tensor:
-        hidden, targets = output.hidden.to(output.nll.dtype), output.batch.targets
+        hidden, targets = task.lexicon.representation(output.hidden).to(output.nll.dtype), output.batch.targets
         if output.batch.fresh:
             self.keys, self.words, self.passed = hidden[:, :0], targets[:, :0], 0
         keys, words = (torch.cat([self.keys, hidden], 1), torch.cat([self.words, targets], 1))  # [B,m+T,H], [B,m+T]

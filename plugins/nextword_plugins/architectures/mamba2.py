@@ -46,7 +46,7 @@ class Mamba2Layer(Backbone):
         expansion: int = 2,
         state_size: int = 32,
         convolution: int = 4,
-        chunk: int = 32,
+        chunk: int = 64,
         reference: bool = False,
     ) -> None:
         """

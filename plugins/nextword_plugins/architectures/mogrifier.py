@@ -11,11 +11,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from nextword import Output
 from nextword.errors import require_not_negative, require_positive
 from nextword_plugins.architectures.recurrent import Recurrent
+from nextword_plugins.kernels.products import linear
 
 
 class Mogrifier(Recurrent):
@@ -53,16 +53,17 @@ class MogrifierLayer(nn.Module):
         )
         self.bias = nn.Parameter(torch.tensor([0.0, 1, 0, 0]).repeat_interleave(outputs))  # the forget gate's is 1
 
+    @torch.autocast("cpu", enabled=False)  # a step's products are too small to gain from bfloat16
     def forward(self, inputs: Tensor, state: Any) -> Output:
         h, c = state or (self.bias.new_zeros(len(inputs), self.weight_hh.size(1)),) * 2
         weight, hidden = torch.cat([self.weight_ih, self.weight_hh], 1), []
-        for x in inputs.unbind(1):
+        for x in inputs.to(c.dtype).unbind(1):
             for index, matrix in enumerate(self.rounds):
                 if index % 2:
                     h = 2 * matrix(x).sigmoid() * h
                 else:
                     x = 2 * matrix(h).sigmoid() * x
-            i, f, g, o = F.linear(torch.cat([x, h], 1), weight, self.bias).to(c.dtype).chunk(4, 1)  # [B,H] each
+            i, f, g, o = linear(torch.cat([x, h], 1), weight, self.bias).to(c.dtype).chunk(4, 1)  # [B,H] each
             i, f = i.sigmoid(), f.sigmoid()
             c = f * c + (torch.minimum(i, 1 - f) if self.capped else i) * g.tanh()
             h = o.sigmoid() * c.tanh()

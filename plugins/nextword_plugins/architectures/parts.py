@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from nextword_plugins.kernels.norm import rms_norm
 from nextword_plugins.kernels.products import Linear
 
 
@@ -26,7 +27,7 @@ class RMSNorm(nn.Module):
         self.weight, self.eps = nn.Parameter(torch.ones(width)), eps
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.rms_norm(x.to(self.weight.dtype), self.weight.shape, self.weight, self.eps)
+        return rms_norm(x.to(self.weight.dtype), self.weight, self.eps)
 
 
 class ShortConvolution(nn.Module):
@@ -42,9 +43,8 @@ class ShortConvolution(nn.Module):
         """[B,T,C], [B,size−1,C] -> the same shapes"""
         (B, T, C), size = x.shape, len(self.weight)
         seen = torch.cat([x.new_zeros(B, size - 1, C) if before is None else before, x], 1)
-        mixed = sum(
-            (seen[:, i : i + T] * tap for i, tap in enumerate(self.weight)), 0 if self.bias is None else self.bias
-        )
+        image = seen[:, None].permute(0, 3, 1, 2)  # [B,C,1,S]; the kernel is fastest with the channels last in memory
+        mixed = F.conv2d(image, self.weight.T[:, None, None], self.bias, groups=C).permute(0, 2, 3, 1).view(B, T, C)
         return F.silu(mixed), seen[:, T:].clone()
 
 

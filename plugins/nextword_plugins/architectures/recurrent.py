@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from nextword import Backbone, Output
 from nextword.contracts import map_state
 from nextword.errors import ignored, require, require_fraction, require_positive
+from nextword.machine import has_bfloat16
 from nextword_plugins.kernels.dropout import Dropout
 
 
@@ -92,15 +93,18 @@ class TorchLayer(nn.Module):
     def forward(self, x: Tensor, state: Any) -> Output:
         device, dtype = x.device.type, next(self.cell.parameters()).dtype
         state = map_state(lambda tensor: tensor[None].to(dtype).contiguous(), state)  # [B,H] -> [1,B,H]
-        with torch.autocast(device, enabled=False) if autocast_is_unsafe(device) else nullcontext():
+        with torch.autocast(device, enabled=False) if autocast_is_unsafe(self.cell, device) else nullcontext():
             hidden, state = self.cell(x.to(dtype), state)
-        return Output(hidden, map_state(lambda tensor: tensor[0], state))
+        return Output(hidden, map_state(lambda tensor: tensor[0].to(dtype), state))
 
 
-def autocast_is_unsafe(device: str) -> bool:
-    """oneDNN's bfloat16 recurrence fails on processors without AVX-512. cuDNN's casts to float16 even where bfloat16
-    is asked for, and then no loss scaling keeps its gradients from underflowing.
+def autocast_is_unsafe(cell: nn.RNNBase, device: str) -> bool:
+    """On a CPU only the LSTM has a kernel for bfloat16, which fails or is slow unless that is native. cuDNN's casts to
+    float16 even where bfloat16 is asked for, and then no loss scaling keeps its gradients from underflowing.
     """
     if device not in ("cpu", "cuda") or not torch.is_autocast_enabled(device):
         return False
-    return device == "cpu" or torch.get_autocast_dtype(device) != torch.float16
+    if device == "cuda":
+        return torch.get_autocast_dtype(device) != torch.float16
+    suits = isinstance(cell, nn.LSTM) and torch.get_autocast_dtype(device) == torch.bfloat16
+    return not (suits and has_bfloat16(torch.device(device)))

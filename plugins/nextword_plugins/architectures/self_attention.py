@@ -15,6 +15,7 @@ from torch.nn import functional as F
 from nextword import Backbone, Output
 from nextword.errors import require, require_positive
 from nextword_plugins.architectures.parts import RMSNorm, by_head, joined, projection
+from nextword_plugins.kernels.window_attention import blocked_attention
 
 BLOCK = 512  # queries at a time, so that memory grows with the text and not with its square
 
@@ -77,14 +78,15 @@ class SelfAttention(Backbone):
         angles = places[:, None] * rates  # [S,e/2]
         cos, sin = angles.cos().to(key.dtype), angles.sin().to(key.dtype)
         query, key = turn(query, cos[-T:], sin[-T:]), turn(key, cos, sin)
-        if T == S <= self.window:  # the fused kernel can then skip what the mask would hide
-            return F.scaled_dot_product_attention(query, key, value, is_causal=True, enable_gqa=True)
         distance = places[-T:, None] - places  # [T,S]
         visible = (distance >= 0) & (distance < self.window)
-        return F.scaled_dot_product_attention(query, key, value, visible, enable_gqa=True)
+        if query.is_cpu and query.requires_grad:
+            return blocked_attention(query, key, value, visible, self.window)
+        causal = T == S <= self.window  # a GPU's fastest kernel takes no mask
+        mask = None if causal else visible
+        return F.scaled_dot_product_attention(query, key, value, mask, is_causal=causal, enable_gqa=True)
 
 
 def turn(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     """Rotate the channels i and i + e/2 of x [B,n,T,e] as a pair, by the angles [T,e/2]."""
-    first, second = x.chunk(2, 3)
-    return torch.cat([first * cos - second * sin, second * cos + first * sin], 3)
+    return torch.addcmul(x * torch.cat([cos, cos], 1), x.roll(x.size(3) // 2, 3), torch.cat([-sin, sin], 1))

@@ -9,10 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
+from torch.nn import functional as F
 
-from nextword_plugins.kernels.products import linear
+from nextword_plugins.kernels.products import fastest, linear
 
 CHUNK = 1 << 21  # logits at a time, which stay in a processor's cache
+GPU_CHUNK = 1 << 27  # there each operation costs a launch, so blocks are as large as memory easily allows
+ROUND = 16  # rows come in multiples of this
 MIN_ROWS = 200  # with fewer, reading the weights costs more than the products
 
 
@@ -58,32 +61,42 @@ def _sweep(
     shares: Tensor | None = None,
 ) -> tuple[Tensor, list[Tensor]]:
     """The losses, and if there is a `dtype` for them, the gradients of Σ shares · losses."""
+    N = len(hidden)
+    if hidden.is_cpu and N > ROUND and N % ROUND:  # oneDNN makes and keeps a kernel for each new shape
+        hidden, targets = F.pad(hidden, (0, 0, 0, -N % ROUND)), F.pad(targets, (0, -N % ROUND))
     nll = hidden.new_empty(len(hidden), dtype=torch.promote_types(hidden.dtype, torch.float32))
     gradients = [torch.empty(x.shape, dtype=dtype, device=x.device) for x in (hidden, weight, bias)] if dtype else []
-    chunks = max(1, len(hidden) // max(MIN_ROWS, CHUNK // len(weight)))
-    for chunk in range(chunks):
-        rows = slice(chunk * len(hidden) // chunks, (chunk + 1) * len(hidden) // chunks)
+    chunks = max(1, len(hidden) // max(MIN_ROWS, (CHUNK if hidden.is_cpu else GPU_CHUNK) // len(weight)))
+    size = ROUND * max(1, -(-len(hidden) // (chunks * ROUND)))
+    for chunk, first in enumerate(range(0, max(N, 1), size)):
+        rows = slice(first, first + size)
         words = targets[rows, None]
-        nll[rows], probs = _softmax(hidden[rows], weight, bias, words)
+        nll[rows], probs = _softmax(hidden[rows], weight, bias, words, bool(gradients))
         if gradients:
-            errors = probs.scatter_(1, words, (-nll[rows, None]).expm1())  # softmax − one-hot
-            errors = errors if shares is None else errors.mul_(shares[rows, None])
-            gradients[2] = errors.sum(0) + (gradients[2] if chunk else 0)
+            errors = probs.scatter_(1, words, (-nll[rows, None]).expm1().to(probs.dtype))  # softmax − one-hot
+            errors[N - first :] = 0
+            if shares is not None:
+                errors[: N - first].mul_(shares[rows, None])
+            gradients[2] = errors.sum(0).to(gradients[2].dtype) + (gradients[2] if chunk else 0)
             errors = errors.to(weight.dtype)
-            gradients[0][rows] = errors @ weight
-            if dtype == weight.dtype:
-                gradients[1].addmm_(errors.T, hidden[rows], beta=1 if chunk else 0)
-            else:
-                gradients[1] = (errors.T @ hidden[rows]).to(gradients[1].dtype) + (gradients[1] if chunk else 0)
-    return nll, gradients
+            with fastest(errors, weight.size(1)):
+                gradients[0][rows] = errors @ weight
+                if dtype == weight.dtype:
+                    gradients[1].addmm_(errors.T, hidden[rows], beta=1 if chunk else 0)
+                elif chunk:
+                    gradients[1] += errors.T @ hidden[rows]
+                else:
+                    gradients[1].copy_(errors.T @ hidden[rows])
+    return nll[:N].clone(), gradients and [gradients[0][:N], *gradients[1:]]
 
 
-def _softmax(hidden: Tensor, weight: Tensor, bias: Tensor, words: Tensor) -> tuple[Tensor, Tensor]:
-    """The loss of each of `words` [n,1], and all probabilities [n,V]."""
-    if hidden.is_cpu and hidden.element_size() >= 4:  # one exponential, in place, unless a probability underflows
+def _softmax(hidden: Tensor, weight: Tensor, bias: Tensor, words: Tensor, learning: bool) -> tuple[Tensor, Tensor]:
+    """The loss of each of `words` [n,1], and all probabilities [n,V]. For learning, bfloat16 is fine enough."""
+    fine = hidden.element_size() >= 4 or (learning and hidden.dtype == torch.bfloat16)
+    if hidden.is_cpu and fine:  # one exponential, in place, unless a probability underflows
         logits = linear(hidden, weight, bias)
         own = torch.softmax(logits, 1, out=logits).gather(1, words)[:, 0]
         if not (own < 1e-30).any():
-            return -own.log(), logits
+            return -own.to(torch.promote_types(own.dtype, torch.float32)).log(), logits
     log_probs = log_softmax(linear(hidden, weight, bias))
     return -log_probs.gather(1, words)[:, 0], log_probs.exp_()

@@ -1,7 +1,9 @@
-"""Matrix products through oneDNN, at the shapes where that beats torch's default on a CPU. Each equals `F.linear`."""
+"""Matrix products through oneDNN, at the shapes where that beats torch's default on a CPU. Each equals torch's own."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +12,66 @@ from torch.nn import functional as F
 from nextword_plugins.kernels.frozen import Frozen
 
 FEW = 128  # rows
+LARGE = 1 << 22  # multiplications; a smaller product does not repay oneDNN's time to start
 ONEDNN = hasattr(torch.ops.mkldnn, "_linear_pointwise")
+
+
+@contextmanager
+def through_onednn(wanted: bool = True) -> Iterator[None]:
+    """torch hands float32 products to oneDNN only if that may round them to bfloat16, which it does on AMX alone."""
+    setting: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    before, setting.fp32_precision = setting.fp32_precision, "bf16" if wanted else setting.fp32_precision
+    try:
+        yield
+    finally:
+        setting.fp32_precision = before
+
+
+@cache
+def prefers_onednn() -> bool:
+    """MKL leaves half of AMD's AVX-512 unused. We ask and do not time, so that a resumed run makes the same choice."""
+    found = torch.cpu.get_capabilities()
+    if "AMD" not in str(found.get("cpu_name")) or not found.get("avx512_bf16") or found.get("amx_bf16"):
+        return False
+    x = torch.full((256, 256), 1 + 2**-20, dtype=torch.float32, device="cpu")
+    with through_onednn(), torch.autocast("cpu", enabled=False), torch.backends.mkldnn.flags(True, None, None, None):
+        return torch.equal(x @ torch.eye(256, dtype=x.dtype, device="cpu"), x)  # every bit must survive
+
+
+def _is_large(a: Tensor, columns: int) -> bool:
+    if torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu"):
+        return False
+    return a.is_cpu and a.dtype == torch.float32 and a.numel() * columns >= LARGE and prefers_onednn()
+
+
+def fastest(a: Tensor, columns: int) -> Any:
+    """A context for products like that of `a` with so many columns. It does not reach autograd's backward pass."""
+    return through_onednn(_is_large(a, columns))
+
+
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    """[...,M,K] @ [...,K,N]"""
+    return _Product.apply(a, b) if _is_large(a, b.size(-1)) else a @ b
+
+
+class _Product(torch.autograd.Function):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(a: Tensor, b: Tensor) -> Tensor:
+        with through_onednn():
+            return a @ b
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
+        ctx.save_for_backward(*inputs)
+
+    @staticmethod
+    def backward(ctx: Any, d: Tensor) -> Any:
+        (a, b), (for_a, for_b) = ctx.saved_tensors, ctx.needs_input_grad
+        with through_onednn():  # b's gradient gets b's layout, which saves a copy
+            d_b = None if not for_b else a.mT @ d if b.stride(-1) == 1 else (d.mT @ a).mT
+            return d @ b.mT if for_a else None, d_b
 
 
 def _suits_onednn(weight: Tensor) -> bool:
@@ -35,7 +96,12 @@ def _few_rows(x: Tensor, weight: Tensor) -> bool:
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """For a few rows the default reads a large matrix with one thread, and it passes over a large result twice."""
     better = _few_rows(x, weight) or x.numel() // x.size(-1) * len(weight) > 3_000_000
-    return (_product if better and _suits_onednn(weight) else F.linear)(x, weight, bias)
+    if better and _suits_onednn(weight):
+        return _product(x, weight, bias)
+    if not _is_large(x, len(weight)):
+        return F.linear(x, weight, bias)
+    y = _Product.apply(x.reshape(-1, x.size(-1)), weight.T)
+    return (y if bias is None else y.add_(bias)).view(*x.shape[:-1], -1)
 
 
 def repeated_linear(weight: Tensor, times: int) -> Callable[[Tensor], Tensor]:

@@ -7,6 +7,9 @@ Within a chunk that unrolls into masked attention, which is a few matrix product
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
+
+from nextword_plugins.kernels.products import matmul
 
 FAINTEST = -50.0  # the logarithm of the strongest decay; a stronger one changes nothing, and is slow to compute
 
@@ -18,19 +21,38 @@ def scan(
 
     It computes in the precision of S, under autocast too.
     """
-    rates = log_decay if beta is None else beta
-    chunks = zip(*(x.to(memory.dtype).split(chunk, 2) for x in (q, k, v, log_decay, rates)), strict=True)
-    outputs = []
+    T, size = q.size(2), min(chunk, q.size(2))
+
+    def chunked(x: Tensor) -> Tensor:
+        """[B,n,T,e] -> [B,n,chunks,C,e]. The padding neither writes nor forgets."""
+        x = F.pad(x, (0, 0, 0, -T % size)) if T % size else x
+        return x.to(memory.dtype).contiguous().unflatten(2, (-1, size))
+
     with torch.autocast("cuda" if q.is_cuda else "cpu", enabled=False):
-        for q, k, u, log_decay, rate in chunks:
-            q, k, total = q.contiguous(), k.contiguous(), log_decay.cumsum(2)[..., None]  # [B,n,C,1]
-            since_start = total.clamp(min=FAINTEST).exp()
-            # [B,n,C,C]: what is left at i of a write at j. Above the diagonal the exponent would overflow.
-            between = (total - total.mT).tril().clamp(min=FAINTEST).exp()
-            if beta is not None:  # each write corrects those before it, which makes a triangular system
-                overlaps = (rate[..., None] * k) @ k.mT * between
-                errors = rate[..., None] * (u - since_start * (k @ memory))
-                u = torch.linalg.solve_triangular(overlaps, errors, upper=False, unitriangular=True)
-            outputs.append(torch.addcmul(((q @ k.mT).tril() * between) @ u, since_start, q @ memory))
-            memory = torch.addcmul(k.mT @ (between[:, :, -1, :, None] * u), since_start[:, :, -1:], memory)
-    return torch.cat(outputs, 2), memory
+        q, k, u, total = chunked(q), chunked(k), chunked(v), chunked(log_decay[..., None]).cumsum(3)
+        since_start, until_end = decayed(total), decayed(total[:, :, :, -1:] - total)
+        causal = total.new_ones(size, size).tril()
+        between = decayed(total - total.mT)  # [B,n,chunks,C,C]: what is left at i of a write at j ≤ i
+        writing, kept = (k * until_end).mT, since_start[:, :, :, -1:].unbind(2)
+        starts = []  # S before each chunk
+        if beta is None:
+            for decay, written in zip(kept, matmul(writing, u).unbind(2), strict=True):
+                starts.append(memory)
+                memory = torch.addcmul(written, decay, memory)
+        else:  # each write corrects those before it in its chunk, which makes a triangular system
+            beta = chunked(beta[..., None])
+            overlaps = matmul(k, k.mT) * (between * beta)
+            solved = torch.linalg.solve_triangular(overlaps, beta.mT * causal.triu(), upper=False, unitriangular=True)
+            values, keys, writes = matmul(solved, u), matmul(solved * -since_start.mT, k), []
+            for decay, value, key, write in zip(kept, *(x.unbind(2) for x in (values, keys, writing)), strict=True):
+                starts.append(memory)
+                writes.append(value + matmul(key, memory))
+                memory = torch.addcmul(matmul(write, writes[-1]), decay, memory)
+            u = torch.stack(writes, 2)
+        within = matmul(matmul(q, k.mT) * causal * between, u)
+        return (within + matmul(q * since_start, torch.stack(starts, 2))).flatten(2, 3)[:, :, :T], memory
+
+
+def decayed(logarithm: Tensor) -> Tensor:
+    """exp, for numbers up to 0. Those above it belong to the future, and would overflow before they are masked."""
+    return F.hardtanh(logarithm, FAINTEST, 1.0).exp()

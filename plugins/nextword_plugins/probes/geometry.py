@@ -194,7 +194,7 @@ class Geometry(Probe):
         return torch.cat([batches[i].real(task.predict(batches[i], task.start(batches[i])).hidden) for i in chosen])
 
     def describe_states(self, task: LanguageModel, data: TextData, found: Findings) -> None:
-        hidden = self.states(task, data)[: self.tokens].float().cpu()  # [N,H]
+        hidden = task.lexicon.representation(self.states(task, data))[: self.tokens].float().cpu()  # [N,H]
         cosine, margin = isotropy.mean_cosine(hidden), isotropy.negative_margin(hidden)
         row = {"states": len(hidden), "mean cosine": cosine, "positive pairs": isotropy.positive_share(hidden)}
         found.tables["hidden states"] = [row | {"uniformly negative direction": margin > 0, "its margin": margin}]

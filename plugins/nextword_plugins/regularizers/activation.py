@@ -25,7 +25,7 @@ class AR(Regularizer):
 
     def penalty(self, task: LanguageModel, output: Prediction) -> Tensor:
         hidden = output.hidden if self.dropped else output.extras.get("undropped", output.hidden)
-        return self.alpha * mean_square(hidden, output.batch.mask)
+        return self.alpha * mean_square(task.lexicon.representation(hidden), output.batch.mask)
 
 
 def require_activations(regularizer: Regularizer, task: LanguageModel) -> None:

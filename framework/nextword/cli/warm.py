@@ -1,0 +1,15 @@
+"""What a study's steps need, imported once by the process that they are forked from."""
+
+from importlib import import_module
+
+from nextword.cli.startup import import_torchmetrics_alone
+
+import_torchmetrics_alone()
+for name in (
+    "nextword.cli.training",
+    "nextword.cli.probe",
+    "nextword.studies.workers",
+    "nextword.plots",
+    "torch._dynamo",
+):
+    import_module(name)

@@ -1,0 +1,274 @@
+"""Builds every arm before any is trained: checks it, matches its size, gives it its budget, and names its runs."""
+
+import hashlib
+import json
+import logging
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from nextword import registry
+from nextword.config.options import Option, flattened, options_of, without_nulls
+from nextword.config.parser import Parser, parse_parts
+from nextword.contracts import Probe
+from nextword.errors import UserError, require
+from nextword.files import digest
+from nextword.runs import checkpoint
+from nextword.runs.assembly import Assembly
+from nextword.runs.folder import INCIDENTAL
+from nextword.runs.importing import importer_of
+from nextword.runs.jobs import job
+from nextword.studies.design import ARM, Arm, Design, Settings, substituted
+from nextword.studies.matching import TOLERANCE, matched
+from nextword.training.flops import flops_per_token
+from nextword.training.groups import without_embeddings
+
+LENGTHS = ("tokens", "trainer.max_epochs", "trainer.max_steps")
+OF_THE_TEXT = ("data.path", "data.encoding", "data.column", "data.verbatim")  # what an untrained arm takes from base
+
+
+@dataclass
+class Variant:
+    """An arm at one point of its grid, for any seed."""
+
+    tuned: Settings
+    settings: Settings  # all that follow its configs
+    key: str  # of all that its result depends on
+    test_key: str = ""
+    parameters: int | None = None
+    tokens: int | None = None
+    flops: float | None = None
+    seconds: float | None = None  # an estimate for one run
+    config: Any = None  # resolved
+    vocabulary: str = ""
+
+
+@dataclass
+class Plan:
+    arm: Arm
+    variants: list[Variant]
+    matched: Settings
+    parent: "Plan | None" = None  # the arm whose weights it tests in another way
+
+
+def plans(design: Design, timed: bool = False) -> dict[str, Plan]:
+    found: dict[str, Plan] = {}
+    budgets: dict[Any, Settings] = {}  # the length of the first arm that trains in steps, for each point of the axis
+    for arm in design.arms:
+        try:
+            with _quietly(logging.WARNING):
+                for line in references([arm.own, arm.tune, arm.probes]):
+                    design.beside(arm, line)
+                if arm.source:
+                    found[arm.name] = _untrained(arm, design, found)
+                else:
+                    found[arm.name] = _trained(arm, budgets.setdefault(arm.point, {}), timed)
+        except UserError as error:
+            raise UserError(f"Arm {arm.name}: {error}") from None
+    return found
+
+
+def references(value: Any) -> list[str]:
+    """The arms that these settings name."""
+    texts: list[str] = []
+    substituted(value, texts.append)
+    return [text.removeprefix(ARM) for text in texts if text.startswith(ARM)]
+
+
+def options(arm: Arm, settings: Settings) -> list[Option]:
+    return [Option("--config", name) for name in ([] if arm.source else arm.configs)] + options_of(settings)
+
+
+def key_of(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:10]
+
+
+def outside(config: Any) -> list[Any]:
+    """The code of each plugin that a config names, and the contents of each file."""
+    texts: list[str] = []
+    substituted(config, texts.append)
+    modules = {registry.full_path(text).rpartition(".")[0] for text in texts if text in registry.installed()}
+    modules |= {name.rpartition(".")[0] for name in checkpoint.class_names(config)}
+    own = [name for name in sorted(modules) if name.partition(".")[0] not in registry.HOME - {"nextword_plugins"}]
+    paths = [Path(text).expanduser() for text in texts if len(text) < 250 and {*text} & {*"/."} and text.strip("./")]
+    files = [file for path in paths for file in (sorted(path.iterdir()) if path.is_dir() else [path]) if file.is_file()]
+    return [*map(registry.source_digest, filter(None, own)), *map(digest, files)]
+
+
+def _trained(arm: Arm, budget: Settings, timed: bool) -> Plan:
+    require(not references(arm.own | arm.tune), f"only an arm with a ckpt_path, or a probe, can name {ARM}NAME.")
+    settings = _after(arm.base, arm.own)
+    with _quietly(logging.ERROR), job("fit", options(arm, settings)) as parts:
+        config, counted = parts.resolved, not parts.model.automatic_optimization
+    if counted:  # it has no rate, no width and no luck
+        settings = {name: value for name, value in settings.items() if name not in LENGTHS}
+        tune = {name: values for name, values in arm.tune.items() if not name.startswith("model.optimizer")}
+        arm = replace(arm, match={}, tune=tune, seeds=arm.seeds[:1])
+    elif not budget:
+        budget |= {"tokens": config["tokens"]} if config["tokens"] else {LENGTHS[1]: config["trainer"]["max_epochs"]}
+    elif not settings.keys() & LENGTHS:
+        settings |= budget
+
+    def size(change: Settings) -> int:
+        with _quietly(logging.ERROR), job("fit", options(arm, _after(settings, change))) as parts:
+            parts.prepare()
+            return _size(parts, arm)
+
+    by, found = str(arm.match.get("by", "model.width")), {}
+    if "parameters" in arm.match:
+        start = flattened(config).get(by)
+        require(type(start) is int and start > 0, f"match.by needs a setting with a whole number, and {by} is {start}.")
+        require(by not in arm.tune, f"{by} cannot be both matched and tuned.")
+        found = {by: matched(lambda value: size({by: value}), arm.match["parameters"], by, start)}
+    variants = [_variant(arm, _after(_after(settings, found), tuned), tuned, timed) for tuned in arm.grid()]
+    same = len({variant.vocabulary for variant in variants}) == 1
+    require(same, "its grid changes the vocabulary, and with it what validation measures. Make those separate arms.")
+    return Plan(arm, variants, found)
+
+
+def _variant(arm: Arm, settings: Settings, tuned: Settings, timed: bool) -> Variant:
+    if "flops" in arm.match:
+        with _quietly(logging.ERROR), job("fit", options(arm, settings)) as parts:
+            parts.prepare()
+            cost = flops_per_token(parts.model, parts.datamodule) or 0
+        require(cost, "its FLOPs cannot be counted. Give it `match: null`, and tokens of its own.")
+        others = {name: value for name, value in settings.items() if name not in LENGTHS}
+        settings = others | {"tokens": max(1, round(arm.match["flops"] / cost))}
+    with job("fit", options(arm, settings)) as parts:
+        task, data, config, trainer = parts.model, parts.datamodule, parts.resolved, parts.build_trainer()
+        parts.prepare("train", "valid")
+        texts = [data.split(name).fingerprint for name in ("train", "valid", "test")]
+        if target := arm.match.get("parameters"):
+            size = _size(parts, arm)
+            require(abs(size / target - 1) <= TOLERANCE, f"{tuned} takes it to {size:,} parameters. Make it an arm.")
+        for own in arm.probes.values():
+            if probe := _probe(own):
+                task.admit(probe)
+        stored = {k: v for k, v in flattened(without_nulls(config)).items() if k not in (*INCIDENTAL, "data.path")}
+        parts_alone = config["model"], config["data"]["class_path"], type(task.tokenizer).__name__, config["init_from"]
+        key = key_of(stored, texts[:2], task.tokenizer.fingerprint, outside(list(parts_alone)))
+        count = sum(parameter.numel() for parameter in task.parameters())
+        variant = Variant(tuned, settings, key, texts[2], count, config=config, vocabulary=task.tokenizer.fingerprint)
+        if task.automatic_optimization:
+            epochs, steps, batches = trainer.max_epochs or -1, trainer.max_steps, data.training_batches(0, 1, 0)
+            per_step = batches.plan(0)[0].size * trainer.accumulate_grad_batches
+            limits = [config["tokens"] or 0, epochs * len(data.split("train")), steps * per_step]
+            require(max(limits) > 0, "it would train for ever. Give base `tokens`, such as 3M.")
+            variant.tokens = min(limit for limit in limits if limit > 0)
+            optimizer = _refusing(task.configure_optimizers)
+            if timed:
+                variant.flops = variant.tokens * (flops_per_token(task, data) or 0) or None
+                variant.seconds = variant.tokens * _seconds_per_token(parts, optimizer)
+    return variant
+
+
+def _untrained(arm: Arm, design: Design, earlier: dict[str, Plan]) -> Plan:
+    assert arm.source
+    require(not arm.match, "it has a ckpt_path, so there is nothing to match.")
+    parent, own = None, arm.own
+    if arm.source in (other.line for other in design.arms):
+        parent = earlier.get(design.beside(arm, arm.source).name)
+        require(parent and not parent.parent, f"{arm.source} must come before it, and have weights of its own.")
+        assert parent
+        require({*arm.seeds} <= {*parent.arm.seeds}, f"its seeds must be among those of {arm.source}.")
+        config, identity = parent.variants[0].config, ""
+    else:
+        path = checkpoint.locate(arm.source)
+        config, identity = checkpoint.read(path).config, digest(path)
+        own = _after({name: value for name, value in arm.base.items() if name in OF_THE_TEXT}, own)
+    arm, variants = replace(arm, seeds=arm.seeds or parent.arm.seeds if parent else [0]), []
+    for tuned in arm.grid():
+        settings = _after(own, tuned)
+        for name in settings:
+            require(
+                name.startswith(("model.", "data.")), f"it has a ckpt_path, so it does not train, and has no {name}."
+            )
+        parser, parsed = parse_parts(config, list(map(str, options_of(settings))))
+        if not references(settings):
+            data = parser.instantiate(parsed).data
+            require(data.location.exists(), f"{data.path} does not exist.")
+        variants.append(
+            Variant(tuned, settings, key_of(identity, [*settings.items()], outside(settings)), config=config)
+        )
+    for options_of_probe in arm.probes.values():
+        _probe(options_of_probe)
+    return Plan(arm, variants, {}, parent)
+
+
+def is_import(arm: Arm) -> bool:
+    return bool(arm.source and importer_of(arm.source))
+
+
+def _probe(settings: Settings) -> Probe | None:
+    """One that names another arm is only parsed, since that arm has yet to be trained."""
+    parser = Parser()
+    parser.add_argument("--probe", type=Probe, required=True)
+    own = {name: value for name, value in settings.items() if not name.startswith(("model.", "data."))}
+    parsed = parser.parse_args(list(map(str, options_of(own))))
+    return None if references(own) else parser.instantiate(parsed).probe
+
+
+def _after(first: Settings, second: Settings) -> Settings:
+    """Options act in their order, so one that is given again moves to the end."""
+    return {name: value for name, value in first.items() if name not in second} | second
+
+
+def _size(parts: Assembly, arm: Arm) -> int:
+    if arm.match.get("embeddings", True):
+        return sum(parameter.numel() for parameter in parts.model.parameters())
+    return without_embeddings(parts.model)
+
+
+def _refusing(build: Any) -> Any:
+    try:
+        return build()
+    except ValueError as error:  # torch's optimizers refuse a setting so
+        raise UserError(str(error)) from None
+
+
+def _seconds_per_token(parts: Assembly, optimizer: torch.optim.Optimizer) -> float:
+    """The fastest of a few steps on the device that will train it."""
+    device, batches = parts.trainer.strategy.root_device, parts.datamodule.training_batches(0, 1, 0)
+    task, best = parts.model.to(device), math.inf
+    for entry in batches.plan(0)[:4]:
+        began, batch = time.perf_counter(), batches.load(entry).to(device)
+
+        def loss(batch: Any = batch) -> Any:
+            optimizer.zero_grad()
+            with parts.trainer.precision_plugin.forward_context():
+                total = task.predict(batch, task.start(batch)).total / batch.size
+            total.backward()
+            return total
+
+        optimizer.step(loss).item()  # type: ignore[attr-defined]
+        best = min(best, (time.perf_counter() - began) / batch.size)
+    return best
+
+
+class _Once(logging.Filter):
+    def __init__(self, level: int) -> None:
+        self.level, self.said = level, set[str]()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        new = record.getMessage() not in self.said
+        self.said.add(record.getMessage())
+        return new and record.levelno >= self.level
+
+
+@contextmanager
+def _quietly(level: int) -> Iterator[None]:
+    """An arm is built many times, and says each thing once."""
+    handlers, once = logging.getLogger("nextword").handlers, _Once(level)
+    for handler in handlers:
+        handler.filters.insert(0, once)
+    try:
+        yield
+    finally:
+        for handler in handlers:
+            handler.removeFilter(once)
