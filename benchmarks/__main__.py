@@ -8,18 +8,18 @@ from collections.abc import Iterator
 import torch
 
 from benchmarks import overhead, peers, scaling
-from benchmarks.measure import matrix_product, medians, peak_megabytes, table
+from benchmarks.measure import matrix_products, medians, peak_megabytes, table
 from benchmarks.workloads import WORKLOADS
 from nextword import machine
 
 
 def speed_rows(names: list[str], device: torch.device, repeats: int) -> Iterator[list[str]]:
-    product, product_flops = matrix_product(device)
+    products, product_flops = matrix_products(device)
     for name in names:
         torch.manual_seed(0)
         ours, plain = WORKLOADS[name](device, False), WORKLOADS[name](device, True)
-        fast, slow, limit = medians([ours.step, plain.step, product], device, repeats)
-        speed, baseline, peak = ours.tokens / fast, plain.tokens / slow, product_flops / limit
+        fast, slow, *limits = medians([ours.step, plain.step, *products], device, repeats)
+        speed, baseline, peak = ours.tokens / fast, plain.tokens / slow, product_flops / min(limits)
         memory = (f"{peak_megabytes(work.step, device):,.0f}" for work in (ours, plain))
         share = f"{ours.flops / fast / peak:.0%} of {peak / 1e9:,.0f}"
         yield [

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 import torch
 
+from nextword_plugins.kernels.products import ONEDNN
+
 Step = Callable[[], object]
 
 
@@ -28,11 +30,14 @@ def medians(steps: Sequence[Step], device: torch.device, repeats: int) -> list[f
     return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
 
-def matrix_product(device: torch.device) -> tuple[Step, float]:
-    """A large float32 product and its FLOPs: as fast as this machine computes."""
+def matrix_products(device: torch.device) -> tuple[list[Step], float]:
+    """A large float32 product by each library, and its FLOPs. The fastest of them is the machine's peak."""
     size = 8192 if device.type == "cuda" else 2048
     a, b, out = torch.randn(3, size, size, device=device)
-    return lambda: torch.mm(a, b, out=out), 2 * size**3
+    steps: list[Step] = [lambda: torch.mm(a, b, out=out)]
+    if device.type == "cpu" and ONEDNN:
+        steps.append(lambda: torch.ops.mkldnn._linear_pointwise(a, b, None, "none", [], ""))
+    return steps, 2 * size**3
 
 
 def peak_megabytes(step: Step, device: torch.device) -> float:

@@ -73,7 +73,7 @@ def evaluation(model: LanguageModel, length: int, state: State = None) -> Work:
 
 def onlstm(device: torch.device, plain: bool, width: int, hidden: list[int]) -> LanguageModel:
     dropout = {"input_dropout": 0.5, "dropout": 0.3, "output_dropout": 0.45, "weight_drop": 0.45}
-    model = build(device, plain, 10_000, width, "ONLSTM", hidden=hidden, reference=plain, **dropout)
+    model = build(device, plain, 10_000, width, "ONLSTM", hidden=hidden, reference=plain, triton=True, **dropout)
     model.regularizers = [
         registry.load("EmbeddingDropout")(),
         registry.load("AR")(dropped=False),
@@ -94,6 +94,19 @@ def onlstm_scoring(device: torch.device, plain: bool) -> Work:
 def lstm_training(device: torch.device, plain: bool, size: int = 33_278, length: int = 35) -> Work:
     model = build(device, plain, size, 200, "LSTM", dropout=0.2, locked=False)
     return training(model, 20, length, torch.optim.SGD(model.parameters(), 1, fused=not plain))
+
+
+def zaremba_training(device: torch.device, plain: bool) -> Work:
+    model = build(device, plain, 10_000, 650, "LSTM", dropout=0.5, locked=False)
+    return training(model, 20, 35, torch.optim.SGD(model.parameters(), 1, fused=not plain))
+
+
+def stack_training(device: torch.device, plain: bool, name: str, width: int, mixing: float, **settings: Any) -> Work:
+    """`mixing` is what each layer spends on a token besides its weight matrices, in a forward pass."""
+    settings |= {} if name == "Llama" else {"reference": plain}  # that one has a plain softmax alone
+    model = build(device, plain, 256, width, name, layers=LAYERS, **settings)
+    step, tokens, flops = training(model, 4, 512, torch.optim.AdamW(model.parameters(), 1e-4, fused=not plain))
+    return Work(step, tokens, flops + 3 * tokens * LAYERS * mixing)
 
 
 def lstm_testing(device: torch.device, plain: bool) -> Work:
@@ -157,6 +170,13 @@ WORKLOADS: dict[str, Callable[[torch.device, bool], Work]] = {
     "xl-generate": xl_generation,
     **{f"xl-vs-sliding-{n}": partial(against_sliding_window, length=n) for n in (800, 1800, 2800, 3800)},
     "lstm-train": lstm_training,
+    "lstm-train-paper": zaremba_training,
+    "llama-train": partial(stack_training, name="Llama", width=512, mixing=4 * 512 * 256, heads=8, window=512),
+    # A recurrence writes to its state and reads it; the delta rule reads it twice.
+    "mamba2-train": partial(stack_training, name="Mamba2", width=256, mixing=4 * 512 * 64, heads=8, state_size=64),
+    "gated-deltanet-train": partial(stack_training, name="GatedDeltaNet", width=256, mixing=6 * 256 * 64),
+    "mlstm-train": partial(stack_training, name="MLSTM", width=256, mixing=4 * 256 * 32),
+    "mingru-train": partial(stack_training, name="MinGRU", width=256, mixing=0),
     "large-vocabulary-train": partial(lstm_training, size=267_735, length=70),
     "large-vocabulary-test": lstm_testing,
 }

@@ -32,7 +32,7 @@ TINY = {
 } | {"kneser-ney": ["--config", "kneser-ney", "--model.order=3"], "maxent": ["--config", "maxent", *SMALL]}
 MODERN = {
     name: ["--config", name, *SMALL, "--model.width=16", "--model.schedule.warmup=2"]
-    for name in ["llama", "mamba2", "gated-deltanet", "mlstm", "mingru", "mogrifier", "hybrid"]
+    for name in ["llama", "mamba2", "gated-deltanet", "mlstm", "mingru", "mogrifier", "hybrid", "pointer"]
 }
 PUZZLES = {
     name: ["--config", name, "--data.draws=24", "--data.held_out=2", "--data.batch_size=8", "--model.width=16"]

@@ -10,13 +10,22 @@ from lightning.pytorch.accelerators import CPUAccelerator
 from lightning.pytorch.strategies import SingleDeviceStrategy
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
+from nextword import machine
 from nextword_plugins.kernels import dropout
+from nextword_plugins.optimizers import muon
 
 NAME = "second"
 aten, Generator = torch.ops.aten, torch.Generator
 COPIES = {aten.copy_, aten._to_copy}
 INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}  # their indices may be on the host
-installed = SimpleNamespace(libraries=[], generators={}, operations=0)
+READING = {
+    aten._local_scalar_dense,
+    aten.nonzero,
+    aten.masked_select,
+    aten._unique2,
+    aten.equal,
+}  # the host needs these
+installed = SimpleNamespace(libraries=[], generators={}, operations=0, waits=0)
 
 
 class MixUp(RuntimeError):
@@ -49,6 +58,7 @@ class Remote(torch.Tensor):
         return self.contents.__reduce_ex__(protocol)
 
     def tolist(self):
+        installed.waits += 1
         return self.contents.tolist()
 
     def data_ptr(self):
@@ -92,6 +102,17 @@ def on_host(values):
     return any(each.is_cpu and each.dim() for each in found)
 
 
+def makes_the_host_wait(operation, args, kwargs):
+    """As CUDA does: for a value, for a shape that depends on values, and for a copy unless it is `non_blocking`."""
+    kind = operation.overloadpacket
+    if kind is aten._to_copy:
+        crossing = kwargs.get("device") is not None and (kwargs["device"].type == "cpu") != args[0].is_cpu
+        return crossing and not (kwargs.get("non_blocking") and args[0].is_cpu)
+    if kind is aten.copy_:
+        return args[0].is_cpu != args[1].is_cpu and not (args[1].is_cpu and any(args[2:]))
+    return kind in READING or (kind in INDEXING and any(i is not None and i.dtype == torch.bool for i in args[1]))
+
+
 def compute(operation, *args, **kwargs):
     installed.operations += 1
     if operation.overloadpacket is aten.to:  # inference mode hands it over whole
@@ -103,6 +124,7 @@ def compute(operation, *args, **kwargs):
     if mixed or (kwargs.get("generator") and kwargs["generator"]._cdata not in installed.generators):
         raise MixUp(f"{operation} has operands on both the device and the host")
 
+    installed.waits += makes_the_host_wait(operation, args, kwargs)
     leaving = kwargs.get("device") is not None and kwargs["device"].type == "cpu"
     if "device" in kwargs:
         kwargs["device"] = torch.device("cpu")
@@ -125,8 +147,19 @@ def compute(operation, *args, **kwargs):
 
 def copy_from(source, target, non_blocking=False):
     """`torch.tensor(..., device=...)` comes this way."""
+    installed.waits += not non_blocking
     getattr(target, "contents", target).copy_(getattr(source, "contents", source))
     return target
+
+
+class Across(torch.autograd.Function):
+    """To the host or back, where that is only this module's way of computing, and so no wait."""
+
+    @staticmethod
+    def forward(ctx, x):
+        return x.contents.clone() if isinstance(x, Remote) else Remote(x.clone())
+
+    backward = forward
 
 
 def recurrent(operation):
@@ -135,11 +168,11 @@ def recurrent(operation):
     def run(x, state, weights, biases, layers, rate, training, *rest):
         if on_host((x, state, weights)):
             raise MixUp(f"{operation} has operands on both the device and the host")
-        moved = mapped(torch.Tensor.cpu, (x, state, weights))
+        moved = mapped(Across.apply, (x, state, weights))
         outputs = operation(*moved, biases, layers, rate, training, *rest)
         if outputs[0].requires_grad and torch.backends.cudnn.enabled and not training:
             outputs[0].register_hook(refuse_backward)
-        return tuple(output.to(x.device) for output in outputs)
+        return tuple(map(Across.apply, outputs))
 
     return run
 
@@ -172,5 +205,8 @@ def install():
     SingleDeviceStrategy.root_device = property(lambda _: torch.device(NAME, 0))
     CPUAccelerator.setup_device = lambda *_: None
     torch.nn.modules.module.register_module_forward_pre_hook(refuse_the_host)
+    muon.has_bfloat16 = lambda _: machine.has_bfloat16(torch.device("cpu"))  # so that it rounds alike
     # With the CPU's masks, training too can be compared.
-    dropout.F = SimpleNamespace(dropout=lambda x, rate: x * dropout.dropout(torch.ones(x.shape), rate).to(x))
+    dropout.F = SimpleNamespace(
+        dropout=lambda x, rate: x * dropout.dropout(torch.ones(x.shape), rate).to(x, non_blocking=True)
+    )

@@ -40,7 +40,7 @@ def parse(name, at_test=False):
     )
 
 
-@pytest.mark.parametrize("name", [*configs.shipped(), *map(str, sorted(ROOT.glob("experiments/configs/*.yaml")))])
+@pytest.mark.parametrize("name", [*configs.shipped(), *map(str, sorted(ROOT.glob("*/configs/*.yaml")))])
 def test_it_builds(name, tmp_path):
     model = parse(name, at_test=True).model
     size = VOCABULARIES.get(name.split("/")[0], 10_000)

@@ -10,12 +10,26 @@ from helpers import nextword, refusal, slow
 from nextword import Backbone, Output, registry, testing
 from nextword.config.catalogue import kind
 
-COSTLY = ["Transformer", "TransformerXL"]  # 70 tokens are past their window
+COSTLY = [
+    "Transformer",
+    "TransformerXL",
+    "Mogrifier",
+    "Mamba2",
+    "GatedDeltaNet",
+    "MLSTM",
+    "Pointer",
+]  # 70 tokens pass a window or a chunk
+WITHIN = [
+    name for name in registry.installed() if name.endswith("Layer") or name == "Stack"
+]  # another plugin holds each
 
 
 @pytest.mark.parametrize(
     "arguments",
-    [*(name + " --length=70" * (name in COSTLY) for name in registry.installed()), *map(slow, COSTLY)],
+    [
+        *(name + " --length=70" * (name in COSTLY) for name in registry.installed() if name not in WITHIN),
+        *map(slow, COSTLY + WITHIN),
+    ],
 )
 def test_installed_plugin(arguments):
     lines = nextword("plugins", "--check", *arguments.split()).splitlines()

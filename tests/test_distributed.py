@@ -7,8 +7,10 @@ from pathlib import Path
 
 import pytest
 import torch
+from lightning.pytorch import Callback
 
 from helpers import (
+    MODERN,
     TASKS,
     TINY,
     assert_identical,
@@ -47,6 +49,36 @@ def test_training_equals_one_process_on_the_same_global_batch(strategy, corpus):
     assert list(Path("runs").iterdir()) == [Path(two)]
     assert_same_weights(two, "one")
     assert measure(two)["nll"] == pytest.approx(measure("one")["nll"], abs=1e-5)
+
+
+def test_a_stack_is_sharded_layer_by_layer_and_trains_as_one_process_does(corpus):
+    watch = "--trainer.callbacks+=test_distributed.OneLayerAtATime"
+    options = [*MODERN["hybrid"], "--model.backbone.dropout=0", "--model.optimizer=SGD", "--model.optimizer.lr=0.1"]
+    options += [
+        "--data.path",
+        corpus,
+        "--trainer.max_epochs=2",
+        "--trainer.num_sanity_val_steps=1",
+        "--probes+=Geometry",
+    ]
+    nextword("fit", *options, "--data.batch_size=6", "--run_dir=one")
+    on_two("fit", *options, "--data.batch_size=3", SHARDED, watch, "--run_dir=two")
+    assert_same_weights("two", "one")
+    assert set(Path("whole-layers").read_text().split()) == {"1"}
+    assert Path("two/probes/Geometry.json").exists()
+
+
+class OneLayerAtATime(Callback):
+    def on_train_start(self, trainer, task):
+        def note(module, *_):
+            if module.training and trainer.is_global_zero:
+                whole = [
+                    layer for layer in task.backbone.layers if type(next(layer.parameters())) is torch.nn.Parameter
+                ]
+                with open("whole-layers", "a") as file:
+                    print(len(whole), file=file)
+
+        task.backbone.layers[1].expand.register_forward_hook(note)
 
 
 @pytest.mark.thorough

@@ -1,6 +1,7 @@
 """The folder for `transformers`, held to `nextword test`, `score` and `generate` and to our own tokenizers."""
 
 import json
+import math
 import shutil
 import subprocess
 import sys
@@ -322,3 +323,15 @@ def test_naming_the_plugin_does_not_import_transformers():
 
 def test_it_conforms():
     assert_conforms(registry.load("HuggingFace"))
+
+
+@pytest.mark.parametrize(("options", "name"), [((), "Llama"), slow(("--model.backbone.qk_norm=true",), "Qwen3")])
+def test_our_llama_leaves_as_the_librarys_own_class(options, name, trained):
+    run = trained("llama", "--model.backbone.key_heads=2", *options)
+    folder = export(run)
+    assert not [*folder.glob("*.py")] and "auto_map" not in (folder / "config.json").read_text()
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, use_kernels=False)
+    ids = transformers.AutoTokenizer.from_pretrained(folder)(LINES[1] + "\n", return_tensors="pt").input_ids
+    assert type(model) is getattr(transformers, f"{name}ForCausalLM")
+    expected = sum(row.surprisal for row in load(run).score(LINES[1], base=math.e))
+    assert model(ids, labels=ids).loss.item() * (ids.size(1) - 1) == pytest.approx(expected, abs=1e-3)

@@ -21,11 +21,12 @@ from nextword.data.tokenizers import Word
 from nextword.decoding import Cursor
 from nextword_plugins.architectures.onlstm import recurrence
 from nextword_plugins.architectures.transformer_xl import attention
-from nextword_plugins.kernels import cross_entropy, onlstm, products, relative_attention
+from nextword_plugins.kernels import cross_entropy, onlstm, products, relative_attention, window_attention
 from nextword_plugins.kernels.append import append
 from nextword_plugins.kernels.compiled import compiled
 from nextword_plugins.kernels.compiled import log as compiled_log
 from nextword_plugins.kernels.dropout import dropout
+from nextword_plugins.kernels.norm import rms_norm
 
 
 def leaves(*shapes, dtype=torch.float64, scale=1.0):
@@ -46,6 +47,7 @@ def test_chunked_cross_entropy(rows, words, outputs):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(cross_entropy, "CHUNK", 1)
         patch.setattr(cross_entropy, "MIN_ROWS", 4)
+        patch.setattr(cross_entropy, "ROUND", 3)
         fast = cross_entropy.cross_entropy(*inputs, targets)
         assert_agree([fast[i] for i in outputs], [(nll, nll.sum())[i] for i in outputs], inputs)
 
@@ -300,3 +302,36 @@ def test_listing_does_not_import_torch(command, monkeypatch):
     imported = {line.rpartition("|")[2].strip() for line in process(command).stderr.splitlines()}
     assert "nextword.errors" in imported
     assert not imported & {"torch", "numpy"}
+
+
+@pytest.mark.parametrize("shapes", [[(2, 3, 5, 4), (2, 3, 4, 6)], [(2, 1, 5, 4), (2, 3, 4, 6)], [(2, 5, 4), (4, 6)]])
+def test_large_products_keep_float32_and_the_callers_setting(shapes, monkeypatch):
+    monkeypatch.setattr(products, "LARGE", 1)
+    if not torch.cpu.get_capabilities().get("amx_bf16"):  # where the path would round, it must not be chosen
+        monkeypatch.setattr(products, "prefers_onednn", lambda: True)
+    a, b = leaves(*[(*shape[:-2], 8 * shape[-2], 8 * shape[-1]) for shape in shapes], dtype=torch.float32)
+    assert_agree([products.matmul(a, b)], [a @ b], [a, b], atol=1e-4, rtol=1e-5)
+    weight, bias = leaves((9, 32), (9,), dtype=torch.float32)
+    assert_agree(
+        [products.linear(a, weight, bias).relu_()],
+        [F.linear(a, weight, bias).relu()],
+        [a, weight, bias],
+        atol=1e-4,
+        rtol=1e-5,
+    )
+    assert torch.backends.mkldnn.matmul.fp32_precision != "bf16"
+
+
+def test_rms_norm():
+    x, gain = leaves((3, 5, 7), (7,))
+    assert_agree([rms_norm(x.transpose(0, 1), gain, 0.1)], [F.rms_norm(x.transpose(0, 1), [7], gain, 0.1)], [x, gain])
+
+
+@given(T=st.integers(1, 12), past=st.integers(0, 9), window=st.integers(1, 15), groups=st.sampled_from([1, 2, 4]))
+def test_blocked_window_attention(T, past, window, groups):
+    inputs, places = leaves((2, 4, T, 3), *[(2, groups, past + T, 3)] * 2), torch.arange(past + T)
+    visible = (places[-T:, None] >= places) & (places[-T:, None] - places < window)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(window_attention, "BLOCK", 5)
+        fast = window_attention.blocked_attention(*inputs, visible, window)
+    assert_agree([fast], [F.scaled_dot_product_attention(*inputs, visible, enable_gqa=True)], inputs)

@@ -304,23 +304,23 @@ def test_other_commands_never_import_the_extras_and_without_them_import_says_wha
     assert "pip install 'nextword[huggingface]'" in refusal("import", "someone/model")
 
 
-def from_the_hub(name):
+def from_the_hub(name, scheme="hf"):
     try:
-        return load(f"hf:{name}")
+        return load(f"{scheme}:{name}")
     except UserError as error:
         if "hub" not in str(error):
             raise
         pytest.skip(f"needs the hub: {error}")
 
 
-@pytest.mark.parametrize("name", ["distilbert/distilgpt2", slow("HuggingFaceTB/SmolLM2-135M")])
-def test_a_real_model(name):
-    ours, text = from_the_hub(name), "It was 1984, and the café's keys were lost."
+@pytest.mark.parametrize(("scheme", "name"), [("hf", "distilbert/distilgpt2"), *(slow(each, "HuggingFaceTB/SmolLM2-135M") for each in ("hf", "hfllama"))])
+def test_a_real_model(scheme, name):
+    ours, text = from_the_hub(name, scheme), "It was 1984, and the café's keys were lost."
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32, use_kernels=False)
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     expected = sum(their_losses(model, [*ids_of(tokenizer, text), tokenizer.eos_token_id]))
     assert sum(row.surprisal for row in ours.score(text, base=math.e)) == pytest.approx(expected, abs=2e-3)
-    assert len(ours.task.revision) == 40
+    assert len(ours.task.revision) == 40 if scheme == "hf" else type(ours.task.backbone).__name__ == "Llama"
 
 
 @pytest.mark.thorough

@@ -8,16 +8,20 @@ import re
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
+from lightning.pytorch import Callback
 
 import harness_tasks
 import nextword as library
 import second_device
 from helpers import (
     BACKBONES,
+    MODERN,
+    PUZZLES,
     SMALL,
     TASKS,
     TINY,
@@ -32,9 +36,10 @@ from helpers import (
 from nextword import registry
 from nextword.cli.main import COMMANDS
 from nextword.config import catalogue, configs
+from nextword_plugins.kernels.cross_entropy import cross_entropy
 from second_device import MixUp
 
-NO_DEVICE = {"compare", "workspace", "plugins", "configs", "import"}
+NO_DEVICE = {"compare", "workspace", "plugins", "configs", "import", "study"}  # whose steps are other commands
 STARTERS = [name for name in configs.shipped() if "/" not in name]
 TEXT_ONLY = {"tokenizer", "data"}  # these kinds of plugin never see a device
 NUMBER = re.compile(r"(?<![\w.])(-?\d+\.?\d*(?:e[-+]?\d+)?)(?![\w.])")
@@ -108,7 +113,9 @@ def using(name, *options):
 
 
 def predictions(device):
-    return command(device, "predict", "--ckpt_path=run", "--input", min(Path("data").glob("test.*")))
+    return command(
+        device, "predict", "--ckpt_path=run", "--input", min(library.load("run").data.location.glob("test.*"))
+    )
 
 
 def benchmarked(device):
@@ -151,10 +158,13 @@ def fitted(device, starter, *options):
     data = write_examples("data", starter) if starter in TASKS else write_corpus("data")
     for path in [*data.glob("valid.*"), *data.glob("test.*")]:  # the device is slow
         path.write_text("".join(path.read_text("utf-8").splitlines(True)[: 12 if starter == "tagger" else 2]), "utf-8")
-    tiny = (TINY | TASKS).get(starter, ["--config", starter, *SMALL])
-    if "Adam" in str(configs.read(starter)):  # which would make a whole step of a gradient that is only rounding
+    tiny = (TINY | TASKS | MODERN | PUZZLES).get(starter, ["--config", starter, *SMALL])
+    tiny = [*tiny, "--native_bf16=false", *([] if starter in PUZZLES else ["--data.path", data])]
+    if re.search(
+        "Adam|Muon", str(configs.read(starter))
+    ):  # which would make a whole step of a gradient that is only rounding
         tiny = [*tiny, "--model.optimizer.eps=1e-4"]
-    command(device, "fit", *tiny, "--trainer.max_steps=2", "--data.path", data, "--run_dir=run", *options)
+    command(device, "fit", *tiny, "--trainer.max_steps=2", "--run_dir=run", *options)
     rows = read_table(Path("run/metrics.csv").read_text(), ",")
     return {"metrics": json.dumps([row | {"train/tokens_per_second": ""} for row in rows])}
 
@@ -162,7 +172,8 @@ def fitted(device, starter, *options):
 def in_use(device, starter):
     figures, model = fitted(device, starter), library.load("run", device=device)
     if "text" not in model.task.offers:
-        return figures | {"answers": str(model.predict([("a fox", "a hen") if starter == "logic" else "the owl"]))}
+        asked = model.data.examples("valid")[0].source if starter in PUZZLES else "the owl"
+        return figures | {"answers": str(model.predict([("a fox", "a hen") if starter == "logic" else asked]))}
     samples = [model.generate("the", max_tokens=3, **options) for options in ({"seed": 1}, {"beams": 2})]
     return figures | {"scores": str(model.score("the owl sees\na hen")), "samples": str(samples)}
 
@@ -191,7 +202,11 @@ def test_every_command_and_kind_of_plugin_is_tried_or_needs_no_device():
     assert started >= set(plugins("model", "task")), "a model or a task is tried through its starter, so give it one"
 
 
-@pytest.mark.parametrize("starter", STARTERS)
+# Their parts are tried below, and their task by another starter.
+ALIKE = {*MODERN, *PUZZLES} - {"pointer", "recall"}
+
+
+@pytest.mark.parametrize("starter", [slow(name) if name in ALIKE else name for name in STARTERS])
 def test_a_starter_trains_and_is_used(starter, agree):
     agree(in_use, starter)
 
@@ -227,7 +242,7 @@ def with_part(device, kind, name):
     return {"loss": str(task.meter.latest["loss"]), "validation": json.dumps(task.results)}
 
 
-@pytest.mark.parametrize(("kind", "name"), EVERY_PART)
+@pytest.mark.parametrize(("kind", "name"), [slow(*part) if part[1].endswith("Layer") else part for part in EVERY_PART])
 def test_a_part_trains(kind, name, agree):
     agree(with_part, kind, name)
 
@@ -238,6 +253,62 @@ def test_a_part_under_every_command(kind, name, agree):
     settings = {"backbone": "GRU"} if name == "Bidirectional" else SETTINGS.get(name, {})
     option = f"--model.{kind}{'s+' * (kind == 'regularizer')}={json.dumps({'class_path': name, 'init_args': settings})}"
     agree(through_commands, "tagger" if kind == "encoder" else "lstm", option)
+
+
+def counted(device, name, settings):
+    """The operations of a whole training step of 8 tokens, and its waits for the device."""
+
+    class Count(Callback):
+        def on_train_batch_end(self, *_):
+            counts.append((second_device.installed.operations, second_device.installed.waits))
+
+    counts, task = [], library.LanguageModel(plugin(name, **BACKBONES.get(name, {})), width=8, **settings)
+    data = library.TextData(write_corpus("data"), batch_size=4, segment=8)
+    trainer(limit_train_batches=3, limit_val_batches=0, callbacks=[Count()]).fit(task, data)
+    return np.subtract(counts[2], counts[1]).tolist()
+
+
+MOST_OPERATIONS = {"LSTM": 320, "ONLSTM": 2000, "Transformer": 1050, "TransformerXL": 1280, "Llama": 1180}
+MOST_OPERATIONS |= {"Mamba2": 1340, "GatedDeltaNet": 1930, "MLSTM": 1580, "MinGRU": 940}
+
+
+@pytest.mark.parametrize("name", MOST_OPERATIONS)
+def test_a_step_never_waits_for_the_device_and_has_few_operations(name, there):
+    operations, waits = there(
+        counted, name, {"regularizers": [plugin("GradientClipping")()], "optimizer": plugin("Muon")}
+    )
+    assert waits == 0
+    assert operations <= MOST_OPERATIONS[name]
+
+
+def test_the_adaptive_softmax_waits_for_its_clusters_sizes(there):
+    assert there(counted, "LSTM", {"lexicon": plugin("AdaptiveSoftmax")})[1] == 6
+
+
+def of_a_large_loss(device):
+    hidden, weight, bias = (torch.zeros(shape).to(device).requires_grad_() for shape in [(700, 2), (33_278, 2), 33_278])
+    targets, before = torch.zeros(700, dtype=torch.long).to(device), second_device.installed.operations
+    cross_entropy(hidden, weight, bias, targets)[1].backward()
+    return second_device.installed.operations - before
+
+
+def test_a_batch_of_wikitext_2s_size_is_one_block(there):
+    assert there(of_a_large_loss) <= 46
+
+
+def attended(device):
+    widths, fused = [], torch.nn.functional.scaled_dot_product_attention
+    with mock.patch(
+        "torch.nn.functional.scaled_dot_product_attention",
+        lambda q, *a, **k: widths.append(q.size(3)) or fused(q, *a, **k),
+    ):
+        for name in "TransformerXL", "Llama":
+            plugin(name, layers=1, heads=1, head_width=42)(8).to(device)(torch.zeros(1, 3, 8).to(device))
+    return widths
+
+
+def test_heads_are_padded_for_fused_attention(there):
+    assert there(attended) == [48, 48]
 
 
 def adapted(device, run, name):

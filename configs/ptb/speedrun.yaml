@@ -1,35 +1,26 @@
-# A good perplexity in the least time on a CPU.
+# Our own recipe for the best PTB perplexity that two cores reach in ten minutes.
+extends: pointer
 model:
-  class_path: Pointer
   init_args:
-    width: 192
+    width: 256
+    window: 384
     backbone:
-      class_path: Stack
       init_args:
-        dropout: 0.1
         layers:
           - class_path: LSTM
             init_args: {layers: 1}
           - class_path: SelfAttention
-            init_args: {heads: 3, window: 65, qk_norm: true}
+            init_args: {heads: 4, window: 65, qk_norm: true}
           - class_path: FeedForward
-            init_args: {activation: relu2, inner: 576}
+            init_args: {activation: relu2, inner: 640}
     lexicon:
-      class_path: AdaptiveSoftmax
-      init_args: {cutoffs: [1000, 4000], init_std: 0.03, zipf_bias: true}
-    regularizers:
-      - class_path: GradientClipping
-        init_args: {norm: 1.0}
-    optimizer:
-      class_path: Muon
-      init_args: {lr: 0.008, weight_decay: 0.1}
-    groups:
-      hidden: {lr: 0.007, weight_decay: 0.3}
-    schedule:
-      class_path: WSD
-      init_args: {warmup: 30, cooldown: 0.8}
+      init_args: {cutoffs: [1000, 4000]}
+    regularizers+:
+      - class_path: EmbeddingDropout
+        init_args: {rate: 0.07}
+      - class_path: WeightDrop
+        init_args: {rate: 0.1}
 data:
-  init_args: {path: ptb, batch_size: 32, segment: 64, shift: true}
-native_bf16: true
+  init_args: {path: ptb, batch_size: 32, fit_streams: 32}
 trainer:
-  max_epochs: 3
+  max_epochs: 10

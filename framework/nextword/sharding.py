@@ -1,17 +1,19 @@
 """Sharded training under Lightning's `ModelParallelStrategy`.
 
-The whole task is one FSDP unit. Between steps each process holds its share of the weights, gradients and optimizer
-state. During a step or an evaluation it holds all the weights, so no plugin needs to know about the shards.
+Between steps each process holds its share of the weights, gradients and optimizer state. During a step it holds the
+`units` of a backbone one at a time, and all other weights whole. In an evaluation it holds everything. So no plugin
+needs to know about the shards.
 """
 
 import sys
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor, nn
 
 
-def shard(task: Any) -> None:
+def shard(task: Any, units: Sequence[nn.Module] = ()) -> None:
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard, register_fsdp_forward_method
 
@@ -21,8 +23,12 @@ def shard(task: Any) -> None:
     for module in task.modules():
         if isinstance(module, nn.RNNBase):
             vars(module)["flatten_parameters"] = lambda: None
-    fully_shard(task, mesh=init_device_mesh(task.trainer.strategy.root_device.type, (task.trainer.world_size,)))
-    register_fsdp_forward_method(task, "training_step")
+    mesh = init_device_mesh(task.trainer.strategy.root_device.type, (task.trainer.world_size,))
+    for module in *units, task:
+        fully_shard(module, mesh=mesh)
+    task.enter_shards = lambda: None
+    for method in "training_step", "enter_shards":
+        register_fsdp_forward_method(task, method)
 
 
 def is_sharded(task: Any) -> bool:
@@ -30,14 +36,18 @@ def is_sharded(task: Any) -> bool:
 
 
 def gather(task: Any) -> None:
-    """Give every process all the weights, until `release`."""
+    """Give every process all the weights, until `release`. Each can then read as much or as little as it likes."""
     if is_sharded(task):
-        task.unshard()
+        task.enter_shards()  # FSDP takes the first unit that is called for the outermost
+        for unit in filter(is_sharded, task.modules()):
+            unit.set_reshard_after_forward(False, recurse=False)
+            unit.unshard()
 
 
 def release(task: Any) -> None:
-    if is_sharded(task):
-        task.reshard()
+    for unit in filter(is_sharded, task.modules()):
+        unit.set_reshard_after_forward(unit is not task, recurse=False)
+        unit.reshard()
 
 
 def whole(tensor: Tensor) -> Tensor:

@@ -170,7 +170,11 @@ class Task(LightningModule):
 
     def configure_model(self) -> None:
         if self.device_mesh is not None and not sharding.is_sharded(self):
-            sharding.shard(self)
+            # A regularizer with one of these may read any weight, or run the model more often in one process.
+            hooks = [(each, name) for each in self.regularizers for name in ("perturb", "prepare", "penalty")]
+            apart = all(getattr(type(each), name) is getattr(Regularizer, name) for each, name in hooks)
+            backbones = [module for module in self.modules() if isinstance(module, Backbone)][::-1]  # inner ones first
+            sharding.shard(self, [unit for backbone in backbones if apart for unit in backbone.units()])
 
     def configure_optimizers(self) -> Any:
         return optimizer_for(self, self.make_optimizer, self.groups)

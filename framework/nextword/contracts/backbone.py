@@ -90,6 +90,10 @@ class Backbone(nn.Module, ABC):
         """Return the state without what it caches from the weights, which have changed since it was made."""
         return state
 
+    def units(self) -> list[nn.Module]:
+        """The layers that sharded training may gather one at a time. Only its own `forward` reads a unit's weights."""
+        return []
+
     def recurrent_weights(self) -> dict[str, Tensor]:
         """The hidden-to-hidden matrices by parameter name, if there are any."""
         return {}

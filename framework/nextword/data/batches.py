@@ -57,6 +57,7 @@ class Batch:
         return values.view(self.mask.shape)
 
     def to(self, device: torch.device, **options: Any) -> Self:
+        options.setdefault("non_blocking", torch.device(device).type != "cpu")  # which Lightning tells only a tensor
         tensors = {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
         moved: dict[str, Any] = {name: value.to(device, **options) for name, value in tensors.items()}
         return replace(self, **moved, given={name: ids.to(device, **options) for name, ids in self.given.items()})

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from nextword import plots, tables
 from nextword.data.tokenizers import UNSPACED
+from nextword.errors import printable
 from nextword.files import replacing
 from nextword.report import charts, shading, summary
 from nextword.report.comparison import Group
@@ -36,6 +37,7 @@ def write(
     with plots.style():
         page = environment.get_template("page.html").render(
             rows=rows,
+            names=[printable(group.name) for group in groups],
             notes=notes,
             by_length=summary.length_rows(groups),
             curves={title: embedded(figure) for title, figure in drawn.curves.items()},

@@ -95,10 +95,8 @@ def _arm(line: str, own: Settings, base: Settings, file: Settings, place: Settin
         plan["probes"] = None
     match = _mapping(plan.get("match"), "match", MATCH)
     for key, point in place.items():
-        if key in ("parameters", "flops"):
-            match[key] = point
-        elif not source:
-            own[key] = point
+        if not source:
+            (match if key in ("parameters", "flops") else own)[key] = point
     for key in match.keys() & {"parameters", "flops"}:
         match[key] = amount(f"match.{key}", match[key], 10**24)
     require(isinstance(match.get("embeddings", True), bool), "match.embeddings is true or false.")

@@ -15,7 +15,7 @@ import torch
 
 from nextword import registry
 from nextword.config.options import Option, flattened, options_of, without_nulls
-from nextword.config.parser import Parser, parse_parts
+from nextword.config.parser import Parser, opening, parse_parts
 from nextword.contracts import Probe
 from nextword.errors import UserError, require
 from nextword.files import digest
@@ -143,6 +143,9 @@ def _variant(arm: Arm, settings: Settings, tuned: Settings, timed: bool) -> Vari
     with job("fit", options(arm, settings)) as parts:
         task, data, config, trainer = parts.model, parts.datamodule, parts.resolved, parts.build_trainer()
         parts.prepare("train", "valid")
+        if any("." in name and name.partition(".")[0] not in registry.HOME for name in checkpoint.class_names(config)):
+            with opening(config):  # as its test will
+                parse_parts(config)
         texts = [data.split(name).fingerprint for name in ("train", "valid", "test")]
         if target := arm.match.get("parameters"):
             size = _size(parts, arm)

@@ -4,6 +4,7 @@ An LSTM whose units are ordered in K chunks of C. Two master gates decide up to 
 is erased and up to which the new input is written, so high chunks can change only when low ones do.
 """
 
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from nextword import Output
-from nextword.errors import require, require_fraction, require_positive
+from nextword.errors import require, require_fraction, require_package, require_positive
 from nextword_plugins.architectures.recurrent import Recurrent
 from nextword_plugins.kernels.compiled import compiled
 from nextword_plugins.kernels.dropout import dropout
@@ -29,31 +30,43 @@ class ONLSTM(Recurrent):
     gates = ("output", "candidate", "input", "forget")
 
     def __init__(
-        self, width: int, chunk_size: int = 10, weight_drop: float = 0.0, reference: bool = False, **kwargs: Any
+        self,
+        width: int,
+        chunk_size: int = 10,
+        weight_drop: float = 0.0,
+        reference: bool = False,
+        triton: bool | None = None,
+        **kwargs: Any,
     ) -> None:
         """
         Args:
             chunk_size: Units that share one master gate. It must divide every layer's width.
             weight_drop: The authors' dropout on the recurrent matrix, which scales it down in evaluation.
             reference: Use the plain code below, and not the fused CPU kernel.
+            triton: On a GPU, use the Triton kernel, and not the plain code. It has never run on one.
         """
         require_positive(chunk_size=chunk_size)
         require_fraction(weight_drop=weight_drop)
         self.chunk_size, self.weight_drop, self.reference = chunk_size, weight_drop, reference
+        self.triton = bool(triton) and not reference
         super().__init__(width, **kwargs)
 
     def make_layer(self, inputs: int, outputs: int) -> nn.Module:
         require(outputs % self.chunk_size == 0, f"chunk_size {self.chunk_size} does not divide the width {outputs}.")
-        return OrderedLayer(inputs, outputs // self.chunk_size, self.chunk_size, self.weight_drop, self.reference)
+        return OrderedLayer(
+            inputs, outputs // self.chunk_size, self.chunk_size, self.weight_drop, self.reference, self.triton
+        )
 
     def transitions(self) -> dict[str, Tensor]:
         return {name: matrix * (1 - self.weight_drop) for name, matrix in super().transitions().items()}
 
 
 class OrderedLayer(nn.Module):
-    def __init__(self, inputs: int, chunks: int, chunk_size: int, weight_drop: float, reference: bool) -> None:
+    def __init__(
+        self, inputs: int, chunks: int, chunk_size: int, weight_drop: float, reference: bool, triton: bool = False
+    ) -> None:
         super().__init__()
-        self.weight_drop, self.reference = weight_drop, reference
+        self.weight_drop, self.reference, self.triton = weight_drop, reference, triton
         width = chunks * chunk_size
         gates = 2 * chunks + 4 * width  # master input, master forget; output, candidate, input, forget
 
@@ -69,6 +82,9 @@ class OrderedLayer(nn.Module):
         weight_hh, scale = dropout(self.weight_hh, self.weight_drop, self.training), 1 - self.weight_drop
         fusable = not self.reference and x.is_cpu and weight_hh.dtype in (torch.float32, torch.float64)
         run = fused_recurrence if fusable and compiled("onlstm_gates") else recurrence
+        if self.triton and x.is_cuda:
+            require_package("triton", "triton")
+            run = import_module("nextword_plugins.kernels.onlstm_triton").triton_recurrence
         hidden, c, masters = run(x, h, c, self.weight_ih, weight_hh, self.bias_ih + self.bias_hh, scale)
         written, erased = (1 - masters.mean(3)).unbind(2)  # [B,T] each
         extras = {"distances": erased, "input_distances": written, "master_forget": masters[:, :, 1]}

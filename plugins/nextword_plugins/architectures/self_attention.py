@@ -10,11 +10,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from nextword import Backbone, Output
 from nextword.errors import require, require_positive
 from nextword_plugins.architectures.parts import RMSNorm, by_head, joined, projection
+from nextword_plugins.kernels.aligned import aligned_attention
 from nextword_plugins.kernels.window_attention import blocked_attention
 
 BLOCK = 512  # queries at a time, so that memory grows with the text and not with its square
@@ -84,7 +84,7 @@ class SelfAttention(Backbone):
             return blocked_attention(query, key, value, visible, self.window)
         causal = T == S <= self.window  # a GPU's fastest kernel takes no mask
         mask = None if causal else visible
-        return F.scaled_dot_product_attention(query, key, value, mask, is_causal=causal, enable_gqa=True)
+        return aligned_attention(query, key, value, mask, is_causal=causal, scale=e**-0.5, enable_gqa=True)
 
 
 def turn(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:

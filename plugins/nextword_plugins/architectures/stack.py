@@ -80,6 +80,9 @@ class Stack(Backbone):
 
     # All else is the layers' affair.
 
+    def units(self) -> list[nn.Module]:
+        return list(self.layers)
+
     def carry(self, state: Any) -> State:
         return tuple(layer.carry(own) for layer, own in zip(self.layers, state, strict=True))
 

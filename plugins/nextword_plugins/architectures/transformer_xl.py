@@ -9,16 +9,17 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from nextword import Backbone, Output, State
 from nextword.contracts import map_state
 from nextword.errors import require, require_fraction, require_positive
 from nextword_plugins.architectures.block import Block, initializer
+from nextword_plugins.kernels.aligned import aligned_attention
 from nextword_plugins.kernels.append import append
 from nextword_plugins.kernels.compiled import compiled
 from nextword_plugins.kernels.dropout import Dropout
 from nextword_plugins.kernels.frozen import Frozen
+from nextword_plugins.kernels.products import Linear
 from nextword_plugins.kernels.relative_attention import blocked_attention
 
 
@@ -75,7 +76,7 @@ class TransformerXL(Backbone):
         self.blocks = nn.ModuleList(
             Block(width, heads, head_width, inner or 4 * width, dropout, pre_norm) for _ in range(layers)
         )
-        self.distance_keys = nn.ModuleList(nn.Linear(width, heads * head_width, bias=False) for _ in range(layers))
+        self.distance_keys = nn.ModuleList(Linear(width, heads * head_width, bias=False) for _ in range(layers))
         self.roles = {"content_bias": "rest", "distance_bias": "rest"}
         shape = (layers, heads, head_width) if untied_biases else (heads, head_width)
         self.content_bias = nn.Parameter(torch.randn(shape) * init_std)  # the paper's u
@@ -181,4 +182,4 @@ def attention(
     by_distance = position @ distance_key.mT  # [B,n,T,R+1]
     bias = by_distance.gather(3, (R - distance.clamp(0, R)).expand(*by_distance.shape[:3], S))
     bias = bias.masked_fill((distance < 0) | (distance >= (reach or S)), -torch.inf)
-    return F.scaled_dot_product_attention(content, key, value, bias, rate, scale=1)
+    return aligned_attention(content, key, value, bias, rate, scale=1)

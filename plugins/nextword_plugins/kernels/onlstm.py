@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from nextword_plugins.kernels.compiled import compiled
-from nextword_plugins.kernels.products import linear, repeated_linear
+from nextword_plugins.kernels.products import fastest, linear, repeated_linear
 
 
 @torch.compiler.disable
@@ -58,5 +58,6 @@ class _Layer(torch.autograd.Function):
                 step(t, *arrays, dh[t + 1], dc, dz)
                 d_h[t].add_(multiply(d_gates[t]), alpha=ctx.scale)
             flat = d_gates.flatten(0, 1)
-            d_w_hh = flat.T @ (hidden[:-1].flatten(0, 1) * ctx.scale)
-            return d_gates @ w_ih, d_h[0], d_c, flat.T @ x.flatten(0, 1), d_w_hh, flat.sum(0), None
+            with fastest(flat, x.size(2)):
+                d_w_hh = flat.T @ (hidden[:-1].flatten(0, 1) * ctx.scale)
+                return d_gates @ w_ih, d_h[0], d_c, flat.T @ x.flatten(0, 1), d_w_hh, flat.sum(0), None

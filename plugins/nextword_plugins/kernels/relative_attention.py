@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from nextword_plugins.kernels.dropout import dropout
+from nextword_plugins.kernels.products import matmul
 
 BLOCK = 128  # queries; twice as many for torch's fused kernel, which is a quarter faster from 192 on
 
@@ -33,15 +34,16 @@ def blocked_attention(
         if fused:
             heads.append(F.scaled_dot_product_attention(u, keys, values, _hide(bias, reach), scale=1))
         else:
-            scores = (bias + _hide(bias.new_zeros(t, s), reach)).flatten(0, 1)
-            scores.baddbmm_(u.flatten(0, 1).to(bias.dtype), keys.flatten(0, 1).mT.to(bias.dtype))
-            heads.append(dropout(scores.softmax(-1), rate).view_as(bias) @ values)
+            scores = (
+                matmul(u.to(bias.dtype), keys.mT.to(bias.dtype)).add_(bias).add_(_hide(bias.new_zeros(t, s), reach))
+            )
+            heads.append(matmul(dropout(scores.softmax(-1), rate), values))
     return torch.cat(heads, 2) if len(heads) > 1 else heads[0]
 
 
 def _bias(v: Tensor, distance_key: Tensor, s: int) -> Tensor:
     """[B,n,t,s]: the distance scores of t queries, which are the last of s keys."""
-    t, by_distance = v.size(2), v @ distance_key[:, :, -s - 1 :].mT  # [B,n,t,s+1], for distances s down to 0
+    t, by_distance = v.size(2), matmul(v, distance_key[:, :, -s - 1 :].mT)  # [B,n,t,s+1], for distances s down to 0
     if (farther := s + 1 - by_distance.size(3)) > 0:
         by_distance = torch.cat([by_distance[..., :1].expand(-1, -1, -1, farther), by_distance], 3)
     # Row i must move left by t − i. Reading the same memory in rows that are one shorter does that.
