@@ -1,20 +1,20 @@
 # From Kneser-Ney to the hybrid, on PTB, at equal sizes and tokens.
 arms:
-  LSTM: {config: configs/budget.yaml, tune: &high {model.optimizer.lr: [0.006, 0.012, 0.024]}}
+  LSTM: {config: configs/budget.yaml}
   Kneser-Ney: {config: kneser-ney, data.path: ptb}
   NPLM: {config: configs/budget.yaml, model.backbone: NPLM, model.backbone.order: 5}
   RNN: {config: configs/budget.yaml, model.backbone: RNN}
   GRU: {config: configs/budget.yaml, model.backbone: GRU}
   Transformer:
     {config: configs/budget.yaml, model.backbone: Transformer, model.backbone.inner: 256, model.backbone.window: 32}
-  ON-LSTM: {config: configs/budget.yaml, model.backbone: ONLSTM, model.backbone.chunk_size: 8, tune: *high}
+  ON-LSTM: {config: configs/budget.yaml, model.backbone: ONLSTM, model.backbone.chunk_size: 8}
   Transformer-XL:
     config: configs/budget.yaml
     model.backbone: TransformerXL
     model.backbone.inner: 256
     model.backbone.memory: 32
     model.backbone.pre_norm: true
-  Mogrifier: {config: configs/budget.yaml, model.backbone: Mogrifier, model.backbone.rank: 16, tune: *high}
+  Mogrifier: {config: configs/budget.yaml, model.backbone: Mogrifier, model.backbone.rank: 16}
   Llama: {config: configs/budget.yaml, model.backbone: Llama, model.backbone.inner: 176, model.backbone.window: 64}
   Mamba-2: {config: configs/budget.yaml, model.backbone: Mamba2}
   mLSTM: {config: configs/budget.yaml, model.backbone: MLSTM, model.backbone.inner: 176}
@@ -31,5 +31,5 @@ arms:
           - {class_path: SelfAttention, init_args: {window: 64}}
           - {class_path: FeedForward, init_args: {inner: 152}}
 match: {parameters: 1.55M, by: model.width}
-tune: {model.optimizer.lr: [0.0015, 0.003, 0.006]}
+tune: {model.optimizer.lr: [0.006, 0.012, 0.024]}
 seeds: [1, 2, 3]

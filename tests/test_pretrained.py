@@ -313,7 +313,10 @@ def from_the_hub(name, scheme="hf"):
         pytest.skip(f"needs the hub: {error}")
 
 
-@pytest.mark.parametrize(("scheme", "name"), [("hf", "distilbert/distilgpt2"), *(slow(each, "HuggingFaceTB/SmolLM2-135M") for each in ("hf", "hfllama"))])
+@pytest.mark.parametrize(
+    ("scheme", "name"),
+    [("hf", "distilbert/distilgpt2"), *(slow(each, "HuggingFaceTB/SmolLM2-135M") for each in ("hf", "hfllama"))],
+)
 def test_a_real_model(scheme, name):
     ours, text = from_the_hub(name, scheme), "It was 1984, and the café's keys were lost."
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32, use_kernels=False)

@@ -164,7 +164,7 @@ def test_the_workspace_is_saved_by_one_command(logged_out, monkeypatch):
 
 
 def test_a_trial_of_the_sweep_as_an_agent_starts_it(corpus, monkeypatch):
-    sweep = yaml.safe_load((ROOT / "experiments/sweep.yaml").read_text())
+    sweep = yaml.safe_load((ROOT / "examples/sweep.yaml").read_text())
     trial = {name: {"value": rule.get("values", [rule.get("max")])[0]} for name, rule in sweep["parameters"].items()}
     program, *fixed, macro = sweep["command"]
     assert (program, macro) == ("nextword", "${args}")

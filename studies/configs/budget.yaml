@@ -1,4 +1,4 @@
-# What the studies' small models share: this lexicon and optimizer, and two million tokens of PTB in these batches.
+# The lineage's budget: this lexicon and optimizer, and two million tokens of PTB in these batches.
 extends: lstm
 model:
   init_args:

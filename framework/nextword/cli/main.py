@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, redirect_stdout
 from importlib import import_module, metadata
 
-from nextword.cli.startup import import_torchmetrics_alone
+from nextword.cli.startup import import_lightning
 from nextword.errors import UserError, is_out_of_memory, printable, suggest
 
 # name: (module, summary). A module is imported only when it is run, since most need torch.
@@ -71,8 +71,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
                 a == "-h" or a.endswith(".help") or ".help=" in a or a.startswith(("--help", "--print_config"))
                 for a in arguments
             )
-            if command not in ("compare", "configs", "plugins"):  # these start without torch
-                import_torchmetrics_alone()
+            if command not in ("compare", "configs", "plugins") and (arguments or command != "study"):  # no torch
+                import_lightning()
             with redirect_stdout(results if asks_for_text else sys.stderr), _trust(arguments) as others:
                 import_module(f"nextword.cli.{COMMANDS[command][0]}").run(command, others, results)
         results.flush()

@@ -72,8 +72,8 @@ def run(command: str, arguments: list[str], out: IO[str]) -> None:
         else:
             workers.work(study, workers.Slurm(options.jobs or 32, entry, study.folder, sbatch))
         found, notes = report.write(study)
-    for rows in found:
-        tables.terminal(rows, out)
+    for table in found:
+        tables.terminal(table, out)
         print(file=out)
     for note in notes:
         log.warning(f"* {note}")

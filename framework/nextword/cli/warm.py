@@ -2,9 +2,9 @@
 
 from importlib import import_module
 
-from nextword.cli.startup import import_torchmetrics_alone
+from nextword.cli.startup import import_lightning
 
-import_torchmetrics_alone()
+import_lightning()
 for name in (
     "nextword.cli.training",
     "nextword.cli.probe",

@@ -34,7 +34,7 @@ def packed_groups(starts: np.ndarray, total: int, rows: int, segment: int) -> li
 
 def _fill(pieces: list[Piece], rows: int, length: int) -> tuple[list[tuple[int, int]], list[Piece]]:
     """The start and size of up to `rows` rows of at most `length`, and the pieces that are left."""
-    left, taken = list(pieces), []
+    left, taken = list(pieces), list[tuple[int, int]]()
     while left and len(taken) < rows:
         negative, start = heapq.heappop(left)
         taken.append((start, min(length, -negative)))

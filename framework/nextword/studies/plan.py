@@ -122,7 +122,7 @@ def _trained(arm: Arm, budget: Settings, timed: bool) -> Plan:
 
     by, found = str(arm.match.get("by", "model.width")), {}
     if "parameters" in arm.match:
-        start = flattened(config).get(by)
+        start: Any = flattened(config).get(by)
         require(type(start) is int and start > 0, f"match.by needs a setting with a whole number, and {by} is {start}.")
         require(by not in arm.tune, f"{by} cannot be both matched and tuned.")
         found = {by: matched(lambda value: size({by: value}), arm.match["parameters"], by, start)}

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -30,7 +31,8 @@ def take(step: Step, main: Main, threads: int | None = None) -> None:
     """Its messages go to its log, whose last line then tells why it failed."""
     os.environ.update(step.environment)
     step.record("log").parent.mkdir(parents=True, exist_ok=True)
-    with open(step.record("log"), "w", buffering=1, encoding="utf-8") as log:
+    with open(step.record("log"), "a", encoding="utf-8") as log:
+        print("nextword", shlex.join(step.command), file=log)
         for descriptor in 1, 2:
             os.dup2(log.fileno(), descriptor)
     if threads:

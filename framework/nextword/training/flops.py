@@ -31,7 +31,7 @@ def flops_per_token(task: Task, data: Data) -> float | None:
     if not task.automatic_optimization:
         return None
     batches: Any = data.training_batches(0, 1, 0)
-    two_rows, sample = replace(batches, processes=max(1, data.batch_size // 2)), []
+    two_rows, sample = replace(batches, processes=max(1, data.batch_size // 2)), list[Any]()
     for entry in batches.plan(0)[:BATCHES]:
         if len(sample) < 2 or sum(batch.size for batch in sample) < TOKENS:
             sample.append(two_rows.load(entry))

@@ -36,7 +36,7 @@ class GatedDeltaNet(Stack):
             dropout: The rate on the input, the output and what each layer adds.
         """
         require_positive(layers=layers)
-        block = [lambda width: GatedDeltaNetLayer(width, **kwargs), partial(FeedForward, inner=inner)]
+        block: Any = [lambda width: GatedDeltaNetLayer(width, **kwargs), partial(FeedForward, inner=inner)]
         super().__init__(width, block, layers, dropout)
 
 

@@ -34,7 +34,7 @@ class MinGRU(Stack):
             dropout: The rate on the input, the output and what each layer adds.
         """
         require_positive(layers=layers)
-        block = [lambda width: MinGRULayer(width, **kwargs), partial(FeedForward, inner=inner)]
+        block: Any = [lambda width: MinGRULayer(width, **kwargs), partial(FeedForward, inner=inner)]
         super().__init__(width, block, layers, dropout)
 
 

@@ -38,7 +38,7 @@ class MLSTM(Stack):
             dropout: The rate on the input, the output and what each layer adds.
         """
         require_positive(layers=layers)
-        block = [lambda width: MLSTMLayer(width, **kwargs), partial(FeedForward, inner=inner)]
+        block: Any = [lambda width: MLSTMLayer(width, **kwargs), partial(FeedForward, inner=inner)]
         super().__init__(width, block, layers, dropout)
 
 

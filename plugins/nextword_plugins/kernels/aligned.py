@@ -11,4 +11,4 @@ def aligned_attention(query: Tensor, key: Tensor, value: Tensor, *args: Any, sca
     width = query.size(-1)
     if not query.is_cpu and width % 8:
         query, key, value = (F.pad(x, (0, -width % 8)) for x in (query, key, value))
-    return F.scaled_dot_product_attention(query, key, value, *args, scale=scale, **kwargs)[..., :width]
+    return F.scaled_dot_product_attention(query, key, value, *args, **kwargs | {"scale": scale})[..., :width]

@@ -77,7 +77,8 @@ class _Product(torch.autograd.Function):
 def _suits_onednn(weight: Tensor) -> bool:
     """Its products record no gradient, so they serve evaluation and hand-written passes."""
     plain = torch.is_grad_enabled() or torch.is_autocast_enabled("cpu") or torch.compiler.is_compiling()
-    return ONEDNN and torch.backends.mkldnn.enabled and not plain and weight.is_cpu and weight.dtype == torch.float32
+    usable = ONEDNN and bool(torch.backends.mkldnn.enabled)
+    return usable and not plain and weight.is_cpu and weight.dtype == torch.float32
 
 
 def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

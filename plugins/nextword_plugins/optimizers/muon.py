@@ -79,7 +79,8 @@ class Muon(Optimizer):
         device = weights[0].device if fused else "cpu"
         steps = [torch.full((), float(state["count"]), device=device) for state in states]
         moments = [state["mean"] for state in states], [state["square"] for state in states]
-        settings = {name: group[name] for name in ("lr", "weight_decay", "eps")} | {"amsgrad": False, "maximize": False}
+        settings: dict[str, Any] = {name: group[name] for name in ("lr", "weight_decay", "eps")}
+        settings |= {"amsgrad": False, "maximize": False}
         adamw(
             weights, [w.grad for w in weights], *moments, [], steps, fused=fused, beta1=beta1, beta2=beta2, **settings
         )

@@ -1,4 +1,4 @@
-# A wandb sweep over the lstm starter: `wandb sweep experiments/sweep.yaml`, then the `wandb agent` command that it prints.
+# A wandb sweep over the lstm starter: `wandb sweep examples/sweep.yaml`, then the `wandb agent` command that it prints.
 # Any option of `nextword fit` can be a parameter. Put your own text after --data.path.
 project: nextword
 method: bayes

@@ -1,4 +1,4 @@
-# The budget that every neural run shares: this width and lexicon, and three passes over PTB in these batches.
+# The budget of the studies of single claims: this width and lexicon, and three passes over PTB in these batches.
 extends: lstm
 model:
   init_args:

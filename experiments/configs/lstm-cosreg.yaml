@@ -1,4 +1,0 @@
-extends: lstm.yaml
-model:
-  init_args:
-    regularizers+: [CosReg]

@@ -1,4 +1,0 @@
-extends: transformer.yaml
-model:
-  init_args:
-    regularizers+: [CosReg]
