@@ -7,3 +7,5 @@ model:
       init_args: {layers: 2, dropout: 0.1}
     lexicon:
       init_args: {bias: true, zipf_bias: true}
+    optimizer:
+      init_args: {lr: 0.015}

@@ -1,13 +1,17 @@
 # From Kneser-Ney to the hybrid, on PTB, at equal sizes and tokens.
 arms:
-  LSTM: {config: configs/budget.yaml}
+  LSTM: {config: configs/budget.yaml, tune: &wide {model.optimizer.lr: [0.006, 0.012, 0.024]}}
   Kneser-Ney: {config: kneser-ney, data.path: ptb}
-  NPLM: {config: configs/budget.yaml, model.backbone: NPLM, model.backbone.order: 5}
-  RNN: {config: configs/budget.yaml, model.backbone: RNN}
-  GRU: {config: configs/budget.yaml, model.backbone: GRU}
+  NPLM: {config: configs/budget.yaml, model.backbone: NPLM, model.backbone.order: 5, tune: *wide}
+  RNN: {config: configs/budget.yaml, model.backbone: RNN, tune: {model.optimizer.lr: [0.003, 0.006, 0.012]}}
+  GRU: {config: configs/budget.yaml, model.backbone: GRU, tune: *wide}
   Transformer:
-    {config: configs/budget.yaml, model.backbone: Transformer, model.backbone.inner: 256, model.backbone.window: 32}
-  ON-LSTM: {config: configs/budget.yaml, model.backbone: ONLSTM, model.backbone.chunk_size: 8}
+    config: configs/budget.yaml
+    model.backbone: Transformer
+    model.backbone.inner: 256
+    model.backbone.window: 32
+    tune: *wide
+  ON-LSTM: {config: configs/budget.yaml, model.backbone: ONLSTM, model.backbone.chunk_size: 8, tune: *wide}
   Transformer-XL:
     config: configs/budget.yaml
     model.backbone: TransformerXL
@@ -31,5 +35,5 @@ arms:
           - {class_path: SelfAttention, init_args: {window: 64}}
           - {class_path: FeedForward, init_args: {inner: 152}}
 match: {parameters: 1.55M, by: model.width}
-tune: {model.optimizer.lr: [0.006, 0.012, 0.024]}
+tune: {model.optimizer.lr: [0.006, 0.012]}
 seeds: [1, 2, 3]

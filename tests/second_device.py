@@ -4,6 +4,7 @@
 """
 
 from types import SimpleNamespace
+from unittest import mock
 
 import torch
 from lightning.pytorch.accelerators import CPUAccelerator
@@ -11,6 +12,7 @@ from lightning.pytorch.strategies import SingleDeviceStrategy
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 from nextword import machine
+from nextword.runs import fitting
 from nextword_plugins.kernels import dropout
 from nextword_plugins.optimizers import muon
 
@@ -25,7 +27,7 @@ READING = {
     aten._unique2,
     aten.equal,
 }  # the host needs these
-installed = SimpleNamespace(libraries=[], generators={}, operations=0, waits=0)
+installed = SimpleNamespace(libraries=[], generators={}, operations=0, waits=0, counting=False)
 
 
 class MixUp(RuntimeError):
@@ -182,8 +184,20 @@ def refuse_backward(gradient):
 
 
 def refuse_the_host(module, args):
-    if not module.training and on_host(args):  # a new model may set itself up before it is moved
+    if (
+        not module.training and not installed.counting and on_host(args)
+    ):  # a new model may set itself up before it is moved
         raise MixUp(f"{type(module).__name__} was left on the host")
+
+
+def on_the_host(count):
+    """`fit` counts FLOPs before the model is moved."""
+
+    def counted(*arguments):
+        with mock.patch.object(installed, "counting", True):
+            return count(*arguments)
+
+    return counted
 
 
 def install():
@@ -205,6 +219,7 @@ def install():
     SingleDeviceStrategy.root_device = property(lambda _: torch.device(NAME, 0))
     CPUAccelerator.setup_device = lambda *_: None
     torch.nn.modules.module.register_module_forward_pre_hook(refuse_the_host)
+    fitting.flops_per_token = on_the_host(fitting.flops_per_token)
     muon.has_bfloat16 = lambda _: machine.has_bfloat16(torch.device("cpu"))  # so that it rounds alike
     # With the CPU's masks, training too can be compared.
     dropout.F = SimpleNamespace(

@@ -49,6 +49,29 @@ def test_dynamic_evaluation_equals_scoring_and_then_stepping(config, trained, co
     assert found.tolist() == pytest.approx(expected, abs=1e-4)
 
 
+def test_in_its_rms_form_each_step_is_divided_by_the_usual_gradient(trained, corpus):
+    task, data, whole = opened(trained("lstm"), corpus, segment=5, batch_size=1)
+    weights, train = list(task.parameters()), data.training_batches(0, 1, 0)
+
+    def gradients(batch, state):
+        output = task.step(batch[0], state)
+        nll = task.lexicon.nll(output.hidden, batch[1])
+        return nll, torch.autograd.grad(nll.mean(), weights), task.carry(output.state)
+
+    found = token_losses(task, data, "test", [plugin("DynamicEvaluation")(0.01, 0, 0.001)])
+    state, seen, expected = None, [], []
+    for batch in map(train.load, train.plan(0)[:50]):
+        _, own, state = gradients((batch.inputs, batch.targets), state)
+        seen.append(own)
+    usual, state = [torch.stack(each).square().mean(0).sqrt() for each in zip(*seen, strict=True)], None
+    for batch in zip(whole.inputs.split(5, 1), whole.targets.split(5, 1), strict=True):
+        nll, own, state = gradients(batch, state)
+        expected += nll[0].tolist()
+        for weight, gradient, scale in zip(weights, own, usual, strict=True):
+            weight.data -= 0.01 * gradient / (scale + 0.001)
+    assert found.tolist() == pytest.approx(expected, abs=1e-3)
+
+
 def test_adapters_are_recorded_and_leave_the_checkpoint_untouched(trained):
     run = trained("lstm")
     before, plain = (run / "best.ckpt").read_bytes(), measure(run)

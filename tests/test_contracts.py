@@ -19,9 +19,7 @@ COSTLY = [
     "MLSTM",
     "Pointer",
 ]  # 70 tokens pass a window or a chunk
-WITHIN = [
-    name for name in registry.installed() if name.endswith("Layer") or name == "Stack"
-]  # another plugin holds each
+WITHIN = [name for name in registry.installed() if name.endswith("Layer") or name == "Stack"]  # or much like another
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,7 @@ def assert_same_weights(one, other):
     torch.testing.assert_close(weights(f"{one}/last.ckpt"), weights(f"{other}/last.ckpt"), atol=1e-5, rtol=0)
 
 
-@pytest.mark.parametrize("strategy", ["--trainer.strategy=ddp", SHARDED])
+@pytest.mark.parametrize("strategy", ["--trainer.strategy=ddp", slow(SHARDED)])
 def test_training_equals_one_process_on_the_same_global_batch(strategy, corpus):
     # The last cluster holds one rare word, so most batches never use it.
     lexicon = "--model.lexicon={class_path: AdaptiveSoftmax, init_args: {cutoffs: [5, 15]}}"

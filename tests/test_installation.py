@@ -19,9 +19,9 @@ def run(*command, **options):
     return done.stdout
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.thorough)])
 def test_it_trains_when_installed_outside_the_checkout(source, corpus, tmp_path):
-    for name in "framework", "plugins", "configs":
+    for name in "framework", "plugins", "configs", "studies":
         shutil.copytree(ROOT / name, tmp_path / "source" / name)
     for name in "pyproject.toml", "README.md", "LICENSE", ".gitignore":
         shutil.copy(ROOT / name, "source")
@@ -95,6 +95,7 @@ def test_a_broken_plugin_breaks_no_other(broken_plugin, corpus):
     assert "a_missing_library" in failed.stderr
 
 
+@pytest.mark.thorough
 def test_only_the_plugins_that_a_checkpoint_names_are_imported(trained):
     script = f"import json, sys, nextword; nextword.load({str(trained('gru'))!r}); print(json.dumps(list(sys.modules)))"
     modules = json.loads(run(sys.executable, "-c", script))

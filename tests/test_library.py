@@ -119,6 +119,7 @@ def test_a_folder_without_a_run_is_named():
         Run("nowhere")
 
 
+@pytest.mark.thorough
 def test_the_callers_wandb_run_stays_open(settings):
     script = f"""
 import nextword, wandb

@@ -172,6 +172,7 @@ def test_it_stands_beside_a_model_of_ours_on_the_same_held_out_text(tiny):
     assert "already holds a run" in refusal("import", tiny[0], "--run_dir=gpt2")
 
 
+@pytest.mark.thorough
 def test_it_needs_no_special_case(tiny, corpus):
     name, data = tiny[0], ["--data.path", corpus]
     before = measure(name, *data)["nll"]

@@ -7,7 +7,7 @@ import torch
 from lightning.pytorch import Callback, seed_everything
 from torch.nn import functional as F
 
-from helpers import BACKBONES, assert_identical, built_model, new_model, plugin, trainer
+from helpers import BACKBONES, assert_identical, built_model, new_model, plugin, slow, trainer
 from nextword import Batch, Regularizer, TextData, UserError, registry
 from nextword.decoding import Sampler, roll_in
 from nextword_plugins.regularizers.cosreg import mean_cosine
@@ -17,6 +17,7 @@ REGULARIZERS = {
     "TAR": {},
     "CosReg": {},
     "DAgger": {"decay": 0.5},
+    "EMA": {},
     "EmbeddingDropout": {"rate": 0.3},
     "GaussianPrior": {},
     "GradientClipping": {"norm": 0.01},
@@ -27,11 +28,17 @@ REGULARIZERS = {
     "WeightDrop": {},
 }
 SGD = partial(torch.optim.SGD, lr=0.5)
+STACKS = ("Llama", "Mamba2", "GatedDeltaNet", "MLSTM", "MinGRU")  # whose norms make the first gradients large
 
 
 def fit(corpus, *regularizers, backbone="LSTM", context="stream", settings=None, **options):
     seed_everything(0, verbose=False)
-    model = new_model(backbone, settings=settings, regularizers=list(regularizers), optimizer=SGD)
+    model = new_model(
+        backbone,
+        settings=settings,
+        regularizers=list(regularizers),
+        optimizer=partial(SGD, lr=0.01) if backbone in STACKS else SGD,
+    )
     trainer(**options).fit(model, TextData(corpus, context=context, batch_size=8, segment=12))
     return model
 
@@ -45,12 +52,14 @@ def test_the_table_above_has_every_built_in_regularizer():
     assert {name for name in built_in if issubclass(registry.load(name), Regularizer)} == set(REGULARIZERS)
 
 
-@pytest.mark.parametrize("backbone", BACKBONES)
+@pytest.mark.parametrize(
+    "backbone", [slow(name) if name in (*STACKS[1:], "Mogrifier", "GRU", "RNN") else name for name in BACKBONES]
+)
 def test_every_backbone_trains_with_every_regularizer(backbone, corpus):
     plain = fit(corpus, backbone=backbone, max_epochs=2)
     for name, settings in REGULARIZERS.items():
         regularizer = plugin(name, **settings)()
-        if name == "WeightDrop" and backbone in ("NPLM", "Transformer", "TransformerXL"):
+        if name == "WeightDrop" and backbone in ("NPLM", "Transformer", "TransformerXL", *STACKS):
             with pytest.raises(UserError, match=f"{backbone} has none"):
                 fit(corpus, regularizer, backbone=backbone)
         else:

@@ -202,8 +202,11 @@ def test_every_command_and_kind_of_plugin_is_tried_or_needs_no_device():
     assert started >= set(plugins("model", "task")), "a model or a task is tried through its starter, so give it one"
 
 
-# Their parts are tried below, and their task by another starter.
-ALIKE = {*MODERN, *PUZZLES} - {"pointer", "recall"}
+# The quick tests try their parts and their tasks in other ways.
+ALIKE = {*MODERN, *PUZZLES, "rnn", "gru", "nplm", "transformer", "lstm", "tagger", "translation-transformer"} - {
+    "pointer",
+    "recall",
+}
 
 
 @pytest.mark.parametrize("starter", [slow(name) if name in ALIKE else name for name in STARTERS])

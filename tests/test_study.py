@@ -80,6 +80,7 @@ def test_a_whole_study_and_then_only_what_is_missing(corpus):
     assert again["lstm"]["values"] == lstm["values"] and again["gru"]["values"].items() > gru["values"].items()
 
 
+@pytest.mark.thorough
 def test_a_failure_is_reported_and_the_others_go_on(corpus, strangers, tmp_path):
     Path("site/fragile.py").write_text(
         "import os\nfrom nextword import Regularizer\n\n"

@@ -122,6 +122,7 @@ def test_it_learns_and_its_figures_are_sacrebleus(config, trained):
     assert {"mean_cosine", "hidden_mean_cosine"} <= probe(run, "Geometry")["numbers"].keys()
 
 
+@pytest.mark.thorough
 def test_blank_lines_stay_and_n_best_is_a_table(trained):
     Path("in.txt").write_text(f"{foreign('the owl sees')}\n\n{foreign('a fox hunts')}\n")
     predict = ["predict", "--ckpt_path", trained("translation", *LEARNED), "--input=in.txt", "--model.beams=4"]

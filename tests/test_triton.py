@@ -57,5 +57,6 @@ def test_the_kernel_equals_the_reference_with_its_gradients():
     in_a_process(interpreted, "1")
 
 
+@pytest.mark.thorough
 def test_the_kernel_compiles_for_an_h100():
     in_a_process(compiled, "0")

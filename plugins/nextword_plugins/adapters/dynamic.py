@@ -1,13 +1,17 @@
-"""Krause et al. (2018), "Dynamic Evaluation of Neural Sequence Models", with plain gradient steps.
+"""Krause et al. (2018), "Dynamic Evaluation of Neural Sequence Models".
 
 θ ← θ − η ∇loss + λ (θ₀ − θ)        after each segment has been scored
+
+In their RMS form each weight's step is divided by its usual gradient, so that a rare word learns as fast as a common one.
 """
 
 import torch
 from torch import Tensor
 
-from nextword import Adapter, LanguageModel, Prediction, TextData
+from nextword import Adapter, Batch, LanguageModel, Prediction, State, TextData
 from nextword.errors import require, require_fraction, require_positive
+
+BATCHES = 50  # of training, on which the usual gradient is measured
 
 
 class DynamicEvaluation(Adapter):
@@ -15,15 +19,16 @@ class DynamicEvaluation(Adapter):
 
     changes_weights = True
 
-    def __init__(self, lr: float = 0.1, decay: float = 0.002) -> None:
+    def __init__(self, lr: float = 0.1, decay: float = 0.002, rms: float | None = None) -> None:
         """
         Args:
             lr: The step η on the mean loss of a segment. The best value depends on the model.
             decay: The share λ of the way back to the trained weights that each step goes.
+            rms: Divide a step by the root mean square of its gradient on the training text, plus this, such as 1e-4.
         """
-        require_positive(lr=lr)
+        require_positive(lr=lr, rms=rms)
         require_fraction(decay=decay)
-        self.lr, self.decay = lr, decay
+        self.lr, self.decay, self.rms = lr, decay, rms
 
     def begin(self, task: LanguageModel, data: TextData, split: str) -> None:
         self.parameters = [parameter for parameter in task.parameters() if parameter.requires_grad]
@@ -34,14 +39,31 @@ class DynamicEvaluation(Adapter):
         )
         require(not torch.is_inference_mode_enabled(), "DynamicEvaluation needs Trainer(inference_mode=False).")
         self.trained = [parameter.detach().clone() for parameter in self.parameters]
+        self.scales = self.usual_gradients(task, data) if self.rms else []
+
+    def usual_gradients(self, task: LanguageModel, data: TextData) -> list[Tensor]:
+        squares, state, batches = list(map(torch.zeros_like, self.parameters)), None, data.training_batches(0, 1, 0)
+        sample = batches.plan(0)[:BATCHES]
+        for entry in sample:
+            batch = batches.load(entry).to(task.device)
+            gradients, state = self.gradients(task, batch, task.start(batch) if batch.fresh else state)
+            state = task.carry(state)
+            for square, gradient in zip(squares, gradients, strict=True):
+                square.addcmul_(gradient, gradient)
+        return [(square / len(sample)).sqrt() + self.rms for square in squares]
+
+    def gradients(self, task: LanguageModel, batch: Batch, state: State) -> tuple[tuple[Tensor, ...], State]:
+        with torch.enable_grad(), torch.backends.cudnn.flags(enabled=False):  # cuDNN: no backward in eval mode
+            output = task.predict(batch, state)
+            loss = output.total / batch.size
+        return torch.autograd.grad(loss, self.parameters, materialize_grads=True), output.state
 
     def adapt(self, task: LanguageModel, output: Prediction) -> Tensor:
         if output.batch.size:
-            with torch.enable_grad(), torch.backends.cudnn.flags(enabled=False):  # cuDNN: no backward in eval mode
-                loss = task.predict(output.batch, output.initial).total / output.batch.size
-            gradients = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
-            for parameter, trained, gradient in zip(self.parameters, self.trained, gradients, strict=True):
-                parameter.lerp_(trained, self.decay).sub_(gradient, alpha=self.lr)
+            gradients, _ = self.gradients(task, output.batch, output.initial)
+            steps = map(torch.div, gradients, self.scales) if self.rms else gradients
+            for parameter, trained, step in zip(self.parameters, self.trained, steps, strict=True):
+                parameter.lerp_(trained, self.decay).sub_(step, alpha=self.lr)
         return output.nll
 
     def end(self, task: LanguageModel) -> None:

@@ -77,7 +77,7 @@ class GatedDeltaNetLayer(Backbone):
         n, e = self.heads, self.head_width
         S, before = state or (self.norm.weight.new_zeros(len(x), n, e, e), None)
         mixed, before = self.convolution(self.project(x), before)
-        q, k, v = by_head(mixed, 3 * n).chunk(3, 1)  # [B,n,T,e] each
+        q, k, v = by_head(mixed.to(S.dtype), 3 * n).chunk(3, 1)  # [B,n,T,e] each
         writing, forgetting = self.rates(x).chunk(2, 2)  # [B,T,n] each
         beta, (_, log_a) = self.largest_beta * writing.sigmoid().mT, self.decay(forgetting)
         inputs = with_length(q, e**-0.5), with_length(k, 1), v, log_a, S

@@ -6,9 +6,11 @@ from torch import Tensor
 from torch.nn import functional as F
 
 
-def aligned_attention(query: Tensor, key: Tensor, value: Tensor, *args: Any, scale: float, **kwargs: Any) -> Tensor:
+def aligned_attention(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, rate: float = 0, *, scale: float, **kwargs: Any
+) -> Tensor:
     """As `F.scaled_dot_product_attention`. The columns of zeros change no score."""
     width = query.size(-1)
     if not query.is_cpu and width % 8:
         query, key, value = (F.pad(x, (0, -width % 8)) for x in (query, key, value))
-    return F.scaled_dot_product_attention(query, key, value, *args, **kwargs | {"scale": scale})[..., :width]
+    return F.scaled_dot_product_attention(query, key, value, mask, rate, scale=scale, **kwargs)[..., :width]

@@ -8,6 +8,7 @@ and after it, and b is a learned bias by distance. A lexicon sees one position a
 tokens travel to it as more columns of `hidden`.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +18,7 @@ from torch.nn import functional as F
 
 from nextword import Backbone, LanguageModel, Lexicon, Output, State
 from nextword.errors import require, require_positive
+from nextword_plugins.architectures.lstm import LSTM
 from nextword_plugins.kernels.cross_entropy import log_softmax
 from nextword_plugins.kernels.products import Linear, matmul
 
@@ -26,13 +28,16 @@ BLOCK = 256  # queries at a time
 class Pointer(LanguageModel):
     """Any backbone and lexicon, with a trained pointer that copies recent tokens (Merity et al., 2017)."""
 
-    def __init__(self, window: int = 256, key_width: int = 64, **kwargs: Any) -> None:
+    def __init__(
+        self, backbone: Callable[[int], Backbone] = LSTM, window: int = 256, key_width: int = 64, **kwargs: Any
+    ) -> None:
         """
         Args:
+            backbone: The architecture. `nextword plugins` lists them.
             window: How many of the latest tokens it can copy.
             key_width: The width of its queries and keys.
         """
-        super().__init__(**kwargs)
+        super().__init__(backbone, **kwargs)
         require_positive(window=window, key_width=key_width)
         self.window, self.key_width = window, key_width
 

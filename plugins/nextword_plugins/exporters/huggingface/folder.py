@@ -31,7 +31,8 @@ AUTO_MAP = {
 
 
 def write(model: Model, folder: Path) -> None:
-    task, original = model.task, None  # a model of the library's own
+    task = model.task
+    original: Any = None  # a model of the library's own
     if isinstance(task, Pretrained):
         original, window = task.original, task.window
         require(original.config.model_type in CONFIG_MAPPING, "it runs code that is not in transformers.")
