@@ -184,9 +184,8 @@ def refuse_backward(gradient):
 
 
 def refuse_the_host(module, args):
-    if (
-        not module.training and not installed.counting and on_host(args)
-    ):  # a new model may set itself up before it is moved
+    """A new model may set itself up before it is moved."""
+    if not module.training and not installed.counting and on_host(args):
         raise MixUp(f"{type(module).__name__} was left on the host")
 
 

@@ -10,16 +10,10 @@ from helpers import nextword, refusal, slow
 from nextword import Backbone, Output, registry, testing
 from nextword.config.catalogue import kind
 
-COSTLY = [
-    "Transformer",
-    "TransformerXL",
-    "Mogrifier",
-    "Mamba2",
-    "GatedDeltaNet",
-    "MLSTM",
-    "Pointer",
-]  # 70 tokens pass a window or a chunk
-WITHIN = [name for name in registry.installed() if name.endswith("Layer") or name == "Stack"]  # or much like another
+# 70 tokens are past the window or the chunk of these.
+COSTLY = ["Transformer", "TransformerXL", "Mogrifier", "Mamba2", "GatedDeltaNet", "MLSTM", "Pointer"]
+# Another plugin holds each of these, or is much like it.
+WITHIN = ["Stack", "Copy", "Permutation", *(name for name in registry.installed() if name.endswith("Layer"))]
 
 
 @pytest.mark.parametrize(

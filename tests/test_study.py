@@ -150,6 +150,7 @@ def test_another_task_is_tuned_for_its_highest_headline():
     [
         ({"seed": [1]}, "Did you mean seeds?"),
         ({"arms": []}, "arms must be a mapping"),
+        ({"arms": {"llama": {"config": None}}}, "config is empty"),
         ({"seeds": [1, 1]}, "different whole numbers"),
         ({"tune": {"model.optimizer.lr": 0.1}}, "needs a list"),
         ({"tune": {f"x{n}": [1, 2] for n in range(40)}}, "10,000 runs"),

@@ -1,4 +1,4 @@
-# A good character model in the least time on a CPU.
+# Our own recipe for a character model of Tiny Shakespeare, in a minute or two on a CPU.
 model:
   class_path: LanguageModel
   init_args:
@@ -6,6 +6,8 @@ model:
     backbone:
       class_path: Stack
       init_args:
+        dropout: 0.04
+        output_dropout: 0.0
         layers:
           - class_path: LSTM
             init_args: {layers: 1}
@@ -27,4 +29,4 @@ data:
   init_args: {path: tinyshakespeare, batch_size: 64, segment: 32, shift: true, fit_streams: 32}
 native_bf16: true
 trainer:
-  max_epochs: 2
+  max_epochs: 3

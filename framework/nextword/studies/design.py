@@ -100,6 +100,7 @@ def _arm(line: str, own: Settings, base: Settings, file: Settings, place: Settin
     for key in match.keys() & {"parameters", "flops"}:
         match[key] = amount(f"match.{key}", match[key], 10**24)
     require(isinstance(match.get("embeddings", True), bool), "match.embeddings is true or false.")
+    require(all(each.get("config", True) for each in (base, own)), "config is empty. Give it a name or a file.")
     names = [str(name) for each in (base, own) for name in _listed(each.pop("config", None))]
     require(not (source and "config" in file["arms"][line]), "it has a ckpt_path, so it takes no config.")
     own.pop("ckpt_path", None)

@@ -2,7 +2,7 @@
 
 θ ← θ − η ∇loss + λ (θ₀ − θ)        after each segment has been scored
 
-In their RMS form each weight's step is divided by its usual gradient, so that a rare word learns as fast as a common one.
+In their RMS form each weight's step is divided by its usual gradient, so that rare words learn as fast as others.
 """
 
 import torch
