@@ -13,7 +13,7 @@ model:
           - class_path: SelfAttention
             init_args: {heads: 3, window: 65, qk_norm: true}
           - class_path: FeedForward
-            init_args: {activation: relu2, inner: 576}
+            init_args: {activation: relu2, inner: 576}   # three times the width, which it does not follow
     lexicon:
       class_path: AdaptiveSoftmax
       init_args: {init_std: 0.03, zipf_bias: true}

@@ -108,6 +108,13 @@ def test_a_failure_is_reported_and_the_others_go_on(corpus, strangers, tmp_path)
     assert ["0 of 2" in plan[3], "2 of 2" in plan[4]] == [True, True]
 
 
+def test_a_counted_arm_passes_over_what_is_neural_and_a_steps_warning_is_shown(corpus):
+    file = written(corpus, arms={"kn": {"config": "kneser-ney"}, "lstm": {}}, base={"model.schedule.warmup": 99})
+    found = study(file, "--model.width=8")
+    assert any(note.startswith("lstm: ") and "warmup" in note for note in found["notes"])
+    assert found["arms"]["kn"]["parameters"] > 100 and found["arms"]["lstm"]["difference"]["mean"] > 0
+
+
 @pytest.mark.thorough
 def test_after_a_kill_it_ends_as_an_unbroken_one(corpus):
     file = written(corpus, base={"tokens": "6k"}, seeds=[1, 2])

@@ -99,7 +99,7 @@ class Parser(LightningArgumentParser):
         reason = reason.replace("a int", "an integer")
         if keys and reason.endswith("is not accepted"):
             reason += ". An option such as --model.backbone.help NAME lists a class's own."
-        reason += ". Append to a list with +=" * bool(re.fullmatch(r"Expected a list.*", reason))
+        reason += ". Append to a list with +=" * bool(re.fullmatch(r"Expected a list.*", reason) and "+=" not in reason)
         return (f"In {keys}: {reason}" if keys else reason)[:400]
 
 
@@ -114,7 +114,8 @@ def refusal(error: ValueError) -> UserError:
 def _unknown_class(name: str) -> str:
     if name in registry.installed():
         registry.load(name)  # raises if the plugin is broken
-        return f"{name} is another kind of plugin than this option takes. `nextword plugins` lists the kinds."
+        hint = suggest(name, registry.installed().keys() - {name})
+        return f"{name} is another kind of plugin than this option takes.{hint} `nextword plugins` lists the kinds."
     hint = suggest(name, [*registry.installed(), *(key for key in vars(torch.optim) if key[0].isupper())])
     return f"No plugin or class named {name} is installed.{hint} `nextword plugins` lists the plugins."
 

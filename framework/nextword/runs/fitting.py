@@ -148,7 +148,8 @@ class Fitting:
 
     def run(self) -> None:
         trainer, task, data, saved = self.parts.trainer, self.parts.model, self.parts.datamodule, self.resumed
-        corpus, size = data.path or "the built-in corpus", f"{len(data.split('train')):,} targets"
+        own = "the built-in corpus" if "text" in task.offers else f"what {type(data).__name__} draws"
+        corpus, size = data.path or own, f"{len(data.split('train')):,} targets"
         log.info(
             printable(f"Training in {self.folder} on {corpus}: {size}, with a vocabulary of {len(task.tokenizer):,}.")
         )

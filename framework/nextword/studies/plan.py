@@ -6,7 +6,7 @@ import logging
 import math
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -103,9 +103,15 @@ def outside(config: Any) -> list[Any]:
 
 def _trained(arm: Arm, budget: Settings, timed: bool) -> Plan:
     require(not references(arm.own | arm.tune), f"only an arm with a ckpt_path, or a probe, can name {ARM}NAME.")
-    settings = _after(arm.base, arm.own)
-    with _quietly(logging.ERROR), job("fit", options(arm, settings)) as parts:
-        config, counted = parts.resolved, not parts.model.automatic_optimization
+    bare = _after({name: value for name, value in arm.base.items() if not name.startswith("model.")}, arm.own)
+    try:
+        config, counted = _parsed(arm, settings := _after(arm.base, arm.own))
+    except UserError as error:  # what base says of neural models does not hold for one that is counted
+        config, counted = None, False
+        with suppress(UserError):
+            config, counted = _parsed(arm, settings := bare)
+        if not counted:
+            raise error from None
     if counted:  # it has no rate, no width and no luck
         settings = {name: value for name, value in settings.items() if name not in LENGTHS}
         tune = {name: values for name, values in arm.tune.items() if not name.startswith("model.optimizer")}
@@ -132,6 +138,12 @@ def _trained(arm: Arm, budget: Settings, timed: bool) -> Plan:
     return Plan(arm, variants, found)
 
 
+def _parsed(arm: Arm, settings: Settings) -> tuple[Any, bool]:
+    """Its resolved config, and whether it is counted and not trained in steps."""
+    with _quietly(logging.ERROR), job("fit", options(arm, settings)) as parts:
+        return parts.resolved, not parts.model.automatic_optimization
+
+
 def _variant(arm: Arm, settings: Settings, tuned: Settings, timed: bool) -> Variant:
     if "flops" in arm.match:
         with _quietly(logging.ERROR), job("fit", options(arm, settings)) as parts:
@@ -156,9 +168,9 @@ def _variant(arm: Arm, settings: Settings, tuned: Settings, timed: bool) -> Vari
         stored = {k: v for k, v in flattened(without_nulls(config)).items() if k not in (*INCIDENTAL, "data.path")}
         parts_alone = config["model"], config["data"]["class_path"], type(task.tokenizer).__name__, config["init_from"]
         key = key_of(stored, texts[:2], task.tokenizer.fingerprint, outside(list(parts_alone)))
-        count = sum(parameter.numel() for parameter in task.parameters())
-        variant = Variant(tuned, settings, key, texts[2], count, config=config, vocabulary=task.tokenizer.fingerprint)
+        variant = Variant(tuned, settings, key, texts[2], config=config, vocabulary=task.tokenizer.fingerprint)
         if task.automatic_optimization:
+            variant.parameters = sum(parameter.numel() for parameter in task.parameters())
             epochs, steps, batches = trainer.max_epochs or -1, trainer.max_steps, data.training_batches(0, 1, 0)
             per_step = batches.plan(0)[0].size * trainer.accumulate_grad_batches
             limits = [config["tokens"] or 0, epochs * len(data.split("train")), steps * per_step]

@@ -34,10 +34,10 @@ class Step:
         name = "-".join(self.output.relative_to(self.run).with_suffix("").parts)
         return self.run.parents[1] / "steps" / f"{self.run.name}-{name}.{suffix}"
 
-    def stamp(self, diverged: str | None = None) -> None:
+    def stamp(self, warnings: list[str], diverged: str | None = None) -> None:
         found = {"key": self.key, "diverged": diverged, "sha256": None if diverged else digest(self.output)}
         with replacing(self.record("json")) as file:
-            file.write(json.dumps(found).encode())
+            file.write(json.dumps(found | {"warnings": warnings}).encode())
 
     def _stamped(self) -> dict[str, Any]:
         with suppress(OSError, ValueError):
@@ -48,6 +48,10 @@ class Step:
     @property
     def done(self) -> bool:
         return self.output.is_file() and self._stamped().get("sha256") == digest(self.output)
+
+    @property
+    def warnings(self) -> list[str]:
+        return self._stamped().get("warnings", [])
 
     @property
     def diverged(self) -> str | None:
@@ -64,6 +68,7 @@ class Standing:
     trained: int = 0  # runs
     failures: dict[str, str] = field(default_factory=dict)  # the cause, by the step's title
     trials: list[tuple[Variant, float | None]] = field(default_factory=list)  # each with its validation figure
+    warnings: list[str] = field(default_factory=list)  # of its steps
     chosen: Variant | None = None
     tests: dict[int, Path] = field(default_factory=dict)  # by seed
     probed: dict[int, list[str]] = field(default_factory=dict)
@@ -191,6 +196,7 @@ class Study:
         """Whether it is done. If not, it is noted as ready or as failed."""
         if step.done:
             standing.done += 1
+            standing.warnings += step.warnings
             standing.trained += step.command[0] == "fit"
             return True
         if cause := step.diverged or self.crashed.get(step.output):
@@ -200,6 +206,8 @@ class Study:
         return False
 
     def warnings(self) -> Iterator[str]:
+        for said in dict.fromkeys(said for standing in self.standings.values() for said in standing.warnings):
+            yield f"{', '.join(name for name, each in self.standings.items() if said in each.warnings)}: {said}"
         for name, standing in self.standings.items():
             arm = self.plans[name].arm
             yield from (f"Could not {title}: {cause}" for title, cause in standing.failures.items())

@@ -1,5 +1,6 @@
 """Takes a study's steps, each in a process of its own, so that a crash ends one alone."""
 
+import logging
 import multiprocessing
 import os
 import shlex
@@ -37,7 +38,14 @@ def take(step: Step, main: Main, threads: int | None = None) -> None:
             os.dup2(log.fileno(), descriptor)
     if threads:
         torch.set_num_threads(threads)
-    command, *arguments = step.command
+    (command, *arguments), warnings, make = step.command, list[str](), logging.getLogRecordFactory()
+
+    def noted(*args: Any, **kwargs: Any) -> logging.LogRecord:
+        if (record := make(*args, **kwargs)).name.startswith("nextword") and record.levelno >= logging.WARNING:
+            warnings.append(record.getMessage().strip())
+        return record
+
+    logging.setLogRecordFactory(noted)
     try:
         if command == "copy":
             with replacing(step.output) as copy, open(checkpoint.locate(arguments[0]), "rb") as file:
@@ -46,11 +54,11 @@ def take(step: Step, main: Main, threads: int | None = None) -> None:
             if command == "import":  # one that was cut short
                 shutil.rmtree(step.run, ignore_errors=True)
             main(step.command)
-        step.stamp()
+        step.stamp(warnings)
     except SystemExit:
         if DIVERGED not in last_words(step):
             raise
-        step.stamp(diverged=f"it diverged. {last_words(step).partition(';')[0]}.")
+        step.stamp([], diverged=f"it diverged. {last_words(step).partition(';')[0]}.")
     except Exception:
         traceback.print_exc()
         raise SystemExit(1) from None
@@ -156,7 +164,9 @@ def work(study: Study, workers: Local | Slurm) -> None:
     def done() -> int:
         return min(total, sum(standing.done for standing in study.standings.values()))
 
-    with tqdm(total=total, initial=done(), unit="step", leave=False, dynamic_ncols=True, disable=None) as bar:
+    with tqdm(
+        total=total, initial=(count := done()), unit="step", leave=False, dynamic_ncols=True, disable=None
+    ) as bar:
         try:
             while ready or running:
                 for step in ready:
@@ -170,8 +180,9 @@ def work(study: Study, workers: Local | Slurm) -> None:
                         study.crashed[step.output] = f"{cause}. See {step.record('log')}."
                     ready = study.survey()
                     bar.update(done() - bar.n)
+                    count += step.done
                     if bar.disable or not step.done:
                         outcome = "done" if step.done else step.diverged or study.crashed[step.output]
-                        bar.write(printable(f"[{done()}/{total}] {step.title}: {outcome}"), sys.stderr)
+                        bar.write(printable(f"[{count}/{total}] {step.title}: {outcome}"), sys.stderr)
         finally:
             workers.stop()
