@@ -18,7 +18,8 @@ arms:
     model.backbone.inner: 256
     model.backbone.memory: 32
     model.backbone.pre_norm: true
-  Mogrifier: {config: configs/budget.yaml, model.backbone: Mogrifier, model.backbone.rank: 16}
+    tune: &high {model.optimizer.lr: [0.006, 0.012]}
+  Mogrifier: {config: configs/budget.yaml, model.backbone: Mogrifier, model.backbone.rank: 16, tune: *high}
   Llama: {config: configs/budget.yaml, model.backbone: Llama, model.backbone.inner: 176, model.backbone.window: 64}
   Mamba-2: {config: configs/budget.yaml, model.backbone: Mamba2}
   mLSTM: {config: configs/budget.yaml, model.backbone: MLSTM, model.backbone.inner: 176}
@@ -35,5 +36,5 @@ arms:
           - {class_path: SelfAttention, init_args: {window: 64}}
           - {class_path: FeedForward, init_args: {inner: 152}}
 match: {parameters: 1.55M, by: model.width}
-tune: {model.optimizer.lr: [0.006, 0.012]}
+tune: {model.optimizer.lr: [0.003, 0.006]}
 seeds: [1, 2, 3]

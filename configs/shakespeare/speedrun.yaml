@@ -6,8 +6,6 @@ model:
     backbone:
       class_path: Stack
       init_args:
-        dropout: 0.04
-        output_dropout: 0.0
         layers:
           - class_path: LSTM
             init_args: {layers: 1}
@@ -21,7 +19,7 @@ model:
         init_args: {norm: 1.0}
     optimizer:
       class_path: Muon
-      init_args: {lr: 0.005, weight_decay: 0.1}
+      init_args: {lr: 0.005, weight_decay: 0.25}
     schedule:
       class_path: WSD
       init_args: {warmup: 30, cooldown: 0.8}
