@@ -1,4 +1,4 @@
-# Our own recipe for the best PTB perplexity that two cores reach in ten minutes.
+# Our own recipe for a good PTB perplexity in about ten minutes on two cores.
 extends: pointer
 model:
   init_args:

@@ -20,6 +20,7 @@ from nextword.errors import require_positive
 from nextword_plugins.architectures.feed_forward import FeedForward
 from nextword_plugins.architectures.parts import Decay, RMSNorm, ShortConvolution, by_head, projection
 from nextword_plugins.architectures.stack import Stack
+from nextword_plugins.kernels.norm import rms_norm
 from nextword_plugins.kernels.scan import scan
 
 
@@ -86,7 +87,9 @@ class GatedDeltaNetLayer(Backbone):
 
 
 def with_length(x: Tensor, length: float) -> Tensor:
-    return x * (length * (x.square().sum(-1, keepdim=True) + 1e-6).rsqrt())
+    """x · length / √(Σ x² + 1e-6), which is an RMSNorm."""
+    e = x.size(-1)
+    return rms_norm(x, x.new_full([e], length / e**0.5), 1e-6 / e)
 
 
 def recurrence(q: Tensor, k: Tensor, v: Tensor, log_a: Tensor, S: Tensor, beta: Tensor) -> tuple[Tensor, Tensor]:

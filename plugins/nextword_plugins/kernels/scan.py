@@ -49,8 +49,8 @@ def scan(
                 writes.append(value + matmul(key, memory))
                 memory = torch.addcmul(matmul(write, writes[-1]), decay, memory)
             u = torch.stack(writes, 2)
-        within = matmul(matmul(q, k.mT) * causal * between, u)
-        return (within + matmul(q * since_start, torch.stack(starts, 2))).flatten(2, 3)[:, :, :T], memory
+        outputs = matmul(matmul(q, k.mT) * causal * between, u) + matmul(q * since_start, torch.stack(starts, 2))
+        return outputs.flatten(2, 3)[:, :, :T], memory
 
 
 def decayed(logarithm: Tensor) -> Tensor:
