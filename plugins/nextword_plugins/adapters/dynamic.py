@@ -50,7 +50,7 @@ class DynamicEvaluation(Adapter):
             state = task.carry(state)
             for square, gradient in zip(squares, gradients, strict=True):
                 square.addcmul_(gradient, gradient)
-        return [(square / len(sample)).sqrt() + self.rms for square in squares]
+        return [(square / len(sample)).sqrt() + (self.rms or 0) for square in squares]
 
     def gradients(self, task: LanguageModel, batch: Batch, state: State) -> tuple[tuple[Tensor, ...], State]:
         with torch.enable_grad(), torch.backends.cudnn.flags(enabled=False):  # cuDNN: no backward in eval mode
