@@ -9,7 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: quickstart test test-thorough lint
 
 quickstart: .venv/installed
-	run=$$($(BIN)/nextword fit --config pointer --trainer.max_epochs 8) && \
+	run=$$($(BIN)/nextword fit --config pointer --trainer.max_epochs 5) && \
 	$(BIN)/nextword test --ckpt_path $$run/best.ckpt && \
 	$(BIN)/nextword generate --ckpt_path $$run/best.ckpt --prompt "The value of" --temperature 0.8 --allow_unknown false
 
