@@ -71,6 +71,7 @@ def test_every_backbone_trains_with_every_regularizer(backbone, corpus):
 @pytest.mark.parametrize(("context", "precision"), [("sentence", "32-true"), ("stream", "bf16-mixed")])
 def test_all_regularizers_train_together(context, precision, corpus):
     names = [name for name in REGULARIZERS if context == "stream" or name != "VariableBPTT"]
+    names.remove("EMA")  # a run has one average
     model = fit(
         corpus, *(plugin(n, **REGULARIZERS[n])() for n in names), context=context, precision=precision, max_epochs=2
     )
