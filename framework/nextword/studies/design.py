@@ -80,7 +80,7 @@ def read(name: str, data: Path | None = None, settings: Settings | None = None, 
                 arms.append(_arm(line, _mapping(given, "it"), base, file, dict.fromkeys(axis, point), path.parent))
             except UserError as error:
                 raise UserError(f"Arm {line}: {error}") from None
-            runs = sum(_size(arm.tune) + len(arm.seeds) for arm in arms[-1:]) * len(lines)
+            runs = (_size(arms[-1].tune) + len(arms[-1].seeds)) * len(lines)
             require(runs * _size(axis) <= MOST_RUNS, f"A study may have {MOST_RUNS:,} runs. Make its grid smaller.")
     return Design(path.stem, next(iter(axis), None), arms)
 

@@ -56,6 +56,11 @@ class Plan:
     matched: Settings
     parent: "Plan | None" = None  # the arm whose weights it tests in another way
 
+    @property
+    def runs(self) -> int:
+        """How many it trains: its grid with the first seed, and the best of that with the others."""
+        return 0 if self.arm.source else len(self.variants) + len(self.arm.seeds) - 1
+
 
 def plans(design: Design, timed: bool = False) -> dict[str, Plan]:
     found: dict[str, Plan] = {}
@@ -76,13 +81,17 @@ def plans(design: Design, timed: bool = False) -> dict[str, Plan]:
 
 def references(value: Any) -> list[str]:
     """The arms that these settings name."""
+    return [text.removeprefix(ARM) for text in _texts(value) if text.startswith(ARM)]
+
+
+def _texts(value: Any) -> list[str]:
     texts: list[str] = []
     substituted(value, texts.append)
-    return [text.removeprefix(ARM) for text in texts if text.startswith(ARM)]
+    return texts
 
 
 def options(arm: Arm, settings: Settings) -> list[Option]:
-    return [Option("--config", name) for name in ([] if arm.source else arm.configs)] + options_of(settings)
+    return [Option("--config", name) for name in arm.configs] + options_of(settings)
 
 
 def key_of(*parts: Any) -> str:
@@ -91,8 +100,7 @@ def key_of(*parts: Any) -> str:
 
 def outside(config: Any) -> list[Any]:
     """The code of each plugin that a config names, and the contents of each file."""
-    texts: list[str] = []
-    substituted(config, texts.append)
+    texts = _texts(config)
     modules = {registry.full_path(text).rpartition(".")[0] for text in texts if text in registry.installed()}
     modules |= {name.rpartition(".")[0] for name in checkpoint.class_names(config)}
     own = [name for name in sorted(modules) if name.partition(".")[0] not in registry.HOME - {"nextword_plugins"}]

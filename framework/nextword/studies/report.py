@@ -25,15 +25,18 @@ def plan_rows(study: Study) -> tuple[list[dict[str, Any]], float]:
     rows, total = [], 0.0
     for name, plan in study.plans.items():
         first, steps, standing = plan.variants[0], study.steps_of(plan), study.standings[name]
-        runs = 0 if plan.arm.source else len(plan.variants) + len(plan.arm.seeds) - 1
         each = [variant.seconds for variant in plan.variants if variant.seconds]
-        seconds = sum(each) / max(1, len(each)) * max(0, runs - standing.trained)
+        seconds = sum(each) / max(1, len(each)) * max(0, plan.runs - standing.trained)
         total += seconds
         costs = {"tokens": first.tokens, "FLOPs": first.flops}
         rows.append(
             {"arm": name, "matched": spelt(plan.matched), "parameters": first.parameters}
             | {title: summary.rounded(count) for title, count in costs.items()}
-            | {"runs": runs, "steps done": f"{standing.done} of {steps}", "training": duration(seconds) * bool(each)}
+            | {
+                "runs": plan.runs,
+                "steps done": f"{standing.done} of {steps}",
+                "training": duration(seconds) * bool(each),
+            }
         )
     return rows, total
 

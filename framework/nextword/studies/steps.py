@@ -97,7 +97,7 @@ class Study:
     def steps_of(self, plan: Plan) -> int:
         """How many it has in all."""
         trials, seeds = len(plan.variants), len(plan.arm.seeds)
-        runs = 0 if plan.parent else 1 if plan.arm.source else trials + seeds - 1
+        runs = 0 if plan.parent else 1 if plan.arm.source else plan.runs
         return runs + trials * (trials > 1) + seeds * (1 + len(plan.arm.probes))
 
     def _train(self, plan: Plan, weights: dict[tuple[str, int], Path]) -> None:
