@@ -9,7 +9,7 @@ import torch
 from hypothesis import settings
 
 from helpers import MODERN, PUZZLES, ROOT, TASKS, TINY, nextword, write_corpus, write_examples
-from nextword import registry
+from nextword import diagnostics, registry
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
@@ -46,23 +46,26 @@ def own_folder_and_seed(tmp_path):
     os.chdir(tmp_path)
     torch.manual_seed(0)
     logging.getLogger("nextword").setLevel(logging.INFO)  # a command that played a later rank has raised it
-    yield
+    with diagnostics.new_job():
+        yield
     os.chdir(before)
 
 
 @pytest.fixture
-def strangers(tmp_path):
-    """Installs tests/strangers.py as a distribution, and gives a function that removes it."""
-    info = tmp_path / "site/strangers-1.0.dist-info"
+def third_party(tmp_path):
+    """Installs tests/third_party.py as a distribution, and gives a function that removes it."""
+    info = tmp_path / "site/third_party-1.0.dist-info"
     info.mkdir(parents=True)
-    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: strangers\nVersion: 1.0\n")
-    entries = "".join(f"{name} = strangers:{name}\n" for name in ["Syllables", "Sizes", "Signs", "Adadelta", "Halving"])
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: third_party\nVersion: 1.0\n")
+    entries = "".join(
+        f"{name} = third_party:{name}\n" for name in ["Syllables", "Sizes", "Signs", "Adadelta", "Halving"]
+    )
     (info / "entry_points.txt").write_text(f"[nextword.plugins]\n{entries}")
-    shutil.copy(ROOT / "tests/strangers.py", info.parent)
+    shutil.copy(ROOT / "tests/third_party.py", info.parent)
 
     def remove():
         patch.undo()
-        sys.modules.pop("strangers", None)
+        sys.modules.pop("third_party", None)
         registry.installed.cache_clear()
 
     patch = pytest.MonkeyPatch()

@@ -13,6 +13,7 @@ import sys
 import time
 import warnings
 from functools import partial
+from importlib.metadata import distribution
 from pathlib import Path
 
 import pytest
@@ -21,9 +22,12 @@ from lightning.pytorch import Trainer
 
 from nextword import LanguageModel, registry
 from nextword.cli.main import main
+from nextword.config import catalogue
 from nextword.data.tokenizers import Word
 
 ROOT = Path(__file__).parents[1]
+COMMANDS = {entry.name: entry for entry in distribution("nextword").entry_points.select(group="nextword.commands")}
+TOKENIZER_KINDS = [name.lower() for name in catalogue.names("tokenizer")]
 
 SMALL = ["--data.batch_size=4", "--data.segment=8", "--trainer.max_epochs=1"]
 TINY = {

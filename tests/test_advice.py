@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 from helpers import TASKS, TINY, built_model, measure, nextword, probe, sentences, write_corpus, write_examples
-from nextword import Model, advice, load, scoring
+from nextword import Model, diagnostics, load
 from nextword.data.tokenizers import Word
+from nextword.scoring import scorer
 
 WINDOW = ("transformer", "--model.backbone.window=8")
 LONG = " ".join(sentences(4, 0))
@@ -16,8 +17,8 @@ LONG = " ".join(sentences(4, 0))
 @pytest.fixture
 def said(caplog, monkeypatch):
     """said(word) gives the warnings with this word since it was last called."""
-    monkeypatch.setattr(advice.log, "handlers", [caplog.handler])
-    monkeypatch.setattr(advice.log, "propagate", False)
+    monkeypatch.setattr(diagnostics.log, "handlers", [caplog.handler])
+    monkeypatch.setattr(diagnostics.log, "propagate", False)
 
     def since(word=""):
         found = [r.message for r in caplog.records if r.levelno == logging.WARNING and word in r.message]
@@ -97,7 +98,7 @@ def test_probes_speak_of_their_own_text(trained, said):
     ],
 )
 def test_score_says_what_is_unknown_and_why(text, share, reason, cure, said, monkeypatch):
-    monkeypatch.setattr(scoring, "READ_AHEAD", 3)
+    monkeypatch.setattr(scorer, "READ_AHEAD", 3)
     model = Model(built_model(size=6))
     model.task.tokenizer = Word(["the", "owl", "sees", "a", "<unk>", "\n"])
     model.score(["the <unk> sees a <unk>", "a owl " * 10 + "zebra"])

@@ -120,7 +120,7 @@ def test_bf16_training_follows_float32(backbone, lexicon, corpus):
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("backbone", BACKBONES)
 def test_masks_are_safe_in_half_precision(backbone, dtype):
-    model, batch = built_model(backbone), Batch.of([[1], [1, 2, 3, 4, 5, 6]], eos=11)
+    model, batch = built_model(backbone), Batch.of([[1], [1, 2, 3, 4, 5, 6]], bos=11)
     with torch.autocast("cpu", dtype):
         half = model.predict(batch, None).nll
     half.sum().backward()

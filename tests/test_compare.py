@@ -15,9 +15,9 @@ from scipy import stats
 
 from helpers import TASKS, measure, nextword, read_table, refusal, write_examples
 from nextword import Example, Results
-from nextword.report.comparison import Group, Result, difference
-from nextword.report.intervals import Sample, interval
 from nextword.runs.results import by_line
+from nextword_plugins.commands.compare.comparison import Group, Result, difference
+from nextword_plugins.commands.compare.intervals import Sample, interval
 from nextword_plugins.tasks.translation import bleu
 
 

@@ -12,12 +12,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from helpers import sentences, shared, write_corpus
+from helpers import TOKENIZER_KINDS, sentences, shared, write_corpus
 from nextword import TextData, UserError
 from nextword.data import builtin, text
 from nextword.data.records import read_fields
 from nextword.data.source import Source
-from nextword.data.tokenizers import TOKENIZERS
+from nextword.data.tokenizers import tokenizer_class
 
 LINES = sentences(60, 0)
 TEXT = "\n".join(LINES) + "\n"
@@ -83,7 +83,7 @@ def test_a_bad_file_is_named(name, content, message):
         loaded(name, content)
 
 
-@pytest.mark.parametrize("kind", TOKENIZERS)
+@pytest.mark.parametrize("kind", TOKENIZER_KINDS)
 @given(sample=st.text("ab e\u0301\n\t今", max_size=60), block=st.integers(8, 20))
 def test_the_size_of_a_block_changes_nothing(kind, sample, block, tmp_path_factory):
     path = tmp_path_factory.getbasetemp() / "blocks.txt"
@@ -94,7 +94,7 @@ def test_the_size_of_a_block_changes_nothing(kind, sample, block, tmp_path_facto
         blocks = list(Source((path,)).blocks())
     assert "".join(blocks) == "".join(line + "\n" for line in lines if line.strip())
     if max(map(len, sample.split()), default=0) < 4:
-        tokenizer = TOKENIZERS[kind].learn(lambda: ["ab ab é é 今 今\n"], None, None)
+        tokenizer = tokenizer_class(kind).learn(lambda: ["ab ab é é 今 今\n"], None, None)
         assert [n for part in blocks for n in tokenizer.encode(part)] == tokenizer.encode("".join(blocks)).tolist()
 
 

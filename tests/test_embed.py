@@ -109,7 +109,7 @@ def test_the_command_keeps_the_numbering_and_centres(trained, warned):
     close(raw["vectors"][4:], load(trained("lstm")).embed("a hen")["vectors"])
     assert any("NaN: 2 of 5, the first from line 2" in message for message in warned)
     assert any("14% of the tokens in the input" in message and "bits" not in message for message in warned)
-    nextword(*run, "--centre")
+    nextword(*run, "--center")
     close(np.load("v.npz")["vectors"], raw["vectors"] - raw["vectors"][::2].mean(0))
     close(np.load("v.npz")["mean"], raw["vectors"][::2].mean(0))
     nextword(*run, "--unit=word", "--layer", "-2")
@@ -261,7 +261,7 @@ def test_a_wrong_folder_and_no_transformers(library, trained, monkeypatch):
 
 @pytest.mark.thorough
 def test_the_real_bert(library, trained):
-    from nextword_plugins.importers.hub import Source
+    from nextword_plugins.hub import Source
 
     try:
         Source("google-bert/bert-base-uncased").file("model.safetensors")

@@ -192,7 +192,7 @@ def test_the_tokenizer_gives_our_ids(kind, settings):
     assert theirs(plain, add_special_tokens=False, return_offsets_mapping=True).offset_mapping == ours.offsets(plain)
 
 
-def test_a_strangers_tokenizer_needs_a_true_definition(strangers, trained, monkeypatch):
+def test_a_strangers_tokenizer_needs_a_true_definition(third_party, trained, monkeypatch):
     from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
 
     run, kind = trained("lstm", "--data.tokenizer=Syllables"), registry.load("Syllables")

@@ -100,7 +100,7 @@ def test_no_step_holds_the_logits_of_the_whole_batch(lexicon, monkeypatch):
     monkeypatch.setattr(cross_entropy, "CHUNK", 1)
     monkeypatch.setattr(cross_entropy, "MIN_ROWS", 128)
     monkeypatch.setattr(lexicon_contract, "LOGITS", 128 * 2000)
-    model, batch = built_model(lexicon=plugin(lexicon), size=2000), Batch.of([[1999] * 64] * 32, eos=1999)
+    model, batch = built_model(lexicon=plugin(lexicon), size=2000), Batch.of([[1999] * 64] * 32, bos=1999)
     with Largest() as largest:
         output = model.predict(batch, None)
         (output.total + plugin("LabelSmoothing")().penalty(model, output)).backward()
@@ -257,7 +257,7 @@ def test_a_training_step_never_reads_a_value_back(backbone):
     names = ["CosReg", "AR", "TAR", "EmbeddingDropout", "LabelSmoothing"]
     model = new_model(backbone, settings={"dropout": 0.1}, regularizers=[plugin(name)() for name in names])
     model.build(Word(["a", "b", "\n"]))
-    batch = Batch.of([[0, 1, 2], [2]], eos=2).to("meta")
+    batch = Batch.of([[0, 1, 2], [2]], bos=2).to("meta")
     model.to("meta").on_train_batch_start(batch, 0)
     model.training_step(batch).backward()
     trainer = type("Trainer", (), {"precision_plugin": None})

@@ -18,7 +18,7 @@ import nextword as library
 from harness_tasks import DOCUMENTS
 from helpers import TINY, measure, nextword, read_table, refusal, sentences, slow
 from nextword.runs import checkpoint
-from nextword.runs.harness import Answerer
+from nextword_plugins.commands.harness.model import HarnessLM
 
 TEXT = "\n".join(sentences(12, 5))
 PAIRS = [
@@ -89,7 +89,7 @@ def test_an_imported_model_answers_as_lm_evals_own_back_end(source):
             hf_hub_download(source, "config.json")
         except OSError:
             pytest.skip("needs the hub")
-    ours, theirs = Answerer(library.load(f"hf:{source}")), HFLM(source, device="cpu", dtype="float32")
+    ours, theirs = HarnessLM(library.load(f"hf:{source}")), HFLM(source, device="cpu", dtype="float32")
     assert ours.max_length == theirs.max_length
 
     (likeliest,) = theirs.generate_until(asked(("a red fox", {"max_gen_toks": 1})))
@@ -113,13 +113,13 @@ def test_an_imported_model_stops_at_the_end_of_its_text():
     model = library.load(f"hf:{tiny_gpt2(Path('tiny'), False)}")
     script = iter([*model.task.tokenizer.encode_raw(" a\nhen").tolist(), model.task.tokenizer.eos])
     model.task.lexicon.log_probs = lambda hidden: torch.eye(len(model.task.tokenizer))[next(script)][None].log()
-    assert Answerer(model).generate_until(asked(("the", {"max_gen_toks": 20}))) == [" a\nhen"]
+    assert HarnessLM(model).generate_until(asked(("the", {"max_gen_toks": 20}))) == [" a\nhen"]
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_our_own_models_answer_as_score_generate_and_test_do(name, trained):
     model = library.load(trained(name))
-    ours = Answerer(model)
+    ours = HarnessLM(model)
 
     def log_probability(text, skipped):
         return -sum(row.surprisal for row in model.score(text, carry=True, base=math.e)[skipped:-1])
@@ -143,9 +143,9 @@ def test_our_own_models_answer_as_score_generate_and_test_do(name, trained):
 
 
 def test_a_text_longer_than_a_block_is_read_to_its_end(trained, monkeypatch):
-    ours, pairs = Answerer(library.load(trained("lstm"))), asked((TEXT, " the hen"), ("the", " " + TEXT))
+    ours, pairs = HarnessLM(library.load(trained("lstm"))), asked((TEXT, " the hen"), ("the", " " + TEXT))
     expected = [value for value, _ in ours.loglikelihood(pairs)]
-    monkeypatch.setattr("nextword.runs.harness.BATCH", 7)
+    monkeypatch.setattr("nextword_plugins.commands.harness.model.BATCH", 7)
     assert [value for value, _ in ours.loglikelihood(pairs)] == pytest.approx(expected, rel=1e-5)
 
 
@@ -155,16 +155,16 @@ def test_samples_follow_the_models_distribution_and_the_options(trained):
     chances = {f" {word}": 2 ** -model.score(f"the {word}")[1].surprisal for word in words}
     best = sorted(chances, key=chances.get)[-2:]
     options = {"do_sample": True, "temperature": 0.5, "top_k": 2, "max_gen_toks": 1}
-    drawn = Counter(Answerer(model).generate_until(asked(("the", options)) * 2000))
+    drawn = Counter(HarnessLM(model).generate_until(asked(("the", options)) * 2000))
     assert set(drawn) == set(best)
     assert drawn[best[1]] / 2000 == pytest.approx(chances[best[1]] ** 2 / sum(chances[w] ** 2 for w in best), abs=0.03)
     with pytest.raises(library.UserError, match="repetition_penalty"):
-        Answerer(model).generate_until(asked(("the", {"repetition_penalty": 2})))
+        HarnessLM(model).generate_until(asked(("the", {"repetition_penalty": 2})))
 
 
 def test_a_word_model_gets_nothing_for_free(trained, caplog):
     model = library.load(trained("lstm"))
-    ours, unknown = Answerer(model), model.task.tokenizer.unk
+    ours, unknown = HarnessLM(model), model.task.tokenizer.unk
     assert ours.loglikelihood(asked(("the owl", ".")))[0][0] < -1  # "owl." is one word
     model.task.lexicon.log_probs = lambda hidden: torch.eye(len(model.task.tokenizer))[[unknown]].log()
     assert ours.loglikelihood(asked(("the", " zebra"))) == [(0, False)]
@@ -268,8 +268,8 @@ def test_without_lm_eval_it_says_what_to_install(monkeypatch):
 
 @pytest.mark.thorough
 def test_no_other_command_imports_lm_eval():
-    modules = "[__import__(f'nextword.cli.{module}') for module, _ in COMMANDS.values()]"
-    program = f"import sys; from nextword.cli.main import COMMANDS; {modules}; print('lm_eval' in sys.modules)"
+    program = "import sys; from nextword.cli import commands; [*map(commands.load, commands.summaries())]\n"
+    program += "print('lm_eval' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "False\n"
 
 
@@ -281,10 +281,10 @@ def test_a_pretrained_vocabulary_is_read_as_in_training(context, corpus):
     nextword("fit", *TINY["lstm"], f"--data.tokenizer={source}", "--run_dir=own", *options)
     Path("text.txt").write_text(text := TEXT + "\n" if context == "stream" else "the owl sees\n", "utf-8")
     record = measure("own", "--data.path=text.txt")
-    (whole,) = Answerer(library.load("own")).loglikelihood_rolling(asked((text,)))
+    (whole,) = HarnessLM(library.load("own")).loglikelihood_rolling(asked((text,)))
     assert math.exp(-whole / record["tokens"]) == pytest.approx(record["perplexity"], rel=1e-4)
 
     nextword("fit", "--init_from", source, "--run_dir=tuned", "--data.segment=16", *options)
-    tuned, original = Answerer(library.load("tuned")), Answerer(library.load(source))
+    tuned, original = HarnessLM(library.load("tuned")), HarnessLM(library.load(source))
     assert (tuned.max_length, tuned.eot_token_id) == (32, original.eot_token_id)
     assert tuned.tok_encode(TEXT) == original.tok_encode(TEXT)

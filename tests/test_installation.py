@@ -21,7 +21,7 @@ def run(*command, **options):
 
 @pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.thorough)])
 def test_it_trains_when_installed_outside_the_checkout(source, corpus, tmp_path):
-    for name in "framework", "plugins", "configs", "studies":
+    for name in "framework", "plugins", "configs":
         shutil.copytree(ROOT / name, tmp_path / "source" / name)
     for name in "pyproject.toml", "README.md", "LICENSE", ".gitignore":
         shutil.copy(ROOT / name, "source")

@@ -12,9 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from helpers import ROOT, nextword
+from helpers import COMMANDS, ROOT, nextword
 from nextword import registry
-from nextword.cli.main import COMMANDS
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 

@@ -165,14 +165,14 @@ def test_a_folders_name_gets_no_file(command, trained):
     assert not Path("out").exists()
 
 
-def test_a_strangers_edited_plugin_is_named(strangers, corpus, capsys):
+def test_a_strangers_edited_plugin_is_named(third_party, corpus, capsys):
     nextword("fit", *TINY["lstm"], "--data.path", corpus, "--run_dir=run", "--model.schedule=Halving")
     assert measure("run")["changed_plugins"] == []
     shutil.copy("measured.json", "run/test.json")
     assert "has changed" not in capsys.readouterr().err + nextword("compare", "run")
-    source = Path("site/strangers.py")
+    source = Path("site/third_party.py")
     source.write_text(source.read_text().replace("0.5**", "0.25**"))
-    assert "Halving has changed since training, from strangers 1.0" in nextword("compare", "run")
+    assert "Halving has changed since training, from third_party 1.0" in nextword("compare", "run")
     assert measure("run")["changed_plugins"][0] in capsys.readouterr().err
 
 

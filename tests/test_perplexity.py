@@ -20,7 +20,7 @@ TEXT_23 = "the owl sees a fox\na hen\nthe old barn finds the red moon\na fox hun
 
 
 def split_of(tokens):
-    return Split(np.array(tokens, np.int32), eos=0, bytes=2 * len(tokens), characters=len(tokens), fingerprint="")
+    return Split(np.array(tokens, np.int32), bos=0, bytes=2 * len(tokens), characters=len(tokens), fingerprint="")
 
 
 @given(
@@ -106,7 +106,7 @@ def test_a_sentence_does_not_depend_on_the_one_before(backbone):
 def likelihood_of(*losses):
     metric = Likelihood(split_of([1] * sum(map(len, losses))), unk=None)
     for nll in losses:
-        metric.update(nll[None], Batch.of([[1] * len(nll)], eos=0))
+        metric.update(nll[None], Batch.of([[1] * len(nll)], bos=0))
     return metric.compute()
 
 

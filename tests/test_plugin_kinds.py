@@ -9,11 +9,11 @@ import pytest
 import torch
 
 from helpers import TINY, assert_identical, ending, measure, nextword, read_table, refusal, weights
-from nextword import TextData, load
-from nextword.data.tokenizers import TOKENIZERS
+from nextword import TextData, load, registry
+from nextword.data.tokenizers import Tokenizer, tokenizer_class
 
 
-def test_they_are_listed_by_kind(strangers):
+def test_they_are_listed_by_kind(third_party):
     kinds = {line.split()[1]: line.split()[0] for line in nextword("plugins").splitlines()}
     for kind, names in {
         "tokenizer": ["Word", "BPE", "Syllables"],
@@ -22,16 +22,23 @@ def test_they_are_listed_by_kind(strangers):
         "schedule": ["Cosine", "Halving"],
     }.items():
         assert [kinds[name] for name in names] == [kind] * len(names)
-    assert sorted(TOKENIZERS) == ["bpe", "byte", "char", "hftokenizer", "syllables", "word"]
+    assert sorted(each.kind for each in registry.subclasses(Tokenizer)) == [
+        "bpe",
+        "byte",
+        "char",
+        "hftokenizer",
+        "syllables",
+        "word",
+    ]
 
 
 @pytest.mark.parametrize("name", ["Syllables", "Sizes", "Signs", "Halving"])
-def test_they_pass_their_checks(name, strangers):
+def test_they_pass_their_checks(name, third_party):
     assert {line.split()[0] for line in nextword("plugins", "--check", name).splitlines()} == {"ok"}
 
 
 @pytest.mark.parametrize("config", ["lstm", "kneser-ney"])
-def test_a_tokenizer_with_its_own_markers(config, strangers, corpus):
+def test_a_tokenizer_with_its_own_markers(config, third_party, corpus):
     own = ["--data.tokenizer=Syllables", "--data.tokenizer_settings={vowels: aeo}"]
     nextword("fit", *TINY[config], "--data.path", corpus, "--run_dir=run", *own)
     model, text = load("run"), (corpus / "test.txt").read_text("utf-8")
@@ -46,22 +53,22 @@ def test_a_tokenizer_with_its_own_markers(config, strangers, corpus):
         rows = model.score(text, carry=context == "stream", base=math.e)
         assert sum(row.surprisal for row in rows) == pytest.approx(tested["nll"] * tested["tokens"], rel=1e-5)
     assert "</s>" not in model.generate("the owl", max_tokens=40, seed=0)
-    strangers()
-    assert "needs the plugin Syllables from strangers 1.0" in refusal("score", "--ckpt_path=run")
+    third_party()
+    assert "needs the plugin Syllables from third_party 1.0" in refusal("score", "--ckpt_path=run")
 
 
-def test_each_sentence_is_read_from_bos_which_is_never_a_target(strangers, corpus):
+def test_each_sentence_is_read_from_bos_which_is_never_a_target(third_party, corpus):
     data = TextData(corpus, "syllables", "sentence", segment=99)
     for batch in data.evaluation_batches("train"):
         assert (batch.inputs == data.tokenizer.bos).nonzero()[:, 1].tolist() == [0] * len(batch.inputs)
         assert data.tokenizer.bos not in batch.real(batch.targets)
 
 
-def test_an_edited_tokenizer_is_not_served_from_the_cache(strangers, corpus):
+def test_an_edited_tokenizer_is_not_served_from_the_cache(third_party, corpus):
     before = len(TextData(corpus, "syllables").split("train"))
-    source = Path("site/strangers.py")
+    source = Path("site/third_party.py")
     source.write_text(source.read_text().replace("pieces = re.findall(", "pieces = list(text) or re.findall("))
-    __import__("importlib").reload(__import__("strangers"))
+    __import__("importlib").reload(__import__("third_party"))
     assert len(TextData(corpus, "syllables").split("train")) == len((corpus / "train.txt").read_text("utf-8")) > before
 
 
@@ -75,29 +82,29 @@ def test_an_edited_tokenizer_is_not_served_from_the_cache(strangers, corpus):
     ],
 )
 def test_offsets(kind, text, expected):
-    tokenizer = TOKENIZERS[kind].learn(lambda: ["the owl\n" * 9], None, None, lowercase=True)
+    tokenizer = tokenizer_class(kind).learn(lambda: ["the owl\n" * 9], None, None, lowercase=True)
     assert [text[start:end] for start, end in tokenizer.offsets(text)] == expected
 
 
-def test_exporters(strangers, trained):
+def test_exporters(third_party, trained):
     export = ["export", "--ckpt_path", trained("lstm"), "--output"]
     nextword(*export, "sizes.json", "--format=sizes", "--format.indent=1")
     assert json.loads(Path("sizes.json").read_text())["lexicon.embedding.weight"][1] == 20
     assert Path("sizes.json").read_text().startswith('{\n "')
     nextword(*export, "named.vec", "--format=word2vec")
     nextword(*export, "default.vec")
-    load(trained("lstm")).task.export(Path("method.vec"))
+    load(trained("lstm")).export(Path("method.vec"))
     assert Path("named.vec").read_bytes() == Path("default.vec").read_bytes() == Path("method.vec").read_bytes()
     assert "LanguageModel is no back-off n-gram model" in refusal(*export, "x", "--format=arpa")
     assert "Did you mean Word2Vec?" in refusal(*export, "x", "--format=wordvec")
     assert "Tagger has no format" in refusal("export", "--ckpt_path", trained("tagger"), "--output=x")
 
 
-@pytest.mark.parametrize("name", ["Signs", "strangers.Signs"])
-def test_an_untyped_optimizer_keeps_its_state_resumes_and_is_not_needed_afterwards(name, strangers, corpus):
+@pytest.mark.parametrize("name", ["Signs", "third_party.Signs"])
+def test_an_untyped_optimizer_keeps_its_state_resumes_and_is_not_needed_afterwards(name, third_party, corpus):
     if "." in name:  # then it is no plugin
-        __import__("strangers")
-        strangers()
+        __import__("third_party")
+        third_party()
     options = [*TINY["lstm"], "--data.path", corpus, f"--model.optimizer={name}", "--model.optimizer.growth=0.5"]
     options += [f"--model.schedule={name.replace('Signs', 'Halving')}"]
     for run, steps in ("whole", 6), ("broken", 3):
@@ -108,15 +115,15 @@ def test_an_untyped_optimizer_keeps_its_state_resumes_and_is_not_needed_afterwar
     assert (group["count"], group["lr"]) == (6, 0.008 / 32)
 
     expected = measure("whole", "--trust_checkpoint")
-    strangers()
+    third_party()
     assert measure("whole") == expected
     Path("line.txt").write_text("the owl")
     assert len(read_table(nextword("score", "--ckpt_path=whole", "--input=line.txt"))) == 3
-    assert re.search(r"Signs from strangers 1.0|strangers.Signs", refusal("fit", "--ckpt_path=whole"))
+    assert re.search(r"Signs from third_party 1.0|third_party.Signs", refusal("fit", "--ckpt_path=whole"))
     nextword("fit", "--init_from=whole", "--model.optimizer=SGD", "--model.schedule=Constant", "--run_dir=tuned")
 
 
-def test_a_plugin_beats_torchs_optimizer_of_its_name_and_can_read_the_roles(strangers, corpus):
+def test_a_plugin_beats_torchs_optimizer_of_its_name_and_can_read_the_roles(third_party, corpus):
     options = [*TINY["lstm"], "--data.path", corpus, "--model.optimizer=Adadelta", "--trainer.max_steps=2"]
     nextword("fit", *options, "--run_dir=run")
     before = weights("run/last.ckpt")

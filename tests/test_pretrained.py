@@ -28,7 +28,7 @@ from helpers import (
     write_examples,
 )
 from nextword import UserError, load
-from nextword.scoring import Scorer
+from nextword.scoring.scorer import Scorer
 
 ATTENTION = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "max_position_embeddings": 32}
 GROUPED = ATTENTION | {"intermediate_size": 24, "num_key_value_heads": 1}

@@ -192,7 +192,7 @@ def test_native_bf16_asks_the_device_and_validates_in_float32(corpus, monkeypatc
     options = ["fit", *TINY["lstm"], "--data.path", corpus, "--data.fit_streams=1"]
     nextword(*options, "--run_dir=plain")
     for native in False, True:
-        monkeypatch.setattr("nextword.runs.assembly.has_bfloat16", lambda _, native=native: native)
+        monkeypatch.setattr("nextword.runs.lightning_cli.has_bfloat16", lambda _, native=native: native)
         nextword(*options, "--native_bf16", f"--run_dir={native}")
         assert (logged(str(native), "train/loss") != logged("plain", "train/loss")) == native
         record = measure(str(native), command="validate")

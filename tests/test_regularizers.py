@@ -145,7 +145,7 @@ def test_sampling_schedules(settings, expected):
 
 @pytest.mark.parametrize("two_pass", [False, True])
 def test_sampling_decides_token_by_token(two_pass):
-    model, batch = built_model(), Batch.of([[1] * 200], eos=11)
+    model, batch = built_model(), Batch.of([[1] * 200], bos=11)
     model.lexicon.bias.data[7] = 50  # its own prediction is always 7
     mixed = plugin("ScheduledSampling")("linear", 0.5, floor=0, two_pass=two_pass).prepare(model, batch)
     assert set(mixed.inputs[0, 1:].tolist()) == {1, 7}
@@ -160,7 +160,7 @@ def test_sampling_at_rate_zero_is_plain_training(corpus):
 
 @pytest.mark.parametrize("backbone", BACKBONES)
 def test_a_roll_in_predicts_from_the_mixed_prefix(backbone):
-    model, batch = (built_model(backbone, init_range=1.0), Batch.of(torch.randint(11, (3, 10)).tolist(), eos=11))
+    model, batch = (built_model(backbone, init_range=1.0), Batch.of(torch.randint(11, (3, 10)).tolist(), bos=11))
     own, expected = torch.rand(3, 10) < 0.6, batch.inputs.clone()
     for time in range(1, 10):
         likeliest = model.lexicon.log_probs(model.step(expected[:, :time]).hidden[:, -1]).argmax(-1)
@@ -189,7 +189,7 @@ def test_dagger_keeps_every_round_and_trains_on_all(corpus):
 
 @pytest.mark.parametrize("backbone", ["RNN", "GRU", "LSTM", "ONLSTM"])
 def test_weight_drop_never_touches_the_stored_weights(backbone):
-    model, drop, batch = built_model(backbone), plugin("WeightDrop")(0.5), Batch.of([[1, 2, 3, 4]], eos=11)
+    model, drop, batch = built_model(backbone), plugin("WeightDrop")(0.5), Batch.of([[1, 2, 3, 4]], bos=11)
     stored, evaluated = copy.deepcopy(model.state_dict()), model.predict(batch, None).nll
     for _ in range(50):
         model.train().predict(batch, None, drop.perturb(model))
@@ -207,7 +207,7 @@ def test_weight_drop_never_touches_the_stored_weights(backbone):
 
 
 def test_embedding_dropout_drops_whole_words_on_the_input_side_only():
-    model, batch = built_model(size=200), Batch.of([[1, 2, 3]], eos=199)
+    model, batch = built_model(size=200), Batch.of([[1, 2, 3]], bos=199)
     (table,) = (dropped := plugin("EmbeddingDropout")(0.5).perturb(model)).values()
     ratio = table / model.lexicon.embedding.weight
     assert (ratio == ratio[:, :1]).all()
@@ -219,7 +219,7 @@ def test_embedding_dropout_drops_whole_words_on_the_input_side_only():
 
 def test_ar_tar_and_label_smoothing_follow_their_formulas():
     model = built_model(settings={"output_dropout": 0.5}).train()
-    batch = Batch.of([[1, 2, 3, 4], [5, 6]], eos=11)
+    batch = Batch.of([[1, 2, 3, 4], [5, 6]], bos=11)
     output = model.predict(batch, None)
     raw = output.extras["undropped"]
     changes = torch.cat([raw[0, 1:] - raw[0, :-1], raw[1, 1:2] - raw[1, :1]])

@@ -9,8 +9,8 @@ import pytest
 
 from helpers import TINY, nextword, read_table, refusal, write_corpus
 from nextword import load
-from nextword.report.charts import curve, draw, group_chart
-from nextword.report.comparison import Result, group
+from nextword_plugins.commands.compare.charts import curve, draw, group_chart
+from nextword_plugins.commands.compare.comparison import Result, group
 
 ATTACK = "<script>document.title='run'</script> <img/src=x/onerror=alert(1)> $a_{$ &amp;"
 TEXT = f"{ATTACK}\n今天天气很好，我们去公园。\n"

@@ -20,7 +20,7 @@ from helpers import (
     write_corpus,
     write_examples,
 )
-from nextword.training.saver import Saver
+from nextword.runs.saver import Saver
 
 AVERAGED = ["--model.regularizers+=NTASGD", "--model.regularizers.patience=0", "--model.optimizer.lr=0.5"]
 AVERAGED += ["--model.regularizers.restart_epoch=1"]  # in case validation never stalls

@@ -5,7 +5,8 @@ import pytest
 import torch
 
 from helpers import TINY, built_model, measure, nextword, process, read_table, refusal, sentences
-from nextword import Model, load, scoring
+from nextword import Model, load
+from nextword.scoring import scorer
 from nextword_plugins.tokenizers.bpe import BPE
 from nextword_plugins.tokenizers.char import Char
 
@@ -17,8 +18,8 @@ TOKENIZED = [("lstm", f"--data.tokenizer={kind}") for kind in ("char", "byte", "
     "run", [*((name,) for name in TINY), *TOKENIZED, ("kneser-ney", "--data.tokenizer=bpe")], ids=" ".join
 )
 def test_rows_sum_to_what_test_measures(run, trained, monkeypatch):
-    monkeypatch.setattr(scoring, "READ_AHEAD", 20)
-    monkeypatch.setattr(scoring, "BATCH", 30)
+    monkeypatch.setattr(scorer, "READ_AHEAD", 20)
+    monkeypatch.setattr(scorer, "BATCH", 30)
     Path("text.txt").write_text("\n".join(LINES), encoding="utf-8")
     model = load(trained(*run))
     for context in "sentence", "stream":
@@ -75,7 +76,7 @@ def test_the_table(score, trained):
     assert [(row["line"], row["word"]) for row in read_table(text)][2:4] == [("1", "<eos>"), ("3", "a")]
     assert score("the owl\r\n\r\na fox".encode("utf-16")) == text
     assert process("score", "--ckpt_path", trained("kneser-ney"), input="the owl\n\na fox\n").stdout == text
-    assert score("café".encode("cp1252"), "--data.encoding", "cp1252") == score("café")
+    assert score("café".encode("cp1252"), "--encoding", "cp1252") == score("café")
     assert len(read_table(score("the owl\n\na fox\n", "--blank_lines"))) == 7
 
 
@@ -111,7 +112,7 @@ def test_scoring_streams(trained):
             yield "the owl sees a fox " * 200
 
     model = load(trained("kneser-ney"))
-    assert len(next(scoring.Scorer(model.task, model.segment)(endless()))) == 1001
+    assert len(next(scorer.Scorer(model.task, model.segment)(endless()))) == 1001
 
 
 @pytest.mark.parametrize("carry", [False, True])

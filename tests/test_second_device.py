@@ -20,6 +20,7 @@ import nextword as library
 import second_device
 from helpers import (
     BACKBONES,
+    COMMANDS,
     MODERN,
     PUZZLES,
     SMALL,
@@ -34,7 +35,6 @@ from helpers import (
     write_examples,
 )
 from nextword import registry
-from nextword.cli.main import COMMANDS
 from nextword.config import catalogue, configs
 from nextword_plugins.kernels.cross_entropy import cross_entropy
 from second_device import MixUp
@@ -85,7 +85,9 @@ def agree(there):
 
 def command(device, name, *arguments):
     before = second_device.installed.operations
-    chosen = [] if COMMANDS[name][0] == "training" else ["--device", device]  # a Trainer finds it by itself
+    chosen = (
+        [] if COMMANDS[name].module == "nextword.cli.training" else ["--device", device]
+    )  # a Trainer finds it by itself
     output = nextword(name, *arguments, *chosen)
     assert device == "cpu" or second_device.installed.operations > before + 1, f"{name} did not use the device"
     return output

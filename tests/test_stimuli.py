@@ -15,10 +15,10 @@ from scipy import stats
 import nextword as library
 from helpers import built_model, nextword, read_table, refusal, sentences
 from nextword import Model, UserError, load
-from nextword.data.pieces import joined
-from nextword.data.spelling import Respelling
 from nextword.data.tokenizers import Word
 from nextword.report.profiles import RegionProfile
+from nextword.scoring.lines import joined
+from nextword.scoring.spelling import Respelling
 from nextword.surprisal import Scoring, Surprisal
 from nextword_plugins.tokenizers.bpe import BPE
 from nextword_plugins.tokenizers.char import Char

@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 
 from helpers import assert_identical, measure, nextword, read_table, refusal, shared, weights
 from nextword import UserError
-from nextword.studies import design
-from nextword.studies.matching import matched
-from nextword.studies.plan import outside, plans
+from nextword_plugins.commands.study import design
+from nextword_plugins.commands.study.matching import matched
+from nextword_plugins.commands.study.plan import outside, plans
 
 BASE = {"data.batch_size": 4, "data.segment": 8, "tokens": 300, "model.schedule.warmup": 2}
 RATES = [0.02, 1e-6]
@@ -85,7 +85,7 @@ def test_a_whole_study_and_then_only_what_is_missing(corpus):
 
 
 @pytest.mark.thorough
-def test_a_failure_is_reported_and_the_others_go_on(corpus, strangers, tmp_path):
+def test_a_failure_is_reported_and_the_others_go_on(corpus, third_party, tmp_path):
     Path("site/fragile.py").write_text(
         "import os\nfrom nextword import Regularizer\n\n"
         "class Fragile(Regularizer):\n    def on_train_start(self, *_):\n        os.kill(os.getpid(), 9)\n"

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from helpers import sentences
-from nextword.data.tokenizers import TOKENIZERS, Word, restore
+from helpers import TOKENIZER_KINDS, sentences
+from nextword.data.tokenizers import Word, restore, tokenizer_class
 from nextword_plugins.tokenizers.bpe import BPE
 from nextword_plugins.tokenizers.byte import Byte
 from nextword_plugins.tokenizers.char import Char
@@ -64,10 +64,10 @@ def test_bytes_and_bpe_lose_nothing(text):
         assert tokenizer.encode(text).tolist().count(tokenizer.eos) == text.count("\n")
 
 
-@pytest.mark.parametrize("kind", TOKENIZERS)
+@pytest.mark.parametrize("kind", TOKENIZER_KINDS)
 def test_a_tokenizer_is_repeatable_and_restored_from_its_settings(kind):
-    tokenizer = learn(TOKENIZERS[kind], TEXT, lowercase=True)
-    for other in (restore(tokenizer.tokens, tokenizer.settings()), learn(TOKENIZERS[kind], TEXT, lowercase=True)):
+    tokenizer = learn(tokenizer_class(kind), TEXT, lowercase=True)
+    for other in (restore(tokenizer.tokens, tokenizer.settings()), learn(tokenizer_class(kind), TEXT, lowercase=True)):
         assert other.encode("The Owl, 今天\n").tolist() == tokenizer.encode("the owl, 今天\n").tolist()
         assert other.fingerprint == tokenizer.fingerprint
 

@@ -8,7 +8,6 @@ if TYPE_CHECKING:
     from nextword.contracts import Backbone as Backbone
     from nextword.contracts import Chart as Chart
     from nextword.contracts import Encoder as Encoder
-    from nextword.contracts import Exporter as Exporter
     from nextword.contracts import Findings as Findings
     from nextword.contracts import Imported as Imported
     from nextword.contracts import Importer as Importer
@@ -26,6 +25,7 @@ if TYPE_CHECKING:
     from nextword.errors import UserError as UserError
     from nextword.evaluation import Results as Results
     from nextword.language_model import LanguageModel as LanguageModel
+    from nextword.runs.model import Exporter as Exporter
     from nextword.runs.model import Model as Model
     from nextword.runs.model import load as load
     from nextword.runs.model import score as score
@@ -42,7 +42,6 @@ _MODULES = {
         "Backbone",
         "Chart",
         "Encoder",
-        "Exporter",
         "Findings",
         "Imported",
         "Importer",
@@ -61,7 +60,7 @@ _MODULES = {
     "errors": ["UserError"],
     "evaluation": ["Results"],
     "language_model": ["LanguageModel"],
-    "runs.model": ["Model", "load", "score"],
+    "runs.model": ["Exporter", "Model", "load", "score"],
     "runs.run": ["Run", "fit"],
     "schedules": ["Schedule"],
     "supervised": ["Supervised"],

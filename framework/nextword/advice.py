@@ -1,11 +1,7 @@
 """Warnings that a figure is not what its reader would take it for. Each is given once for a model."""
 
-from __future__ import annotations
-
-import logging
-from collections.abc import Hashable, Iterable, Iterator
-from typing import TYPE_CHECKING
-from weakref import WeakKeyDictionary
+from collections.abc import Iterable, Iterator
+from weakref import ref
 
 import numpy as np
 
@@ -13,22 +9,12 @@ from nextword.contracts import Backbone
 from nextword.data.base import Data
 from nextword.data.example_data import ExampleData
 from nextword.data.text_data import TextData
-from nextword.data.unknown import Unknown
-
-if TYPE_CHECKING:
-    from nextword.task import Task
-
-log = logging.getLogger(__name__)
+from nextword.data.unknown import OOVCounter
+from nextword.diagnostics import warn
+from nextword.task import Task
 
 MANY_UNKNOWN = 0.1
 MOST_UNKNOWN = 0.5  # for a task that has no choice of tokenizer, and like a tagger also sees how a word is spelt
-_said: WeakKeyDictionary[Task, set[Hashable]] = WeakKeyDictionary()
-
-
-def _once(task: Task, subject: Hashable, message: str) -> None:
-    if subject not in _said.setdefault(task, set()):
-        _said[task].add(subject)
-        log.warning(message)
 
 
 def forgetting(task: Task, segment: int, length: int) -> str | None:
@@ -39,33 +25,32 @@ def forgetting(task: Task, segment: int, length: int) -> str | None:
 
 def warn_of_forgetting(task: Task, segment: int, length: int) -> None:
     if reason := forgetting(task, segment, length):
-        _once(task, reason, reason)
+        warn(reason, key=(ref(task), reason))
 
 
 def warn_of_unknown(task: Task, texts: Iterable[str], where: str, data: Data | None = None) -> bool:
     """Say what share of these texts the model cannot read, if that is large, and return whether it is."""
-    tally = Unknown(task.tokenizer)
+    tally = OOVCounter(task.tokenizer)
     tally.add(["\n".join(texts)])
     return warn_of_tally(task, tally, where, data)
 
 
-def warn_of_tally(task: Task, tally: Unknown, where: str, data: Data | None = None, scored: bool = True) -> bool:
+def warn_of_tally(task: Task, tally: OOVCounter, where: str, data: Data | None = None, scored: bool = True) -> bool:
     options = (data or TextData).vocabulary_options
     if tally.share < (MANY_UNKNOWN if "tokenizer" in options else MOST_UNKNOWN):
         return False
     flattery = " That costs too few bits, so the figures flatter the model." * (scored and "lexicon" in task.offers)
-    _once(
-        task,
-        (where, frozenset(tally.causes)),
+    warn(
         f"{tally.share:.0%} of the tokens in {where} are unknown to the model's vocabulary, and are read as <unk>."
         f"{flattery} Of these, {tally.reasons(options)}.",
+        key=(ref(task), where, frozenset(tally.causes)),
     )
     return True
 
 
 def warn_of_unknown_in_split(task: Task, data: Data, name: str) -> bool:
     """The same for the "train", "valid" or "test" split."""
-    tally = Unknown(task.tokenizer)
+    tally = OOVCounter(task.tokenizer)
     if isinstance(data, TextData):
         tokens, unk = data.split(name).tokens, task.tokenizer.unk
         blocks = np.array_split(tokens, len(tokens) // (1 << 24) + 1)
@@ -87,7 +72,7 @@ def _sentences(task: Task, data: ExampleData, name: str) -> Iterator[str]:
 def review(task: Task, data: Data, name: str, fitting: bool, inherited: bool) -> None:
     """All that there is to say before a split is measured. An `inherited` vocabulary is from another text."""
     if fitting and inherited and warn_of_unknown_in_split(task, data, "train"):
-        log.warning("--init_from keeps the checkpoint's vocabulary. To learn one from this text, train without it.")
+        warn("--init_from keeps the checkpoint's vocabulary. To learn one from this text, train without it.")
     else:
         warn_of_unknown_in_split(task, data, name)
     if isinstance(data, TextData):
@@ -97,7 +82,7 @@ def review(task: Task, data: Data, name: str, fitting: bool, inherited: bool) ->
         else:
             warn_of_forgetting(task, data.segment, int(np.diff(split.line_starts(), append=len(split)).max()))
         if licensed := data.licensed(name, later=fitting):
-            log.warning(
+            warn(
                 f"Project Gutenberg's licence is in the {' and the '.join(licensed)} split, so the figures are not "
                 "those of the book. Delete it from the file, from the line *** END OF THE PROJECT GUTENBERG EBOOK on."
             )

@@ -4,7 +4,6 @@ Each line is read on its own, as `score` reads it. A token's vector is a layer's
 The markers of a line's start and end belong to no word, and are left out.
 """
 
-import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
@@ -19,14 +18,13 @@ from nextword import advice
 from nextword.data.batches import Batch
 from nextword.data.text import normalize
 from nextword.data.tokenizers import lacks_spaces
-from nextword.data.unknown import Unknown
+from nextword.data.unknown import OOVCounter
 from nextword.decoding import Cursor
+from nextword.diagnostics import warn
 from nextword.errors import require
 from nextword.language_model import LanguageModel
 from nextword.machine import float32
-from nextword.scoring import BATCH, Line, by_length
-
-log = logging.getLogger(__name__)
+from nextword.scoring.scorer import BATCH, Line, by_length
 
 READ_AHEAD = 20_000  # tokens that are sorted by length at a time
 LONGEST_LABEL = 100  # characters; in an array of words, each takes the room of the longest
@@ -109,7 +107,7 @@ def embed(
     task, depth = embedder.task, embedder.depth
     layer = depth if layer is None else layer
     require(-depth - 1 <= layer <= depth, f"This model has the layers 0 (the embedding) to {depth}, and not {layer}.")
-    numbers, unknown = bytearray(), Unknown(task.tokenizer)  # a bytearray grows in place, without a second copy
+    numbers, unknown = bytearray(), OOVCounter(task.tokenizer)  # a bytearray grows in place, without a second copy
     labels: dict[str, list[int | str]] = defaultdict(list)
     for lines in _read_ahead(embedder, texts):
         unknown.add([normalize("\n".join(line.text for line in lines))])
@@ -128,7 +126,7 @@ def embed(
     require(real.any(), "The input has no words.")
     if not real.all():
         first = arrays["line"][~real][0]
-        log.warning(f"Rows without a token are NaN: {(~real).sum():,} of {len(real):,}, the first from line {first}.")
+        warn(f"Rows without a token are NaN: {(~real).sum():,} of {len(real):,}, the first from line {first}.")
     if center:
         require(real.sum() > 1, "Centring takes away the mean of the input's vectors, so it needs two or more.")
         arrays["mean"] = vectors.mean(0, np.float64, where=real[:, None]).astype(np.float32)
@@ -140,7 +138,7 @@ def _read_ahead(embedder: Embedder, texts: Iterable[str]) -> Iterator[list[Line]
     lines, tokens, advises = [], 0, embedder.unit == "word"
     for number, text in enumerate(texts, 1):
         if advises and lacks_spaces(text):
-            log.warning(f"Line {number} has no spaces between its words, so each clause gets one row.")
+            warn(f"Line {number} has no spaces between its words, so each clause gets one row.")
             advises = False
         lines.append(Line(number, text, embedder.task.tokenizer))
         if (tokens := tokens + len(lines[-1].tokens)) >= READ_AHEAD:

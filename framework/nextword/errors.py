@@ -1,7 +1,6 @@
 """How nextword tells users what went wrong."""
 
 import difflib
-import logging
 import re
 from collections.abc import Iterable
 from importlib.util import find_spec
@@ -38,11 +37,6 @@ def require_fraction(**settings: float | None) -> None:
 def require_package(module: str, extra: str) -> None:
     """Say what to install, where an optional package is missing."""
     require(find_spec(module), f"This needs {module}, which is not installed: pip install 'nextword[{extra}]'")
-
-
-def ignored(option: str, reason: str) -> None:
-    """Every option takes effect, or is named."""
-    logging.getLogger("nextword").warning(printable(f"--{option} has no effect: {reason}."))
 
 
 def is_out_of_memory(error: BaseException) -> bool:

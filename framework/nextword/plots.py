@@ -1,10 +1,8 @@
 """One look for every figure, and users' words as plain text in it."""
 
 import io
-import logging
 import warnings
 from contextlib import AbstractContextManager
-from functools import cache
 from typing import Any
 
 import matplotlib
@@ -14,9 +12,8 @@ from matplotlib.text import Text
 
 from nextword.contracts import Chart
 from nextword.data.tokenizers import UNSPACED
+from nextword.diagnostics import warn
 from nextword.errors import printable
-
-log = logging.getLogger(__name__)
 
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#882255", "#999933", "#888888"]
 DASHES = ["-", "--", ":", "-."]
@@ -84,11 +81,8 @@ def render(figure: Figure, kind: str, dpi: int = 130) -> bytes:
         warnings.simplefilter("always")
         figure.savefig(file := io.BytesIO(), format=kind, dpi=dpi)
     if kind != "svg" and any("missing from font" in str(warning.message) for warning in caught):
-        _warn_of_fonts()
+        warn(
+            "No installed font has all these characters, so PNG and PDF figures show boxes. "
+            "Install Noto Sans CJK, or use SVG, which your viewer's fonts draw."
+        )
     return file.getvalue()
-
-
-@cache
-def _warn_of_fonts() -> None:
-    cure = "Install Noto Sans CJK, or use SVG, which your viewer's fonts draw."
-    log.warning(f"No installed font has all these characters, so PNG and PDF figures show boxes. {cure}")

@@ -64,18 +64,24 @@ def subclasses(base: type) -> list[Any]:
     return [plugin for plugin in found if issubclass(plugin, base)]
 
 
-def load_entry(entry: EntryPoint) -> type:
-    origin = f"Plugin {entry.name} from {distribution(entry)}"
+def import_entry(entry: EntryPoint) -> Any:
+    """Import what an entry point names. A failure says which package is at fault."""
     try:
-        plugin = entry.load()
+        return entry.load()
     except (Exception, SystemExit) as error:
+        origin = f"Plugin {entry.name} from {distribution(entry)}"
         raise UserError(f"{origin} failed to import: {type(error).__name__}: {error}") from error
+
+
+def load_entry(entry: EntryPoint) -> type:
+    plugin = import_entry(entry)
     if not isinstance(plugin, type) or plugin.__name__ != entry.name:
+        origin = f"Plugin {entry.name} from {distribution(entry)}"
         raise UserError(f"{origin} must point to a class named {entry.name}, not to {entry.value}.")
     return plugin
 
 
-def is_foreign(value: object) -> bool:
+def is_third_party(value: object) -> bool:
     """Whether a class is a stranger's."""
     package = getattr(inspect.getmodule(value), "__name__", "builtins").partition(".")[0]
     return package not in HOME

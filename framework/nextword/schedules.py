@@ -6,20 +6,18 @@ this gives the same rates wherever a run is stopped and resumed.
 
 from __future__ import annotations
 
-import logging
 import math
 from typing import TYPE_CHECKING, Any
 
 from lightning.pytorch import Callback, Trainer
 
+from nextword.diagnostics import warn
 from nextword.errors import require, require_fraction, require_positive
 from nextword.training.budget import planned_steps
 from nextword.training.groups import groups_of
 
 if TYPE_CHECKING:
     from nextword.task import Task
-
-log = logging.getLogger(__name__)
 
 
 class Schedule(Callback):
@@ -42,7 +40,7 @@ class Schedule(Callback):
 
     def on_train_start(self, trainer: Trainer, task: Task) -> None:
         if self.warmup and 0 < (steps := trainer.estimated_stepping_batches) < self.warmup:
-            log.warning(f"The run ends at step {steps:,}, within its --model.schedule.warmup of {self.warmup:,}.")
+            warn(f"The run ends at step {steps:,}, within its --model.schedule.warmup of {self.warmup:,}.")
 
     def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
         share = self.share(trainer)
@@ -85,9 +83,9 @@ class Annealing(Schedule):
         require(total > 0, f"{name} needs an end: set --trainer.max_epochs or --trainer.max_steps, or --tokens.")
         name = name if name.isupper() else name.lower()
         if self.total not in (0, total):
-            log.warning(f"The {name} schedule now ends at step {total:,}, not {self.total:,}: the rate changes.")
+            warn(f"The {name} schedule now ends at step {total:,}, not {self.total:,}: the rate changes.")
         if 0 < trainer.max_steps < total:
-            log.warning(
+            warn(
                 f"--trainer.max_steps {trainer.max_steps:,} stops the {name} schedule before it has annealed, at step "
                 f"{total:,}. To end there for good, pass --model.schedule.steps {trainer.max_steps}."
             )

@@ -48,7 +48,7 @@ class Supervised(Task):
 
     def evaluation(self, split: str) -> Evaluation:
         require(not self.adapters, f"Adapters act on running text, which {type(self).__name__} does not read.")
-        return Judging(self, self.data.split(split).raw)
+        return SupervisedEvaluation(self, self.data.split(split).raw)
 
     def on_predict_start(self) -> None:
         sharding.gather(self)
@@ -58,7 +58,7 @@ class Supervised(Task):
         return dict(zip(batch.examples, self.answer(batch), strict=False))
 
 
-class Judging(Evaluation):
+class SupervisedEvaluation(Evaluation):
     """Collects each example's answer and loss from all processes, so no figure depends on the batches."""
 
     def __init__(self, task: Supervised, examples: Sequence[Example]) -> None:

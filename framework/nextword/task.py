@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import torch
@@ -12,7 +11,6 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.optim import Optimizer
 
-import nextword
 from nextword import machine, sharding
 from nextword.contracts import Adapter, Backbone, Prediction, Probe, Regularizer, State
 from nextword.data.base import Data
@@ -22,11 +20,9 @@ from nextword.data.tokenizers import Tokenizer
 from nextword.errors import require
 from nextword.evaluation import Evaluation, Perplexity, Results
 from nextword.schedules import Constant, Schedule
-from nextword.training.continuity import Continuity
-from nextword.training.groups import Group as Group
-from nextword.training.groups import Groups as Groups
-from nextword.training.groups import optimizer_for
+from nextword.training.groups import Groups, optimizer_for
 from nextword.training.meter import Meter
+from nextword.training.resume import ResumeState
 
 if TYPE_CHECKING:
     from nextword.language_model import LanguageModel
@@ -126,23 +122,18 @@ class Task(LightningModule):
             if sum(isinstance(part, Backbone) for part in module.modules()) == 1 and isinstance(module, Backbone):
                 module.compile()
 
-    def export(self, path: Path) -> None:
-        """Write the model with the default exporter that suits it."""
-        model = nextword.Model(self)
-        model.export(path, model.default_format())
-
     def build(self, tokenizer: Tokenizer, inventory: dict[str, Any] | None = None) -> None:
         """Create the model for this vocabulary."""
         self.tokenizer, self.inventory = tokenizer, inventory or {}
         self.build_modules()
         for regularizer in self.regularizers:
-            self.admit(regularizer)
+            self.check_compatible(regularizer)
 
     def idle_options(self, command: str) -> dict[str, str]:
         """The options that do nothing for it in this command, such as "model.beams", each with the reason."""
         return {}
 
-    def admit(self, plugin: Regularizer | Probe) -> None:
+    def check_compatible(self, plugin: Regularizer | Probe) -> None:
         """Refuse a regularizer or a probe that means nothing here."""
         for need in plugin.needs:
             name, own = type(plugin).__name__, type(self).__name__
@@ -182,7 +173,7 @@ class Task(LightningModule):
     def configure_callbacks(self) -> list[Callback]:
         if self.trainer.state.fn != TrainerFn.FITTING:
             return []
-        return [Continuity(), self.schedule, *self.regularizers, self.meter]
+        return [ResumeState(), self.schedule, *self.regularizers, self.meter]
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["vocabulary"], checkpoint["tokenizer"] = self.tokenizer.tokens, self.tokenizer.settings()

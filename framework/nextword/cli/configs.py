@@ -6,9 +6,12 @@ from typing import IO
 from nextword.config.configs import shipped
 from nextword.errors import require, suggest
 
+USES_TORCH = False
 
-def run(command: str, arguments: list[str], out: IO[str]) -> None:
-    parser = ArgumentParser(f"nextword {command}", description=__doc__)
+
+def configs(arguments: list[str], out: IO[str]) -> None:
+    """List the shipped configs, or print one."""
+    parser = ArgumentParser("nextword configs", description=__doc__)
     parser.add_argument("name", nargs="?", help="the config to print")
     name, known = parser.parse_args(arguments).name, shipped()
     if name:

@@ -7,16 +7,17 @@ from typing import IO
 from nextword import registry
 from nextword.cli.loading import model_parser, parse_apart
 from nextword.config.options import options_of
-from nextword.contracts import Exporter
-from nextword.errors import ignored, printable, require
+from nextword.diagnostics import warn
+from nextword.errors import printable, require
 from nextword.files import file_named, new_folder
-from nextword.runs.model import load
+from nextword.runs.model import Exporter, load
 
 log = logging.getLogger(__name__)
 
 
-def run(command: str, arguments: list[str], out: IO[str]) -> None:
-    parser = model_parser(command, __doc__)
+def export(arguments: list[str], out: IO[str]) -> None:
+    """Write a model for other tools."""
+    parser = model_parser("export", __doc__)
     parser.add_argument("--output", type=str, required=True, help="The file or folder. A .gz file is compressed.")
     parser.add_argument("--format", type=Exporter | None, help="An exporter. `nextword plugins` lists them.")
     every = "Export each checkpoint that --save_at_tokens kept in the run, as OUTPUT/tokens-N."
@@ -32,7 +33,7 @@ def run(command: str, arguments: list[str], out: IO[str]) -> None:
     path = Path(options.output).expanduser() if as_folder or many else file_named(options.output, "--output")
     require(not path.exists(), f"{path} exists already. Remove it, or choose another --output.")
     for name in (option.name for option in overrides if option.name.startswith("data.") and not as_folder):
-        ignored(name, "export reads no text")
+        warn(f"--{name} has no effect: export reads no text.")
     settings = list(map(str, overrides))
     if not many:
         load(options.ckpt_path, settings, options.device).export(path, exporter)

@@ -9,8 +9,9 @@ from nextword.errors import printable
 from nextword.runs.model import Model
 
 
-def run(command: str, arguments: list[str], out: IO[str]) -> None:
-    parser = model_parser(command, __doc__)
+def generate(arguments: list[str], out: IO[str]) -> None:
+    """Continue a prompt."""
+    parser = model_parser("generate", __doc__)
     parser.add_method_arguments(Model, "generate_many", as_group=False)
     model, options = parse_and_load(parser, arguments)
     torch.seed()  # without --seed, each call gives another sample

@@ -9,9 +9,10 @@ from nextword.config.parser import Parser
 from nextword.runs.importing import import_run
 
 
-def run(command: str, arguments: list[str], out: IO[str]) -> None:
+def import_model(arguments: list[str], out: IO[str]) -> None:
+    """Make a run of a pretrained model."""
     epilog = "Options such as --model.window 512 or --data.path book.txt are stored in the run."
-    parser = Parser(prog=f"nextword {command}", description=__doc__, epilog=epilog)
+    parser = Parser(prog="nextword import", description=__doc__, epilog=epilog)
     parser.add_argument("source", type=str, help="Such as openai-community/gpt2.")
     parser.add_argument("--run_dir", type=str | None, help="The run's folder. By default a new one under runs/.")
     given = options_of(arguments)

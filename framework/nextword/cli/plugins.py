@@ -8,11 +8,15 @@ import yaml
 
 from nextword import registry
 from nextword.config.catalogue import describe
-from nextword.errors import ignored, require
+from nextword.diagnostics import warn
+from nextword.errors import require
+
+USES_TORCH = False
 
 
-def run(command: str, arguments: list[str], out: IO[str]) -> None:
-    parser = ArgumentParser(f"nextword {command}", description=__doc__)
+def plugins(arguments: list[str], out: IO[str]) -> None:
+    """List the installed plugins, or check one."""
+    parser = ArgumentParser("nextword plugins", description=__doc__)
     parser.add_argument("--check", metavar="NAME", help="run the contract's checks on this plugin")
     parser.add_argument("--settings", default="{}", help="its arguments for the check, as in '{layers: 3, width: 64}'")
     parser.add_argument("--length", type=int, metavar="N", help="the longest text that the check tries, in tokens")
@@ -21,7 +25,7 @@ def run(command: str, arguments: list[str], out: IO[str]) -> None:
         check(options.check, options.settings, options.length, out)
     else:
         for name in ["settings"] * (options.settings != "{}") + ["length"] * (options.length is not None):
-            ignored(name, "it belongs to --check")
+            warn(f"--{name} has no effect: it belongs to --check.")
         catalogue(out)
 
 

@@ -9,16 +9,19 @@ from typing import IO
 from nextword import tables
 from nextword.cli.loading import model_parser, parse_apart
 from nextword.contracts import Probe
-from nextword.errors import ignored, printable, require
+from nextword.diagnostics import warn
+from nextword.errors import printable, require
 from nextword.runs import checkpoint, findings, folder
+from nextword.runs.importing import locate
 from nextword.runs.model import OF_A_PROBES_TEXT, from_checkpoint
 from nextword.training.loggers import WandbMode, finish_wandb, wandb_logger
 
 log = logging.getLogger(__name__)
 
 
-def run(command: str, arguments: list[str], out: IO[str]) -> None:
-    parser = model_parser(command, __doc__)
+def probe(arguments: list[str], out: IO[str]) -> None:
+    """Analyse what a model has learned."""
+    parser = model_parser("probe", __doc__)
     add = parser.add_argument
     add("--probe", type=Probe, required=True, help="Which analysis. `nextword plugins` lists them.")
     add("--name", type=str | None, help="The name to file the findings under. By default the probe's.")
@@ -30,13 +33,13 @@ def run(command: str, arguments: list[str], out: IO[str]) -> None:
     name = options.name or type(probe).__name__
     require(re.fullmatch(r"\w[\w-]*", name), f"--name may hold letters, digits and hyphens, and cannot be {name}.")
 
-    path = checkpoint.locate(options.ckpt_path)
+    path = locate(options.ckpt_path)
     saved = checkpoint.read(path)
     home = Path(options.output).expanduser() if options.output else path.parent / "probes"
     require(options.output or os.access(path.parent, os.W_OK), f"{path.parent} is read-only. Give --output a folder.")
     logger = None
     if options.output and options.wandb:
-        ignored("wandb", "with --output nothing is logged to the run")
+        warn("--wandb has no effect: with --output nothing is logged to the run.")
     if not options.output and folder.takes_records(path.parent, saved.run_id):
         mode = options.wandb or os.environ.get("WANDB_MODE") or saved.config.get("wandb")
         logger = wandb_logger(path.parent, saved.run_id, mode, None)

@@ -7,8 +7,8 @@ from lightning.pytorch.utilities import rank_zero_only
 
 from nextword import machine
 from nextword.config.options import Option, options_of
+from nextword.runs import measuring
 from nextword.runs.fitting import train
-from nextword.runs.measuring import evaluate, predict
 from nextword.runs.results import figures
 
 MEASURING = {
@@ -50,7 +50,27 @@ MORE = {
 }
 
 
-def run(command: str, arguments: list[str], out: IO[str]) -> None:
+def fit(arguments: list[str], out: IO[str]) -> None:
+    """Train a model, or resume a run."""
+    _run("fit", arguments, out)
+
+
+def validate(arguments: list[str], out: IO[str]) -> None:
+    """Measure a checkpoint on the validation text."""
+    _run("validate", arguments, out)
+
+
+def test(arguments: list[str], out: IO[str]) -> None:
+    """Measure a checkpoint on the test text."""
+    _run("test", arguments, out)
+
+
+def predict(arguments: list[str], out: IO[str]) -> None:
+    """Tag, translate or label a file."""
+    _run("predict", arguments, out)
+
+
+def _run(command: str, arguments: list[str], out: IO[str]) -> None:
     options = options_of(arguments)
     if asked := [option for option in options if option.name == "help"]:
         if asked[0].value != "all":
@@ -58,8 +78,8 @@ def run(command: str, arguments: list[str], out: IO[str]) -> None:
         options = [Option("--help")]
     machine.tune()
     if command == "predict":
-        return predict(options, out)
-    result = train(options) if command == "fit" else json.dumps(figures(evaluate(command, options)), indent=2)
+        return measuring.predict(options, out)
+    result = train(options) if command == "fit" else json.dumps(figures(measuring.evaluate(command, options)), indent=2)
     rank_zero_only(print)(result, file=out)
 
 

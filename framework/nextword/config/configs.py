@@ -15,15 +15,17 @@ LARGEST = 100_000  # characters
 
 
 def shipped() -> dict[str, Path]:
-    """Starters first, then the published recipes, which are named CORPUS/MODEL."""
-    folder = shipped_folder(Path(__file__).parent, "configs")
+    """Return the shipped configs by name: the starters, and then the published recipes, named CORPUS/MODEL."""
+    folder = shipped_folder()
     named = {path.relative_to(folder).with_suffix("").as_posix(): path for path in folder.rglob("*.yaml")}
-    return dict(sorted(named.items(), key=lambda item: ("/" in item[0], item[0])))
+    names = sorted(named, key=lambda name: ("/" in name, name))
+    return {name: named[name] for name in names if not name.startswith("studies/")}
 
 
-def shipped_folder(package: Path, name: str) -> Path:
-    """A wheel has it inside the package, and a checkout under this name at its root."""
-    return package / "shipped" if (package / "shipped").is_dir() else package.parents[2] / name
+def shipped_folder() -> Path:
+    """A wheel has the configs inside this package, and a checkout has them at its root."""
+    package = Path(__file__).parent
+    return package / "shipped" if (package / "shipped").is_dir() else package.parents[2] / "configs"
 
 
 def read(name: str, folder: Path = Path(), seen: tuple[Path, ...] = ()) -> list[dict[str, Any]]:

@@ -67,10 +67,3 @@ def flattened(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         elif value is not None:
             flat[name] = value
     return flat
-
-
-def without_nulls(config: Any) -> Any:
-    """A resolved config that stays the same when a later release adds an option, which is null unless it is used."""
-    if isinstance(config, dict):
-        return {key: without_nulls(value) for key, value in config.items() if value is not None}
-    return list(map(without_nulls, config)) if isinstance(config, list) else config

@@ -44,12 +44,20 @@ class Parser(LightningArgumentParser):
             ]
         with warnings.catch_warnings():  # that a swapped class keeps settings is documented, and jsonargparse 4's way
             warnings.filterwarnings("ignore", "(?s).*kept init_args")
-            return super().parse_args(args and self._with_switches_set(args), *rest, **kwargs)
+            parsed = super().parse_args(args and self._with_switches_set(args), *rest, **kwargs)
+        return self._with_null_switches_reset(parsed)
 
     def parse_object(self, settings: Any, *rest: Any, **kwargs: Any) -> Any:
         if isinstance(settings, Namespace) and len(own := vars(settings)) == 1:
             settings = Namespace({name: values.as_typed(value) for name, value in own.items()})
-        return super().parse_object(settings, *rest, **kwargs)
+        return self._with_null_switches_reset(super().parse_object(settings, *rest, **kwargs))
+
+    def _with_null_switches_reset(self, parsed: Namespace) -> Namespace:
+        """Null gives a true-or-false option its default. jsonargparse would pass None on, which reads as false."""
+        for action in self._actions:
+            if getattr(action, "_typehint", None) is bool and parsed.get(action.dest, False) is None:
+                parsed[action.dest] = action.default
+        return parsed
 
     def resolved(self, options: Namespace) -> dict[str, Any]:
         """Every setting as plain data, with plugins under their names and not their import paths."""

@@ -3,7 +3,6 @@
 from nextword.contracts.adapter import Adapter
 from nextword.contracts.backbone import Backbone, Output, Prediction
 from nextword.contracts.encoder import Encoder
-from nextword.contracts.exporter import Exporter
 from nextword.contracts.importer import Imported, Importer
 from nextword.contracts.lexicon import Lexicon
 from nextword.contracts.probe import Chart, Findings, Probe
@@ -15,7 +14,6 @@ __all__ = [
     "Backbone",
     "Chart",
     "Encoder",
-    "Exporter",
     "Findings",
     "Imported",
     "Importer",

@@ -33,11 +33,11 @@ class Batch:
     examples: list[int] = field(default_factory=list)  # which example each row is, where the data has examples
 
     @classmethod
-    def of(cls, rows: Sequence[Sequence[int] | np.ndarray], eos: int) -> Self:
-        """A batch whose rows each predict the given ids, the first from the id `eos`: pass the tokenizer's `bos`."""
-        targets = torch.nn.utils.rnn.pad_sequence([torch.as_tensor(row).long() for row in rows], True, eos)
+    def of(cls, rows: Sequence[Sequence[int] | np.ndarray], bos: int) -> Self:
+        """Make a batch whose rows predict the given ids. Each row is read from the id `bos`, which also pads it."""
+        targets = torch.nn.utils.rnn.pad_sequence([torch.as_tensor(row).long() for row in rows], True, bos)
         mask = torch.arange(targets.size(1)) < torch.tensor([len(row) for row in rows])[:, None]
-        inputs = torch.nn.functional.pad(targets, (1, 0), value=eos)[:, :-1]
+        inputs = torch.nn.functional.pad(targets, (1, 0), value=bos)[:, :-1]
         return cls(inputs, targets, mask, mask.flatten().cumsum(0).view_as(mask) - 1, mask.flatten().nonzero()[:, 0])
 
     @property

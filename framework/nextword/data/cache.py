@@ -19,7 +19,7 @@ from nextword.data.source import Opening, Source
 from nextword.data.tokenizers import Tokenizer
 from nextword.errors import UserError, require
 from nextword.files import sync
-from nextword.registry import is_foreign, source_digest
+from nextword.registry import is_third_party, source_digest
 
 VERSION = 3  # raise this when the same text and settings would give other files
 
@@ -117,7 +117,7 @@ def tokenize(source: Source, tokenizer: Tokenizer) -> Split:
 
 def _code(kind: type[Tokenizer]) -> list[str]:
     """Someone who edits their tokenizer must not be given what its last version made."""
-    return [source_digest(kind)] if is_foreign(kind) else []
+    return [source_digest(kind)] if is_third_party(kind) else []
 
 
 def _suited(source: Source, kind: type[Tokenizer], verb: str) -> Iterator[str]:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from nextword.data.cache import cached, with_progress
 from nextword.data.source import Source
+from nextword.diagnostics import warn
 from nextword.errors import UserError, printable, require
 
 log = logging.getLogger(__name__)
@@ -124,9 +125,7 @@ def hold_out_documents(source: Source, names: list[str]) -> dict[str, Source]:
 
     total = int((cached("documents", source.key(), fill) / "count").read_text())
     if total <= 1:
-        log.warning(
-            f"{source} is one document. To have several, give a folder of files, or a table with one in each row."
-        )
+        warn(f"{source} is one document. To have several, give a folder of files, or a table with one in each row.")
         return hold_out(source, names)
     require(total > len(names), f"{source} holds {total} documents, too few to hold one out for each of two splits.")
     share = max(1, total // HELD_OUT)

@@ -3,29 +3,44 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 from nextword.data.columns import key, number
-
-if TYPE_CHECKING:
-    from nextword.data.stimuli import Piece, Stimuli
+from nextword.data.stimuli import Piece, Stimuli
+from nextword.diagnostics import warn
+from nextword.errors import UserError
 
 COUNTING = {"region", "regionnumber", "zone", "position", "order", "wordnumber", "wordposition", "wordindex", "wordid"}
 STARTS = 100  # an order with more different starts counts through all the texts
 
 
+def check_groups(stimuli: Stimuli, repeats: bool = False) -> None:
+    """Refuse an order with ties, and warn of a doubtful one. With `repeats`, a piece may have several rows."""
+    doubts = Doubts(stimuli)
+    for text in stimuli.texts():
+        doubts.add(text)
+        for one, other in pairwise(text if stimuli.order else []):
+            if one.order == other.order and not (repeats and one.text == other.text):
+                place = ", ".join(f"{stimuli.header[at]} {other.cells[at]}" for at in stimuli.order)
+                raise UserError(
+                    f"{stimuli.where} {other.line}: {stimuli.name(one)} has {place} twice, here and in "
+                    f"{stimuli.where.rpartition(' ')[2]} {one.line}. Does {stimuli.prefix}group lack a column?"
+                )
+    for doubt in doubts:
+        warn(doubt)
+
+
 class Doubts:
     """Is shown each text, and keeps the first case of each kind."""
 
-    def __init__(self, stimuli: "Stimuli") -> None:
+    def __init__(self, stimuli: Stimuli) -> None:
         self.stimuli, self.found = stimuli, dict[str, str]()
         self.rows = self.empty = 0
-        self.starts, self.beginners = Counter[tuple[float, ...]](), dict[tuple[float, ...], "Piece"]()
+        self.starts, self.beginners = Counter[tuple[float, ...]](), dict[tuple[float, ...], Piece]()
         names = [*map(key, stimuli.header)]
         self.counting = [at for at, name in enumerate(names) if name in COUNTING]
         self.conditions = [at for at, name in enumerate(names) if name in ("condition", "conditionname", "cond")]
 
-    def add(self, text: Sequence["Piece"]) -> None:
+    def add(self, text: Sequence[Piece]) -> None:
         self.rows, self.empty = self.rows + len(text), self.empty + sum(not piece.text for piece in text)
         if text[0].order in self.starts or len(self.starts) < STARTS:
             self.starts[text[0].order] += 1
@@ -33,7 +48,7 @@ class Doubts:
         for kind, piece, fault in self._within(text):
             self.found.setdefault(kind, f"{self.stimuli.where} {piece.line}: {fault}")
 
-    def _within(self, text: Sequence["Piece"]) -> Iterator[tuple[str, "Piece", str]]:
+    def _within(self, text: Sequence[Piece]) -> Iterator[tuple[str, Piece, str]]:
         stimuli, name = self.stimuli, self.stimuli.name(text[0])
         header, group, order = stimuli.header, f"{stimuli.prefix}group", f"{stimuli.prefix}order"
         for piece in after_gaps(text)[:1]:
@@ -72,7 +87,7 @@ class Doubts:
             yield f"{column} is empty in {self.empty:,} of {self.rows:,} rows. Is it the right {stimuli.prefix}column?"
 
 
-def after_gaps(text: Sequence["Piece"]) -> list["Piece"]:
+def after_gaps(text: Sequence[Piece]) -> list[Piece]:
     """The pieces before which the order, or its last column, skips a whole number, if it otherwise counts by ones."""
     steps = [(b.order[-1] - a.order[-1], b) for a, b in pairwise(text) if a.order and a.order[:-1] == b.order[:-1]]
     return [piece for step, piece in steps if step >= 2] if any(step == 1 for step, _ in steps) else []

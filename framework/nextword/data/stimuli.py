@@ -1,23 +1,18 @@
 """A table of sentences, words or regions, whose rows may be the pieces of longer texts."""
 
-import logging
 import marshal
 import re
 import sqlite3
 import unicodedata
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from nextword.data.columns import Role, number
-from nextword.data.doubts import Doubts
 from nextword.data.records import Table
 from nextword.data.text import squeeze
-from nextword.errors import UserError, printable, require
-
-log = logging.getLogger(__name__)
+from nextword.errors import UserError, require
 
 Columns = str | Sequence[str] | None  # names, or one string with commas between them
 
@@ -126,21 +121,6 @@ class Stimuli:
     def name(self, piece: Piece) -> str:
         """Of a piece's text."""
         return ", ".join(f"{self.header[at]} {piece.cells[at]}" for at in self.group) or "the text"
-
-    def check(self, repeats: bool = False) -> None:
-        """Refuse an order with ties, and warn of a doubtful one. With `repeats`, a piece may have several rows."""
-        doubts = Doubts(self)
-        for text in self.texts():
-            doubts.add(text)
-            for one, other in pairwise(text if self.order else []):
-                if one.order == other.order and not (repeats and one.text == other.text):
-                    place = ", ".join(f"{self.header[at]} {other.cells[at]}" for at in self.order)
-                    raise UserError(
-                        f"{self.where} {other.line}: {self.name(one)} has {place} twice, here and in "
-                        f"{self.where.rpartition(' ')[2]} {one.line}. Does {self.prefix}group lack a column?"
-                    )
-        for doubt in doubts:
-            log.warning(printable(doubt))
 
     def twins(self) -> Iterator[list[Piece]]:
         """A row of each of two texts whose labels are nearly the same, if there are such."""

@@ -16,7 +16,7 @@ from nextword.data.corpus import find_documents, find_files, hold_out, hold_out_
 from nextword.data.documents import Shuffled, packed_groups
 from nextword.data.records import is_table
 from nextword.data.source import Source
-from nextword.data.tokenizers import TOKENIZERS, Tokenizer, Word
+from nextword.data.tokenizers import Tokenizer, Word, tokenizer_class
 from nextword.errors import require, require_positive, suggest
 
 log = logging.getLogger(__name__)
@@ -52,7 +52,7 @@ class TextData(Data):
         verbatim: bool | None = None,
         column: str = "text",
         tokenizer_settings: dict[str, int | float | bool | str] | None = None,
-        shift: bool | None = None,
+        shift: bool = False,
     ) -> None:
         """
         Args:
@@ -82,11 +82,11 @@ class TextData(Data):
         require_positive(min_count=min_count)
         require((vocabulary_size or 3) > 2, "vocabulary_size must leave room beside <eos> and <unk>.")
         self.context, self.segment, self.streams, self.fit_streams = context, segment, streams, fit_streams
-        self.verbatim, self.column, self.shift = verbatim, column, bool(shift) and context == "stream"
+        self.verbatim, self.column, self.shift = verbatim, column, shift and context == "stream"
         # A file or folder of the same name comes before a standard corpus.
         self.standard = None if Path(str(path)).exists() else standard.CORPORA.get(str(path))
         name = tokenizer or (self.standard.tokenizer if self.standard else Word.kind)
-        self.tokenizer_class = TOKENIZERS[name]
+        self.tokenizer_class = tokenizer_class(name)
         self.kind = self.tokenizer_class.kind
         if self.standard and self.standard.tokenizer == self.kind:
             min_count = min_count or self.standard.min_count

@@ -7,8 +7,8 @@ import hashlib
 import json
 import re
 import string
-from collections import Counter, UserDict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from itertools import repeat
 from typing import Any, ClassVar, Self
@@ -49,7 +49,7 @@ class Tokenizer:
     """Whether `score` takes it as given that a line begins with a word, as it does for each later word."""
 
     source: ClassVar[str | None] = None
-    """Where `learn` finds a vocabulary that is ready-made. `TOKENIZERS` sets it."""
+    """Where `learn` finds a vocabulary that is ready-made. `tokenizer_class` sets it."""
 
     def __init_subclass__(cls) -> None:
         if cls.__name__ in registry.installed() or not hasattr(cls, "kind"):
@@ -235,39 +235,21 @@ class Word(Tokenizer):
         return None
 
 
-class _Kinds(UserDict[str, type[Tokenizer]]):
-    """The installed tokenizers by kind, each imported when it is asked for."""
-
-    def __missing__(self, kind: str) -> type[Tokenizer]:
-        name = registry.spelling(kind)
-        if name in registry.installed() and issubclass(plugin := registry.load(name), Tokenizer):
-            return plugin
-        if re.search(r"[:/\\.]", kind):  # no name, but where a vocabulary is kept
-            plugin = registry.default("ready_made_tokenizer")
-            return type(plugin.__name__, (plugin,), {"source": kind, "__module__": plugin.__module__})
-        known = f"{', '.join(self)}; or give hf:NAME or a tokenizer.json"
-        raise _UnknownKind(f"No tokenizer named {kind} is installed. There are {known}.")
-
-    def __iter__(self) -> Iterator[str]:
-        return iter({**self.data, **{plugin.__name__.lower(): plugin for plugin in registry.subclasses(Tokenizer)}})
-
-    def __len__(self) -> int:
-        return sum(1 for _ in self)
-
-    def __contains__(self, kind: object) -> bool:
-        return kind in [*self]
-
-
-class _UnknownKind(UserError, KeyError):
-    __str__ = UserError.__str__
-
-
-TOKENIZERS = _Kinds()
+def tokenizer_class(kind: str) -> type[Tokenizer]:
+    """Return the tokenizer that `--data.tokenizer` names: a plugin, hf:NAME or a tokenizer.json."""
+    name = registry.spelling(kind)
+    if name in registry.installed() and issubclass(plugin := registry.load(name), Tokenizer):
+        return plugin
+    if re.search(r"[:/\\.]", kind):  # the place of a ready-made vocabulary
+        plugin = registry.default("ready_made_tokenizer")
+        return type(plugin.__name__, (plugin,), {"source": kind, "__module__": plugin.__module__})
+    known = ", ".join(plugin.kind for plugin in registry.subclasses(Tokenizer))
+    raise UserError(f"No tokenizer named {kind} is installed. There are {known}; or give hf:NAME or a tokenizer.json.")
 
 
 def restore(vocabulary: Sequence[str], settings: dict[str, Any]) -> Tokenizer:
     options = dict(settings)
-    return TOKENIZERS[options.pop("kind")](vocabulary, **options)
+    return tokenizer_class(options.pop("kind"))(vocabulary, **options)
 
 
 def lone_space(tokenizer: Tokenizer) -> int | None:

@@ -44,7 +44,7 @@ class TrainingBatches:
 
 
 def require_same(layout: dict[str, Any], stored: dict[str, Any]) -> None:
-    changed = [name for name, value in layout.items() if stored.get(name, False) != value]
+    changed = [name for name, value in layout.items() if stored.get(name) != value]
     require(
         not changed,
         f"Cannot resume with another {' and '.join(changed)}: the position in the data would be lost. "

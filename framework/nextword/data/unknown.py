@@ -25,7 +25,7 @@ CURES = {  # a data option, and what to say of it
 }
 
 
-class Unknown:
+class OOVCounter:
     """A tally of the tokens that become <unk>. One that the text already spells so is no surprise, and not counted."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:

@@ -2,16 +2,14 @@
 
 import csv
 import io
-import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from nextword.errors import UserError, printable, require
-
-log = logging.getLogger(__name__)
+from nextword.diagnostics import warn
+from nextword.errors import UserError, require
 
 WORKBOOKS = {".xlsx", ".xlsm", ".xls", ".ods"}  # the last two are known only to be refused
 
@@ -24,7 +22,7 @@ def read_sheet(path: Path | str, name: str | None = None) -> Iterator[tuple[int,
         require(chosen or name is None, f"{path} has no sheet {name}, only {', '.join(titles)}.")
         if chosen[1:]:
             cure = "Where there is an option such as --sheet, it names another."
-            log.warning(printable(f"{path}: the sheet {chosen[0]} is read, and not {', '.join(chosen[1:])}. {cure}"))
+            warn(f"{path}: the sheet {chosen[0]} is read, and not {', '.join(chosen[1:])}. {cure}")
         for title in chosen[:1]:
             for number, (row, typed) in enumerate(zip(_rows(values[title]), _rows(formulas[title]), strict=True), 1):
                 for cell, source in zip(row, typed, strict=True):

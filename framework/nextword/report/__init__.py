@@ -1,1 +1,1 @@
-"""Several runs side by side: as tables, as one HTML page, and as a wandb dashboard."""
+"""The figures that `score` and the probes share."""

@@ -19,6 +19,7 @@ from nextword.data import tokenizers
 from nextword.data.base import Data
 from nextword.errors import UserError, is_out_of_memory, require
 from nextword.files import replacing
+from nextword.runs.upgrade import upgrade_checkpoint
 from nextword.task import Task
 
 FORMAT_VERSION = 1
@@ -94,16 +95,16 @@ class Checkpoint:
     def restore(self, task: Task) -> None:
         """Build `task` for this vocabulary, and hand it these weights: the two then share their memory."""
         task.build(tokenizers.restore(self.vocabulary, self.tokenizer), self.inventory)
-        adopt(task, self.state_dict)
+        load_weights(task, self.state_dict)
 
-    def inform(self, data: Data) -> None:
+    def restore_data_state(self, data: Data) -> None:
         """Tell `data` what these weights were trained on. Without a record of that, it is what the config names."""
         path = self.data_settings.get("path")
         named = {"path": path and str(Path(path).expanduser().absolute()), "digest": ""}
         data.load_state_dict(self.progress.get(type(data).__qualname__) or named)
 
 
-def adopt(task: Task, weights: dict[str, Tensor]) -> None:
+def load_weights(task: Task, weights: dict[str, Tensor]) -> None:
     """Load weights without a second copy, which a large model has no room for."""
     taken: set[int] = set()  # parameters that are apart must stay so
     for name, parameter in task.named_parameters():
@@ -117,18 +118,6 @@ def adopt(task: Task, weights: dict[str, Tensor]) -> None:
     except RuntimeError as error:
         detail = str(error).splitlines()[1].strip()[:200]
         raise UserError(f"These model settings do not fit the checkpoint's weights: {detail}") from None
-
-
-def locate(path: str | Path, default: str = "best.ckpt") -> Path:
-    """The checkpoint itself, where `path` may also be its run folder, or a model to import such as hf:gpt2."""
-    from nextword.runs import importing  # which writes checkpoints
-
-    if found := importing.importer_of(str(path)):
-        return importing.kept(*found) / "best.ckpt"
-    path = Path(path).expanduser()
-    path = path / default if path.is_dir() else path
-    require(path.is_file(), f"There is no checkpoint at {path}. A pretrained model is named as in hf:NAME.")
-    return path
 
 
 def read(path: Path) -> Checkpoint:
@@ -162,6 +151,7 @@ def read(path: Path) -> Checkpoint:
         keys["config"][name].setdefault("init_args", {})
     for name, origin in (keys.get("plugins") or {}).items():
         require(name in registry.installed(), f"{path} needs the plugin {name} from {origin}, which is not installed.")
+    upgrade_checkpoint(keys)
     return replace(Checkpoint._from_keys(keys | {"run_id": keys.get("run_id") or sha256[:12]}), sha256=sha256)
 
 
@@ -188,7 +178,7 @@ def sources_of(task: Task, config: dict[str, Any]) -> dict[str, str]:
 
 
 def _own_tokenizer(task: Task) -> list[str]:
-    return [type(task.tokenizer).__name__] if registry.is_foreign(type(task.tokenizer)) else []
+    return [type(task.tokenizer).__name__] if registry.is_third_party(type(task.tokenizer)) else []
 
 
 class TrainerIO(TorchCheckpointIO):

@@ -17,11 +17,12 @@ from lightning.pytorch.loggers import Logger, WandbLogger
 
 from nextword import tables
 from nextword.contracts import Findings, Probe
-from nextword.errors import printable, require
+from nextword.diagnostics import warn
+from nextword.errors import require
 from nextword.files import replacing
 from nextword.runs.model import Model
+from nextword.runs.probing import run_probe
 from nextword.task import Task
-from nextword.training.probing import examine
 
 log = logging.getLogger(__name__)
 
@@ -95,7 +96,7 @@ class Probing(Callback):
         names = [type(probe).__name__ for probe in self.probes]
         require(len(set(names)) == len(names), "Each probe can be given once, since its findings go under its name.")
         for probe in self.probes:
-            task.admit(probe)
+            task.check_compatible(probe)
 
     def on_validation_epoch_end(self, trainer: Trainer, task: Task) -> None:
         if trainer.sanity_checking or not trainer.is_global_zero:
@@ -103,11 +104,11 @@ class Probing(Callback):
         for index, probe in enumerate(self.probes):
             name, settings = type(probe).__name__, self.settings[index] if self.settings else {}
             try:
-                findings = examine(probe, task, task.data)
+                findings = run_probe(probe, task, task.data)
                 facts = {"probe": name, "settings": settings, "step": trainer.global_step}
                 publish(trainer.loggers, name, findings, write(self.folder, name, findings, facts), trainer.global_step)
             except Exception as error:  # no analysis is worth a training run
-                log.warning(printable(f"{name} failed, and training goes on: {error}"))
+                warn(f"{name} failed, and training goes on: {error}")
             else:
                 if numbers := [f"{key} {tables.cell(x)}" for key, x in findings.numbers.items() if x is not None]:
                     log.info(f"{name}: {', '.join(numbers)}")

@@ -13,17 +13,18 @@ from lightning.pytorch import Callback
 
 from nextword.config.options import Option
 from nextword.data.training import require_same
+from nextword.diagnostics import warn
 from nextword.errors import UserError, printable, require
 from nextword.runs import checkpoint, folder
-from nextword.runs.assembly import Assembly, listed
 from nextword.runs.checkpoint import Checkpoint
 from nextword.runs.findings import Probing, Samples
+from nextword.runs.flops import flops_per_token
 from nextword.runs.jobs import job
+from nextword.runs.lightning_cli import NextwordCLI, listed
+from nextword.runs.saver import Saver
 from nextword.training import cluster
 from nextword.training.budget import Budget
-from nextword.training.flops import flops_per_token
 from nextword.training.loggers import MetricsFile, run_loggers
-from nextword.training.saver import Saver
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +54,7 @@ def train(options: Sequence[Option], reuse: bool = False) -> Path:
 
 
 class Fitting:
-    def __init__(self, parts: Assembly, reuse: bool) -> None:
+    def __init__(self, parts: NextwordCLI, reuse: bool) -> None:
         """Choose the folder."""
         self.parts, self.request, self.config = parts, parts.request, parts.resolved
         request, run_dir = self.request, parts.config.run_dir and Path(parts.config.run_dir).expanduser()
@@ -127,7 +128,7 @@ class Fitting:
         )
         if data.batch_size == batch_size:
             data.batch_size = self.config["data"]["init_args"]["batch_size"] = rows // now
-        log.warning(
+        warn(
             f"The device count goes from {before} to {now}, with batches of {data.batch_size} on each. The run cannot "
             "keep its random numbers or the state carried into the next batch, so it will not be bit-identical."
         )
@@ -169,7 +170,7 @@ class Fitting:
                 raise UserError(" ".join(str(error).split())) from error  # the optimizer or the loop refuses a setting
             raise
         if saved and not task.meter.latest:
-            log.warning(FINISHED)
+            warn(FINISHED)
 
     def close_folder(self) -> None:
         """A run can also end between two saves, as EarlyStopping ends it, or have nothing left to train."""

@@ -11,10 +11,11 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from nextword.config import configs
-from nextword.config.options import flattened, without_nulls
+from nextword.config.options import flattened
 from nextword.errors import UserError, require
 from nextword.files import replacing
 from nextword.runs import checkpoint
+from nextword.runs.upgrade import comparable
 from nextword.training import cluster
 
 CONTENTS = ("config.yaml", "metrics.csv", "best.ckpt", "last.ckpt", "test.json", "wandb", "probes")
@@ -68,7 +69,7 @@ def is_false_start(folder: Path) -> bool:
 
 def changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
     """The settings in which two resolved configs differ, of those that a result can depend on."""
-    old, new = (flattened(without_nulls(config)) for config in (old, new))
+    old, new = (flattened(comparable(config)) for config in (old, new))
     return [name for name in old | new if old.get(name) != new.get(name) and name not in INCIDENTAL]
 
 

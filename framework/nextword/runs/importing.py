@@ -35,7 +35,18 @@ def importer_of(name: str) -> tuple[Importer, str] | None:
     return None
 
 
-def kept(importer: Importer, source: str) -> Path:
+def locate(path: str | Path, default: str = "best.ckpt") -> Path:
+    """Return the checkpoint's file. `path` may also be a run folder, or a model to import such as hf:gpt2."""
+    if found := importer_of(str(path)):
+        return cached_import(*found) / "best.ckpt"
+    path = Path(path).expanduser()
+    if path.is_dir():
+        path = path / default
+    require(path.is_file(), f"There is no checkpoint at {path}. A pretrained model is named as in hf:NAME.")
+    return path
+
+
+def cached_import(importer: Importer, source: str) -> Path:
     """The run folder of an import that nobody has named one for. It is made once, in the cache."""
     key = [type(importer).__name__, source, importer.version(source), registry.source(type(importer).__name__)]
     return cached("imports", key, lambda home: _write(home, convert(importer.read(source))))
@@ -83,7 +94,7 @@ def _built(imported: Imported, options: Sequence[Option]) -> tuple[Task, dict[st
         require(not changed, f"--data.{name} cannot change: the model's weights belong to its vocabulary.")
     if data.path and not data.standard:  # a text of its own is split as in training, to be compared with other runs
         config["data"]["init_args"]["path"] = str(data.location)
-    checkpoint.adopt(task, imported.state_dict)
+    checkpoint.load_weights(task, imported.state_dict)
     return task, config
 
 

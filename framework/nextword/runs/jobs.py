@@ -11,11 +11,11 @@ from contextlib import ExitStack, contextmanager
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.utilities.seed import isolate_rng
 
-from nextword import machine
+from nextword import diagnostics, machine
 from nextword.config.options import Option
 from nextword.config.parser import opening
 from nextword.errors import UserError
-from nextword.runs.assembly import Assembly
+from nextword.runs.lightning_cli import NextwordCLI
 from nextword.runs.request import gather
 from nextword.training.loggers import finish_wandb
 
@@ -23,9 +23,10 @@ NOISE = ".*(than the logging interval|LeafSpec|in eval mode at the start|with no
 
 
 @contextmanager
-def job(command: str, options: Sequence[Option]) -> Iterator[Assembly]:
+def job(command: str, options: Sequence[Option]) -> Iterator[NextwordCLI]:
     request = gather(command, options)
     with ExitStack() as stack:
+        stack.enter_context(diagnostics.new_job())
         for context in machine.arithmetic(command == "fit"), warnings.catch_warnings():
             stack.enter_context(context)
         warnings.filterwarnings("ignore", NOISE)
@@ -33,7 +34,7 @@ def job(command: str, options: Sequence[Option]) -> Iterator[Assembly]:
         if request.stored:
             stack.enter_context(opening(request.stored, request.own))
         try:
-            yield Assembly(request)
+            yield NextwordCLI(request)
         except MisconfigurationException as error:
             raise UserError(" ".join(str(error).split())) from error
 

@@ -7,6 +7,7 @@ from typing import IO, Any, cast
 from nextword.config.options import Option
 from nextword.data.example_data import ExampleData
 from nextword.data.examples import ExampleBatches
+from nextword.diagnostics import warn
 from nextword.errors import UserError, require
 from nextword.files import file_named
 from nextword.runs import folder, results
@@ -31,7 +32,7 @@ def evaluate(command: str, options: Sequence[Option]) -> dict[str, Any]:
         loggers = run_loggers(path.parent, saved.run_id, parts.config.wandb, None) if logging_on else []
         parts.prepare(split)
         if split == "test" and (corpus := getattr(data, "standard", None)) and not corpus.has_test:
-            log.warning(f"{data.path} has no test split. This is its validation text, which chose the checkpoint.")
+            warn(f"{data.path} has no test split. This is its validation text, which chose the checkpoint.")
         (trainer.test if command == "test" else trainer.validate)(task, datamodule=data, verbose=False)
         require(task.results, "No batch was scored. Raise the trainer's limit on batches.")
 

@@ -1,7 +1,7 @@
 """A trained model, ready to use from Python."""
 
 import io
-import logging
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -16,7 +16,7 @@ from nextword.config import catalogue
 from nextword.config.options import Option, Settings, options_of
 from nextword.config.parser import opening, parse_parts
 from nextword.config.trust import trusting
-from nextword.contracts import Exporter, Findings, Probe
+from nextword.contracts import Findings, Probe
 from nextword.data import tokenizers
 from nextword.data.base import Data
 from nextword.data.example_data import ExampleData
@@ -24,24 +24,45 @@ from nextword.data.examples import Example, ExampleBatches
 from nextword.data.text import split_lines
 from nextword.data.text_data import TextData
 from nextword.decoding import Cursor, Prompt, Sampler, beam_search, sample
+from nextword.diagnostics import warn
 from nextword.embedding import Embedder, Pooling, Unit, embed
-from nextword.errors import UserError, ignored, require, require_positive
+from nextword.errors import UserError, require, require_positive
 from nextword.language_model import LanguageModel
-from nextword.runs import checkpoint, frames, remarks, stored
+from nextword.runs import checkpoint, frames, option_warnings, stored
 from nextword.runs.checkpoint import Checkpoint
+from nextword.runs.importing import locate
 from nextword.runs.origin import Origin
-from nextword.runs.sheets import Opener
+from nextword.runs.probing import run_probe
 from nextword.scoring import Row
 from nextword.supervised import gathered
 from nextword.surprisal import Scoring, Surprisal
+from nextword.surprisal.table import ModelLoader
 from nextword.task import Task
-from nextword.training.probing import examine
-
-log = logging.getLogger(__name__)
 
 OF_A_PROBES_TEXT = ("path", "encoding", "column", "verbatim", "context", "segment")
 
 NO_ANSWERS = "predict tags, translates or labels. For a language model, use `score` or `generate`."
+
+
+class Exporter(ABC):
+    """Writes a trained model, and leaves it as it was."""
+
+    default = False
+    """Whether `export` takes it, for a model that it suits, where no --format is given."""
+
+    writes_folder = False
+    """Whether it makes a folder, and not a file."""
+
+    example_model: str | None = None
+    """The backbone, model or task on which `nextword.testing` tries it, if not a small recurrent one."""
+
+    def objection(self, task: Task) -> str | None:
+        """Why this format cannot hold `task`."""
+        return None
+
+    @abstractmethod
+    def write(self, model: "Model", path: Path) -> None:
+        """Make the file or the folder `path`."""
 
 
 @dataclass
@@ -67,13 +88,12 @@ class Model:
             context="sentence" if self.context == "sentence" else "stream", segment=self.segment
         )
         self.task.attach(data)
-        return examine(analysis, self.task, data)
+        return run_probe(analysis, self.task, data)
 
     def export(self, path: str | Path, format: str | Exporter | None = None) -> None:
         """Write the model for other tools, with this exporter or the one of this name."""
-        if format is None:
-            return self.task.export(Path(path))
         exporter = registry.load(registry.spelling(format))() if isinstance(format, str) else format
+        exporter = exporter or self.default_format()
         require(isinstance(exporter, Exporter), f"{format} is no exporter. `nextword plugins` lists them.")
         if objection := exporter.objection(self.task):
             raise UserError(f"Cannot export as {type(exporter).__name__}: {objection}")
@@ -199,9 +219,9 @@ class Model:
         drawing = {"temperature": greedy and temperature not in (0, 1), "top_k": top_k, "top_p": top_p}
         for name, is_set in (drawing | {"seed": seed is not None, "count": count > 1 and not beams}).items():
             if is_set and (sampler.temperature == 0 or (beams and name == "seed")):
-                ignored(name, "nothing is drawn at random" + ", so the texts are all alike" * (name == "count"))
+                warn(f"--{name} has no effect: nothing is drawn at random.")
         if length_penalty and not beams:
-            ignored("length_penalty", "it ranks the results of --beams")
+            warn("--length_penalty has no effect: it ranks the results of --beams.")
 
         cursor = Cursor.at_start(task, self.segment, 1 if beams else count)
         if beams:
@@ -249,20 +269,20 @@ def load(path: str | Path, options: Settings = (), device: str | torch.device = 
         trust: Let the checkpoint import any class that it names, and so run any code.
     """
     with trusting(trust):
-        file = checkpoint.locate(path)
+        file = locate(path)
         model = from_checkpoint(checkpoint.read(file), options_of(options), device)
     assert model.origin
     model.origin.path = file.absolute()
     return model
 
 
-def openers(
+def model_loaders(
     paths: Sequence[str | Path], options: Settings = (), device: str | torch.device = "cpu"
-) -> dict[str, Opener]:
+) -> dict[str, ModelLoader]:
     """A way to open each of these language models, by its name as given. All are found before any is opened."""
     names = [*map(str, paths)]
     require(names and len(set(names)) == len(names), "Name one or more models, and each of them once.")
-    return {name: partial(_opened, checkpoint.locate(name), options, device) for name in names}
+    return {name: partial(_opened, locate(name), options, device) for name in names}
 
 
 def _opened(path: Path, options: Settings, device: str | torch.device) -> tuple[LanguageModel, int]:
@@ -272,7 +292,7 @@ def _opened(path: Path, options: Settings, device: str | torch.device) -> tuple[
 def score(frame: Any, models: Sequence[str | Path], device: str | torch.device = "cpu", **options: Any) -> Any:
     """`Model.score` on a data frame for each of several checkpoints, in one long frame with the column `model`."""
     named = [models] if isinstance(models, str | Path) else models
-    return frames.scored_frame(frame, openers(named, device=device), True, **options)
+    return frames.scored_frame(frame, model_loaders(named, device=device), True, **options)
 
 
 def require_meaningful(names: Sequence[str], data_options: Sequence[str]) -> None:
@@ -293,14 +313,14 @@ def from_checkpoint(
     machine.require_usable(device)
     names = [option.name for option in options]
     require_meaningful(names, data_options)
-    remarks.name_idle(names, remarks.TRAINING)
+    option_warnings.warn_unused(names, option_warnings.TRAINING)
     for change in registry.changes(saved.sources):
-        log.warning(f"{change}.")
+        warn(f"{change}.")
     with torch.random.fork_rng(devices=[]):  # initialising weights must not disturb the caller's random numbers
         config = stored.for_other_text(saved.config) if "data.path" in names else saved.config
         task, data, settings = _parts(config, options)
         saved.restore(task)
-    saved.inform(data)
+    saved.restore_data_state(data)
     return Model(task.to(device).eval(), data.context, data.segment, data, Origin(settings, saved.training_tokens))
 
 
@@ -314,7 +334,7 @@ def _parts(config: dict[str, Any], options: Sequence[Option] = ()) -> tuple[Task
 
 def blueprint(path: str | Path) -> dict[str, Any]:
     """Plain data from which `blank` builds a checkpoint's model again, for a task that takes it in as a part."""
-    saved = checkpoint.read(checkpoint.locate(path))
+    saved = checkpoint.read(locate(path))
     config = {"model": saved.config["model"], "data": saved.config["data"], "at_test": {}}
     return {
         "config": config,

@@ -17,6 +17,7 @@ from nextword.config.parser import as_arguments
 from nextword.errors import UserError, printable, require
 from nextword.runs import checkpoint, folder, stored
 from nextword.runs.checkpoint import FOR_TRAINING, Checkpoint
+from nextword.runs.importing import locate
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +62,7 @@ def gather(command: str, options: Sequence[Option]) -> Request:
         base += [request.stored, {"run_dir": str(home)}]
     if resumed or start:
         request.resuming = command == "fit" and bool(resumed)
-        request.path = checkpoint.locate(str(resumed or start), "last.ckpt" if request.resuming else "best.ckpt")
+        request.path = locate(str(resumed or start), "last.ckpt" if request.resuming else "best.ckpt")
         request.saved = checkpoint.read(request.path)
         if request.stored is None:
             request.stored = request.saved.config

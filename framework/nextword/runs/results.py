@@ -14,6 +14,7 @@ from nextword.evaluation import Results
 from nextword.files import losses_path, replacing
 from nextword.runs.checkpoint import FOR_TRAINING, Checkpoint
 from nextword.runs.settings import fingerprint
+from nextword.runs.upgrade import comparable
 from nextword.task import Task
 from nextword.training.groups import without_embeddings
 
@@ -55,7 +56,7 @@ def describe(task: Task, data: Data, split: str, config: dict[str, Any], saved: 
             "tokens": saved.training_tokens,
             "flops": saved.training_flops,
             "seconds": saved.training_seconds,
-            "settings": fingerprint(saved.config),
+            "settings": fingerprint(comparable(saved.config)),
         },
     }
 

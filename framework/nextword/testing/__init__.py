@@ -30,10 +30,10 @@ from nextword.testing import (
     tasks,
     tokenizers,
 )
-from nextword.testing.subject import SEGMENT, Subject, trains
-from nextword.testing.verdicts import Broken
+from nextword.testing.assertions import CheckFailed
+from nextword.testing.context import SEGMENT, CheckContext, trains
 
-Check = Callable[[Subject], None]
+Check = Callable[[CheckContext], None]
 
 
 class Suite(NamedTuple):
@@ -85,9 +85,9 @@ def check(plugin: type, width: int = 40, *, check_length: int | None = None, **s
         warnings.catch_warnings(action="ignore"),
     ):
         torch.manual_seed(0)
-        subject = Subject(plugin, settings, width, length, Path(folder))
+        context = CheckContext(plugin, settings, width, length, Path(folder))
         for function in *suite.gates, *suite.checks:
-            results.append(_run(function, subject))
+            results.append(_run(function, context))
             if results[-1].problem and function in suite.gates:
                 break
     return results
@@ -110,11 +110,11 @@ def _takes(plugin: type, name: str) -> bool:
     return bool(bases)
 
 
-def _run(function: Check, subject: Subject) -> Result:
+def _run(function: Check, context: CheckContext) -> Result:
     name = function.__name__.replace("_", " ")
     try:
         with torch.no_grad():
-            function(subject)
+            function(context)
     except Exception as error:
-        return Result(name, str(error) if isinstance(error, Broken) else f"{type(error).__name__}: {error}")
+        return Result(name, str(error) if isinstance(error, CheckFailed) else f"{type(error).__name__}: {error}")
     return Result(name, None)

@@ -4,29 +4,29 @@ import torch
 from torch import Tensor
 
 from nextword.contracts import Encoder
-from nextword.testing.subject import Subject
-from nextword.testing.verdicts import expect, expect_finite, expect_gradients, expect_no_gap, gaps, kept, tolerance
+from nextword.testing.assertions import expect, expect_finite, expect_gradients, expect_no_gap, gaps, kept, tolerance
+from nextword.testing.context import CheckContext
 
 
-def _encoder_and_rows(subject: Subject, length: int) -> tuple[Encoder, Tensor, Tensor]:
+def _encoder_and_rows(context: CheckContext, length: int) -> tuple[Encoder, Tensor, Tensor]:
     mask = torch.arange(length) < torch.tensor([[length], [length * 2 // 3 + 1], [4], [1]])
-    return subject.make(subject.width).eval(), torch.randn(*mask.shape, subject.width), mask
+    return context.make(context.width).eval(), torch.randn(*mask.shape, context.width), mask
 
 
-def gives_its_output_width(subject: Subject) -> None:
-    encoder, x, mask = _encoder_and_rows(subject, 7)
+def gives_its_output_width(context: CheckContext) -> None:
+    encoder, x, mask = _encoder_and_rows(context, 7)
     expect(encoder(x, mask).shape == (*mask.shape, encoder.output_width), "the output is not [B,T,output_width]")
 
 
-def reads_a_long_row(subject: Subject) -> None:
-    encoder, x, mask = _encoder_and_rows(subject, subject.length)
-    with subject.at_full_length():
+def reads_a_long_row(context: CheckContext) -> None:
+    encoder, x, mask = _encoder_and_rows(context, context.length)
+    with context.at_full_length():
         expect_finite(encoder(x, mask).masked_fill(~mask[..., None], 0), "the output is not finite")
 
 
-def ignores_padding_and_other_rows(subject: Subject) -> None:
-    for longest in 7, subject.length:
-        encoder, x, mask = _encoder_and_rows(subject, longest)
+def ignores_padding_and_other_rows(context: CheckContext) -> None:
+    for longest in 7, context.length:
+        encoder, x, mask = _encoder_and_rows(context, longest)
         hidden = encoder(x.clone(), mask)
         for row, length in enumerate(mask.sum(1).tolist()):
             own = slice(row, row + 1), slice(length)
@@ -36,14 +36,14 @@ def ignores_padding_and_other_rows(subject: Subject) -> None:
             expect(found <= tolerance(longest), f"the summary {problem}")
 
 
-def leaves_its_input(subject: Subject) -> None:
-    encoder, x, mask = _encoder_and_rows(subject, subject.length)
+def leaves_its_input(context: CheckContext) -> None:
+    encoder, x, mask = _encoder_and_rows(context, context.length)
     with kept(lambda: [x, mask], "it changes `x` or `mask` in place"):
         encoder(x, mask)
 
 
-def gradients_reach_all_of_it(subject: Subject) -> None:
-    encoder, x, mask = _encoder_and_rows(subject, subject.length)
+def gradients_reach_all_of_it(context: CheckContext) -> None:
+    encoder, x, mask = _encoder_and_rows(context, context.length)
     expect_gradients(encoder, lambda: encoder(x, mask)[mask].sin().sum())
 
 

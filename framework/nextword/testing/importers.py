@@ -4,18 +4,18 @@ import tempfile
 from pathlib import Path
 
 from nextword.runs.importing import convert
-from nextword.testing.subject import Subject
-from nextword.testing.verdicts import expect, through_a_file
+from nextword.testing.assertions import expect, through_a_file
+from nextword.testing.context import CheckContext
 
 
-def _source(subject: Subject) -> str:
-    return subject.plugin.example(Path(tempfile.mkdtemp(dir=subject.folder)))
+def _source(context: CheckContext) -> str:
+    return context.plugin.example(Path(tempfile.mkdtemp(dir=context.folder)))
 
 
-def imports_its_example(subject: Subject) -> None:
-    through_a_file(convert(subject.make().read(_source(subject))).as_keys())
+def imports_its_example(context: CheckContext) -> None:
+    through_a_file(convert(context.make().read(_source(context))).as_keys())
 
 
-def knows_a_version_again(subject: Subject) -> None:
-    source = _source(subject)
-    expect(subject.make().version(source) == subject.make().version(source), "the same model has two versions")
+def knows_a_version_again(context: CheckContext) -> None:
+    source = _source(context)
+    expect(context.make().version(source) == context.make().version(source), "the same model has two versions")

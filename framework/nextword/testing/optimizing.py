@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from lightning.pytorch import Callback, Trainer
 
-from nextword.task import Group, Groups, Task
-from nextword.testing.subject import Subject, trainer
-from nextword.testing.verdicts import expect, weights_kept
-from nextword.training.groups import groups_of
+from nextword.task import Task
+from nextword.testing.assertions import expect, weights_kept
+from nextword.testing.context import CheckContext, trainer
+from nextword.training.groups import Group, Groups, groups_of
 
 STOP = 3  # the step from which a run is resumed
 
@@ -24,25 +24,25 @@ class _Watch(Callback):
         self.seen.append({key: value for key, value in groups_of(trainer)[0].items() if key != "params"})
 
 
-def _new(subject: Subject, **parts: Any) -> Task:
+def _new(context: CheckContext, **parts: Any) -> Task:
     torch.manual_seed(0)
-    is_optimizer = issubclass(subject.plugin, torch.optim.Optimizer)
-    task = subject.new_task(**{"optimizer": subject.make} if is_optimizer else {"schedule": subject.make()}, **parts)
-    task.build(subject.new_text().tokenizer)
+    is_optimizer = issubclass(context.plugin, torch.optim.Optimizer)
+    task = context.new_task(**{"optimizer": context.make} if is_optimizer else {"schedule": context.make()}, **parts)
+    task.build(context.new_text().tokenizer)
     return task
 
 
-def _fit(subject: Subject, task: Task, *callbacks: Callback, resume: bool = False) -> list[dict[str, Any]]:
-    watch, path = _Watch(), subject.folder / "last.ckpt"
+def _fit(context: CheckContext, task: Task, *callbacks: Callback, resume: bool = False) -> list[dict[str, Any]]:
+    watch, path = _Watch(), context.folder / "last.ckpt"
     fitting = trainer(callbacks=[watch, *callbacks], num_sanity_val_steps=0)
     with torch.enable_grad():
-        fitting.fit(task, subject.new_text(), ckpt_path=path if resume else None, weights_only=True)
+        fitting.fit(task, context.new_text(), ckpt_path=path if resume else None, weights_only=True)
     return watch.seen
 
 
-def lowers_the_loss(subject: Subject) -> None:
-    task = _new(subject).eval()
-    batch, optimizer = next(iter(subject.new_text().evaluation_batches("train"))), task.configure_optimizers()
+def lowers_the_loss(context: CheckContext) -> None:
+    task = _new(context).eval()
+    batch, optimizer = next(iter(context.new_text().evaluation_batches("train"))), task.configure_optimizers()
     losses = []
 
     @torch.enable_grad()
@@ -57,33 +57,33 @@ def lowers_the_loss(subject: Subject) -> None:
     expect(losses[-1] < losses[0], f"ten steps on one batch take its loss from {losses[0]:.4g} to {losses[-1]:.4g}")
 
 
-def obeys_each_groups_rate(subject: Subject) -> None:
-    task = _new(subject, groups=Groups(tables=Group(lr=0.0)))
+def obeys_each_groups_rate(context: CheckContext) -> None:
+    task = _new(context, groups=Groups(tables=Group(lr=0.0)))
     table = next(module for module in task.modules() if isinstance(module, torch.nn.Embedding))
     with weights_kept(table, 'a group moves though its "lr" is 0, so no schedule could steer it'):
-        _fit(subject, task)
+        _fit(context, task)
 
 
-def resumes_exactly(subject: Subject) -> None:
+def resumes_exactly(context: CheckContext) -> None:
     class Save(Callback):
         def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
             if trainer.global_step == STOP:
-                trainer.save_checkpoint(subject.folder / "last.ckpt", weights_only=False)
+                trainer.save_checkpoint(context.folder / "last.ckpt", weights_only=False)
 
-    whole = _new(subject)
-    _fit(subject, whole, Save())
-    _fit(subject, resumed := _new(subject), resume=True)
+    whole = _new(context)
+    _fit(context, whole, Save())
+    _fit(context, resumed := _new(context), resume=True)
     same = all(map(torch.equal, whole.state_dict().values(), resumed.state_dict().values()))
     expect(same, "a resumed run ends with other weights, so `state_dict` does not hold all that it remembers")
 
 
-def gives_usable_rates(subject: Subject) -> None:
-    rates = [settings["lr"] for settings in _fit(subject, _new(subject))]
+def gives_usable_rates(context: CheckContext) -> None:
+    rates = [settings["lr"] for settings in _fit(context, _new(context))]
     expect(all(0 <= rate < math.inf for rate in rates) and any(rates), f"its rates are {rates}")
 
 
-def touches_the_rate_alone(subject: Subject) -> None:
-    first, *later = (settings | {"lr": None} for settings in _fit(subject, _new(subject)))
+def touches_the_rate_alone(context: CheckContext) -> None:
+    first, *later = (settings | {"lr": None} for settings in _fit(context, _new(context)))
     expect(all(settings == first for settings in later), "it changes another setting of the optimizer than the rate")
 
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from nextword.contracts import State
 from nextword.language_model import LanguageModel
-from nextword.testing.verdicts import gaps
+from nextword.testing.assertions import gaps
 
 
 class Reading(NamedTuple):

@@ -9,15 +9,15 @@ from nextword.data.example_data import ExampleData
 from nextword.data.examples import Examples
 from nextword.supervised import Supervised
 from nextword.task import Task
-from nextword.testing.subject import Subject
-from nextword.testing.verdicts import expect, expect_equal, expect_gradients, through_a_file
+from nextword.testing.assertions import expect, expect_equal, expect_gradients, through_a_file
+from nextword.testing.context import CheckContext
 
 
-def _trained(subject: Subject) -> tuple[Supervised, Examples, list[int]]:
+def _trained(context: CheckContext) -> tuple[Supervised, Examples, list[int]]:
     """The task, its training examples, and some rows of them."""
-    assert isinstance(subject.task, Supervised) and isinstance(subject.data, ExampleData)
-    examples = subject.data.split("train")
-    return subject.task, examples, list(range(len(examples.raw)))[:8]
+    assert isinstance(context.task, Supervised) and isinstance(context.data, ExampleData)
+    examples = context.data.split("train")
+    return context.task, examples, list(range(len(examples.raw)))[:8]
 
 
 def _losses(task: Task, examples: Examples, rows: list[int]) -> Tensor:
@@ -36,8 +36,8 @@ def _without_scores(answer: Any) -> Any:
     return answer
 
 
-def no_output_depends_on_the_batch(subject: Subject) -> None:
-    task, examples, rows = _trained(subject)
+def no_output_depends_on_the_batch(context: CheckContext) -> None:
+    task, examples, rows = _trained(context)
     losses = torch.cat([_losses(task, examples, [row]) for row in rows])
     expect_equal(_losses(task, examples, rows), losses, "an example's loss changes with the other rows")
     answers = [_answers(task, examples, [row])[0] for row in rows]
@@ -45,39 +45,39 @@ def no_output_depends_on_the_batch(subject: Subject) -> None:
     expect(_losses(task, examples, []).sum() == 0, "a row without targets has a loss")
 
 
-def answers_without_the_right_answers(subject: Subject) -> None:
-    task, examples, rows = _trained(subject)
+def answers_without_the_right_answers(context: CheckContext) -> None:
+    task, examples, rows = _trained(context)
     blind = task.data.encoded([example._replace(target=None) for example in examples.raw])
     same = _answers(task, blind, rows) == _answers(task, examples, rows)
     expect(same, "an answer changes when the right one is unknown")
 
 
-def gradients_reach_every_parameter(subject: Subject) -> None:
-    task, examples, rows = _trained(subject)
+def gradients_reach_every_parameter(context: CheckContext) -> None:
+    task, examples, rows = _trained(context)
     expect_gradients(task, lambda: _losses(task, examples, rows).sum())
 
 
-def survives_save_and_load(subject: Subject) -> None:
-    (task, examples, rows), copy = _trained(subject), subject.new_task()
+def survives_save_and_load(context: CheckContext) -> None:
+    (task, examples, rows), copy = _trained(context), context.new_task()
     copy.build(task.tokenizer, through_a_file(task.inventory))
     copy.load_state_dict(through_a_file(task.state_dict()))
     problem = "the `state_dict` and the inventory do not hold the whole model"
     expect_equal(_losses(task, examples, rows), _losses(copy.eval(), examples, rows), problem)
 
 
-def reads_its_example(subject: Subject) -> None:
-    data = subject.plugin.example(subject.folder)
+def reads_its_example(context: CheckContext) -> None:
+    data = context.plugin.example(context.folder)
     expect(all(example.target is not None for example in data.examples("train")), "an example has no answer")
     expect(len(data.tokenizer) > 2, "its vocabulary is empty")
 
 
-def reads_the_same_each_time(subject: Subject) -> None:
-    first, second = (subject.plugin.example(subject.folder).examples("valid") for _ in range(2))
+def reads_the_same_each_time(context: CheckContext) -> None:
+    first, second = (context.plugin.example(context.folder).examples("valid") for _ in range(2))
     expect(first == second, "a second reading gives other validation examples")
 
 
-def names_each_examples_line(subject: Subject) -> None:
-    examples = subject.plugin.example(subject.folder).examples("train")
+def names_each_examples_line(context: CheckContext) -> None:
+    examples = context.plugin.example(context.folder).examples("train")
     expect(len({example.place() for example in examples}) == len(examples), "two examples give the same file and line")
 
 

@@ -1,6 +1,5 @@
 """What a job's launcher has to do with a run."""
 
-import logging
 import os
 import signal
 import subprocess
@@ -8,9 +7,8 @@ from typing import Any
 
 from lightning.pytorch.plugins.environments import ClusterEnvironment, LightningEnvironment, SLURMEnvironment
 
+from nextword.diagnostics import warn
 from nextword.errors import UserError
-
-log = logging.getLogger(__name__)
 
 
 def environments(plugins: list[Any], alone: bool) -> list[Any]:
@@ -48,4 +46,4 @@ def requeue() -> None:
     try:
         subprocess.run(["scontrol", "requeue", str(job())], check=True, timeout=60)
     except (OSError, subprocess.SubprocessError) as error:
-        log.warning(f"SLURM did not requeue the job: {error}")
+        warn(f"SLURM did not requeue the job: {error}")

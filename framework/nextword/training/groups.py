@@ -1,7 +1,6 @@
 """A model's parameters by role, as its optimizer gets them."""
 
 import inspect
-import logging
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -11,9 +10,8 @@ from torch import nn
 from torch.optim import Optimizer, SparseAdam
 
 from nextword.contracts import Lexicon
+from nextword.diagnostics import warn
 from nextword.errors import require
-
-log = logging.getLogger(__name__)
 
 ROLES = ("hidden", "tables", "rest")
 
@@ -117,5 +115,5 @@ def optimizer_for(model: nn.Module, make: Callable[[Iterable], Optimizer], group
             require(value >= 0, f"{option} must not be negative, and is {value}.")
             require(name in optimizer.defaults, f"{option} cannot apply: {type(optimizer).__name__} has no {name}.")
             if (role, True) not in found and (name == "weight_decay" or (role, False) not in found):
-                log.warning(f"{option} does nothing: no parameter of this model takes it.")
+                warn(f"{option} does nothing: no parameter of this model takes it.")
     return optimizer

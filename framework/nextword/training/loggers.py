@@ -2,7 +2,6 @@
 
 import csv
 import io
-import logging
 import os
 import sys
 from collections.abc import Callable, Mapping
@@ -13,10 +12,9 @@ from typing import Any, Literal
 from lightning.pytorch.loggers import Logger, WandbLogger
 from lightning.pytorch.utilities import rank_zero_only
 
+from nextword.diagnostics import warn
 from nextword.errors import UserError, printable, require
 from nextword.files import replacing
-
-log = logging.getLogger(__name__)
 
 WandbMode = Literal["offline", "online", "disabled"]
 
@@ -77,7 +75,7 @@ class MetricsFile(Logger):
             os.replace(self.spare, self.path)
         except PermissionError:
             if not self.held:
-                log.warning(f"Another program holds {self.path}. Until it lets go, the rows are in {self.spare.name}.")
+                warn(f"Another program holds {self.path}. Until it lets go, the rows are in {self.spare.name}.")
         self.held = self.spare.exists()
 
 
@@ -100,7 +98,7 @@ class Wandb(WandbLogger):
     def give_up(self, error: Exception) -> None:
         if not self.failed:
             reason = printable(" ".join(str(error).split())[:200])
-            log.warning(f"wandb failed, and the run goes on with metrics.csv alone. {type(error).__name__}: {reason}")
+            warn(f"wandb failed, and the run goes on with metrics.csv alone. {type(error).__name__}: {reason}")
         self.failed = True
 
     @property
@@ -123,7 +121,7 @@ def finish_wandb() -> None:
         try:
             sys.modules["wandb"].finish()
         except Exception as error:
-            log.warning(printable(f"wandb could not close its log: {error}"))
+            warn(f"wandb could not close its log: {error}")
 
 
 def run_loggers(folder: Path, run_id: str, mode: str | None, config: dict[str, Any] | None) -> list[Logger]:

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from nextword import Output
-from nextword.errors import ignored, require, require_positive
+from nextword.diagnostics import warn
+from nextword.errors import require, require_positive
 from nextword_plugins.architectures.transformer_xl import TransformerXL
 
 
@@ -26,7 +27,7 @@ class AbsoluteXL(TransformerXL):
         require_positive(period=period)
         require(self.memory % period == 0, f"memory must be a multiple of the period, {period}, not {self.memory}.")
         if self.clamp:
-            ignored("model.backbone.clamp", "AbsoluteXL scores no distances")
+            warn("--model.backbone.clamp has no effect: AbsoluteXL scores no distances.")
         self.period, self.roles = period, {"content_bias": "rest"}
         del self.distance_bias, self.distance_keys[:]
         self.register_buffer("distance_bias", torch.zeros(self.content_bias.shape), persistent=False)

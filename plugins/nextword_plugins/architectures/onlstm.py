@@ -35,7 +35,7 @@ class ONLSTM(Recurrent):
         chunk_size: int = 10,
         weight_drop: float = 0.0,
         reference: bool = False,
-        triton: bool | None = None,
+        triton: bool = False,
         **kwargs: Any,
     ) -> None:
         """
@@ -48,7 +48,7 @@ class ONLSTM(Recurrent):
         require_positive(chunk_size=chunk_size)
         require_fraction(weight_drop=weight_drop)
         self.chunk_size, self.weight_drop, self.reference = chunk_size, weight_drop, reference
-        self.triton = bool(triton) and not reference
+        self.triton = triton and not reference
         super().__init__(width, **kwargs)
 
     def make_layer(self, inputs: int, outputs: int) -> nn.Module:

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from nextword import Backbone, Output
 from nextword.contracts import map_state
-from nextword.errors import ignored, require, require_fraction, require_positive
+from nextword.diagnostics import warn
+from nextword.errors import require, require_fraction, require_positive
 from nextword.machine import has_bfloat16
 from nextword_plugins.kernels.dropout import Dropout
 
@@ -48,7 +49,10 @@ class Recurrent(Backbone):
         require(widths and min(widths) > 0, f"hidden must give positive widths, not {hidden}.")
         require(not residual or len(set(widths)) == 1, f"Residual layers need one width, and these have {widths}.")
         if layers == 1 and isinstance(hidden, int) and hidden != width:
-            ignored("model.backbone.hidden", f"the last layer has the embedding's width, unless you give [{hidden}]")
+            warn(
+                "--model.backbone.hidden has no effect: the last layer has the embedding's width, "
+                f"unless you give [{hidden}]."
+            )
         self.output_width, self.residual = widths[-1], residual
         self.layers = nn.ModuleList(map(self.make_layer, [width, *widths], widths))
         rates = [input_dropout, *[dropout] * (len(widths) - 1), output_dropout]

@@ -45,7 +45,7 @@ class TransformerXL(Backbone):
         pre_norm: bool = False,
         init_std: float = 0.02,
         reference: bool = False,
-        untied_biases: bool | None = None,
+        untied_biases: bool = False,
     ) -> None:
         """
         Args:

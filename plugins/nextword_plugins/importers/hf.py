@@ -9,8 +9,8 @@ import torch
 
 from nextword import Imported, Importer, UserError
 from nextword.errors import require
+from nextword_plugins.hub import Source
 from nextword_plugins.importers import transfo_xl
-from nextword_plugins.importers.hub import Source
 from nextword_plugins.models.pretrained import Pretrained, Reader, tiny
 from nextword_plugins.tokenizers.pretrained import HFTokenizer
 

@@ -20,7 +20,7 @@ class Softmax(Lexicon):
         tied: bool = True,
         init_range: float = 0.1,
         zipf_bias: bool = False,
-        bias: bool | None = None,
+        bias: bool = True,
     ) -> None:
         """
         Args:
@@ -42,10 +42,10 @@ class Softmax(Lexicon):
         for table in self.parameters():
             nn.init.uniform_(table, -init_range, init_range)
         self.bias: Tensor
-        if bias is False:
-            self.register_buffer("bias", torch.zeros(size), persistent=False)
-        else:
+        if bias:
             self.bias = nn.Parameter(zipf(size) if zipf_bias else torch.zeros(size))
+        else:
+            self.register_buffer("bias", torch.zeros(size), persistent=False)
 
     def embed(self, tokens: Tensor) -> Tensor:
         return self.embedding(tokens)

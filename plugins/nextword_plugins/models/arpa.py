@@ -1,7 +1,6 @@
 """Reads and writes the ARPA format: for each order, lines of `log10 p <tab> words [<tab> log10 back-off]`."""
 
 import gzip
-import logging
 import math
 import re
 from array import array
@@ -15,12 +14,11 @@ import torch
 
 from nextword.data.text import normalize, read_lines
 from nextword.data.tokenizers import EOS, UNK, Tokenizer, Word
+from nextword.diagnostics import warn
 from nextword.errors import UserError, require
 from nextword.files import replacing
 from nextword_plugins.models.backoff import Backoff
 from nextword_plugins.models.ngrams import walk
-
-log = logging.getLogger("nextword.plugins")
 
 LN10 = math.log(10)
 MISSING_UNK = -100.0  # KenLM's log10 probability for <unk> where a file has none
@@ -73,7 +71,7 @@ def read_tokenizer(path: Path, encoding: str | None = None) -> Tokenizer:
     log_p = {_own_name(word): value for (word,), value, _ in unigrams}
     require(EOS in log_p, f"{path} has no </s> among its words.")
     if UNK not in log_p:
-        log.warning(f"{path} has no <unk>, so an unknown word gets log10 probability {MISSING_UNK:g}, as in KenLM.")
+        warn(f"{path} has no <unk>, so an unknown word gets log10 probability {MISSING_UNK:g}, as in KenLM.")
     return Word(sorted((log_p.keys() | {UNK}) - {"<s>"}, key=lambda word: (-log_p.get(word, MISSING_UNK), word)))
 
 

@@ -7,7 +7,6 @@ The adjusted count a is the plain count at the top order and for n-grams that be
 others it is the number of distinct words seen just before them.
 """
 
-import logging
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,12 +16,11 @@ import torch
 from torch import Tensor
 
 from nextword import Adapter, Batch, LanguageModel, Regularizer, TextData
+from nextword.diagnostics import warn
 from nextword.errors import require, require_positive
 from nextword_plugins.architectures.window import Window
 from nextword_plugins.models import arpa
 from nextword_plugins.models.backoff import Backoff
-
-log = logging.getLogger("nextword.plugins")
 
 FALLBACK_DISCOUNTS = (0.5, 1.0, 1.5)
 
@@ -135,6 +133,6 @@ def discounts(counts: Tensor, order: int) -> Tensor:
     t = counts.clamp(max=5).bincount(minlength=6).tolist()
     found = [k - (k + 1) * t[1] / (t[1] + 2 * t[2]) * t[k + 1] / t[k] for k in (1, 2, 3)] if all(t[1:4]) else []
     if not found or min(found) <= 0:
-        log.warning(f"Too little text to estimate the discounts of order {order}; using {FALLBACK_DISCOUNTS}.")
+        warn(f"Too little text to estimate the discounts of order {order}; using {FALLBACK_DISCOUNTS}.")
         found = list(FALLBACK_DISCOUNTS)
     return counts.new_tensor([0, *found], dtype=torch.float64)

@@ -16,7 +16,8 @@ from nextword.advice import warn_of_unknown, warn_of_unknown_in_split
 from nextword.data.text import normalize
 from nextword.data.vectors import read_vectors
 from nextword.decoding import Cursor
-from nextword.errors import ignored, require
+from nextword.diagnostics import warn
+from nextword.errors import require
 from nextword_plugins.probes import isotropy
 from nextword_plugins.probes.cones import UNSEEN, band_title, cones, frequency_bands
 from nextword_plugins.probes.passages import SplitName, passages, spread
@@ -47,7 +48,7 @@ class Geometry(Probe):
         score_column: int | str | None = None,
         vectors_encoding: str | None = None,
         sentences: str | None = None,
-        centre: bool | None = None,
+        centre: bool = False,
         ranks: SplitName | None = None,
     ) -> None:
         """
@@ -73,11 +74,11 @@ class Geometry(Probe):
         self.vectors_encoding = vectors_encoding or encoding
         for name, column in zip(["first", "second", "score"], self.columns, strict=True):
             if column is not None and not similarity:
-                ignored(f"probe.{name}_column", "there is no --probe.similarity")
+                warn(f"--probe.{name}_column has no effect: there is no --probe.similarity.")
         if vectors_encoding and not vectors:
-            ignored("probe.vectors_encoding", "there are no --probe.vectors")
+            warn("--probe.vectors_encoding has no effect: there are no --probe.vectors.")
         if encoding and not similarity and not sentences and (vectors_encoding or not vectors):
-            ignored("probe.encoding", "no file is read in it")
+            warn("--probe.encoding has no effect: no file is read in it.")
         self.sentences, self.centre, self.ranks = sentences, centre, ranks
 
     @cached_property

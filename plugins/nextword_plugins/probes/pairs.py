@@ -1,6 +1,5 @@
 """Reads minimal pairs: tables of a good and a bad sentence, and Marvin & Linzen's JSON Lines."""
 
-import logging
 from collections.abc import Iterator
 from itertools import combinations, islice, pairwise
 from pathlib import Path
@@ -10,9 +9,8 @@ from nextword.data.columns import Column, Role, key, number
 from nextword.data.corpus import list_files
 from nextword.data.records import JSON_LINES, Table, has_tabs, is_table, read_objects, suffix
 from nextword.data.text import squeeze
-from nextword.errors import UserError, printable, require
-
-log = logging.getLogger("nextword.plugins")
+from nextword.diagnostics import warn
+from nextword.errors import UserError, require
 
 GOOD = "good", "grammatical", "gram", "acceptable", "correct", "right", "well-formed"
 BAD = "bad", "ungrammatical", "ungram", "unacceptable", "incorrect", "wrong", "ill-formed"
@@ -71,7 +69,7 @@ def read_pairs(
     names = sorted({pair.construction for pair in pairs}, key=lambda name: (key(name), name))
     for one, other in pairwise(names):
         if key(one) == key(other) != "":
-            log.warning(printable(f"{path}: {one} and {other} count as two constructions."))
+            warn(f"{path}: {one} and {other} count as two constructions.")
     return pairs
 
 

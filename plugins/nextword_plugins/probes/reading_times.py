@@ -16,7 +16,8 @@ from nextword import Findings, LanguageModel, Probe, TextData, load
 from nextword.data.columns import Role
 from nextword.data.stimuli import Stimuli, listed
 from nextword.data.text import normalize
-from nextword.errors import ignored, require
+from nextword.diagnostics import warn
+from nextword.errors import require
 from nextword.surprisal import Scoring, Surprisal
 from nextword_plugins.probes import readings
 from nextword_plugins.probes.regression import FEWEST_CLUSTERS, Regression, held_out_log_likelihood
@@ -80,9 +81,9 @@ class ReadingTimes(Probe):
         require("surprisal" not in others, "A column named surprisal cannot be in the baseline. Rename it.")
         self.roles += [Role(f"baseline {name}", "--probe.baseline", name) for name in others]
         if log_frequency and not frequency:
-            ignored("probe.log_frequency", "it describes the column that --probe.frequency names")
+            warn("--probe.log_frequency has no effect: it describes the column that --probe.frequency names.")
         if frequency and "frequency" not in self.baseline:
-            ignored("probe.frequency", "frequency is not in the baseline")
+            warn("--probe.frequency has no effect: frequency is not in the baseline.")
 
     @classmethod
     def example(cls, folder: Path) -> Self:

@@ -1,17 +1,15 @@
 """Reads a table of reading times: its words in order, each with its mean time and what else is known of it."""
 
-import logging
 import math
 from dataclasses import dataclass
 from itertools import groupby
 from statistics import fmean
 
 from nextword.data.columns import key, number
-from nextword.data.doubts import after_gaps
+from nextword.data.doubts import after_gaps, check_groups
 from nextword.data.stimuli import Piece, Stimuli
-from nextword.errors import UserError, printable, require
-
-log = logging.getLogger("nextword.plugins")
+from nextword.diagnostics import warn
+from nextword.errors import UserError, require
 
 MISSING = {"", "na", "nan"}
 READERS = {"reader", "subject", "subj", "participant", "workerid", "subjectid", "participantid"}
@@ -32,7 +30,7 @@ class Reading:
 
 def read_texts(stimuli: Stimuli) -> list[list[Reading]]:
     """Each role but the text, its group and its order is numeric."""
-    stimuli.check(repeats=True)
+    check_groups(stimuli, repeats=True)
     roles = {role: at for role, at in stimuli.places.items() if not role.startswith(("text", "group", "order"))}
     for at, name in enumerate(stimuli.header):
         if key(name) in READERS and (at in stimuli.group or not stimuli.order):
@@ -56,7 +54,7 @@ def read_texts(stimuli: Stimuli) -> list[list[Reading]]:
 
 def _warn_of_slips(stimuli: Stimuli, texts: list[list[Reading]]) -> None:
     if repeats := len(texts) - len({tuple(word.text for word in text) for text in texts}):
-        log.warning(
+        warn(
             f"{repeats:,} of the {len(texts):,} texts repeat another word for word, and count as new evidence. If they "
             "are other readers or trials, leave that column out of --probe.group."
         )
@@ -65,7 +63,7 @@ def _warn_of_slips(stimuli: Stimuli, texts: list[list[Reading]]) -> None:
         fault = (
             f"{len(lines):,} times are 0 or less, and are fitted as they are. For a skipped or missing word write NA"
         )
-        log.warning(printable(f"{stimuli.where} {min(lines)}: {fault}."))
+        warn(f"{stimuli.where} {min(lines)}: {fault}.")
 
 
 def _mean(stimuli: Stimuli, rows: list[Piece], at: int) -> float:
@@ -87,7 +85,7 @@ def log_counts(stimuli: Stimuli, words: list[Reading]) -> list[float]:
     for word, count in zip(words, counts, strict=True):
         require(not count < 0, f"{stimuli.where} {word.rows[0].line}: a count cannot be {count}. {cure}")
     if any(0 < count % 1 < 1 for count in counts) and not any(count > 30 for count in counts):
-        log.warning(f"The frequencies do not look like counts. {cure}")
+        warn(f"The frequencies do not look like counts. {cure}")
     return [math.log1p(count) for count in counts]
 
 
@@ -104,5 +102,5 @@ def zipf_frequencies(words: list[Reading], language: str) -> list[float]:
     spelt = [values for word, values in zip(words, found, strict=True) if any(map(str.isalpha, word.text))]
     if (share := sum(min(values) == 0 for values in spelt) / max(1, len(spelt))) > 0.1:
         cure = "Name the text's --probe.language, or a --probe.frequency column."
-        log.warning(printable(f"{share:.0%} of the words have no frequency in the language {language}. {cure}"))
+        warn(f"{share:.0%} of the words have no frequency in the language {language}. {cure}")
     return [fmean(values) if values else math.nan for values in found]

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from nextword import Tokenizer
 from nextword.errors import require
-from nextword_plugins.importers.hub import Source
+from nextword_plugins.hub import Source
 from nextword_plugins.probes.similarity import Space
 from nextword_plugins.tokenizers.pretrained import HFTokenizer
 

@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import Any
 
 from nextword import Example, ExampleData, UserError
-from nextword.data.tokenizers import TOKENIZERS, Tokenizer
+from nextword.data.tokenizers import Tokenizer, tokenizer_class
 from nextword.errors import require, require_positive
 
 
@@ -29,7 +29,7 @@ class SentenceData(ExampleData):
         super().__init__(**kwargs)
         require_positive(min_count=min_count)
         require((vocabulary_size or 3) > 2, "vocabulary_size must leave room beside <eos> and <unk>.")
-        self.kind, self.vocabulary_size, self.min_count = TOKENIZERS[tokenizer], vocabulary_size, min_count
+        self.kind, self.vocabulary_size, self.min_count = tokenizer_class(tokenizer), vocabulary_size, min_count
         self.lowercase = lowercase
 
     def idle_options(self, command: str) -> dict[str, str]:

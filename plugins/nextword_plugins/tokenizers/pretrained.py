@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import logging
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
@@ -15,9 +14,8 @@ import numpy as np
 
 from nextword import Tokenizer, UserError
 from nextword.data.tokenizers import EOS
-from nextword.errors import printable, require
-
-log = logging.getLogger("nextword.plugins")
+from nextword.diagnostics import warn
+from nextword.errors import require
 
 CHUNK = re.compile(r"(?s).{1,50000}(?:\Z|(?<=\S\n)(?=\S))|.{1,50000}(?<=\S)(?= \S)|.{1,50000}")  # encoded at a time
 
@@ -112,7 +110,7 @@ class HFTokenizer(Tokenizer):
         for character in set().union(*texts) - self.met:
             self.met.add(character)
             if not character.isspace() and not self.library.encode(character, add_special_tokens=False).ids:
-                log.warning(printable(f"The tokenizer drops the character {character!r}, so it costs nothing."))
+                warn(f"The tokenizer drops the character {character!r}, so it costs nothing.")
         return self.library.encode_batch(list(texts), add_special_tokens=False)
 
     def _ids(self, text: str) -> list[int]:
@@ -177,7 +175,7 @@ def _library(source: str) -> Any:
     import tokenizers
 
     if source.lower().startswith("hf:") or Path(source).expanduser().is_dir():
-        from nextword_plugins.importers import hub
+        from nextword_plugins import hub
 
         return hub.Source(re.sub("(?i)^hf:", "", source)).tokenizer().backend_tokenizer
     require(Path(source).expanduser().is_file(), f"{source} does not exist. A tokenizer from the hub is named hf:NAME.")

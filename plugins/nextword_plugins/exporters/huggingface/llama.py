@@ -1,17 +1,15 @@
 """Our `Llama` as the library's own class, which needs nothing of ours."""
 
-import logging
 from typing import Any
 
 from transformers import AutoModelForCausalLM, LlamaConfig, Qwen3Config
 
 from nextword import LanguageModel
+from nextword.diagnostics import warn
 from nextword_plugins.architectures.llama import Llama
 from nextword_plugins.architectures.parts import RMSNorm
 from nextword_plugins.importers.llama_layout import layout
 from nextword_plugins.lexicons.softmax import Softmax
-
-log = logging.getLogger("nextword.plugins")
 
 
 def is_plain(task: Any) -> bool:
@@ -23,7 +21,7 @@ def is_plain(task: Any) -> bool:
         need = "heads that divide its width"
     else:
         return True
-    log.warning(f"This folder will need nextword. To export as a plain LlamaForCausalLM, train a Llama with {need}.")
+    warn(f"This folder will need nextword. To export as a plain LlamaForCausalLM, train a Llama with {need}.")
     return False
 
 

@@ -1,6 +1,5 @@
 """Sentences with a tag on each word."""
 
-import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -14,10 +13,9 @@ from nextword.data.delimited import is_from_r
 from nextword.data.records import Table, is_table, suffix
 from nextword.data.text import normalize, squeeze
 from nextword.data.tokenizers import EOS, Tokenizer, Word, lacks_spaces
+from nextword.diagnostics import warn
 from nextword.errors import UserError, require, require_positive
 from nextword_plugins.tasks.tagging import formats
-
-log = logging.getLogger("nextword.plugins")
 
 
 class TaggedData(ExampleData):
@@ -94,7 +92,7 @@ class TaggedData(ExampleData):
             for number, word, tag in tokens:
                 require(word and tag, f"{path}, line {number}: expected a word and its tag, in two columns.")
             if len(words) > 200 and format == "columns" and numbers[-1] - numbers[0] > len(lines) - 5:
-                log.warning(f"{path} is read as one sentence. Give it blank rows, or name a --data.sentence_column.")
+                warn(f"{path} is read as one sentence. Give it blank rows, or name a --data.sentence_column.")
             yield Example(words, tags, str(path), numbers)
 
     def read_input(self, path: Path | str) -> Iterator[Example]:
@@ -109,7 +107,7 @@ class TaggedData(ExampleData):
                 yield Example(words, None, str(path), [tokens[0].line])
             return
         if not self.segments and lacks_spaces("\n".join(text for _, text in texts)):
-            log.warning(f"{path} has no spaces between its words, so each clause is tagged as one. Segment it first.")
+            warn(f"{path} has no spaces between its words, so each clause is tagged as one. Segment it first.")
         for row, (number, text) in enumerate(texts, 1):
             if text.strip():  # a segmenter writes a line for each row
                 yield Example(self.as_source(text), None, str(path), [row if self.segments else number])

@@ -1,6 +1,5 @@
 """Parallel text: a file for each language with a sentence on each line, or a table with a column for each."""
 
-import logging
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,11 +11,10 @@ from nextword.data.corpus import find_files, list_files, note_unread
 from nextword.data.delimited import is_from_r
 from nextword.data.records import Table, has_tabs, is_table, suffix
 from nextword.data.text import read_lines, squeeze
+from nextword.diagnostics import warn
 from nextword.errors import require
 from nextword_plugins.tasks.sentences import SentenceData
 from nextword_plugins.tasks.translation import bleu
-
-log = logging.getLogger("nextword.plugins")
 
 
 class ParallelData(SentenceData):
@@ -109,9 +107,7 @@ class ParallelData(SentenceData):
             elif source or target:
                 halves.append(line)
         if halves:
-            log.warning(
-                f"{path}: {len(halves):,} pairs lack one side, and are left out. The first is line {halves[0]}."
-            )
+            warn(f"{path}: {len(halves):,} pairs lack one side, and are left out. The first is line {halves[0]}.")
 
     def _table(self, path: Path) -> Table:
         def tatoeba(columns: list[Column], missing: list[str]) -> dict[str, Column]:

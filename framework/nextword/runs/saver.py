@@ -1,0 +1,143 @@
+"""Decides when `best.ckpt` and `last.ckpt` are written, and `tokens-N.ckpt` on request.
+
+`last.ckpt` holds only points from which a run can resume exactly: after an optimizer step, and after the
+validation that is due at that step, if there is one. It is put in place last, so it never claims work whose
+other files are missing.
+"""
+
+import math
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch import Trainer
+from lightning.pytorch.callbacks import Checkpoint
+
+from nextword.diagnostics import warn
+from nextword.sharding import whole
+from nextword.task import Task
+from nextword.training.meter import diverged
+
+
+class Saver(Checkpoint):
+    def __init__(self, folder: Path, minutes: float, milestones: Sequence[int] = (), stop: int | None = None) -> None:
+        """`stop` is one more signal on which to save and stop."""
+        self.best, self.last, self.next = (folder / name for name in ("best.ckpt", "last.ckpt", ".last.next"))
+        self.minutes, self.milestones, self.stop = minutes, sorted(set(milestones)), stop
+        self.best_cost = math.inf
+        self.signal = 0
+        self._waiting = False  # whether `next` holds the run's end, and waits for the last validation
+
+    def on_save_checkpoint(self, trainer: Trainer, task: Task, saved: dict[str, Any]) -> None:
+        saved |= {"best_cost": self.best_cost, "training_seconds": task.meter.seconds, "finished": _ending(trainer)}
+
+    def on_train_start(self, trainer: Trainer, task: Task) -> None:
+        self.best_cost = trainer.strategy.broadcast(self.best_cost)
+        self._saved_at, self._on_terminal = time.monotonic(), sys.stderr.isatty()
+        self.milestones = [count for count in self.milestones if count > task.meter.tokens]
+        if threading.current_thread() is threading.main_thread():
+            others = [
+                getattr(signal, "SIGHUP", None),
+                getattr(signal, "SIGUSR1", None),
+            ]  # unless nohup or the caller has them
+            free = [number for number in others if number and signal.getsignal(number) == signal.SIG_DFL]
+            for number in filter(None, [signal.SIGINT, signal.SIGTERM, self.stop, *free]):
+                signal.signal(number, self._note_signal)
+
+    def on_train_batch_end(self, trainer: Trainer, task: Task, *_: Any) -> None:
+        if _validation_due(trainer) or not _updated(trainer):
+            return
+        if _ending(trainer):
+            # Validate the final weights too, so that they can be the best. An unbroken run would not
+            # have validated here, so nothing that this changes may reach last.ckpt.
+            self._prepare_last(trainer, task)
+            trainer.should_stop = self._waiting = True
+            trainer.check_val_every_n_epoch = None
+            return
+        wanted = bool(self.signal) or time.monotonic() - self._saved_at > 60 * self.minutes
+        if trainer.strategy.reduce_boolean_decision(wanted, all=False) or _ends_epoch(trainer) or self._reached(task):
+            self._prepare_last(trainer, task)
+            self._save_last(trainer, task)
+
+    def on_validation_end(self, trainer: Trainer, task: Task) -> None:
+        if trainer.sanity_checking:
+            return
+        if task.outcome.cost < self.best_cost:
+            self.best_cost = task.outcome.cost
+            _save(trainer, task, self.best)
+        if _updated(trainer) and not self._waiting:
+            self._prepare_last(trainer, task)
+            self._waiting = _ending(trainer)
+            if not self._waiting:
+                self._save_last(trainer, task)
+
+    def on_train_end(self, trainer: Trainer, task: Task) -> None:
+        if self.best_cost == math.inf:  # validation was switched off
+            _save(trainer, task, self.best)
+        if self._waiting:
+            self._save_last(trainer, task)
+        if missed := [f"{count:,}" for count in self.milestones if count > task.meter.tokens]:
+            warn(f"Training ended at {task.meter.tokens:,} tokens, before --save_at_tokens {' and '.join(missed)}.")
+
+    def _prepare_last(self, trainer: Trainer, task: Task) -> None:
+        while self._reached(task):
+            _save(trainer, task, self.last.with_name(f"tokens-{self.milestones.pop(0)}.ckpt"))
+        _save(trainer, task, self.next)
+
+    def _save_last(self, trainer: Trainer, task: Task) -> None:
+        if trainer.is_global_zero:
+            os.replace(self.next, self.last)
+        self._saved_at = time.monotonic()
+        if trainer.strategy.reduce_boolean_decision(bool(self.signal), all=False) and not self._waiting:
+            warn(f"Stopped at step {trainer.global_step}. Resume with: nextword fit --ckpt_path {self.last}")
+            raise SystemExit(128 + (self.signal or signal.SIGTERM))
+
+    def _reached(self, task: Task) -> bool:
+        return bool(self.milestones) and self.milestones[0] <= task.meter.tokens
+
+    def _note_signal(self, number: int, frame: Any) -> None:
+        if self.signal == number == signal.SIGINT:  # the second Ctrl-C does not wait
+            raise KeyboardInterrupt
+        self.signal = number
+        if self._on_terminal and not sys.stderr.isatty():  # it has been closed, and writing to it would fail
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+
+
+def _save(trainer: Trainer, task: Task, path: Path) -> None:
+    task.meter.flush(trainer, task)  # raises if the loss is not finite
+    if not all(whole(weight.detach()).isfinite().all() for weight in task.parameters() if weight.requires_grad):
+        raise diverged("weights are", trainer.global_step)
+    trainer.save_checkpoint(path, weights_only=False)
+
+
+def _batches_done(trainer: Trainer) -> int:
+    return trainer.fit_loop.epoch_loop.batch_idx + 1
+
+
+def _ends_epoch(trainer: Trainer) -> bool:
+    return _batches_done(trainer) == trainer.num_training_batches
+
+
+def _ending(trainer: Trainer) -> bool:
+    at_last_epoch_end = _ends_epoch(trainer) and trainer.current_epoch + 1 == trainer.max_epochs
+    stopping = trainer.should_stop and trainer.fit_loop._can_stop_early  # not before min_epochs and min_steps
+    return stopping or trainer.global_step == trainer.max_steps or at_last_epoch_end
+
+
+def _updated(trainer: Trainer) -> bool:
+    """Whether no accumulated gradient is waiting; a checkpoint would lose it."""
+    return _batches_done(trainer) % trainer.accumulate_grad_batches == 0 or _ends_epoch(trainer)
+
+
+def _validation_due(trainer: Trainer) -> bool:
+    every, batches = trainer.check_val_every_n_epoch, trainer.val_check_batch
+    if not trainer.enable_validation or not batches:
+        return False
+    if every is None:
+        return (trainer.fit_loop.epoch_loop.total_batch_idx + 1) % batches == 0
+    return (trainer.current_epoch + 1) % every == 0 and _batches_done(trainer) % batches == 0

@@ -1,0 +1,1 @@
+"""`nextword harness`: lm-eval's benchmarks on any language model."""

@@ -1,0 +1,1 @@
+"""`nextword score`: the surprisal of each word, as a table and a figure."""
