@@ -28,14 +28,14 @@ from nextword.diagnostics import warn
 from nextword.embedding import Embedder, Pooling, Unit, embed
 from nextword.errors import UserError, require, require_positive
 from nextword.language_model import LanguageModel
-from nextword.runs import checkpoint, frames, option_warnings, stored
+from nextword.runs import checkpoint, option_warnings, stored
 from nextword.runs.checkpoint import Checkpoint
 from nextword.runs.importing import locate
 from nextword.runs.origin import Origin
 from nextword.runs.probing import run_probe
 from nextword.scoring import Row
 from nextword.supervised import gathered
-from nextword.surprisal import Scoring, Surprisal
+from nextword.surprisal import Scoring, Surprisal, frames
 from nextword.surprisal.table import ModelLoader
 from nextword.task import Task
 
