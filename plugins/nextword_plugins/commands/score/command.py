@@ -16,7 +16,7 @@ from nextword.diagnostics import warn
 from nextword.errors import require
 from nextword.files import file_named
 from nextword.runs.model import model_loaders
-from nextword.surprisal import Figures, Scoring
+from nextword.surprisal.measures import Figures, Scoring
 from nextword.surprisal.table import ScoreTable
 from nextword.tables import row_writer
 

@@ -10,7 +10,7 @@ from nextword.diagnostics import warn
 from nextword.errors import printable, require
 from nextword.files import replacing
 from nextword.report.profiles import RegionProfile, WordProfile
-from nextword.surprisal import Figures
+from nextword.surprisal.measures import Figures
 
 log = logging.getLogger(__name__)
 
