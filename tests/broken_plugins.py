@@ -1,4 +1,4 @@
-"""Plugins with one deliberate fault each. `BROKEN` says which check must catch it, and in what words."""
+"""Plugins with one deliberate fault each. `BROKEN` says which check must catch it, and what it must name."""
 
 import re
 from dataclasses import replace
@@ -19,7 +19,7 @@ BROKEN = []
 
 
 def caught_by(check, words="", **options):
-    """`options` go to `testing.check`."""
+    """`words` is a regular expression for the check's report. `options` go to `testing.check`."""
 
     def record(plugin):
         BROKEN.append((plugin, check, words, options))
@@ -66,43 +66,43 @@ class HundredPositions(Plain):
         return None
 
 
-@caught_by("reads a long text", "not finite, first at position 178")
+@caught_by("reads a long text", "finite.*position 178")
 class Overflows(Plain):
     def spoil(self, x, positions):
         return x + 0 * (positions / 2).exp()
 
 
-@caught_by("causal", "from position 1 on change an earlier output, first at position 0")
+@caught_by("causal", "position 1 .*position 0")
 class Peeks(Plain):
     def spoil(self, x, positions):
         return x + following(x)
 
 
-@caught_by("causal", "first at position 277")
+@caught_by("causal", "position 277")
 class PeeksOnceAndFaintly(Plain):
     def spoil(self, x, positions):
         return x + 1e-3 * (positions == 277) * following(x)
 
 
-@caught_by("causal", "first at position 255")
+@caught_by("causal", "position 255")
 class PeeksOverABorder(Plain):
     def spoil(self, x, positions):
         return x + (positions % 256 == 255) * following(x)
 
 
-@caught_by("causal", "first at position 575", length=600)
+@caught_by("causal", "position 575", length=600)
 class PeeksVeryLate(Plain):
     def spoil(self, x, positions):
         return x + (positions == 575) * following(x)
 
 
-@caught_by("causal in training", "first at position 130")
+@caught_by("causal in training", "position 130")
 class PeeksOnceInTraining(Plain):
     def spoil(self, x, positions):
         return F.dropout(x, 0.2, self.training) + self.training * (positions == 130) * following(x)
 
 
-@caught_by("causal in training", "first at position 0")
+@caught_by("causal in training", "position 0")
 class NormalisesOverTime(Plain):
     def __init__(self, width):
         super().__init__(width)
@@ -112,13 +112,13 @@ class NormalisesOverTime(Plain):
         return self.norm(x.mT).mT
 
 
-@caught_by("cut invariant", "first at position 5")
+@caught_by("cut invariant", "position 5")
 class Forgets(Plain):
     def forward(self, x, state=None):
         return super().forward(x)
 
 
-@caught_by("cut invariant", "first at position 256")
+@caught_by("cut invariant", "position 256")
 class ForgetsBetweenChunks(Plain):
     def forward(self, x, state=None):
         output = super().forward(x, state)
@@ -133,7 +133,7 @@ class WrongStepAtABorder(Plain):
         return x + (x.size(1) == 1) * (positions == 128)
 
 
-@caught_by("leaves its state and input", "from position 1 changes the state that was given")
+@caught_by("leaves its state and input", "position 1 .*state")
 class CountsInPlace(Plain):
     def forward(self, x, state=None):
         output = super().forward(x, state)
@@ -142,13 +142,13 @@ class CountsInPlace(Plain):
         return output
 
 
-@caught_by("leaves its state and input", "changes the input")
+@caught_by("leaves its state and input", "input")
 class ScalesInPlace(Plain):
     def spoil(self, x, positions):
         return x.mul_(2)
 
 
-@caught_by("leaves its state and input", "a second time")
+@caught_by("leaves its state and input", "second|twice")
 class SharesABuffer(Plain):
     def forward(self, x, state=None):
         output = super().forward(x, state)
@@ -159,7 +159,7 @@ class SharesABuffer(Plain):
         return output
 
 
-@caught_by("rows independent", "depends on the other rows", length=24)
+@caught_by("rows independent", "other rows", length=24)
 class MixesRows(Plain):
     def spoil(self, x, positions):
         return x - x.mean(0)
@@ -175,26 +175,26 @@ class TimeMajorState(Backbone):
         return Output(*self.gru(x, state))
 
 
-@caught_by("padding ignored", "a row of 4", length=24)
+@caught_by("padding ignored", r"\b4\b", length=24)
 class ReadsPadding(Plain):
     def spoil(self, x, positions):
         return x * x.size(1)
 
 
-@caught_by("carry ends the gradient", "not detached", length=24)
+@caught_by("carry ends the gradient", "detach", length=24)
 class KeepsGraph(Plain):
     def carry(self, state):
         return super().carry(state) if self.training else state
 
 
-@caught_by("gradients reach every parameter", "no gradient reaches backbone.unused", length=24)
+@caught_by("gradients reach every parameter", "backbone.unused", length=24)
 class DeadWeight(Plain):
     def __init__(self, width):
         super().__init__(width)
         self.unused = nn.Parameter(torch.ones(1))
 
 
-@caught_by("gradients reach every parameter", "not finite")
+@caught_by("gradients reach every parameter", "finite")
 class MasksAnOverflow(Plain):
     def spoil(self, x, positions):
         return x.where(positions >= 0, x * (positions / 2).exp())
@@ -210,13 +210,13 @@ class Unsaved(Plain):
         return x + self.offset
 
 
-@caught_by("probabilities sum to one", "not normalised", length=24)
+@caught_by("probabilities sum to one", "normali", length=24)
 class RawScores(Softmax):
     def log_probs(self, hidden):
         return hidden @ self.word_vectors().T + self.bias
 
 
-@caught_by("probabilities sum to one", "`losses` disagrees", length=24)
+@caught_by("probabilities sum to one", "`losses`", length=24)
 class FlatteringLosses(Softmax):
     def losses(self, hidden, targets):
         nll = 0.999 * self.nll(hidden, targets)
@@ -246,14 +246,14 @@ for part, check, words, _ in BROKEN.copy():
         caught_by(check, words)(swaps_in(part))
 
 
-@caught_by("hooks leave the weights and targets", "stored weights")
+@caught_by("hooks leave the weights and targets", "weights")
 class OverwritesWeights(Regularizer):
     def perturb(self, task):
         task.lexicon.embedding.weight.data.mul_(0.9)
         return {}
 
 
-@caught_by("hooks leave the weights and targets", "changes the targets")
+@caught_by("hooks leave the weights and targets", "targets")
 class EasierTargets(Regularizer):
     def prepare(self, task, batch):
         return replace(batch, targets=batch.inputs)
@@ -268,19 +268,19 @@ class DetachedPenalty(Regularizer):
 # Adapters
 
 
-@caught_by("adapts a text", "not finite, first at position 0")
+@caught_by("adapts a text", "finite.*position 0")
 class EmptyCache(Adapter):
     def adapt(self, task, output):
         return output.nll - output.batch.positions.log()
 
 
-@caught_by("adapted probabilities are causal and sum to one", "position 16 sum to")
+@caught_by("adapted probabilities are causal and sum to one", "position 16 .*sum")
 class Flatters(Adapter):
     def adapt(self, task, output):
         return output.nll * 0.9
 
 
-@caught_by("adapted probabilities are causal and sum to one", "position 298 changes an earlier loss")
+@caught_by("adapted probabilities are causal and sum to one", "position 298 .*earlier")
 class LooksAheadLate(Adapter):
     def adapt(self, task, output):
         return output.nll.where(output.batch.positions < 256, output.nll.roll(-1, 1))
@@ -304,7 +304,7 @@ class WantsAnUnknownModel(Probe):
         return Findings({"one": 1})
 
 
-@caught_by("finds the same plain data each time", "something else")
+@caught_by("finds the same plain data each time", "second|again|else")
 class CountsItsCalls(Probe):
     calls = count()
 
@@ -312,7 +312,7 @@ class CountsItsCalls(Probe):
         return Findings({"calls": next(self.calls)})
 
 
-@caught_by("leaves the weights and gradients", "leaves gradients")
+@caught_by("leaves the weights and gradients", "gradients")
 class LeavesGradients(Probe):
     def measure(self, task, data):
         with torch.enable_grad():
@@ -329,14 +329,14 @@ class NoInventory(PairClassifier):
         self.build(data.tokenizer)
 
 
-@caught_by("no output depends on the batch", "loss changes")
+@caught_by("no output depends on the batch", "loss")
 class CentresTheBatch(PairClassifier):
     def read(self, sentences):
         vectors = super().read(sentences)
         return vectors - vectors.mean(0)
 
 
-@caught_by("answers without the right answers", "an answer changes")
+@caught_by("answers without the right answers", "answer")
 class Cheats(PairClassifier):
     def answer(self, batch):
         return [(self.inventory["labels"][sum(row)], 1.0) for row in batch.targets.tolist()]
@@ -348,7 +348,7 @@ class DetachesItsReading(PairClassifier):
         return super().read(sentences).detach()
 
 
-@caught_by("survives save and load", "do not hold")
+@caught_by("survives save and load", "hold|sav")
 class UnsavedOffset(PairClassifier):
     def build_modules(self):
         super().build_modules()
@@ -358,20 +358,20 @@ class UnsavedOffset(PairClassifier):
         return super().read(sentences) + self.offset
 
 
-@caught_by("reads its example", "no answer")
+@caught_by("reads its example", "answer")
 class DropsAnswers(PairData):
     def read(self, path):
         return (example._replace(target=None) for example in super().read(path))
 
 
-@caught_by("reads the same each time", "a second reading")
+@caught_by("reads the same each time", "second|twice")
 class Shuffles(PairData):
     def read(self, path):
         examples = list(super().read(path))
         return [examples[index] for index in torch.randperm(len(examples))]
 
 
-@caught_by("names each examples line", "same file and line")
+@caught_by("names each examples line", "line")
 class LosesLines(PairData):
     def read(self, path):
         return (example._replace(lines=[1]) for example in super().read(path))
@@ -391,7 +391,7 @@ class Pointwise(Encoder):
         return self.mix(x)
 
 
-@caught_by("gives its output width", "[B,T,output_width]")
+@caught_by("gives its output width", "output_width")
 class TooWide(Pointwise):
     def forward(self, x, mask):
         return self.mix(x).repeat(1, 1, 2)
@@ -403,13 +403,13 @@ class HundredPlaces(Pointwise):
         return self.mix(x + torch.zeros(100, 1)[: x.size(1)])
 
 
-@caught_by("ignores padding and other rows", "a row of 201 changes in a batch, first at position 200")
+@caught_by("ignores padding and other rows", "201 .*position 200")
 class ReadsPaddingLate(Pointwise):
     def forward(self, x, mask):
         return self.mix(x + (torch.arange(x.size(1)) >= 64)[:, None] * following(x))
 
 
-@caught_by("ignores padding and other rows", "the summary")
+@caught_by("ignores padding and other rows", "summary")
 class SumsUpPadding(Pointwise):
     def summary(self, hidden, mask):
         return hidden.mean(1)
@@ -473,7 +473,7 @@ class ForgetsItsSetting(Char):
 # Exporters
 
 
-@caught_by("writes something", "has not written")
+@caught_by("writes something", "writ")
 class WritesElsewhere(Exporter):
     def write(self, model, path):
         path.with_name("other").write_text("weights")
@@ -551,7 +551,7 @@ class CountsItsOwnSteps(Schedule):
 # Importers
 
 
-@caught_by("imports its example", "differ from the original's")
+@caught_by("imports its example", "original")
 class LosesAWeight(HF):
     def read(self, source):
         imported = super().read(source)

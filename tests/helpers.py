@@ -7,6 +7,7 @@ import json
 import multiprocessing
 import os
 import random
+import re
 import socket
 import subprocess
 import sys
@@ -148,6 +149,12 @@ def refusal(*arguments):
     assert exit.value.code == 2
     assert 1 <= len(message.splitlines()) <= 2, err.getvalue()
     return message
+
+
+def mentions(message, *names):
+    """Return whether the message has each option, file, value or noun. A number must not be part of a longer one."""
+    numbers = re.findall(r"\d+(?:[.,]\d+)*", message)
+    return all(name in message if isinstance(name, str) else f"{name:,}" in numbers for name in names)
 
 
 def process(*arguments, check=True, **options):

@@ -6,7 +6,7 @@ import math
 import pytest
 import torch
 
-from helpers import measure, plugin, refusal
+from helpers import measure, mentions, plugin, refusal
 from nextword import Batch, TextData, load
 from nextword.evaluation import token_losses
 from nextword_plugins.adapters.interpolation import fit_weights
@@ -106,11 +106,9 @@ def test_pairings_that_mean_nothing_are_refused(trained):
     def test(config, *options):
         return refusal("test", "--ckpt_path", trained(config), *options)
 
-    assert "KneserNey has none" in test("kneser-ney", "--model.adapters+=NeuralCache")
-    assert "no gradient" in test("kneser-ney", "--model.adapters+=DynamicEvaluation")
-    assert "never start" in test("lstm", "--model.adapters+=NeuralCache")
+    assert mentions(test("kneser-ney", "--model.adapters+=NeuralCache"), "NeuralCache", "KneserNey")
+    assert mentions(test("kneser-ney", "--model.adapters+=DynamicEvaluation"), "DynamicEvaluation", "KneserNey")
+    assert "--model.adapters.wait" in test("lstm", "--model.adapters+=NeuralCache")
     assert "--data.streams 1" in test("lstm", "--model.adapters+=DynamicEvaluation", "--data.streams=2")
     characters = trained("lstm", "--data.tokenizer=char")
-    assert "another vocabulary" in test(
-        "lstm", "--model.adapters+=Interpolation", f"--model.adapters.runs=[{characters}]"
-    )
+    assert "vocabulary" in test("lstm", "--model.adapters+=Interpolation", f"--model.adapters.runs=[{characters}]")

@@ -1,27 +1,40 @@
 """What is said when a figure is not what its reader would take it for, and that nothing is said otherwise."""
 
 import logging
+import re
 from pathlib import Path
 
 import pytest
 
-from helpers import TASKS, TINY, built_model, measure, nextword, probe, sentences, write_corpus, write_examples
+from helpers import (
+    TASKS,
+    TINY,
+    built_model,
+    measure,
+    mentions,
+    nextword,
+    probe,
+    sentences,
+    write_corpus,
+    write_examples,
+)
 from nextword import Model, diagnostics, load
 from nextword.data.tokenizers import Word
 from nextword.scoring import scorer
 
 WINDOW = ("transformer", "--model.backbone.window=8")
+STRIDE = "--model.backbone.stride"  # which the warning about a window's border suggests
 LONG = " ".join(sentences(4, 0))
 
 
 @pytest.fixture
 def said(caplog, monkeypatch):
-    """said(word) gives the warnings with this word since it was last called."""
+    """said(*names) gives the warnings that mention these names since it was last called."""
     monkeypatch.setattr(diagnostics.log, "handlers", [caplog.handler])
     monkeypatch.setattr(diagnostics.log, "propagate", False)
 
-    def since(word=""):
-        found = [r.message for r in caplog.records if r.levelno == logging.WARNING and word in r.message]
+    def since(*names):
+        found = [r.message for r in caplog.records if r.levelno == logging.WARNING and mentions(r.message, *names)]
         caplog.clear()
         return found
 
@@ -33,15 +46,16 @@ def test_a_segment_beyond_the_window(trained, said):
     measure(run)
     probe(run, "Context", "--probe.step=2", "--probe.longest=6")
     measure(run, "--data.segment=32", "--model.backbone.stride=2")
-    assert not said("afresh")
+    assert not said(STRIDE)
     for command in "test", "validate":
         measure(run, "--data.segment=256", command=command)
-        (message,) = said("afresh")
-        assert "after 8 tokens, the size of its window" in message and "--model.backbone.stride 2" in message
+        (message,) = said(STRIDE)
+        assert mentions(message, "Warning: ", "8 tokens", f"{STRIDE} 2")
+        assert "window" in message.partition(STRIDE)[0]
     probe(run, "Context", "--probe.step=2", "--probe.longest=6", "--data.segment=16")
-    assert len(said("afresh")) == 1
+    assert len(said(STRIDE)) == 1
     measure(run, "--data.context=sentence", "--data.path", write_corpus("long", test=LONG))
-    assert len(said("afresh")) == 1
+    assert len(said(STRIDE)) == 1
 
 
 @pytest.mark.parametrize(
@@ -70,7 +84,7 @@ def test_a_line_or_a_sample_beyond_what_is_kept(backbone, settings, segment, kep
     assert not said()
     read(model, 7)
     read(model, 20)
-    assert [f"after {kept} tokens" in message for message in said()] == [True] * bool(kept)
+    assert [f" {kept} tokens" in message for message in said()] == [True] * bool(kept)
 
 
 def test_probes_speak_of_their_own_text(trained, said):
@@ -79,22 +93,22 @@ def test_probes_speak_of_their_own_text(trained, said):
     said()
     probe(run, "MinimalPairs", "--probe.path=pairs.tsv")
     unknown, forgetting = said()
-    assert "50% of the tokens in the pairs" in unknown and "afresh" in forgetting
+    assert mentions(unknown, "50%", "pairs") and STRIDE in forgetting
     probe(run, "GradientFlow", "--probe.distance=12")
-    assert said("afresh")
+    assert said(STRIDE)
     probe(trained("onlstm"), "Parsing", "--probe.text=the owl, sees")
-    assert said("33% of the tokens in the sentences")
+    assert said("33%", "sentences")
     probe(run, "Geometry", "--data.path", Path("pairs.tsv").rename("pairs.txt"))
-    assert said("50% of the tokens in the valid split")
+    assert said("50%", "valid")
 
 
 @pytest.mark.parametrize(
     ("text", "share", "reason", "cure"),
     [
-        ("the owl, “sees” a", "50%", 'punctuation attached, such as "owl,"', "--data.split_punctuation true"),
-        ("The owl sees a", "25%", 'capitals, such as "The"', "--data.lowercase true"),
-        ("сова видит", "100%", "another script", "--data.tokenizer byte"),
-        ("a zebra, <unk> <unk> sees", "20%", 'are new, such as "zebra,"', "--data.tokenizer bpe"),
+        ("the owl, “sees” a", "50%", '"owl,"', "--data.split_punctuation true"),
+        ("The owl sees a", "25%", '"The"', "--data.lowercase true"),
+        ("сова видит", "100%", "script", "--data.tokenizer byte"),
+        ("a zebra, <unk> <unk> sees", "20%", '"zebra,"', "--data.tokenizer bpe"),
     ],
 )
 def test_score_says_what_is_unknown_and_why(text, share, reason, cure, said, monkeypatch):
@@ -106,7 +120,8 @@ def test_score_says_what_is_unknown_and_why(text, share, reason, cure, said, mon
     model.score([text] * 3)
     model.score(text)
     (message,) = said()
-    assert message.startswith(share) and all(part in message for part in (reason, cure, "too few bits", "100%"))
+    assert re.search(r"\d+%", message)[0] == share
+    assert mentions(message, reason, cure, "bits", "100%")
 
 
 def test_a_text_that_comes_with_unk_is_no_surprise(said):
@@ -121,9 +136,9 @@ def test_fine_tuning_and_testing_on_another_language(trained, said):
     said()
     nextword("fit", "--init_from", run, "--data.path=new.txt")
     share, cure = said()
-    assert share.startswith("75% of the tokens in the train split") and "--init_from" in cure
+    assert mentions(share, "75%", "train") and "--init_from" in cure
     measure(run, "--data.path=new.txt")
-    assert said("75% of the tokens in the test split")
+    assert said("75%", "test")
     assert load(trained("lstm", "--data.tokenizer=byte")).score("die eule") and not said()
 
 
@@ -140,7 +155,7 @@ def test_the_other_tasks(task, said):
         path.write_text(text, "utf-8")
     measure("run")
     (message,) = said()
-    assert "capitals" in message and ("too few bits" in message) == (task == "translation")
+    assert "--data.lowercase" in message and ("bits" in message) == (task == "translation")
 
 
 START, END = (f"*** {word} OF THE PROJECT GUTENBERG EBOOK OWLS ***\n" for word in ("START", "END"))
@@ -150,10 +165,10 @@ BOOK, TERMS = "the owl hunts\n" * 100, "the owl sleeps\n"
 @pytest.mark.parametrize(
     ("text", "splits"),
     [
-        (START + BOOK + END + TERMS * 20, "the valid and the test split"),
-        (START + BOOK + END + TERMS * 2, "the test split"),
-        (BOOK + "End of Project Gutenberg's Owls\n" + TERMS * 2, "the test split"),
-        (BOOK + "Redistributing Project Gutenberg™ electronic works\n", "the test split"),
+        (START + BOOK + END + TERMS * 20, ["valid", "test"]),
+        (START + BOOK + END + TERMS * 2, ["test"]),
+        (BOOK + "End of Project Gutenberg's Owls\n" + TERMS * 2, ["test"]),
+        (BOOK + "Redistributing Project Gutenberg™ electronic works\n", ["test"]),
         (START + BOOK + END, None),
         (START + BOOK + END + TERMS + START + BOOK, None),
         (BOOK + "I found it on Project Gutenberg\n" + TERMS, None),
@@ -164,6 +179,7 @@ def test_a_licence_is_not_tested_unremarked(text, splits, said):
     Path("book.txt").write_text(text, "utf-8")
     for run in "first", "cached":
         nextword("fit", *TINY["kneser-ney"], "--data.path=book.txt", "--run_dir", run)
-        assert [f"is in {splits}" in message for message in said("licence")] == [True] * bool(splits)
+        named = [re.findall(r"\b(train|valid|test)\b", message) for message in said("Gutenberg")]
+        assert named == ([splits] if splits else [])
     measure("cached")
-    assert len(said("licence")) == bool(splits)
+    assert len(said("Gutenberg")) == bool(splits)

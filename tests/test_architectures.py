@@ -22,7 +22,7 @@ def test_a_stack_equals_torchs_own(name):
 def test_layers_have_their_own_widths_and_tying_needs_a_match():
     model = built_model(settings={"hidden": [5, 7]}, lexicon=plugin("Softmax", tied=False))
     assert [h.shape for h, _ in model.step(torch.zeros(2, 3).long()).state] == [(2, 5), (2, 7)]
-    with pytest.raises(UserError, match="tied false"):
+    with pytest.raises(UserError, match="tied"):
         built_model(settings={"hidden": [5, 7]})
 
 

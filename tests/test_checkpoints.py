@@ -18,6 +18,7 @@ from helpers import (
     built_model,
     ending,
     measure,
+    mentions,
     nextword,
     refusal,
     write_corpus,
@@ -106,17 +107,18 @@ def test_truncated_foreign_and_newer_files_get_one_sentence(changed, trained):
     }
     for name, content in files.items():
         Path(name).write_bytes(content)
-        assert refusal("score", "--ckpt_path", name) == f"{name} is damaged, or is not a nextword checkpoint.\n"
+        assert mentions(refusal("score", "--ckpt_path", name), name, "damaged")
     assert "damaged" in refusal("test", "--ckpt_path", changed(lambda saved: saved.update(run_id=Runs())))
     assert not Path("ran").exists()
-    for change, message in [
-        ({"format_version": "1.0"}, "was not written by `nextword fit`"),
-        ({"format_version": 2}, "has format 2, from a newer nextword"),
-        ({"vocabulary": None}, "it has no vocabulary"),
-        ({"config": {}}, "it has no config"),
-        ({"plugins": {"Mamba": "nextword-mamba 0.3"}}, "needs the plugin Mamba from nextword-mamba 0.3"),
+    for change, names in [
+        ({"format_version": "1.0"}, ["nextword fit"]),
+        ({"format_version": 2}, ["format", 2]),
+        ({"vocabulary": None}, ["vocabulary"]),
+        ({"config": {}}, ["config"]),
+        ({"plugins": {"Mamba": "nextword-mamba 0.3"}}, ["Mamba", "nextword-mamba 0.3"]),
     ]:
-        assert message in refusal("test", "--ckpt_path", changed(lambda saved, change=change: saved.update(change)))
+        path = changed(lambda saved, change=change: saved.update(change))
+        assert mentions(refusal("test", "--ckpt_path", path), path, *names)
 
 
 @pytest.mark.parametrize("config", ["lstm", "tagger"])

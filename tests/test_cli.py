@@ -13,6 +13,7 @@ from helpers import (
     TINY,
     assert_identical,
     measure,
+    mentions,
     nextword,
     process,
     read_table,
@@ -55,7 +56,7 @@ def test_a_new_fit_never_overwrites_an_old_one(corpus):
         6,
         8,
     ]
-    assert "already holds a run" in refusal("fit", *TINY["lstm"], "--run_dir", runs[0])
+    assert mentions(refusal("fit", *TINY["lstm"], "--run_dir", runs[0]), runs[0], "--run_dir")
 
 
 def test_a_runs_config_repeats_it(trained):
@@ -91,7 +92,7 @@ def test_one_file_is_tested_on_its_held_out_end():
     nextword("fit", "--config=kneser-ney", "--data.path=book.txt", "--run_dir=run")
     assert measure("run")["tokens"] == sum(len(line.split()) + 1 for line in lines[95:])
     Path("book.txt").write_text("\n".join(lines[1:]), encoding="utf-8")
-    assert "has changed since training" in refusal("test", "--ckpt_path=run")
+    assert mentions(refusal("test", "--ckpt_path=run"), "book.txt", "changed", "--data.path")
 
 
 def test_the_command_line_beats_the_checkpoint(trained):
@@ -108,7 +109,7 @@ def test_a_recipes_test_time_settings_apply_below_the_command_line(trained):
     assert (load(run).task.backbone.memory, load(run).segment, measure(run)["protocol"]["segment"]) == (30, 3, 3)
     assert measure(run, "--data.segment=5")["protocol"]["segment"] == 5
     assert measure(run, "--at_test={}")["protocol"]["segment"] == 8
-    assert "at_test does not suit" in refusal("fit", "--config", run / "config.yaml", "--model.backbone=GRU")
+    assert "--at_test" in refusal("fit", "--config", run / "config.yaml", "--model.backbone=GRU")
 
 
 def test_a_users_config_as_people_save_it():
@@ -151,48 +152,48 @@ def test_help_fits_a_screen_and_names_only_real_options(command):
 @pytest.mark.parametrize(
     ("arguments", "expected"),
     [
-        (["fitt"], "Did you mean fit?"),
-        (["fit", "--config=lsmt"], "Did you mean lstm?"),
-        (["fit", "--model.backbone=LTSM"], "Did you mean LSTM?"),
-        (["fit", "--model.regularizers+=cosreg"], "Did you mean CosReg?"),
-        (["fit", "--model.optimizer=Adamw"], "Did you mean AdamW?"),
-        (["fit", "--model.backbone=CosReg"], "another kind of plugin"),
-        (["fit", "--model.backbone.layer=2"], "layer"),
-        (["fit", "--model.width=wide"], "wide"),
-        (["fit", "--model.backbone.dropout=1.5"], "dropout must be"),
-        (["fit", "--model.optimizer.lr=-1"], "learning rate"),
-        (["fit", "--config=onlstm", "--model.width=25"], "chunk_size 10 does not divide"),
-        (["fit", "--config=kneser-ney", "--model.regularizers+=CosReg"], "CosReg spreads word vectors"),
-        (["fit", "--trainer.max_epoch=3"], "Did you mean --trainer.max_epochs?"),
-        (["fit", "--trainer.val_check_interval=99999"], "val_check_interval"),
-        (["fit", "--trainer.precision=12"], "precision"),
-        (["fit", "--data.path=nowhere"], "nowhere does not exist"),
-        (["fit", "--data.path=wikitext2"], "Did you mean wikitext-2?"),
-        (["fit", "--data.tokenizer=words"], "bpe"),
-        (["fit", "--data.batch_size=0"], "batch_size must be"),
-        (["test"], "--ckpt_path"),
-        (["test", "--ckpt_path=nowhere"], "no checkpoint at nowhere"),
-        (["generate"], "ckpt_path"),
+        (["fitt"], ["fitt", "fit?"]),
+        (["fit", "--config=lsmt"], ["lsmt", "lstm?"]),
+        (["fit", "--model.backbone=LTSM"], ["LTSM", "LSTM?"]),
+        (["fit", "--model.regularizers+=cosreg"], ["cosreg", "CosReg?"]),
+        (["fit", "--model.optimizer=Adamw"], ["Adamw", "AdamW?"]),
+        (["fit", "--model.backbone=CosReg"], ["CosReg", "kind"]),
+        (["fit", "--model.backbone.layer=2"], ["layer"]),
+        (["fit", "--model.width=wide"], ["wide"]),
+        (["fit", "--model.backbone.dropout=1.5"], ["dropout", 1.5]),
+        (["fit", "--model.optimizer.lr=-1"], ["learning rate", "-1"]),
+        (["fit", "--config=onlstm", "--model.width=25"], ["chunk_size", 10, 25]),
+        (["fit", "--config=kneser-ney", "--model.regularizers+=CosReg"], ["CosReg", "KneserNey"]),
+        (["fit", "--trainer.max_epoch=3"], ["--trainer.max_epochs?"]),
+        (["fit", "--trainer.val_check_interval=99999"], ["val_check_interval"]),
+        (["fit", "--trainer.precision=12"], ["precision"]),
+        (["fit", "--data.path=nowhere"], ["nowhere", "exist"]),
+        (["fit", "--data.path=wikitext2"], ["wikitext2", "wikitext-2?"]),
+        (["fit", "--data.tokenizer=words"], ["bpe"]),
+        (["fit", "--data.batch_size=0"], ["batch_size", 0]),
+        (["test"], ["--ckpt_path"]),
+        (["test", "--ckpt_path=nowhere"], ["checkpoint", "nowhere"]),
+        (["generate"], ["ckpt_path"]),
     ],
 )
 def test_a_mistake_is_named_and_leaves_nothing_behind(arguments, expected):
-    assert expected in refusal(*arguments)
+    assert mentions(refusal(*arguments), *expected)
     assert not list(Path().glob("runs/*"))
 
 
 @pytest.mark.parametrize(
     ("content", "expected"),
     [
-        ("", "holds no settings"),
-        ("data:\n  x: 1: 2", "line 2"),
-        ("trainer: {}\ntrainer: {}", "given twice"),
-        ("modle: 1", "modle"),
-        ("extends: bad.yaml", "extends itself"),
+        ("", ["bad.yaml", "settings"]),
+        ("data:\n  x: 1: 2", ["bad.yaml", "line 2"]),
+        ("trainer: {}\ntrainer: {}", ["trainer", "twice"]),
+        ("modle: 1", ["modle"]),
+        ("extends: bad.yaml", ["bad.yaml", "extends"]),
     ],
 )
 def test_a_bad_config_is_named(content, expected):
     Path("bad.yaml").write_text(content)
-    assert expected in refusal("fit", "--config=bad.yaml")
+    assert mentions(refusal("fit", "--config=bad.yaml"), *expected)
 
 
 def test_the_final_weights_are_validated_off_the_schedule_too(trained):
@@ -207,6 +208,6 @@ def test_a_regularizer_that_is_added_again_replaces_the_earlier_one(trained):
 
 def test_options_that_would_do_nothing_are_refused(trained):
     score = ["score", "--ckpt_path", trained("lstm")]
-    assert "alone" in refusal(*score, "--model.adapters+=NeuralCache")
+    assert mentions(refusal(*score, "--model.adapters+=NeuralCache"), "validate", "test")
     assert "carry" in refusal(*score, "--data.context", "stream")
     assert ".jsonl" in refusal(*score, "--input=a.jsonl")

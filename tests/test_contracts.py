@@ -1,12 +1,14 @@
 """Every installed plugin keeps its contract, and the checks catch plugins that do not."""
 
+import re
+
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
 
 from broken_plugins import BROKEN, HundredPlaces, HundredPositions, MixesRows, Peeks, Plain
-from helpers import nextword, refusal, slow
+from helpers import mentions, nextword, refusal, slow
 from nextword import Backbone, Output, registry, testing
 from nextword.config.catalogue import kind
 
@@ -55,7 +57,7 @@ def test_other_settings(name, settings):
 def test_a_broken_plugin_is_caught(plugin, check, words, options):
     problem = dict(testing.check(plugin, 10, **options))[check]
     assert problem
-    assert words in problem
+    assert re.search(words, problem)
 
 
 @pytest.mark.parametrize("role", testing.SUITES)
@@ -66,7 +68,7 @@ def test_every_check_has_a_broken_plugin(role):
 
 
 def test_assert_conforms_names_the_check():
-    with pytest.raises(AssertionError, match=r"Peeks breaks its contract\.\ncausal: "):
+    with pytest.raises(AssertionError, match=r"Peeks .*\ncausal: "):
         testing.assert_conforms(Peeks, length=12)
 
 
@@ -129,7 +131,7 @@ def test_no_false_alarm(right):
 @pytest.mark.parametrize("limited", [HundredPositions, HundredPlaces])
 def test_a_limit_by_design_passes_at_its_length(limited):
     testing.assert_conforms(limited, 8, length=100)
-    assert testing.check(limited, 8, length=101)[-1].problem.startswith("it fails on 101 tokens")
+    assert "101 tokens" in testing.check(limited, 8, length=101)[-1].problem
 
 
 class OwnLength(HundredPositions):
@@ -156,4 +158,4 @@ def test_the_command_takes_a_length(monkeypatch):
     assert "ok    causal" in nextword(*command, "--length=20")
     with pytest.raises(SystemExit, match="1"):
         nextword(*command)
-    assert "at least 12" in refusal(*command, "--length=0")
+    assert mentions(refusal(*command, "--length=0"), "length", 12, 0)

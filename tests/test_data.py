@@ -15,7 +15,8 @@ from hypothesis import strategies as st
 from helpers import TOKENIZER_KINDS, sentences, shared, write_corpus
 from nextword import TextData, UserError
 from nextword.data import builtin, text
-from nextword.data.records import read_fields
+from nextword.data.columns import Role
+from nextword.data.records import Table
 from nextword.data.source import Source
 from nextword.data.tokenizers import tokenizer_class
 
@@ -65,17 +66,17 @@ def test_a_file_as_people_save_it_gives_the_clean_files_result(name, tokenizer):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("empty.txt", b"", "holds no text"),
-        ("blank.txt", b" \n\n", "holds no text"),
-        ("short.txt", b"one", "too short"),
+        ("empty.txt", b"", "(no text|empty)"),
+        ("blank.txt", b" \n\n", "(no text|empty)"),
+        ("short.txt", b"one", "short"),
         ("image.png", bytes(range(256)) * 9, "binary"),
-        ("cut.gz", gzip.compress(TEXT.encode())[:-20], "damaged gzip"),
-        ("bad.jsonl", b'{"text": "a"}\n{"text": \n', "line 2: expected one JSON object"),
-        ("other.jsonl", b'{"body": "a"}\n', "--data.column: body"),
-        ("number.jsonl", b'{"text": 3}\n', "not text"),
-        ("bad.parquet", b"no", "not a readable Parquet"),
-        ("ragged.csv", b"id,text\n1,a, b\n", "line 2: 3 cells"),
-        ("open.csv", b'id,text\n1,"a\n2,b\n', "line 2: .* left open"),
+        ("cut.gz", gzip.compress(TEXT.encode())[:-20], "gzip"),
+        ("bad.jsonl", b'{"text": "a"}\n{"text": \n', "line 2.*JSON"),
+        ("other.jsonl", b'{"body": "a"}\n', "(--data.column.*body|body.*--data.column)"),
+        ("number.jsonl", b'{"text": 3}\n', "record 1.*--data.column"),
+        ("bad.parquet", b"no", "Parquet"),
+        ("ragged.csv", b"id,text\n1,a, b\n", "line 2.*3 cells"),
+        ("open.csv", b'id,text\n1,"a\n2,b\n', "line 2.*quot"),
     ],
 )
 def test_a_bad_file_is_named(name, content, message):
@@ -165,10 +166,10 @@ def test_published_token_counts(name, tokens, words):
 )
 def test_quotation_marks_in_a_tsv_are_text_unless_a_spreadsheet_put_them_there(rows, expected):
     Path("a.tsv").write_text("id\ttext\n" + rows)
-    assert [cell for _, (cell,) in read_fields("a.tsv", ["text"], None)] == expected
+    assert [cell for _, (cell,) in Table("a.tsv", [Role("text", "--data.column", "text")])] == expected
 
 
 def test_unrelated_files_are_not_joined():
     (write_corpus("corpus") / "char.train.txt").write_text("a b c")
-    with pytest.raises(UserError, match="could each be the train split"):
+    with pytest.raises(UserError, match=r"char\.train\.txt.* train\.txt"):
         TextData("corpus").split("train")

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from helpers import BACKBONES, TINY, built_model, nextword, refusal
+from helpers import BACKBONES, TINY, built_model, mentions, nextword, refusal
 from nextword import Model, load
 from nextword.decoding import Cursor, Sampler, beam_search, sample
 
@@ -99,7 +99,7 @@ def test_the_command(trained):
     assert len(nextword(*run, "--count=4", "--single_line=true").splitlines()) == 4
     assert "\x1b" not in nextword(*run, "--prompt=\x1b[2J")
     assert "top_p" in refusal(*run, "--top_p=2")
-    assert "does not sample" in refusal(*run, "--beams=2", "--top_k=3")
+    assert mentions(refusal(*run, "--beams=2", "--top_k=3").lower(), "beam", "top_k")
 
 
 def parrot(kind, line):

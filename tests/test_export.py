@@ -12,7 +12,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from helpers import nextword, refusal, sentences, slow
+from helpers import mentions, nextword, refusal, sentences, slow
 from nextword import UserError, load, registry
 from nextword.data.text import normalize
 from nextword.testing import assert_conforms
@@ -137,7 +137,7 @@ def test_a_ragged_batch_goes_on_from_the_cache_that_it_returns(xl):
     ids = tokenizer(LINES, padding=True, return_tensors="pt").input_ids
     longer = torch.cat([ids, more := torch.ones(3, 7, dtype=torch.long)], 1)
     torch.testing.assert_close(model(more, cache=model(ids).cache).logits, model(longer).logits[:, -7:])
-    with pytest.raises(UserError, match="one text in each row"):
+    with pytest.raises(UserError, match="position"):
         model(more, position_ids=torch.arange(7)[None] % 4)
 
 
@@ -192,11 +192,11 @@ def test_the_tokenizer_gives_our_ids(kind, settings):
     assert theirs(plain, add_special_tokens=False, return_offsets_mapping=True).offset_mapping == ours.offsets(plain)
 
 
-def test_a_strangers_tokenizer_needs_a_true_definition(third_party, trained, monkeypatch):
+def test_a_third_partys_tokenizer_needs_a_true_definition(third_party, trained, monkeypatch):
     from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
 
     run, kind = trained("lstm", "--data.tokenizer=Syllables"), registry.load("Syllables")
-    assert "Syllables needs a `definition`" in refused(run)
+    assert mentions(refused(run), "Syllables", "definition")
 
     def definition(self):
         index = {"\n" if token == self.eos_token else token: number for token, number in self.index.items()}
@@ -207,7 +207,7 @@ def test_a_strangers_tokenizer_needs_a_true_definition(third_party, trained, mon
 
     monkeypatch.setattr(kind, "definition", property(definition), raising=False)
     pattern = r"\s"
-    assert "other ids" in refused(run)
+    assert mentions(refused(run), "tokenizer", " ids")
     pattern = r"[\s\x1c-\x1f]|[^\s\x1c-\x1faeiou]*[aeiou]|[^\s\x1c-\x1faeiou]+"
     model, tokenizer = opened(export(run))
     ids = tokenizer(LINES[2] + "\n", return_tensors="pt").input_ids
@@ -235,7 +235,7 @@ def test_an_imported_model_goes_back_without_our_code(corpus):
 
 
 def test_an_export_of_our_own_model_is_not_imported(xl):
-    assert "export of a nextword run" in refusal("import", xl[1], "--trust_remote_code", "--run_dir=back")
+    assert mentions(refusal("import", xl[1], "--trust_remote_code", "--run_dir=back"), str(xl[1]), "export")
     loader = transformers.AutoModelForCausalLM.from_pretrained
     assert loader(xl[1], trust_remote_code=True, output_loading_info=True)[1]["missing_keys"] == []
 
@@ -269,7 +269,7 @@ def test_tensors_that_are_tied_or_not_saved_come_back_or_the_export_is_refused(t
     monkeypatch.setattr(kind, "__init__", with_gain)
     lexicon = model.task.lexicon
     lexicon.gain, lexicon.twin = torch.tensor(30.0), lexicon.embedding
-    with pytest.raises(UserError, match="log-probabilities differ"):
+    with pytest.raises(UserError, match="log-probabilities"):
         model.export("new/out", "huggingface")
     assert not [*Path("new").iterdir()]
     lexicon.gain = torch.tensor(3.0)
@@ -289,7 +289,7 @@ def test_the_stored_config_imports_only_plugins(xl):
 def test_every_checkpoint_of_save_at_tokens(trained, capsys):
     assert "--save_at_tokens" in refused(trained("lstm"), "--at_tokens")
     run = trained("lstm", "--save_at_tokens=[50,150,9000000]")
-    assert "before --save_at_tokens 9,000,000." in capsys.readouterr().err
+    assert "--save_at_tokens 9,000,000" in capsys.readouterr().err
     folder = export(run, "--at_tokens")
     assert sorted(each.name for each in folder.iterdir()) == ["tokens-150", "tokens-50"]
     for each in folder.iterdir():
@@ -301,8 +301,8 @@ def test_every_checkpoint_of_save_at_tokens(trained, capsys):
     [
         ("kneser-ney", "n-gram"),
         slow("maxent", "n-gram"),
-        ("tagger", "running text"),
-        slow("translation", "running text"),
+        ("tagger", "Tagger"),
+        slow("translation", "Translator"),
     ],
 )
 def test_other_models_get_one_sentence(trained, config, reason):

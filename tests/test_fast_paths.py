@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import nextword_plugins.kernels
 from helpers import BACKBONES, TINY, built_model, new_model, nextword, plugin, process, weights
-from nextword import Batch, registry
+from nextword import Batch, diagnostics, registry
 from nextword.config import catalogue
 from nextword.contracts import lexicon as lexicon_contract
 from nextword.data.tokenizers import Word
@@ -24,7 +24,6 @@ from nextword_plugins.architectures.transformer_xl import attention
 from nextword_plugins.kernels import cross_entropy, onlstm, products, relative_attention, window_attention
 from nextword_plugins.kernels.append import append
 from nextword_plugins.kernels.compiled import compiled
-from nextword_plugins.kernels.compiled import log as compiled_log
 from nextword_plugins.kernels.dropout import dropout
 from nextword_plugins.kernels.norm import rms_norm
 
@@ -127,18 +126,18 @@ def test_the_fused_onlstm_does_not_hide_a_nan():
 
 
 def test_without_numba_onlstm_falls_back_with_one_message(monkeypatch):
-    backbone, x, messages = plugin("ONLSTM", chunk_size=2)(4), torch.randn(2, 3, 4), []
+    backbone, x = plugin("ONLSTM", chunk_size=2)(4), torch.randn(2, 3, 4)
     fused = backbone(x).hidden
     monkeypatch.setitem(sys.modules, "numba", None)
     monkeypatch.delitem(sys.modules, "nextword_plugins.kernels.onlstm_gates")
     monkeypatch.delattr(nextword_plugins.kernels, "onlstm_gates")
-    monkeypatch.setattr(compiled_log, "warning", messages.append)
     compiled.cache_clear()
     try:
-        torch.testing.assert_close([backbone(x).hidden, backbone(x).hidden], [fused, fused])
+        with diagnostics.collect() as messages:
+            torch.testing.assert_close([backbone(x).hidden, backbone(x).hidden], [fused, fused])
     finally:
         compiled.cache_clear()
-    assert len(messages) == 1
+    assert len(messages) == 1 and "Numba" in messages[0]
 
 
 @given(

@@ -1,7 +1,9 @@
 """Signals, kills, full disks and failing services, in real processes. Nothing may be lost."""
 
+import errno
 import os
 import random
+import re
 import resource
 import signal
 import tempfile
@@ -18,6 +20,7 @@ from helpers import (
     assert_identical,
     ending,
     finish,
+    mentions,
     nextword,
     read_table,
     refusal,
@@ -70,7 +73,7 @@ def test_a_signal_saves_and_the_run_resumes(stop, corpus):
     running = start("fit", *options, "--run_dir=broken", prepare=heeding)
     wait_until(Path("broken/metrics.csv").exists, running)
     os.kill(running.pid, stop)
-    assert "Resume with" in finish(running, 128 + stop)[1]
+    assert "nextword fit --ckpt_path" in finish(running, 128 + stop)[1]
     resumes_exactly(options)
 
 
@@ -79,7 +82,7 @@ def test_a_signal_to_one_rank_stops_both(corpus):
     wait_until(Path("run/last.ckpt").exists, ranks[0])
     os.kill(ranks[1].pid, signal.SIGTERM)
     errors = [finish(running, 143, f"rank{rank}")[1] for rank, running in enumerate(ranks)]
-    assert f"Stopped at step {ending('run')[0]}." in errors[0]
+    assert re.search(rf"step {ending('run')[0]}\b.*--ckpt_path", errors[0])
 
 
 def die_at(size, then=None):
@@ -147,7 +150,7 @@ def test_a_full_disk_keeps_the_checkpoints(corpus, other_filesystem):
     nextword("fit", *options, "--run_dir=broken", "--trainer.max_steps=9")
     before = {path: path.read_bytes() for path in Path("broken").glob("*.ckpt*")}
     running = start("fit", "--ckpt_path=broken", "--trainer.max_steps=99", prepare=full_at(30_000), **other_filesystem)
-    assert "What was there before is kept" in finish(running, 2)[1].splitlines()[-1]
+    assert mentions(finish(running, 2)[1].splitlines()[-1], ".ckpt", os.strerror(errno.EFBIG))
     assert {path: path.read_bytes() for path in Path("broken").glob("*.ckpt*")} == before
     resumes_exactly(options)
 
@@ -157,7 +160,7 @@ def test_a_full_disk_leaves_no_half_of_a_cache(monkeypatch):
     expected = prepared("corpus")
     monkeypatch.setenv("NEXTWORD_CACHE", "cache")
     running = start("fit", *TINY["lstm"], "--data.path=corpus", prepare=full_at(30_000))
-    assert "Cannot write the cache" in finish(running, 2)[1]
+    assert mentions(finish(running, 2)[1].splitlines()[-1], "cache", os.strerror(errno.EFBIG))
     assert all(map(np.array_equal, prepared("corpus"), expected))
 
 
@@ -168,13 +171,11 @@ class Poison(Regularizer):
         return output.total * float("nan") if task.global_step == 11 else None
 
 
-@pytest.mark.parametrize(
-    ("minutes", "message"), [(10, "loss is not finite at step 13"), (0, "weights are not finite at step 12")]
-)
-def test_a_run_that_diverges_stops_and_keeps_its_good_checkpoints(minutes, message, corpus):
+@pytest.mark.parametrize(("minutes", "names"), [(10, ["loss", "step 13"]), (0, ["weights", "step 12"])])
+def test_a_run_that_diverges_stops_and_keeps_its_good_checkpoints(minutes, names, corpus):
     options = [*ENDLESS, "--data.path", corpus, f"--model.regularizers+={__name__}.Poison", f"--save_minutes={minutes}"]
     said = refusal("fit", *options, "--run_dir=run")
-    assert message in said
+    assert mentions(said, *names)
     assert "--model.optimizer.lr" in said
     assert all(tensor.isfinite().all() for name in ("best", "last") for tensor in weights(f"run/{name}.ckpt").values())
 
@@ -190,8 +191,8 @@ def test_two_runs_share_a_cache_and_not_a_folder(monkeypatch):
     running = start("fit", "--ckpt_path=one", "--trainer.max_steps=-1", "--trainer.max_epochs=9999")
     try:
         wait_until(lambda: "max_steps: -1" in Path("one/config.yaml").read_text(), running)
-        assert "Another run is writing to one" in refusal("fit", "--ckpt_path=one")
-        assert "Another run is writing to one" in refusal(*options, "--run_dir=one")
+        assert mentions(refusal("fit", "--ckpt_path=one"), "writing", " one", "--run_dir")
+        assert mentions(refusal(*options, "--run_dir=one"), "writing", " one", "--run_dir")
         nextword("test", "--ckpt_path=one", "--trainer.limit_test_batches=1")
         assert "test/nll" not in Path("one/metrics.csv").read_text()
     finally:

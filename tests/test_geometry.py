@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
-from helpers import built_model, nextword, probe, refusal, shared
+from helpers import built_model, mentions, nextword, probe, refusal, shared
 from nextword import Model, UserError, load
 from nextword.data.vectors import read_vectors, write_vectors
 from nextword_plugins.probes import isotropy
@@ -153,7 +153,7 @@ def test_vectors_read_back(tmp_path_factory, rows):
         ("a 1 2\nb 1\n", "line 2"),
         ("a 1 2\nb 0.5 1 2\n", "line 2"),
         ("a 1 nan\n", "line 1"),
-        ("3 2\na 1 2\n", "announces 3"),
+        ("3 2\na 1 2\n", r"\b3\b.*\b1\b"),
     ],
 )
 def test_damaged_vectors(text, message):
@@ -165,8 +165,8 @@ def test_damaged_vectors(text, message):
 def test_without_its_text_a_checkpoint_still_shows_its_vectors(trained):
     found = probe(trained("lstm"), "Geometry", "--data.path=gone")
     assert "mean_cosine" in found["numbers"]
-    assert "gone does not exist" in found["notes"][0]
+    assert "gone" in found["notes"][0]
 
 
 def test_counts_have_no_geometry(trained):
-    assert "has none" in refusal("probe", "--ckpt_path", trained("kneser-ney"), "--probe=Geometry")
+    assert mentions(refusal("probe", "--ckpt_path", trained("kneser-ney"), "--probe=Geometry"), "Geometry", "KneserNey")

@@ -7,7 +7,7 @@ import torch
 import yaml
 from torch import nn
 
-from helpers import TINY, assert_identical, built_model, ending, nextword, plugin, refusal, weights
+from helpers import TINY, assert_identical, built_model, ending, mentions, nextword, plugin, refusal, weights
 from nextword.task import Group, Groups
 from nextword.training.groups import roles
 
@@ -70,15 +70,15 @@ def test_they_come_from_a_config_follow_the_schedule_and_resume(corpus, tmp_path
 @pytest.mark.parametrize(
     ("arguments", "expected"),
     [
-        (["--model.groups.table.lr=1"], "table"),
-        (["--model.groups.rest.lr=-1"], "--model.groups.rest.lr must not be negative"),
-        (["--model.optimizer=Rprop", "--model.groups.rest.weight_decay=1"], "Rprop has no weight_decay"),
-        (["--model.optimizer=SparseAdam"], "SparseAdam"),
-        (["--model.optimizer=torch.optim.Muon"], "Muon only supports 2D"),
+        (["--model.groups.table.lr=1"], ["table"]),
+        (["--model.groups.rest.lr=-1"], ["--model.groups.rest.lr", "-1"]),
+        (["--model.optimizer=Rprop", "--model.groups.rest.weight_decay=1"], ["Rprop", "weight_decay"]),
+        (["--model.optimizer=SparseAdam"], ["SparseAdam"]),
+        (["--model.optimizer=torch.optim.Muon"], ["Muon", "2D"]),
     ],
 )
 def test_what_an_optimizer_cannot_do_is_named(arguments, expected, corpus):
-    assert expected in refusal("fit", *TINY["lstm"], "--data.path", corpus, *arguments)
+    assert mentions(refusal("fit", *TINY["lstm"], "--data.path", corpus, *arguments), *expected)
 
 
 def test_groups_cannot_begin_in_the_middle_of_a_run(trained):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers import ROOT, TINY, measure, nextword, process
+from helpers import ROOT, TINY, measure, mentions, nextword, process
 from nextword import registry
 
 
@@ -91,7 +91,7 @@ def test_a_broken_plugin_breaks_no_other(broken_plugin, corpus):
 
     failed = process("fit", "--model.backbone=Wormy", env=broken_plugin, check=False)
     assert (failed.returncode, len(failed.stderr.splitlines())) == (2, 1)
-    assert "Wormy from bad-apple 1.0" in failed.stderr
+    assert mentions(failed.stderr, "Wormy", "bad-apple 1.0")
     assert "a_missing_library" in failed.stderr
 
 

@@ -62,7 +62,7 @@ def test_the_callers_process_is_left_as_it_was(settings):
     try:
         before = state()
         fit("lstm", settings).test()
-        with pytest.raises(UserError, match="not finite"):
+        with pytest.raises(UserError, match=r"--model.optimizer.lr"):
             fit("lstm", settings | {"run_dir": "other", "model.optimizer.lr": 1e30})
         assert state() == before
     finally:
@@ -91,10 +91,10 @@ def test_asked_again_it_returns_the_finished_run_untouched(config, corpus):
 def test_a_run_of_other_settings_or_other_text_is_never_handed_out(settings):
     settings |= {"data.path": write_corpus("mine")}
     fit("lstm", settings)
-    with pytest.raises(UserError, match=r"already holds a run with another model\.width"):
+    with pytest.raises(UserError, match=r"model\.width.*--run_dir"):
         fit("lstm", settings | {"model.width": 10})
     write_corpus("mine", train="the owl sees a fox\n" * 30)
-    with pytest.raises(UserError, match="another training text"):
+    with pytest.raises(UserError, match="training text"):
         fit("lstm", settings)
 
 
@@ -115,7 +115,7 @@ def test_a_finished_run_trains_on_with_a_larger_budget(settings):
 
 
 def test_a_folder_without_a_run_is_named():
-    with pytest.raises(UserError, match="nowhere is no run folder"):
+    with pytest.raises(UserError, match=r"nowhere.*config.yaml"):
         Run("nowhere")
 
 
@@ -133,7 +133,7 @@ assert wandb.run is mine
 def test_another_splits_batches_are_refused(corpus):
     model, data, own = new_model(), TextData(corpus), trainer()
     own.fit(model, data)
-    with pytest.raises(UserError, match="not the datamodule's test split"):
+    with pytest.raises(UserError, match=r"test split.*dataloaders"):
         own.test(model, dataloaders=data.val_dataloader())
 
 

@@ -11,7 +11,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from helpers import measure, nextword, plugin, refusal, sentences, shared, trainer, write_corpus
+from helpers import measure, mentions, nextword, plugin, refusal, sentences, shared, trainer, write_corpus
 from nextword import Batch, Model, TextData, load
 from nextword.data.tokenizers import Word
 from nextword_plugins.models.kneser_ney import estimate
@@ -74,7 +74,7 @@ def test_estimated_discounts_equal_the_textbook_definition(caplog):
     text = "".join(" ".join(draw.choices(words, zipf, k=6)) + "\n" for _ in range(120))
     model = kneser_ney(text, 2)
     plain = plain_kneser_ney(text, 2, model.tokenizer.tokens)
-    assert "Too little text" not in caplog.text
+    assert "(0.5, 1.0, 1.5)" not in caplog.text
     assert after(model, "w0") == pytest.approx(plain("w0"), rel=1e-5)
 
 
@@ -87,7 +87,7 @@ def test_a_case_worked_with_kenlm():
 def test_tiny_text_has_a_stated_fallback(capsys):
     corpus = write_corpus("corpus", train="red fox runs\n" * 5)
     nextword("fit", "--config=kneser-ney", "--model.order=3", "--data.path", corpus, "--run_dir=run")
-    assert "using (0.5, 1.0, 1.5)" in capsys.readouterr().err
+    assert "(0.5, 1.0, 1.5)" in capsys.readouterr().err
     for history in "", "red fox", "runs red", "c a":
         assert sum(after(load("run").task, history).values()) == pytest.approx(1)
 
@@ -127,7 +127,7 @@ def test_an_exported_file_reads_back_the_same(name, trained):
     back = imported(name)
     assert log10_probabilities(back, HELD_OUT) == pytest.approx(log10_probabilities(load(run), HELD_OUT), abs=1e-5)
     assert back.task.tokenizer.fingerprint == load(run).task.tokenizer.fingerprint
-    assert "exists already" in refusal("export", "--ckpt_path", run, "--output", name)
+    assert mentions(refusal("export", "--ckpt_path", run, "--output", name), name, "exists")
 
 
 def kenlm_scores(path, lines):
@@ -197,30 +197,29 @@ def test_unk_in_capitals_is_read_as_kenlm_reads_it(unknown, expected):
 def test_a_word_that_would_be_read_as_unk_is_not_exported():
     corpus = write_corpus("corpus", train="red <UNK> runs\n" * 5)
     nextword("fit", "--config=kneser-ney", "--data.path", corpus, "--run_dir=run")
-    assert "reserves <UNK>" in refusal("export", "--ckpt_path=run", "--output=model.arpa")
+    assert "<UNK>" in refusal("export", "--ckpt_path=run", "--output=model.arpa")
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "message"),
+    ("old", "new", "names"),
     [
-        ("\\data\\", "", "no ARPA file"),
-        ("\\end\\", "", "cut short"),
-        ("2=2", "2=3", "another number of 2-grams"),
-        ("-0.1\t", "often\t", "line 12"),
-        ("<s> owl", "<s> fox", "fox in '<s> fox' is not among"),
-        ("owl </s>", "<s> owl", "twice"),
+        ("\\data\\", "", ["\\data\\"]),
+        ("\\end\\", "", ["\\end\\"]),
+        ("2=2", "2=3", ["2-grams", "header"]),
+        ("-0.1\t", "often\t", ["line 12"]),
+        ("<s> owl", "<s> fox", ["<s> fox", "1-grams"]),
+        ("owl </s>", "<s> owl", ["twice"]),
     ],
 )
-def test_a_bad_file_is_named(old, new, message):
+def test_a_bad_file_is_named(old, new, names):
     Path("bad.arpa").write_text(ARPA.replace(old, new))
-    assert message in refusal("fit", "--config=kneser-ney", "--model.arpa=bad.arpa")
+    assert mentions(refusal("fit", "--config=kneser-ney", "--model.arpa=bad.arpa"), *names)
 
 
 def test_only_kneser_ney_on_words_exports_an_arpa_file(trained):
-    assert "no format" in refusal("export", "--ckpt_path", trained("maxent"), "--output=x")
-    assert "hold words" in refusal(
-        "export", "--ckpt_path", trained("kneser-ney", "--data.tokenizer=char"), "--output=x"
-    )
+    assert mentions(refusal("export", "--ckpt_path", trained("maxent"), "--output=x"), "MaxEnt", "format")
+    characters = trained("kneser-ney", "--data.tokenizer=char")
+    assert mentions(refusal("export", "--ckpt_path", characters, "--output=x"), "ARPA", "char")
 
 
 def features(history, word):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from helpers import TINY, finish, measure, nextword, probe, read_table, refusal, start
+from helpers import TINY, finish, measure, mentions, nextword, probe, read_table, refusal, start
 from nextword import load
 from nextword.data.text import read_lines
 from nextword_plugins.tasks.translation.data import ParallelData
@@ -38,7 +38,7 @@ AWKWARD = [
 def test_a_path_is_no_yaml(name, capsys):
     Path(name).write_text("the owl\n" * 40)
     nextword("fit", "--config=kneser-ney", f"--data.path={name}", "--run_dir=run")
-    assert name in capsys.readouterr().err.partition("Training in")[2]
+    assert name in capsys.readouterr().err.partition(" run")[2]
     assert "owl" in load("run").task.tokenizer.tokens
     assert measure("run", f"--data.path={name}")["tokens"] == 6
     assert len(read_table(nextword("score", "--ckpt_path=run", f"--input={name}", "--totals"))) == 40
@@ -64,7 +64,7 @@ def test_a_text_is_no_yaml(text, trained):
 def idle(capsys, *arguments):
     capsys.readouterr()
     nextword(*arguments)
-    return set(re.findall(r"--(\S+) has no effect", capsys.readouterr().err))
+    return set(re.findall(r"(?m)^Warning: --(\S+) .*effect", capsys.readouterr().err))
 
 
 @pytest.mark.parametrize(
@@ -106,8 +106,8 @@ def test_idle_options_of_fit(settings, expected, corpus, capsys):
 def test_an_option_that_a_later_one_undoes_is_named(corpus, capsys):
     later = [*TINY["lstm"], "--data.path", corpus, "--model.backbone.layers=2", "--model.backbone=NPLM"]
     assert idle(capsys, "fit", "--trainer.max_epochs=9", *later) == {"trainer.max_epochs", "model.backbone.layers"}
-    assert "after the --config" in refusal("fit", "--model.width=16", "--config=gru")
-    assert "needs a value" in refusal("fit", "--data.lowercase")
+    assert mentions(refusal("fit", "--model.width=16", "--config=gru"), "--model.width", "--config")
+    assert mentions(refusal("fit", "--data.lowercase"), "--data.lowercase", "value")
     assert "--model.optimizer.lr?" in refusal("fit", "--lr=0.1")
 
 
@@ -115,17 +115,17 @@ def test_a_runs_own_config_draws_no_remark(trained, capsys):
     config = trained("onlstm") / "config.yaml"
     capsys.readouterr()
     nextword("fit", "--config", config)
-    assert not re.search("no effect|keeps settings|max_steps", capsys.readouterr().err)
+    assert not re.search("effect|default|max_steps", capsys.readouterr().err)
 
 
 def test_fit_says_what_a_swapped_part_has_inherited_and_that_a_schedule_is_cut_short(corpus, capsys):
     swaps = ["--model.backbone=GRU", "--model.optimizer=SGD", "--model.optimizer.lr=1"]
     nextword("fit", *TINY["lstm"], "--data.path", corpus, *swaps, "--trainer.max_steps=3")
     said = capsys.readouterr().err
-    assert "SGD keeps settings of AdamW: weight_decay 0.05 (its own default is 0).\n" in said
+    assert re.search(r"SGD[^:\n]*AdamW[^,\n]*weight_decay 0.05[^,\n]* 0\b[^,\n]*\n", said)
     nextword("fit", *TINY["lstm"], "--data.path", corpus, "--model.optimizer=Adagrad")
-    assert "eps 1e-08 (its own default is 1e-10)" in capsys.readouterr().err
-    assert re.search(r"GRU keeps settings of LSTM: .*dropout 0.2 \(its own default is 0.0\)", said)
+    assert re.search("eps 1e-08.*1e-10", capsys.readouterr().err)
+    assert re.search(r"GRU.*LSTM.*dropout 0.2[^,]* 0\.0\b", said)
     assert "--model.schedule.steps 3" in said
 
 
@@ -150,13 +150,13 @@ def test_fit_says_what_a_swapped_part_has_inherited_and_that_a_schedule_is_cut_s
 def test_a_bad_value_is_named(option, corpus):
     said = refusal("fit", *TINY["lstm"], "--data.path", corpus, option)
     assert re.split(r"[-.]", option.partition("=")[0])[-1] in said
-    assert "No plugin" not in said
+    assert "plugin" not in said
 
 
 def test_running_out_of_memory_gets_one_sentence(corpus):
     limit = partial(resource.setrlimit, resource.RLIMIT_AS, (16 << 30, 16 << 30))
     running = start("fit", *TINY["lstm"], "--data.path", corpus, "--model.width=100000", prepare=limit)
-    assert "not enough memory" in finish(running, 2)[1]
+    assert mentions(finish(running, 2)[1].splitlines()[-1], "memory", "--data.batch_size")
 
 
 @pytest.mark.parametrize("command", ["export", "test"])
@@ -165,14 +165,14 @@ def test_a_folders_name_gets_no_file(command, trained):
     assert not Path("out").exists()
 
 
-def test_a_strangers_edited_plugin_is_named(third_party, corpus, capsys):
+def test_a_third_partys_edited_plugin_is_named(third_party, corpus, capsys):
     nextword("fit", *TINY["lstm"], "--data.path", corpus, "--run_dir=run", "--model.schedule=Halving")
     assert measure("run")["changed_plugins"] == []
     shutil.copy("measured.json", "run/test.json")
-    assert "has changed" not in capsys.readouterr().err + nextword("compare", "run")
+    assert "third_party 1.0" not in capsys.readouterr().err + nextword("compare", "run")
     source = Path("site/third_party.py")
     source.write_text(source.read_text().replace("0.5**", "0.25**"))
-    assert "Halving has changed since training, from third_party 1.0" in nextword("compare", "run")
+    assert mentions(nextword("compare", "run"), "Halving", "changed", "third_party 1.0")
     assert measure("run")["changed_plugins"][0] in capsys.readouterr().err
 
 
@@ -202,5 +202,5 @@ def test_parallel_files_pair_by_line_number():
 
     assert pairs(b"eins\rja\nzwei\n", b"one\ntwo\ryes\n") == [("eins ja", "one"), ("zwei", "two yes")]
     assert pairs(b"\nzwei\ndrei\n", b"one\ntwo\n\n\n") == [("zwei", "two")]
-    with pytest.raises(ValueError, match=r"ends at line 3 and .* at line 2"):
+    with pytest.raises(ValueError, match=r"train\.de.* 3\b.*train\.en.* 2\b"):
         pairs(b"eins\n\ndrei\n", b"one\ntwo\n")

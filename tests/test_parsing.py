@@ -1,6 +1,7 @@
 """Tree induction and F1, against the authors' program, the WSJ sample's baselines and hand-worked cases."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from helpers import built_model, nextword, probe, refusal, shared
+from helpers import built_model, mentions, nextword, probe, refusal, shared
 from nextword import Backbone, LanguageModel, Model, Output, UserError
 from nextword.data.tokenizers import Word
 from nextword_plugins.probes import trees
@@ -85,7 +86,7 @@ def test_baselines_on_the_wsj_sample(name):
     f1 = {row["trees"]: (row["sentence F1"], row["sentence F1, ≤ 10 words"]) for row in found.tables["F1"]}
     assert f1["right-branching"] == pytest.approx((39.91, 58.60), abs=0.005)
     assert f1["left-branching"] == pytest.approx((8.63, 19.19), abs=0.005)
-    assert "3,914 trees, of which 555" in found.notes[0]
+    assert mentions(found.notes[0], 3914, 555)
 
 
 class Planted(Backbone):
@@ -123,7 +124,7 @@ def test_the_layer_is_chosen_on_trees_that_are_not_reported(planted):
     assert planted.probe(Parsing("gold.txt")).numbers["layer"] == 2
     found = planted.probe(Parsing("gold.txt", choose_on=1))
     assert (found.numbers["layer"], found.numbers["sentence_f1"]) == (1, pytest.approx(100))
-    assert found.notes[1].startswith("1 trees")
+    assert "1 tree" in found.notes[1]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -135,9 +136,9 @@ def test_trees_as_windows_saves_them(planted, encoding):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("(S (NN a))\n(S (NP (NN a)\n(S (NN b))", "line 2: this tree's brackets are never closed"),
-        ("(S (NN a)))", r"line 1: \) is out of place"),
-        ("(S (NP the red owl))", "red is out of place"),
+        ("(S (NN a))\n(S (NP (NN a)\n(S (NN b))", "line 2.*bracket"),
+        ("(S (NN a)))", r"line 1\b[^(]*\)"),
+        ("(S (NP the red owl))", r"line 1.*\bred\b"),
         ("(S " * 100_000, "1,000 levels"),
         ("(S " + "(NN a) " * 2000, "1,000 words"),
     ],
@@ -175,7 +176,10 @@ def test_a_character_model_parses_words_or_chinese_characters(trained):
 
 @pytest.mark.parametrize(("config", "name"), [("lstm", "LSTM"), ("kneser-ney", "KneserNey")])
 def test_a_model_without_distances_says_so(trained, config, name):
-    assert f"not {name}." in refusal("probe", "--ckpt_path", trained(config), "--probe=Parsing", "--probe.text=a b")
+    assert re.search(
+        rf"distances.*\b{name}\b",
+        refusal("probe", "--ckpt_path", trained(config), "--probe=Parsing", "--probe.text=a b"),
+    )
 
 
 @pytest.mark.parametrize("mark", ["HYPH -", "NFP ...", "-LSB- [", "PUNCT ;", "$, ,"])

@@ -193,7 +193,7 @@ def test_mps_is_refused_in_one_sentence(trained, corpus, monkeypatch):
 
 @pytest.mark.parametrize("device", ["gpu", "hpu", "cuda:99"])
 def test_load_refuses_a_device_that_is_not_there(device, trained):
-    with pytest.raises(UserError, match="cannot be used"):
+    with pytest.raises(UserError, match=device):
         library.load(trained("lstm"), device=device)
 
 

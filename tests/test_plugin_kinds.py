@@ -1,4 +1,4 @@
-"""A stranger's tokenizer, exporter, optimizer and schedule, from installation to use."""
+"""A third party's tokenizer, exporter, optimizer and schedule, from installation to use."""
 
 import json
 import math
@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from helpers import TINY, assert_identical, ending, measure, nextword, read_table, refusal, weights
+from helpers import TINY, assert_identical, ending, measure, mentions, nextword, read_table, refusal, weights
 from nextword import TextData, load, registry
 from nextword.data.tokenizers import Tokenizer, tokenizer_class
 
@@ -54,7 +54,7 @@ def test_a_tokenizer_with_its_own_markers(config, third_party, corpus):
         assert sum(row.surprisal for row in rows) == pytest.approx(tested["nll"] * tested["tokens"], rel=1e-5)
     assert "</s>" not in model.generate("the owl", max_tokens=40, seed=0)
     third_party()
-    assert "needs the plugin Syllables from third_party 1.0" in refusal("score", "--ckpt_path=run")
+    assert mentions(refusal("score", "--ckpt_path=run"), "Syllables", "third_party 1.0")
 
 
 def test_each_sentence_is_read_from_bos_which_is_never_a_target(third_party, corpus):
@@ -95,9 +95,9 @@ def test_exporters(third_party, trained):
     nextword(*export, "default.vec")
     load(trained("lstm")).export(Path("method.vec"))
     assert Path("named.vec").read_bytes() == Path("default.vec").read_bytes() == Path("method.vec").read_bytes()
-    assert "LanguageModel is no back-off n-gram model" in refusal(*export, "x", "--format=arpa")
-    assert "Did you mean Word2Vec?" in refusal(*export, "x", "--format=wordvec")
-    assert "Tagger has no format" in refusal("export", "--ckpt_path", trained("tagger"), "--output=x")
+    assert mentions(refusal(*export, "x", "--format=arpa"), "LanguageModel", "n-gram")
+    assert "Word2Vec?" in refusal(*export, "x", "--format=wordvec")
+    assert mentions(refusal("export", "--ckpt_path", trained("tagger"), "--output=x"), "Tagger", "format")
 
 
 @pytest.mark.parametrize("name", ["Signs", "third_party.Signs"])
@@ -119,7 +119,7 @@ def test_an_untyped_optimizer_keeps_its_state_resumes_and_is_not_needed_afterwar
     assert measure("whole") == expected
     Path("line.txt").write_text("the owl")
     assert len(read_table(nextword("score", "--ckpt_path=whole", "--input=line.txt"))) == 3
-    assert re.search(r"Signs from third_party 1.0|third_party.Signs", refusal("fit", "--ckpt_path=whole"))
+    assert re.search(r"Signs.*third_party 1.0|third_party.Signs", refusal("fit", "--ckpt_path=whole"))
     nextword("fit", "--init_from=whole", "--model.optimizer=SGD", "--model.schedule=Constant", "--run_dir=tuned")
 
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import subprocess
 import sys
 import threading
@@ -17,6 +18,7 @@ from helpers import (
     TASKS,
     TINY,
     measure,
+    mentions,
     nextword,
     probe,
     read_table,
@@ -166,10 +168,10 @@ def test_it_stands_beside_a_model_of_ours_on_the_same_held_out_text(tiny):
     ours, theirs = read_table(nextword("compare", "kn", "gpt2", "--format=csv"), ",")
     assert float(theirs["difference"]) == pytest.approx(tested[1]["bits_per_byte"] - tested[0]["bits_per_byte"])
     assert float(theirs["perplexity_per_word"]) > float(ours["perplexity_per_word"])
-    assert "another text" not in theirs["note"]
+    assert not re.search("(another|different) text", theirs["note"])
     nextword("test", "--ckpt_path", tiny[0], "--data.path=book.txt")
     assert tiny[0] in nextword("compare", "kn", tiny[0], "--html=page.html")
-    assert "already holds a run" in refusal("import", tiny[0], "--run_dir=gpt2")
+    assert mentions(refusal("import", tiny[0], "--run_dir=gpt2"), "gpt2", "--run_dir")
 
 
 @pytest.mark.thorough
@@ -239,11 +241,11 @@ def test_what_cannot_be_imported_gets_one_sentence():
         config(transformers.BertConfig(vocab_size=len(tokenizer), initializer_range=0.5, **ATTENTION)).save_pretrained(
             name
         )
-    assert "both directions" in refusal("import", "encoder")
-    assert "looks ahead" in refusal("import", "disguised")
+    assert "causal" in refusal("import", "encoder")
+    assert "log-probabilities" in refusal("import", "disguised")
     Path("empty").mkdir()
-    assert "has no config.json" in refusal("score", "--ckpt_path=hf:empty")
-    assert "is no folder" in refusal("import", "./nowhere")
+    assert "config.json" in refusal("score", "--ckpt_path=hf:empty")
+    assert mentions(refusal("import", "./nowhere"), "nowhere", "folder")
     assert not Path("runs").exists()
 
 
@@ -271,7 +273,7 @@ def test_remote_code_runs_only_when_asked_for(monkeypatch, tmp_path):
 
 @pytest.mark.parametrize(
     ("status", "code", "expected"),
-    [(404, "RepoNotFound", "nor a model on the hub"), (403, "GatedRepo", "is gated"), (None, "", "cannot be reached")],
+    [(404, "RepoNotFound", "folder"), (403, "GatedRepo", "hf auth login"), (None, "", "cache")],
 )
 def test_the_hubs_refusals_get_one_sentence(status, code, expected, monkeypatch, tmp_path):
     class Hub(BaseHTTPRequestHandler):
@@ -292,7 +294,7 @@ def test_the_hubs_refusals_get_one_sentence(status, code, expected, monkeypatch,
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", status is None)
         try:
-            assert expected in refusal("import", "someone/model")
+            assert mentions(refusal("import", "someone/model"), "someone/model", expected)
         finally:
             server.shutdown()
 

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import shutil
 from pathlib import Path
 
@@ -70,7 +71,7 @@ def test_every_probe_works_on_every_model_or_says_why_not(trained, config, name)
     counts = config in ("kneser-ney", "maxent") and name in ("Geometry", "GradientFlow")
     if counts or (name == "Parsing" and config != "onlstm"):
         message = refusal("probe", "--ckpt_path", trained(config), "--probe", name, *SHORT[name])
-        assert any(reason in message for reason in ["has none", "no gradient", "needs a backbone"])
+        assert {"Geometry": "word vectors", "GradientFlow": "gradient", "Parsing": "ONLSTM"}[name] in message
     else:
         settings = {key[8:]: value for key, _, value in (argument.partition("=") for argument in SHORT[name])}
         settings = {key: value if key in ("path", "text") else json.loads(value) for key, value in settings.items()}
@@ -189,7 +190,7 @@ def test_a_group_needs_one_vocabulary(trained):
     arguments = ["Context", *SHORT["Context"], "--probe.group"]
     assert len(probe(trained("lstm"), *arguments, f"[{trained('kneser-ney')}]")["tables"]["RECL"]) == 2
     other = f"[{trained('lstm', '--data.tokenizer=char')}]"
-    assert "another vocabulary" in refusal("probe", "--ckpt_path", trained("lstm"), "--probe", *arguments, other)
+    assert "vocabulary" in refusal("probe", "--ckpt_path", trained("lstm"), "--probe", *arguments, other)
 
 
 # Exposure bias
@@ -305,7 +306,7 @@ def test_findings_go_into_the_run_folder(trained):
     assert record["settings"]["words"] == ["owl"]
     assert Path("run/probes/mine/cone.png").read_bytes().startswith(b"\x89PNG")
     assert "--name" in refusal("probe", "--ckpt_path=run", "--probe=Geometry", "--name=../up")
-    assert "Did you mean Geometry" in refusal("probe", "--ckpt_path=run", "--probe=Geometri")
+    assert "Geometry?" in refusal("probe", "--ckpt_path=run", "--probe=Geometri")
 
 
 @pytest.mark.parametrize(("config", "names"), [("onlstm", SHORT), ("transformer-xl", ["GradientFlow", "ExposureBias"])])
@@ -332,7 +333,7 @@ def test_fit_refuses_a_senseless_probe_at_once_and_survives_a_failing_one(corpus
     assert "ONLSTM" in refusal(*common, "--probes+=Parsing", "--probes.text=a b")
     assert not Path("run").exists()
     nextword(*common, "--probes+=GradientFlow", "--probes.distance=5000")
-    assert "GradientFlow failed, and training goes on" in capsys.readouterr().err
+    assert re.search("Warning: .*GradientFlow", capsys.readouterr().err)
     assert Path("run/best.ckpt").exists()
 
 

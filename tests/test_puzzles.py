@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers import PUZZLES, measure, nextword, plugin, read_table, refusal
+from helpers import PUZZLES, measure, mentions, nextword, plugin, read_table, refusal
 
 
 def recalled(symbols):
@@ -61,8 +61,8 @@ def test_a_users_own_puzzles_and_their_mistakes():
     Path("own/train.tsv").write_text("a b a?\tb\nb a b?\ta\n" * 20)
     nextword("fit", "--config=recall", "--data.path=own", "--model.backbone=MinGRU", "--run_dir=run")
     Path("own/train.tsv").write_text("a b a?\tb a\n" * 20)
-    assert "1 symbols are asked, and there are 2" in refusal("fit", "--config=recall", "--data.path=own")
-    assert "too few puzzles" in refusal("fit", *PUZZLES["parity"], "--data.length=1")
+    assert mentions(refusal("fit", "--config=recall", "--data.path=own"), "train.tsv", "1 symbol", "2 answers")
+    assert mentions(refusal("fit", *PUZZLES["parity"], "--data.length=1"), "--data.length", "--data.held_out")
 
 
 @pytest.mark.thorough

@@ -14,7 +14,7 @@ import statsmodels.formula.api as smf
 import wordfreq
 from scipy import stats
 
-from helpers import nextword, probe, read_table, refusal, sentences, shared
+from helpers import mentions, nextword, probe, read_table, refusal, sentences, shared
 from nextword import UserError, load
 from nextword_plugins.probes.accuracy import with_interval
 from nextword_plugins.probes.formulas import holds
@@ -75,17 +75,17 @@ def test_a_row_for_each_reader_gives_the_result_of_their_means(times, trained):
     pandas.concat(readers).to_csv("times.csv", index=False, na_rep="NA")
     found = measured(trained)
     assert found.numbers == pytest.approx(expected) and len(found.sheets["rows"]) == 3 * len(times)
-    with pytest.raises(UserError, match="reader looks like the readers"):
+    with pytest.raises(UserError, match=r"\breader\b.*--probe.group"):
         load(trained("kneser-ney")).probe(ReadingTimes("times.csv", "ms", group="item"))
 
 
 def test_repeated_texts_and_codes_for_missing_times_get_a_warning(times, trained, capsys):
     probe(trained("kneser-ney"), "ReadingTimes", *OPTIONS)
-    assert not re.search("repeat another|0 or less", capsys.readouterr().err)
+    assert not re.search(r"--probe.group|\bNA\b", capsys.readouterr().err)
     times.loc[[2, 3], "ms"] = 0, -999
     pandas.concat([times, times.assign(item=times.item + 6, ms=times.ms + 1000)]).to_csv("times.csv", index=False)
     probe(trained("kneser-ney"), "ReadingTimes", *OPTIONS)
-    assert re.search("(?s)6 of the 12 texts repeat.*line 4: 2 times are 0 or less", capsys.readouterr().err)
+    assert re.search(r"(?s)\b6 of the 12 .*--probe.group.*line 4: 2 .*\bNA\b", capsys.readouterr().err)
 
 
 def test_runs_that_were_only_probed_can_be_compared(times, trained):
@@ -97,8 +97,8 @@ def test_runs_that_were_only_probed_can_be_compared(times, trained):
         )
     table = pandas.read_csv(io.StringIO(nextword("compare", "a", "b", "--probes", "--format=csv")))
     assert table["ReadingTimes/rows"].tolist() == [len(times), len(times) - 6]
-    assert "different settings between runs: spillover" in nextword("compare", "a", "b", "--probes")
-    assert "has not been tested" in refusal("compare", "a", "b")
+    assert re.search("settings.*spillover", nextword("compare", "a", "b", "--probes"))
+    assert "nextword test" in refusal("compare", "a", "b")
 
 
 def test_the_rows_never_depend_on_the_model_and_each_dropped_one_has_a_reason(times, trained):
@@ -114,16 +114,16 @@ def test_the_rows_never_depend_on_the_model_and_each_dropped_one_has_a_reason(ti
 
 
 @pytest.mark.parametrize(
-    ("column", "value", "message"),
-    [("ms", "fast", 'line 5: ms is "fast"'), ("zone", 1, "line 5: item 0 has zone 1 twice, here and in line 2")],
+    ("column", "value", "names"),
+    [("ms", "fast", ["line 5", "ms", '"fast"']), ("zone", 1, ["line 5", "item 0", "zone 1", "line 2"])],
 )
-def test_a_bad_cell_is_named_with_its_row(column, value, message, times, trained):
+def test_a_bad_cell_is_named_with_its_row(column, value, names, times, trained):
     times = times.astype(object)
     times.loc[3, [column, "word"]] = value, "other"
     times.to_csv("times.csv", index=False)
     ask = ["probe", "--ckpt_path", trained("kneser-ney"), "--output=found", "--probe=ReadingTimes", *OPTIONS]
-    assert message in refusal(*ask)
-    assert "no column RT" in refusal(*ask, "--probe.time=RT")
+    assert mentions(refusal(*ask), *names)
+    assert mentions(refusal(*ask, "--probe.time=RT"), "column", "RT")
 
 
 @pytest.mark.parametrize(("column", "gain"), [("gpt2", 238.3), ("gpt2_corrected", 233.2)])
@@ -200,7 +200,7 @@ def test_suites_are_judged_by_their_regions(trained):
     regions = read_table(Path("found/SyntaxGym/regions.tsv").read_text())
     assert [float(row["surprisal"]) for row in regions[:3]] == pytest.approx([the + owl, 0, sees], abs=1e-5)
     write_suite("mine", [("sees", "the")], ["(4;%x%) > 0"])
-    with pytest.raises(UserError, match=r"mine\.json: in prediction 1, for item 1, x has no region 4"):
+    with pytest.raises(UserError, match=r"mine\.json.*prediction 1.*item 1.*\bx\b.*region 4"):
         load(run).probe(SyntaxGym("suites"))
 
 

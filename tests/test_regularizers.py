@@ -60,7 +60,7 @@ def test_every_backbone_trains_with_every_regularizer(backbone, corpus):
     for name, settings in REGULARIZERS.items():
         regularizer = plugin(name, **settings)()
         if name == "WeightDrop" and backbone in ("NPLM", "Transformer", "TransformerXL", *STACKS):
-            with pytest.raises(UserError, match=f"{backbone} has none"):
+            with pytest.raises(UserError, match=f"WeightDrop.*{backbone}"):
                 fit(corpus, regularizer, backbone=backbone)
         else:
             model = fit(corpus, regularizer, backbone=backbone, max_epochs=2)
@@ -81,7 +81,7 @@ def test_all_regularizers_train_together(context, precision, corpus):
 
 @pytest.mark.parametrize("name", REGULARIZERS)
 def test_counts_refuse_every_regularizer_by_name(name):
-    with pytest.raises(UserError, match=f"^{name} .* KneserNey .*has none.$"):
+    with pytest.raises(UserError, match=rf"\b{name}\b.*KneserNey"):
         plugin("KneserNey")(regularizers=[plugin(name)()]).build(built_model().tokenizer)
 
 

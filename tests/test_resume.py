@@ -11,6 +11,7 @@ from helpers import (
     assert_identical,
     ending,
     measure,
+    mentions,
     nextword,
     on_two,
     read_table,
@@ -122,9 +123,9 @@ def test_another_device_count_keeps_the_global_batch_and_says_what_it_cannot_kee
     options += ["--model.backbone.dropout=0", "--trainer.max_epochs=2"]
     nextword("fit", *options, "--run_dir=whole")
     on_two("fit", *options, "--data.batch_size=2", "--run_dir=moved", "--trainer.max_steps=3")
-    assert "does not divide among 3" in refusal("fit", "--ckpt_path=moved", "--trainer.devices=3")
+    assert mentions(refusal("fit", "--ckpt_path=moved", "--trainer.devices=3"), "3 devices", "--init_from")
     nextword("fit", "--ckpt_path=moved", "--trainer.devices=1", "--trainer.max_steps=-1")
-    assert "cannot keep its random numbers or the state carried" in capsys.readouterr().err
+    assert mentions(capsys.readouterr().err, "Warning: ", "random", "state")
     torch.testing.assert_close(ending("moved")[:2], ending("whole")[:2], atol=1e-4, rtol=0)
 
 
@@ -141,9 +142,9 @@ def test_other_data_is_refused_and_nothing_is_lost(corpus):
     before = {file.name: file.read_bytes() for file in Path("run").iterdir()}
     other = write_corpus("other", train="the owl sees a fox\n" * 30)
     resume = ["fit", "--ckpt_path=run/last.ckpt", "--trainer.max_steps=6"]
-    assert "another training text" in refusal(*resume, "--data.path", other)
-    assert "another validation text" in refusal(*resume, "--data.path", write_corpus("third", valid="a fox\n"))
-    assert "another batch size" in refusal(*resume, "--data.batch_size=2")
+    assert "training text" in refusal(*resume, "--data.path", other)
+    assert "validation text" in refusal(*resume, "--data.path", write_corpus("third", valid="a fox\n"))
+    assert "batch size" in refusal(*resume, "--data.batch_size=2")
     assert {file.name: file.read_bytes() for file in Path("run").iterdir()} == before
 
 
@@ -165,7 +166,7 @@ def test_a_new_run_starts_from_old_weights_on_new_text(trained):
     assert_identical(weights("frozen/last.ckpt"), weights(run / "best.ckpt"))
     nextword(*start, "--run_dir=tuned", "--trainer.max_epochs=3")
     assert float(validations("tuned")[-1][1]) < float(validations("frozen")[-1][1]) - 0.2
-    assert "cannot change" in refusal(*start, "--data.tokenizer=char")
+    assert mentions(refusal(*start, "--data.tokenizer=char"), "--data.tokenizer", "vocabulary")
 
 
 def test_a_copied_checkpoint_overwrites_nothing_around_it(trained):

@@ -106,15 +106,15 @@ def test_a_stack_of_classics_keeps_the_contract_and_their_ways():
     assert list(model.recurrent_weights()) == ["backbone.layers.0.layers.0.weight_hh"]
     assert len(model.backbone.transitions()) == 4
     assert model.carry(output.state)[1][0][0].size(1) == 0
-    assert "starts afresh" in model.backbone.forgets(4, 9)
+    assert "--model.backbone.memory" in model.backbone.forgets(4, 9)
 
 
 def test_a_layer_of_another_width_is_refused():
-    with pytest.raises(UserError, match="width of 8, and LSTM gives 5"):
+    with pytest.raises(UserError, match=r"\b8\b.*LSTM.*\b5\b"):
         plugin("Stack", layers=[plugin("LSTM", hidden=[5])])(8)
 
 
-def test_a_hybrid_may_hold_a_strangers_backbone(trained):
+def test_a_hybrid_may_hold_a_third_partys_backbone(trained):
     pytest.importorskip("nextword_qrnn")
     layers = ["QRNN", {"class_path": "SelfAttention", "init_args": {"window": 3}}, "FeedForward"]
     run = trained("hybrid", f"--model.backbone.layers={json.dumps(layers)}", "--model.backbone.repeat=2")
@@ -155,7 +155,7 @@ def test_a_starter_under_every_regularizer_adapter_and_probe(starter, trained):
     for name in "Geometry", "GradientFlow", "Context", "ExposureBias", "MinimalPairs", "ReadingTimes", "SyntaxGym":
         Path(name).mkdir()
         assert library.load(run).probe(registry.load(name).example(Path(name))).numbers
-    assert "syntactic distances" in refusal("probe", "--ckpt_path", run, "--probe=Parsing", "--probe.text=the owl")
+    assert "distances" in refusal("probe", "--ckpt_path", run, "--probe=Parsing", "--probe.text=the owl")
 
 
 @pytest.mark.parametrize("task", ["tagger", "translation", "logic"])

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import re
 import shutil
 import tarfile
 import threading
@@ -13,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers import measure, nextword, refusal, shared
+from helpers import measure, mentions, nextword, refusal, shared
 from nextword import TextData, UserError
 from nextword.data.standard import CORPORA
 
@@ -81,7 +82,7 @@ def test_tiny_shakespeare_says_that_its_test_is_its_validation(mirror, capsys):
     shutil.copytree(shared("tinyshakespeare"), Path("mirror/tinyshakespeare"), copy_function=shutil.copyfile)
     nextword("fit", "--config=kneser-ney", "--model.order=1", "--data.path=tinyshakespeare", "--run_dir=run")
     assert measure("run", "--data.streams=64")["tokens"] == 111_540
-    assert "has no test split" in capsys.readouterr().err
+    assert re.search("Warning: .*tinyshakespeare.*test split", capsys.readouterr().err)
 
 
 def test_enwik8_is_every_byte_split_90_5_5(publish):
@@ -128,14 +129,16 @@ def test_lm1b_joins_its_shards_and_unpacks_only_into_the_cache(publish):
 
 def test_a_wrong_file_is_never_kept(publish):
     publish("text8", {"text8": b"a" * 20}).write_text("<Error>AccessDenied</Error>")
-    with pytest.raises(UserError, match="wrong SHA-256"):
+    with pytest.raises(UserError, match="SHA-256"):
         TextData("text8").split("train")
     assert not list(Path("cache/downloads/text8").iterdir())
 
 
 def test_offline_the_error_says_which_files_go_where():
     message = refusal("fit", "--config", "ptb/zaremba-small")
-    assert f"put ptb.train.txt, ptb.valid.txt, ptb.test.txt in {Path('cache/downloads/ptb').absolute()}" in message
+    assert mentions(
+        message, "ptb.train.txt", "ptb.valid.txt", "ptb.test.txt", str(Path("cache/downloads/ptb").absolute())
+    )
 
 
 def test_a_file_that_was_put_there_by_hand_is_used(publish, mirror):

@@ -17,6 +17,7 @@ from helpers import (
     ending,
     finish,
     measure,
+    mentions,
     nextword,
     read_table,
     refusal,
@@ -134,13 +135,13 @@ def test_a_lost_best_checkpoint_is_replaced_by_the_last(trained):
 
 def test_a_false_start_gives_way_and_weights_never_do(corpus, trained):
     options = ["fit", *TINY["lstm"], "--data.path", corpus, "--run_dir=run"]
-    assert "not finite" in refusal(*options, "--model.optimizer.lr=1e30")
+    assert "--model.optimizer.lr" in refusal(*options, "--model.optimizer.lr=1e30")
     nextword(*options)
     assert_identical(outcome("run"), outcome(trained("lstm")))
-    assert "which has finished" in refusal(*options)
+    assert mentions(refusal(*options), "finished", "--run_dir")
     for name in "last", "best":  # as someone does who is short of space
         Path(f"run/{name}.ckpt").unlink()
-        assert "already holds a run" in refusal(*options)
+        assert mentions(refusal(*options), "already", "--run_dir")
 
 
 @pytest.mark.parametrize("named", [True, False], ids=["with a run_dir", "without"])
@@ -179,7 +180,7 @@ def test_only_slurms_first_task_talks(trained, monkeypatch, capsys):
         monkeypatch.setenv("SLURM_PROCID", rank)
         capsys.readouterr()
         measure(run)
-        assert ("Written" in capsys.readouterr().err) == talks
+        assert ("measured.json" in capsys.readouterr().err) == talks
 
 
 def test_no_damaged_byte_gives_other_weights(trained):

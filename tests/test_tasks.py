@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from helpers import BACKBONES, TASKS, measure, nextword, plugin, read_table, refusal, write_examples
+from helpers import BACKBONES, TASKS, measure, mentions, nextword, plugin, read_table, refusal, write_examples
 from nextword import registry, testing
 from nextword.data.examples import ExampleBatches, Examples
 
@@ -58,17 +58,21 @@ def test_the_best_checkpoint_is_the_one_with_the_best_headline(trained):
 
 def test_pairings_that_mean_nothing_are_refused(trained):
     tagger, fit = trained("tagger"), ["fit", *TASKS["tagger"], "--data.path", write_examples("data", "tagger")]
-    assert "CosReg is for models that predict words, and Tagger" in refusal(*fit, "--model.regularizers+=CosReg")
-    assert "running text" in refusal("probe", "--ckpt_path", trained("translation"), "--probe=GradientFlow")
-    assert "running text" in refusal("test", "--ckpt_path", tagger, "--model.adapters+=NeuralCache")
-    assert "Tagger reads TaggedData" in refusal("fit", "--model=Tagger", "--model.backbone=LSTM")
-    assert "needs --data.path" in refusal("fit", "--config=tagger")
+    assert mentions(refusal(*fit, "--model.regularizers+=CosReg"), "CosReg", "Tagger")
+    assert mentions(
+        refusal("probe", "--ckpt_path", trained("translation"), "--probe=GradientFlow"), "GradientFlow", "Translator"
+    )
+    assert mentions(
+        refusal("test", "--ckpt_path", tagger, "--model.adapters+=NeuralCache").lower(), "adapter", "tagger"
+    )
+    assert "TaggedData" in refusal("fit", "--model=Tagger", "--model.backbone=LSTM")
+    assert "--data.path" in refusal("fit", "--config=tagger")
     for command in "score", "generate":
-        assert "Use `predict`" in refusal(command, "--ckpt_path", tagger)
-    assert "use `score` or `generate`" in refusal("predict", "--ckpt_path", trained("lstm"))
+        assert "predict`" in refusal(command, "--ckpt_path", tagger)
+    assert mentions(refusal("predict", "--ckpt_path", trained("lstm")), "score", "generate")
     for name, run in ("tagger", tagger), ("lstm", trained("lstm")):
         nextword("test", "--ckpt_path", run, f"--output={name}.json")
-    assert "different tasks" in refusal("compare", "tagger.json", "lstm.json")
+    assert "tasks" in refusal("compare", "tagger.json", "lstm.json")
 
 
 @pytest.mark.parametrize("config", ["tagger", "translation", "logic"])

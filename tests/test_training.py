@@ -100,5 +100,5 @@ def test_lightnings_callbacks_see_the_metrics(corpus):
 
 
 def test_a_loss_that_is_not_finite_stops_the_run(corpus):
-    with pytest.raises(UserError, match=r"not finite at step \d"):
+    with pytest.raises(UserError, match=r"step \d.*--model.optimizer.lr"):
         trainer().fit(new_model(optimizer=partial(SGD, lr=math.inf)), TextData(corpus, batch_size=4, segment=8))

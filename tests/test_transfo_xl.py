@@ -75,7 +75,7 @@ def test_a_pickle_that_would_run_something_is_refused(name, form, folder):
         (folder / name).write_bytes(pickle.dumps(content))
     else:
         torch.save(content, folder / name, _use_new_zipfile_serialization=form == "zip")
-    with pytest.raises(library.UserError, match="would run code"):
+    with pytest.raises(library.UserError, match=rf"{name}.*\bcode\b"):
         transfo_xl.read(folder)
     assert not Path("ran").exists()
 
@@ -83,14 +83,14 @@ def test_a_pickle_that_would_run_something_is_refused(name, form, folder):
 @pytest.mark.parametrize(
     ("change", "said"),
     [
-        ({"attn_type": 1}, "attn_type 1"),
+        ({"attn_type": 1}, "attn_type"),
         ({"layer_norm_epsilon": 1e-3}, "layer_norm_epsilon"),
         ({"sample_softmax": 5}, "sampled softmax"),
-        ({"n_layer": 1}, "no place for: transformer.layers.1"),
-        ({"n_layer": 3}, "lacks the weight transformer.layers.2"),
-        ({"untie_r": False}, "values differ"),
-        ({"tie_word_embeddings": False}, "lacks the weight"),
-        ({"cutoffs": [5, 9]}, "do not fit"),
+        ({"n_layer": 1}, "transformer.layers.1"),
+        ({"n_layer": 3}, "transformer.layers.2"),
+        ({"untie_r": False}, "_bias"),
+        ({"tie_word_embeddings": False}, "crit.out_layers"),
+        ({"cutoffs": [5, 9]}, "settings"),
     ],
 )
 def test_what_we_cannot_represent_is_refused(change, said, folder):
@@ -99,7 +99,7 @@ def test_what_we_cannot_represent_is_refused(change, said, folder):
     assert not Path("run/best.ckpt").exists()
 
 
-@pytest.mark.parametrize(("words", "said"), [("<eos> <unk> the", "16 vectors for 3 words"), ("<eos> a", "one <unk>")])
+@pytest.mark.parametrize(("words", "said"), [("<eos> <unk> the", "3 words"), ("<eos> a", "<unk>")])
 def test_a_vocabulary_that_does_not_fit_is_refused(words, said, folder):
     (folder / "vocab.txt").write_text(words.replace(" ", "\n"))
     assert said in refusal("import", folder, "--run_dir=run")

@@ -16,7 +16,7 @@ from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 from wandb.sdk.lib.wbauth import write_netrc_auth
 from wandb_workspaces.workspaces import Workspace
 
-from helpers import ROOT, TINY, nextword, process, refusal
+from helpers import ROOT, TINY, mentions, nextword, process, refusal
 from nextword import Probe, registry
 from nextword.training.loggers import has_wandb_key
 from nextword_plugins.probes.reading_times import ReadingTimes
@@ -101,7 +101,7 @@ def logged_out(monkeypatch, tmp_path):
 def test_online_without_a_usable_key_is_refused_before_wandb_starts(logged_out, monkeypatch):
     assert "wandb login" in refusal("fit", "--wandb=online")
     monkeypatch.setenv("WANDB_API_KEY", "short")
-    assert "WANDB_API_KEY invalid" in refusal("fit", "--wandb=online")
+    assert mentions(refusal("fit", "--wandb=online"), "WANDB_API_KEY", "invalid")
 
 
 def test_a_login_is_seen_where_wandb_has_put_it(logged_out):

@@ -1,4 +1,4 @@
-"""Plugins as a stranger would write them. The fixture `third_party` installs them."""
+"""Plugins as a third party would write them. The fixture `third_party` installs them."""
 
 import json
 import re
