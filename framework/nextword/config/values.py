@@ -1,5 +1,6 @@
 """How the parser reads an option's value. A path or a text must come through as it was typed."""
 
+import logging
 from contextvars import ContextVar
 from typing import Any
 
@@ -34,3 +35,6 @@ def as_typed(value: Any) -> Any:
 
 set_loader(MODE, _load, (yaml.YAMLError, UnicodeError))  # a file name need not be UTF-8
 set_dumper(MODE, dump)
+
+# jsonargparse builds a debug record for each allowed import path and each parsed class, and then discards it.
+logging.getLogger("jsonargparse_null_logger").disabled = True
