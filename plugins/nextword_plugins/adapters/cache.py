@@ -26,7 +26,10 @@ class NeuralCache(Adapter):
         """
         require_positive(window=window, weight=weight)
         require_fraction(weight=weight)
-        self.window, self.theta, self.weight, self.wait = window, theta, weight, wait
+        self.window = window
+        self.theta = theta
+        self.weight = weight
+        self.wait = wait
 
     @classmethod
     def example(cls, task: LanguageModel) -> Self:
@@ -45,18 +48,25 @@ class NeuralCache(Adapter):
         )
 
     def adapt(self, task: LanguageModel, output: Prediction) -> Tensor:
-        hidden, targets = task.lexicon.representation(output.hidden).to(output.nll.dtype), output.batch.targets
+        hidden = task.lexicon.representation(output.hidden).to(output.nll.dtype)
+        targets = output.batch.targets
         if output.batch.fresh:
-            self.keys, self.words, self.passed = hidden[:, :0], targets[:, :0], 0
-        keys, words = (torch.cat([self.keys, hidden], 1), torch.cat([self.words, targets], 1))  # [B,m+T,H], [B,m+T]
-        T, places = targets.size(1), torch.arange(keys.size(1), device=keys.device)
-        distance = places[-T:, None] - places  # [T,m+T]
+            self.keys = hidden[:, :0]
+            self.words = targets[:, :0]
+            self.tokens_read = 0
+        keys = torch.cat([self.keys, hidden], 1)  # [B,m+T,H]
+        words = torch.cat([self.words, targets], 1)  # [B,m+T]
+        T = targets.size(1)
+        positions = torch.arange(keys.size(1), device=keys.device)
+        distance = positions[-T:, None] - positions  # [T,m+T]
 
         scores = (self.theta * hidden @ keys.mT).masked_fill((distance < 1) | (distance > self.window), -math.inf)
         hits = scores.masked_fill(words[:, None] != targets[..., None], -math.inf)
         log_cache = hits.logsumexp(-1) - scores.logsumexp(-1)
         mixed = -torch.logaddexp(math.log(1 - self.weight) - output.nll, math.log(self.weight) + log_cache)
 
-        active = self.passed + places[:T] > (self.window if self.wait else 0)
-        self.keys, self.words, self.passed = (keys[:, -self.window :], words[:, -self.window :], self.passed + T)
+        active = self.tokens_read + positions[:T] > (self.window if self.wait else 0)
+        self.keys = keys[:, -self.window :]
+        self.words = words[:, -self.window :]
+        self.tokens_read = self.tokens_read + T
         return mixed.where(active, output.nll)

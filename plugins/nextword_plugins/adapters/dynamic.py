@@ -2,7 +2,7 @@
 
 θ ← θ − η ∇loss + λ (θ₀ − θ)        after each segment has been scored
 
-In their RMS form each weight's step is divided by its usual gradient, so that rare words learn as fast as others.
+In their RMS form each weight's step is divided by its typical gradient, so that rare words learn as fast as others.
 """
 
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor
 from nextword import Adapter, Batch, LanguageModel, Prediction, State, TextData
 from nextword.errors import require, require_fraction, require_positive
 
-BATCHES = 50  # of training, on which the usual gradient is measured
+BATCHES = 50  # training batches on which the typical gradient is measured
 
 
 class DynamicEvaluation(Adapter):
@@ -28,7 +28,9 @@ class DynamicEvaluation(Adapter):
         """
         require_positive(lr=lr, rms=rms)
         require_fraction(decay=decay)
-        self.lr, self.decay, self.rms = lr, decay, rms
+        self.lr = lr
+        self.decay = decay
+        self.rms = rms
 
     def begin(self, task: LanguageModel, data: TextData, split: str) -> None:
         self.parameters = [parameter for parameter in task.parameters() if parameter.requires_grad]
@@ -39,10 +41,13 @@ class DynamicEvaluation(Adapter):
         )
         require(not torch.is_inference_mode_enabled(), "DynamicEvaluation needs Trainer(inference_mode=False).")
         self.trained = [parameter.detach().clone() for parameter in self.parameters]
-        self.scales = self.usual_gradients(task, data) if self.rms else []
+        self.scales = self.gradient_scales(task, data) if self.rms else []
 
-    def usual_gradients(self, task: LanguageModel, data: TextData) -> list[Tensor]:
-        squares, state, batches = list(map(torch.zeros_like, self.parameters)), None, data.training_batches(0, 1, 0)
+    def gradient_scales(self, task: LanguageModel, data: TextData) -> list[Tensor]:
+        """Return the root mean square of each parameter's gradient on the first training batches, plus `rms`."""
+        squares = list(map(torch.zeros_like, self.parameters))
+        state = None
+        batches = data.training_batches(0, 1, 0)
         sample = batches.plan(0)[:BATCHES]
         for entry in sample:
             batch = batches.load(entry).to(task.device)
@@ -53,6 +58,7 @@ class DynamicEvaluation(Adapter):
         return [(square / len(sample)).sqrt() + (self.rms or 0) for square in squares]
 
     def gradients(self, task: LanguageModel, batch: Batch, state: State) -> tuple[tuple[Tensor, ...], State]:
+        """Return the gradients of the batch's mean loss, and the state after the batch."""
         with torch.enable_grad(), torch.backends.cudnn.flags(enabled=False):  # cuDNN: no backward in eval mode
             output = task.predict(batch, state)
             loss = output.total / batch.size

@@ -5,7 +5,7 @@ p(w) = Σ_m λ_m p_m(w)        with λ fitted on validation text by expectation-
 
 import copy
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -14,6 +14,10 @@ import nextword
 from nextword import Adapter, LanguageModel, Prediction, TextData
 from nextword.errors import require
 from nextword.evaluation import token_losses
+from nextword.types import Record
+
+MAX_ITERATIONS = 1000  # of expectation-maximisation
+TOLERANCE = 1e-7  # it stops once no weight moves by this much
 
 
 class Interpolation(Adapter):
@@ -27,9 +31,10 @@ class Interpolation(Adapter):
         """
         require(runs, "Interpolation needs other runs: --model.adapters.runs '[RUN]'.")
         if weights is not None:
-            fits = len(weights) == len(runs) + 1 and min(weights) >= 0 and abs(sum(weights) - 1) < 1e-3
-            require(fits, f"Interpolation needs {len(runs) + 1} weights that sum to 1, this model's first.")
-        self.runs, self.weights = runs, weights
+            valid = len(weights) == len(runs) + 1 and min(weights) >= 0 and abs(sum(weights) - 1) < 1e-3
+            require(valid, f"Interpolation needs {len(runs) + 1} weights that sum to 1, this model's first.")
+        self.runs = runs
+        self.weights = weights
         self.models: list[nextword.Model] = []
 
     @classmethod
@@ -38,12 +43,11 @@ class Interpolation(Adapter):
         example.models = [nextword.Model(task, segment=3)]
         return example
 
-    def calibrate(self, task: LanguageModel, data: TextData, valid_nll: Callable[[], Tensor]) -> dict[str, Any]:
+    def calibrate(self, task: LanguageModel, data: TextData, valid_nll: Callable[[], Tensor]) -> Record:
         self.models = self.models or [nextword.load(run, device=task.device) for run in self.runs]
         for run, model in zip(self.runs, self.models, strict=True):
-            same = model.task.tokenizer.fingerprint == task.tokenizer.fingerprint
             require(
-                same,
+                model.task.tokenizer.fingerprint == task.tokenizer.fingerprint,
                 f"{run} has another vocabulary, so it cannot be mixed in. Train both on the same text and tokenizer.",
             )
         if self.weights is not None:
@@ -51,33 +55,36 @@ class Interpolation(Adapter):
         else:
             require(
                 data.source("valid") != data.source("test"),
-                "One file has no validation text to fit Interpolation on. Give a folder, or the weights.",
+                "Interpolation fits its weights on validation text, and a single file has none. "
+                "Give a folder, or --model.adapters.weights.",
             )
-            self.shares = fit_weights(torch.cat([valid_nll()[None], self._others(data, "valid")]))
+            self.shares = fit_weights(torch.cat([valid_nll()[None], self._other_losses(data, "valid")]))
         return {"weights": self.shares.tolist()}
 
     def begin(self, task: LanguageModel, data: TextData, split: str) -> None:
-        self.other_nll = self._others(data, split)
+        self.other_nll = self._other_losses(data, split)
 
     def adapt(self, task: LanguageModel, output: Prediction) -> Tensor:
         nll = torch.cat([output.nll[None], self.other_nll[:, output.batch.positions]])  # [models,B,T]
         return -(self.shares.log()[:, None, None] - nll).logsumexp(0)
 
-    def _others(self, data: TextData, split: str) -> Tensor:
-        """[others,N]. Each reads under this test's context rule, in segments of its own length."""
+    def _other_losses(self, data: TextData, split: str) -> Tensor:
+        """Return the other models' losses [others,N], under this test's context rule but their segment lengths."""
         losses = []
         for model in self.models:
-            own = copy.copy(data)
-            own.tokenizer, own.segment = model.task.tokenizer, model.segment
-            losses.append(token_losses(model.task, own, split))
+            model_data = copy.copy(data)
+            model_data.tokenizer = model.task.tokenizer
+            model_data.segment = model.segment
+            losses.append(token_losses(model.task, model_data, split))
         return torch.stack(losses)
 
 
 def fit_weights(nll: Tensor) -> Tensor:
-    """The mixture [models] that best explains the tokens whose losses are `nll` [models,N]."""
+    """Return the mixture weights [models] that best explain the tokens whose losses are `nll` [models,N]."""
     weights = torch.full_like(nll[:, 0], 1 / len(nll))
-    for _ in range(1000):
-        previous, weights = weights, (weights.log()[:, None] - nll).softmax(0).mean(1)
-        if (weights - previous).abs().max() < 1e-7:
+    for _ in range(MAX_ITERATIONS):
+        previous = weights
+        weights = (weights.log()[:, None] - nll).softmax(0).mean(1)
+        if (weights - previous).abs().max() < TOLERANCE:
             break
     return weights

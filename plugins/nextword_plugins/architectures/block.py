@@ -1,4 +1,4 @@
-"""What the two Transformers share: the residual block around an attention layer."""
+"""The residual block around an attention layer (Vaswani et al., 2017), which the classic Transformers share."""
 
 from collections.abc import Callable
 
@@ -15,30 +15,34 @@ class Block(nn.Module):
 
     def __init__(self, width: int, heads: int, head_width: int, inner: int, dropout: float, pre_norm: bool) -> None:
         super().__init__()
-        self.heads, self.head_width, self.pre_norm = heads, head_width, pre_norm
+        self.heads = heads
+        self.head_width = head_width
+        self.pre_norm = pre_norm
         self.query = Linear(width, heads * head_width, bias=False)
         self.key_value = Linear(width, 2 * heads * head_width, bias=False)
         self.merge = Linear(heads * head_width, width, bias=False)
-        self.expand, self.contract = Linear(width, inner), Linear(inner, width)
-        self.norm1, self.norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.expand = Linear(width, inner)
+        self.contract = Linear(inner, width)
+        self.norm1 = nn.LayerNorm(width)
+        self.norm2 = nn.LayerNorm(width)
         self.rate = dropout
 
     def dropout(self, x: Tensor) -> Tensor:
         return dropout(x, self.rate, self.training)
 
     def by_head(self, x: Tensor) -> Tensor:
-        """[B,T,n·e] -> [B,n,T,e]"""
+        """Split into heads: [B,T,n·e] -> [B,n,T,e]."""
         return x.view(*x.shape[:2], x.size(2) // self.head_width, self.head_width).transpose(1, 2)
 
     def keys_and_values(self, z: Tensor) -> tuple[Tensor, ...]:
-        """[B,T,D] -> [B,n,T,e] each"""
+        """Project z [B,T,D] to keys and values, [B,n,T,e] each."""
         return self.by_head(self.key_value(z)).chunk(2, 1)
 
     def attention_input(self, x: Tensor) -> Tensor:
         return self.norm1(x) if self.pre_norm else x
 
     def finish(self, x: Tensor, heads: Tensor) -> Tensor:
-        """Join the block's input [B,T,D] with what its heads [B,n,T,e] attended to."""
+        """Add the attention's output `heads` [B,n,T,e] to the block's input x [B,T,D], and run the rest of it."""
         x = x + self.dropout(self.merge(heads.transpose(1, 2).flatten(2)))
         if self.pre_norm:
             return x + self.feed_forward(self.norm2(x))
@@ -50,7 +54,7 @@ class Block(nn.Module):
 
 
 def initializer(std: float) -> Callable[[nn.Module], None]:
-    """For `Module.apply`: small normal weights, gains near 1 and biases next to zero.
+    """Return a function for `Module.apply` that sets small normal weights, gains near 1 and biases near zero.
 
     With biases of exactly zero, a zero input (a first word under embedding dropout) would stay zero through
     every layer norm, each of which multiplies its gradient by 300, until that overflows.

@@ -37,12 +37,16 @@ class GatedDeltaNet(Stack):
             dropout: The rate on the input, the output and what each layer adds.
         """
         require_positive(layers=layers)
-        block: Any = [lambda width: GatedDeltaNetLayer(width, **kwargs), partial(FeedForward, inner=inner)]
-        super().__init__(width, block, layers, dropout)
+        super().__init__(
+            width,
+            [lambda width: GatedDeltaNetLayer(width, **kwargs), partial(FeedForward, inner=inner)],
+            layers,
+            dropout,
+        )
 
 
 class GatedDeltaNetLayer(Backbone):
-    """A layer for a Stack: Gated DeltaNet's. Its state is S [B,n,e,e] and the convolution's last inputs."""
+    """One Gated DeltaNet layer, for a Stack. Its state is S [B,n,e,e] and the convolution's last inputs."""
 
     def __init__(
         self,
@@ -56,43 +60,53 @@ class GatedDeltaNetLayer(Backbone):
     ) -> None:
         """
         Args:
-            heads: Each has a memory of its own.
+            heads: The number of heads. Each has a separate memory.
             head_width: The width of a head. By default width / heads, rounded up.
-            negative_eigenvalues: Let β reach 2, and not 1.
+            negative_eigenvalues: Let β range up to 2 instead of 1.
             convolution: How many tokens the short convolution sees.
-            chunk: Tokens that are computed at once. It changes the speed alone.
-            reference: Use the plain recurrence below, and not the chunked form.
+            chunk: Tokens that are computed at once. This affects only the speed.
+            reference: Use the plain recurrence below instead of the chunked form.
         """
         super().__init__()
         require_positive(heads=heads, head_width=head_width, convolution=convolution, chunk=chunk)
-        self.heads, self.chunk, self.reference = heads, chunk, reference
-        self.head_width, self.largest_beta = head_width or -(-width // heads), 1 + negative_eigenvalues
+        self.heads = heads
+        self.chunk = chunk
+        self.reference = reference
+        self.head_width = head_width or -(-width // heads)
+        self.largest_beta = 2 if negative_eigenvalues else 1
         inner = heads * self.head_width
-        self.project, self.gate = projection(width, 3 * inner), projection(width, inner)
-        self.rates, self.decay = projection(width, 2 * heads), Decay(heads)
+        self.project = projection(width, 3 * inner)
+        self.gate = projection(width, inner)
+        self.rates = projection(width, 2 * heads)
+        self.decay = Decay(heads)
         self.roles = {"rates.weight": "rest"}
         self.convolution = ShortConvolution(3 * inner, convolution, bias=False)
-        self.norm, self.merge = RMSNorm(self.head_width), projection(inner, width)
+        self.norm = RMSNorm(self.head_width)
+        self.merge = projection(inner, width)
 
-    def forward(self, x: Tensor, state: Any = None) -> Output:
-        n, e = self.heads, self.head_width
-        S, before = state or (self.norm.weight.new_zeros(len(x), n, e, e), None)
-        mixed, before = self.convolution(self.project(x), before)
+    def forward(self, x: Tensor, state: tuple[Tensor, Tensor] | None = None) -> Output:
+        n = self.heads
+        e = self.head_width
+        S, last_inputs = state or (self.norm.weight.new_zeros(len(x), n, e, e), None)
+        mixed, last_inputs = self.convolution(self.project(x), last_inputs)
         q, k, v = by_head(mixed.to(S.dtype), 3 * n).chunk(3, 1)  # [B,n,T,e] each
         writing, forgetting = self.rates(x).chunk(2, 2)  # [B,T,n] each
-        beta, (_, log_a) = self.largest_beta * writing.sigmoid().mT, self.decay(forgetting)
+        beta = self.largest_beta * writing.sigmoid().mT  # [B,n,T]
+        _, log_a = self.decay(forgetting)
         inputs = with_length(q, e**-0.5), with_length(k, 1), v, log_a, S
         o, S = recurrence(*inputs, beta) if self.reference else scan(*inputs, self.chunk, beta)
-        return Output(self.merge(self.norm(o.transpose(1, 2)).flatten(2) * F.silu(self.gate(x))), (S, before))
+        o = self.norm(o.transpose(1, 2)).flatten(2)  # [B,T,n·e]
+        return Output(self.merge(o * F.silu(self.gate(x))), (S, last_inputs))
 
 
 def with_length(x: Tensor, length: float) -> Tensor:
-    """x · length / √(Σ x² + 1e-6), which is an RMSNorm."""
+    """Return x · length / √(Σ x² + 1e-6), which is an RMSNorm."""
     e = x.size(-1)
     return rms_norm(x, x.new_full([e], length / e**0.5), 1e-6 / e)
 
 
 def recurrence(q: Tensor, k: Tensor, v: Tensor, log_a: Tensor, S: Tensor, beta: Tensor) -> tuple[Tensor, Tensor]:
+    """Apply the rule token by token, as a reference for `scan`. Return every output [B,n,T,e] and the last S."""
     outputs = []
     for t in range(q.size(2)):
         key = k[:, :, t, :, None]  # [B,n,e,1]

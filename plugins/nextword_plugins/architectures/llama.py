@@ -4,7 +4,7 @@
     x ← x + SwiGLU(RMSNorm(x))
 
 The Transformer as it is built today: no biases, a norm before each layer, and positions that are relative, so that
-keys stay valid from one segment to the next. Each of the two layers has a file of its own.
+keys stay valid from one segment to the next. The two layers are in self_attention.py and feed_forward.py.
 """
 
 from functools import partial

@@ -35,7 +35,7 @@ class Mamba2(Stack):
 
 
 class Mamba2Layer(Backbone):
-    """A layer for a Stack: Mamba-2's. Its state is S [B,n,N,e] and the convolution's last inputs."""
+    """One Mamba-2 layer, for a Stack. Its state is S [B,n,N,e] and the convolution's last inputs."""
 
     no_decay = ("skip",)
 
@@ -51,39 +51,47 @@ class Mamba2Layer(Backbone):
     ) -> None:
         """
         Args:
-            heads: Each has a rate of forgetting of its own.
+            heads: The number of heads. Each forgets at a separate rate.
             expansion: The heads together are this many times as wide as the model.
-            state_size: N, the numbers that each channel remembers.
+            state_size: N, how many numbers each channel remembers.
             convolution: How many tokens the short convolution sees.
-            chunk: Tokens that are computed at once. It changes the speed alone.
-            reference: Use the plain recurrence below, and not the chunked form.
+            chunk: Tokens that are computed at once. This affects only the speed.
+            reference: Use the plain recurrence below instead of the chunked form.
         """
         super().__init__()
         require_positive(heads=heads, expansion=expansion, state_size=state_size, convolution=convolution, chunk=chunk)
-        self.heads, self.chunk, self.reference = heads, chunk, reference
+        self.heads = heads
+        self.chunk = chunk
+        self.reference = reference
         inner = heads * -(-expansion * width // heads)
         self.sizes = [inner, state_size, state_size]  # of x, B and C
-        self.project, self.gate = projection(width, sum(self.sizes)), projection(width, inner)
-        self.step, self.decay = projection(width, heads), Decay(heads)
+        self.project = projection(width, sum(self.sizes))
+        self.gate = projection(width, inner)
+        self.step = projection(width, heads)
+        self.decay = Decay(heads)
         self.roles = {"step.weight": "rest"}
         self.convolution = ShortConvolution(sum(self.sizes), convolution, bias=True)
         self.skip = nn.Parameter(torch.ones(heads))  # D
-        self.norm, self.merge = RMSNorm(inner), projection(inner, width)
+        self.norm = RMSNorm(inner)
+        self.merge = projection(inner, width)
 
-    def forward(self, u: Tensor, state: Any = None) -> Output:
+    def forward(self, u: Tensor, state: tuple[Tensor, Tensor] | None = None) -> Output:
         inner, N, _ = self.sizes
-        S, before = state or (self.skip.new_zeros(len(u), self.heads, N, inner // self.heads), None)
-        mixed, before = self.convolution(self.project(u), before)
+        S, last_inputs = state or (self.skip.new_zeros(len(u), self.heads, N, inner // self.heads), None)
+        mixed, last_inputs = self.convolution(self.project(u), last_inputs)
         x, B, C = mixed.split(self.sizes, 2)
-        x, B, C = by_head(x, self.heads), B[:, None], C[:, None]  # [B,n,T,e], [B,1,T,N], [B,1,T,N]
+        x = by_head(x, self.heads)  # [B,n,T,e]
+        B = B[:, None]  # [B,1,T,N]
+        C = C[:, None]
         step, log_a = self.decay(self.step(u))  # [B,n,T] each
         inputs = C, B, step[..., None] * x, log_a, S
         y, S = recurrence(*inputs) if self.reference else scan(*inputs, self.chunk)
         y = joined(torch.addcmul(y, self.skip[:, None, None], x))
-        return Output(self.merge(self.norm(y * F.silu(self.gate(u)))), (S, before))
+        return Output(self.merge(self.norm(y * F.silu(self.gate(u)))), (S, last_inputs))
 
 
 def recurrence(C: Tensor, B: Tensor, x: Tensor, log_a: Tensor, S: Tensor) -> tuple[Tensor, Tensor]:
+    """Apply the rule token by token, as a reference for `scan`. Return every Sᵀ C [B,n,T,e] and the last S."""
     outputs = []
     for t in range(x.size(2)):
         S = log_a[:, :, t, None, None].exp() * S + B[:, :, t, :, None] * x[:, :, t, None, :]

@@ -34,36 +34,38 @@ class MinGRU(Stack):
             dropout: The rate on the input, the output and what each layer adds.
         """
         require_positive(layers=layers)
-        block: Any = [lambda width: MinGRULayer(width, **kwargs), partial(FeedForward, inner=inner)]
-        super().__init__(width, block, layers, dropout)
+        super().__init__(
+            width, [lambda width: MinGRULayer(width, **kwargs), partial(FeedForward, inner=inner)], layers, dropout
+        )
 
 
 class MinGRULayer(Backbone):
-    """A layer for a Stack: the minGRU. Its state is h [B,H]."""
+    """One minGRU layer, for a Stack. Its state is h [B,H]."""
 
     def __init__(self, width: int, expansion: int = 1, reference: bool = False) -> None:
         """
         Args:
             expansion: h is this many times as wide as the model.
-            reference: Use the plain recurrence below, and not the chunked form.
+            reference: Use the plain recurrence below instead of the chunked form.
         """
         super().__init__()
         require_positive(expansion=expansion)
         self.reference = reference
-        self.project, self.merge = (
-            Linear(width, 2 * expansion * width, bias=False),
-            projection(expansion * width, width),
-        )
+        self.project = Linear(width, 2 * expansion * width, bias=False)
+        self.merge = projection(expansion * width, width)
 
-    def forward(self, x: Tensor, state: Any = None) -> Output:
+    def forward(self, x: Tensor, state: Tensor | None = None) -> Output:
         u, gate = self.project(x).to(self.project.weight.dtype).chunk(2, 2)  # [B,T,H] each
-        z, candidate = gate.sigmoid(), torch.maximum(u + 0.5, u.sigmoid())  # the line and the curve cross at 0
+        z = gate.sigmoid()
+        candidate = torch.maximum(u + 0.5, u.sigmoid())  # g(u): the line and the curve cross at 0
         h = torch.zeros_like(u[:, 0]) if state is None else state
-        hidden = (recurrence if self.reference else diagonal_scan)(1 - z, z * candidate, h)
+        scan = recurrence if self.reference else diagonal_scan
+        hidden = scan(1 - z, z * candidate, h)
         return Output(self.merge(hidden), hidden[:, -1].clone())
 
 
 def recurrence(kept: Tensor, written: Tensor, h: Tensor) -> Tensor:
+    """Compute h = kept ⊙ h₋ + written token by token, as a reference for `diagonal_scan`. Return every h [B,T,H]."""
     hidden = []
     for t in range(kept.size(1)):
         h = kept[:, t] * h + written[:, t]

@@ -9,6 +9,7 @@ overflow, so C and n are kept divided by exp(m), where m is the logarithm of the
 """
 
 from functools import partial
+from math import ceil
 from typing import Any
 
 import torch
@@ -22,7 +23,8 @@ from nextword_plugins.architectures.parts import by_head, projection
 from nextword_plugins.architectures.stack import Stack
 from nextword_plugins.kernels.scan import scan
 
-CAP, EPS = 15.0, 1e-6
+CAP = 15.0  # a tanh keeps the gates' pre-activations within ± this
+EPS = 1e-6
 
 
 class MLSTM(Stack):
@@ -38,12 +40,13 @@ class MLSTM(Stack):
             dropout: The rate on the input, the output and what each layer adds.
         """
         require_positive(layers=layers)
-        block: Any = [lambda width: MLSTMLayer(width, **kwargs), partial(FeedForward, inner=inner)]
-        super().__init__(width, block, layers, dropout)
+        super().__init__(
+            width, [lambda width: MLSTMLayer(width, **kwargs), partial(FeedForward, inner=inner)], layers, dropout
+        )
 
 
 class MLSTMLayer(Backbone):
-    """A layer for a Stack: the mLSTM. Its state is C with n as one more column [B,heads,K,e+1], and m [B,heads]."""
+    """One mLSTM layer, for a Stack. Its state is C with n as one more column [B,heads,K,e+1], and m [B,heads]."""
 
     no_decay = ("gate_bias", "gain")
 
@@ -52,29 +55,36 @@ class MLSTMLayer(Backbone):
     ) -> None:
         """
         Args:
-            heads: Each has a cell of its own. Its queries and keys are half as wide as its values.
-            input_bias: Where ĩ starts.
-            chunk: Tokens that are computed at once. It changes the speed alone.
-            reference: Use the plain recurrence below, and not the chunked form.
+            heads: The number of heads. Each has a separate cell, and queries and keys half as wide as its values.
+            input_bias: The initial bias of the input gate ĩ.
+            chunk: Tokens that are computed at once. This affects only the speed.
+            reference: Use the plain recurrence below instead of the chunked form.
         """
         super().__init__()
         require_positive(heads=heads, chunk=chunk)
-        self.heads, self.chunk, self.reference = heads, chunk, reference
-        keys, values = (heads * -(-width // (share * heads)) for share in (2, 1))
+        self.heads = heads
+        self.chunk = chunk
+        self.reference = reference
+        keys = heads * ceil(width / (2 * heads))
+        values = heads * ceil(width / heads)
         self.sizes = [keys, keys, values]
-        self.project, self.output_gate = projection(width, sum(self.sizes)), projection(width, values)
+        self.project = projection(width, sum(self.sizes))
+        self.output_gate = projection(width, values)
         self.gates = nn.Parameter(torch.zeros(2 * heads, width))  # input, forget
         self.gate_bias = nn.Parameter(torch.cat([torch.full((heads,), input_bias), torch.linspace(3, 6, heads)]))
         self.roles = {"gates": "rest"}
-        self.gain, self.merge = nn.Parameter(torch.ones(values)), projection(values, width)
+        self.gain = nn.Parameter(torch.ones(values))
+        self.merge = projection(values, width)
 
-    def forward(self, x: Tensor, state: Any = None) -> Output:
+    def forward(self, x: Tensor, state: tuple[Tensor, Tensor] | None = None) -> Output:
         q, k, v = (by_head(part, self.heads) for part in self.project(x).split(self.sizes, 2))
-        (B, heads, _, K), e = q.shape, v.size(3)
+        B, heads, _, K = q.shape
+        e = v.size(3)
         C, m = state or (self.gain.new_zeros(B, heads, K, e + 1), self.gain.new_zeros(B, heads))
         gates = (F.linear(x, self.gates) + self.gate_bias).mT  # [B,2·heads,T]
         log_i, f = (CAP * (gates / CAP).tanh()).chunk(2, 1)
-        inputs = q / K**0.5, k, F.pad(v, (0, 1), value=1), log_i, F.logsigmoid(f), C, m  # n is the cell of a value 1
+        v = F.pad(v, (0, 1), value=1)  # the normaliser n is the cell's column for a value that is always 1
+        inputs = q / K**0.5, k, v, log_i, F.logsigmoid(f), C, m
         read, C, m = recurrence(*inputs) if self.reference else chunked(*inputs, self.chunk)
         values, weight = read.split([e, 1], 3)
         h = values / (torch.maximum(weight.abs(), (-m[..., None]).exp()) + EPS)
@@ -82,21 +92,28 @@ class MLSTMLayer(Backbone):
         return Output(self.merge(self.output_gate(x).sigmoid() * h), (C, m[..., -1]))
 
 
-def recurrence(q: Tensor, k: Tensor, v: Tensor, log_i: Tensor, log_f: Tensor, C: Tensor, m: Tensor) -> Any:
-    """Every Cᵀ q [B,heads,T,e+1], the last C, and every m [B,heads,T]."""
-    reads, scales = [], []
+def recurrence(
+    q: Tensor, k: Tensor, v: Tensor, log_i: Tensor, log_f: Tensor, C: Tensor, m: Tensor
+) -> tuple[Tensor, ...]:
+    """Go token by token. Return every Cᵀ q [B,heads,T,e+1], the last C, and every m [B,heads,T]."""
+    reads = []
+    scales = []
     for t in range(q.size(2)):
-        kept, written = log_f[..., t] + m, log_i[..., t]
+        kept = log_f[..., t] + m
+        written = log_i[..., t]
         m = torch.maximum(kept, written)
-        f, i = (kept - m).exp()[..., None, None], (written - m).exp()[..., None, None]
+        f = (kept - m).exp()[..., None, None]
+        i = (written - m).exp()[..., None, None]
         C = f * C + i * k[:, :, t, :, None] * v[:, :, t, None, :]
         reads.append((C * q[:, :, t, :, None]).sum(2))
         scales.append(m)
     return torch.stack(reads, 2), C, torch.stack(scales, 2)
 
 
-def chunked(q: Tensor, k: Tensor, v: Tensor, log_i: Tensor, log_f: Tensor, C: Tensor, m: Tensor, chunk: int) -> Any:
-    """The same. Each m follows from the gates alone, and with it known the rest is Mamba-2's recurrence."""
+def chunked(
+    q: Tensor, k: Tensor, v: Tensor, log_i: Tensor, log_f: Tensor, C: Tensor, m: Tensor, chunk: int
+) -> tuple[Tensor, ...]:
+    """Compute `recurrence` in chunks. Each m follows from the gates alone, and the rest is Mamba-2's recurrence."""
     total = F.pad(log_f.double().cumsum(2), (1, 0))  # float32 could not take differences of a long sum
     lead = (torch.cat([m[..., None], log_i], 2) - total).cummax(2).values  # m − total
     m = (lead + total)[..., 1:].to(C.dtype)

@@ -28,13 +28,15 @@ class Mogrifier(Recurrent):
     ) -> None:
         """
         Args:
-            rounds: How often one gates the other. With 0 it is an LSTM.
-            rank: Make each Q and R a product of two matrices that are this narrow. By default they are whole.
+            rounds: How many times the input or the state is gated. With 0 it is an LSTM.
+            rank: Make each Q and R a product of two matrices of this rank. By default they have full rank.
             capped: Limit the input gate to 1 − f, as the authors do, which keeps the cell within ± 1.
         """
         require_not_negative(rounds=rounds)
         require_positive(rank=rank)
-        self.rounds, self.rank, self.capped = rounds, rank, capped
+        self.rounds = rounds
+        self.rank = rank
+        self.capped = capped
         super().__init__(width, **kwargs)
 
     def make_layer(self, inputs: int, outputs: int) -> nn.Module:
@@ -42,6 +44,8 @@ class Mogrifier(Recurrent):
 
 
 class MogrifierLayer(nn.Module):
+    """One layer. Its state is h and c, [B,H] each."""
+
     def __init__(self, inputs: int, outputs: int, rounds: int, rank: int | None, capped: bool) -> None:
         super().__init__()
         self.capped = capped
@@ -54,9 +58,10 @@ class MogrifierLayer(nn.Module):
         self.bias = nn.Parameter(torch.tensor([0.0, 1, 0, 0]).repeat_interleave(outputs))  # the forget gate's is 1
 
     @torch.autocast("cpu", enabled=False)  # a step's products are too small to gain from bfloat16
-    def forward(self, inputs: Tensor, state: Any) -> Output:
+    def forward(self, inputs: Tensor, state: tuple[Tensor, ...] | None) -> Output:
         h, c = state or (self.bias.new_zeros(len(inputs), self.weight_hh.size(1)),) * 2
-        weight, hidden = torch.cat([self.weight_ih, self.weight_hh], 1), []
+        weight = torch.cat([self.weight_ih, self.weight_hh], 1)
+        hidden = []
         for x in inputs.to(c.dtype).unbind(1):
             for index, matrix in enumerate(self.rounds):
                 if index % 2:
@@ -64,7 +69,8 @@ class MogrifierLayer(nn.Module):
                 else:
                     x = 2 * matrix(h).sigmoid() * x
             i, f, g, o = linear(torch.cat([x, h], 1), weight, self.bias).to(c.dtype).chunk(4, 1)  # [B,H] each
-            i, f = i.sigmoid(), f.sigmoid()
+            i = i.sigmoid()
+            f = f.sigmoid()
             c = f * c + (torch.minimum(i, 1 - f) if self.capped else i) * g.tanh()
             h = o.sigmoid() * c.tanh()
             hidden.append(h)
@@ -72,6 +78,7 @@ class MogrifierLayer(nn.Module):
 
 
 def gate(inputs: int, outputs: int, rank: int | None) -> nn.Module:
+    """Return one round's Q or R: a linear layer, or two of them if there is a `rank`."""
     last = nn.Linear(rank or inputs, outputs)
     nn.init.zeros_(last.bias)
     return nn.Sequential(nn.Linear(inputs, rank, bias=False), last) if rank else last

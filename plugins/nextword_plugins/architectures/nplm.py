@@ -5,8 +5,6 @@
 With direct connections the backbone returns [tanh(d + H x); x], so the lexicon's output matrix is [U W].
 """
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
@@ -33,12 +31,15 @@ class NPLM(Backbone):
         require(order >= 2, f"An NPLM's order is at least 2, not {order}.")
         require_positive(hidden=hidden)
         require_fraction(dropout=dropout)
-        self.window, self.direct = Window(width, order - 1), direct
+        self.window = Window(width, order - 1)
+        self.direct = direct
         self.layer = nn.Linear((order - 1) * width, hidden or width)
         self.dropout = Dropout(dropout)
-        self.output_width = self.layer.out_features + direct * self.layer.in_features
+        self.output_width = self.layer.out_features
+        if direct:
+            self.output_width += self.layer.in_features
 
-    def forward(self, x: Tensor, state: Any = None) -> Output:
+    def forward(self, x: Tensor, state: Tensor | None = None) -> Output:
         window = self.window(self.dropout(x), state)  # [B,T,(n−1)·D]
         hidden = self.dropout(self.layer(window.hidden).tanh())
         return Output(torch.cat([hidden, window.hidden], -1) if self.direct else hidden, window.state)

@@ -5,6 +5,7 @@ is erased and up to which the new input is written, so high chunks can change on
 """
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from nextword import Output
-from nextword.errors import require, require_fraction, require_package, require_positive
+from nextword.errors import require, require_fraction, require_positive
 from nextword_plugins.architectures.recurrent import Recurrent
 from nextword_plugins.kernels.compiled import compiled
 from nextword_plugins.kernels.dropout import dropout
@@ -42,12 +43,14 @@ class ONLSTM(Recurrent):
         Args:
             chunk_size: Units that share one master gate. It must divide every layer's width.
             weight_drop: The authors' dropout on the recurrent matrix, which scales it down in evaluation.
-            reference: Use the plain code below, and not the fused CPU kernel.
-            triton: On a GPU, use the Triton kernel, and not the plain code. It has never run on one.
+            reference: Use the plain code below instead of the fused CPU kernel.
+            triton: On a GPU, use the Triton kernel instead of the plain code. It has never run on a real GPU.
         """
         require_positive(chunk_size=chunk_size)
         require_fraction(weight_drop=weight_drop)
-        self.chunk_size, self.weight_drop, self.reference = chunk_size, weight_drop, reference
+        self.chunk_size = chunk_size
+        self.weight_drop = weight_drop
+        self.reference = reference
         self.triton = triton and not reference
         super().__init__(width, **kwargs)
 
@@ -62,28 +65,35 @@ class ONLSTM(Recurrent):
 
 
 class OrderedLayer(nn.Module):
+    """One layer. Its state is h and c, [B,H] each."""
+
     def __init__(
-        self, inputs: int, chunks: int, chunk_size: int, weight_drop: float, reference: bool, triton: bool = False
+        self, inputs: int, chunks: int, chunk_size: int, weight_drop: float, reference: bool, triton: bool
     ) -> None:
         super().__init__()
-        self.weight_drop, self.reference, self.triton = weight_drop, reference, triton
+        self.weight_drop = weight_drop
+        self.reference = reference
+        self.triton = triton
         width = chunks * chunk_size
         gates = 2 * chunks + 4 * width  # master input, master forget; output, candidate, input, forget
 
         def uniform(fan_in: int, *shape: int) -> nn.Parameter:
             return nn.Parameter(torch.empty(shape).uniform_(-(fan_in**-0.5), fan_in**-0.5))
 
-        self.weight_ih, self.bias_ih = uniform(inputs, gates, inputs), uniform(inputs, gates)
-        self.weight_hh, self.bias_hh = uniform(width, gates, width), uniform(width, gates)
+        self.weight_ih = uniform(inputs, gates, inputs)
+        self.bias_ih = uniform(inputs, gates)
+        self.weight_hh = uniform(width, gates, width)
+        self.bias_hh = uniform(width, gates)
 
-    def forward(self, x: Tensor, state: Any) -> Output:
+    def forward(self, x: Tensor, state: tuple[Tensor, ...] | None) -> Output:
         h, c = state or (x.new_zeros(len(x), self.weight_hh.size(1)),) * 2
         # Weight drop leaves the kept entries as they are in training, so evaluation uses their expectation.
-        weight_hh, scale = dropout(self.weight_hh, self.weight_drop, self.training), 1 - self.weight_drop
+        weight_hh = dropout(self.weight_hh, self.weight_drop, self.training)
+        scale = 1 - self.weight_drop
         fusable = not self.reference and x.is_cpu and weight_hh.dtype in (torch.float32, torch.float64)
         run = fused_recurrence if fusable and compiled("onlstm_gates") else recurrence
         if self.triton and x.is_cuda:
-            require_package("triton", "triton")
+            require(find_spec("triton"), "This needs triton, which is not installed: pip install 'nextword[triton]'")
             run = import_module("nextword_plugins.kernels.onlstm_triton").triton_recurrence
         hidden, c, masters = run(x, h, c, self.weight_ih, weight_hh, self.bias_ih + self.bias_hh, scale)
         written, erased = (1 - masters.mean(3)).unbind(2)  # [B,T] each
@@ -94,14 +104,17 @@ class OrderedLayer(nn.Module):
 def recurrence(
     x: Tensor, h: Tensor, c: Tensor, weight_ih: Tensor, weight_hh: Tensor, bias: Tensor, scale: float
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """x [B,T,D] and h, c [B,H] -> every h [B,T,H], the last c, and the two cumax gates [B,T,2,K]."""
+    """Read x [B,T,D] from h, c [B,H]. Return every h [B,T,H], the last c, and the two cumax gates [B,T,2,K]."""
     B, H = h.shape
     K = (len(bias) - 4 * H) // 2
-    c, hidden, masters = c.reshape(B, K, -1), [], []
+    c = c.reshape(B, K, -1)
+    hidden = []
+    masters = []
     for from_input in F.linear(x, weight_ih, bias).unbind(1):
         z_master, z = torch.addmm(from_input, h, weight_hh.T, alpha=scale).to(c.dtype).split([2 * K, 4 * H], 1)
         master = z_master.view(B, 2, K, 1).softmax(2).cumsum(2)  # cumax: rises to 1 along the chunks
-        master_input, master_forget = 1 - master[:, 0], master[:, 1]  # [B,K,1] each
+        master_input = 1 - master[:, 0]  # [B,K,1]
+        master_forget = master[:, 1]
         o, g, i, f = z.view(B, 4, K, -1).unbind(1)  # [B,K,C] each
 
         overlap = master_forget * master_input  # where both apply, the plain LSTM gates decide

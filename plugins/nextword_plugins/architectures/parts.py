@@ -11,7 +11,7 @@ from nextword_plugins.kernels.products import Linear
 
 
 def projection(inputs: int, outputs: int) -> Linear:
-    """A matrix without a bias that starts small, as Llama's do."""
+    """Return a linear layer with small initial weights and no bias, as in Llama."""
     layer = Linear(inputs, outputs, bias=False)
     nn.init.normal_(layer.weight, std=0.02)
     return layer
@@ -24,7 +24,8 @@ class RMSNorm(nn.Module):
 
     def __init__(self, width: int, eps: float = 1e-6) -> None:
         super().__init__()
-        self.weight, self.eps = nn.Parameter(torch.ones(width)), eps
+        self.weight = nn.Parameter(torch.ones(width))
+        self.eps = eps
 
     def forward(self, x: Tensor) -> Tensor:
         return rms_norm(x.to(self.weight.dtype), self.weight, self.eps)
@@ -39,10 +40,11 @@ class ShortConvolution(nn.Module):
         self.weight = nn.Parameter(torch.empty(size, channels).uniform_(-(size**-0.5), size**-0.5))  # oldest first
         self.bias = nn.Parameter(torch.zeros(channels)) if bias else None
 
-    def forward(self, x: Tensor, before: Tensor | None) -> tuple[Tensor, Tensor]:
-        """[B,T,C], [B,size−1,C] -> the same shapes"""
-        (B, T, C), size = x.shape, len(self.weight)
-        seen = torch.cat([x.new_zeros(B, size - 1, C) if before is None else before, x], 1)
+    def forward(self, x: Tensor, last_inputs: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Return the output for x [B,T,C], and the new `last_inputs` [B,size−1,C]."""
+        B, T, C = x.shape
+        size = len(self.weight)
+        seen = torch.cat([x.new_zeros(B, size - 1, C) if last_inputs is None else last_inputs, x], 1)
         image = seen[:, None].permute(0, 3, 1, 2)  # [B,C,1,S]; the kernel is fastest with the channels last in memory
         mixed = F.conv2d(image, self.weight.T[:, None, None], self.bias, groups=C).permute(0, 2, 3, 1).view(B, T, C)
         return F.silu(mixed), seen[:, T:].clone()
@@ -60,16 +62,16 @@ class Decay(nn.Module):
         self.bias = nn.Parameter(steps.expm1().log())  # so that Δ starts at these steps
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """[B,T,n] -> Δ and the logarithm of what is kept, [B,n,T] each"""
+        """For x [B,T,n], return Δ and the logarithm of the share that is kept, [B,n,T] each."""
         step = F.softplus(x + self.bias)
         return step.mT, (-self.log_rate.exp() * step).mT
 
 
 def by_head(x: Tensor, heads: int) -> Tensor:
-    """[B,T,n·e] -> [B,n,T,e]"""
+    """Split into heads: [B,T,n·e] -> [B,n,T,e]."""
     return x.unflatten(2, (heads, -1)).transpose(1, 2)
 
 
 def joined(heads: Tensor) -> Tensor:
-    """[B,n,T,e] -> [B,T,n·e]"""
+    """Join the heads: [B,n,T,e] -> [B,T,n·e]."""
     return heads.transpose(1, 2).flatten(2)

@@ -2,12 +2,11 @@
 
 from abc import abstractmethod
 from contextlib import nullcontext
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from nextword import Backbone, Output
+from nextword import Backbone, Output, State
 from nextword.contracts import map_state
 from nextword.diagnostics import warn
 from nextword.errors import require, require_fraction, require_positive
@@ -45,7 +44,11 @@ class Recurrent(Backbone):
         super().__init__()
         require_positive(layers=layers)
         require_fraction(dropout=dropout, input_dropout=input_dropout, output_dropout=output_dropout)
-        widths = hidden if isinstance(hidden, list) else [width if hidden is None else hidden] * (layers - 1) + [width]
+        if isinstance(hidden, list):
+            widths = hidden
+        else:
+            inner = width if hidden is None else hidden
+            widths = [inner] * (layers - 1) + [width]
         require(widths and min(widths) > 0, f"hidden must give positive widths, not {hidden}.")
         require(not residual or len(set(widths)) == 1, f"Residual layers need one width, and these have {widths}.")
         if layers == 1 and isinstance(hidden, int) and hidden != width:
@@ -53,27 +56,31 @@ class Recurrent(Backbone):
                 "--model.backbone.hidden has no effect: the last layer has the embedding's width, "
                 f"unless you give [{hidden}]."
             )
-        self.output_width, self.residual = widths[-1], residual
+        self.output_width = widths[-1]
+        self.residual = residual
         self.layers = nn.ModuleList(map(self.make_layer, [width, *widths], widths))
         rates = [input_dropout, *[dropout] * (len(widths) - 1), output_dropout]
         self.dropouts = nn.ModuleList(Dropout(dropout if rate is None else rate, locked) for rate in rates)
 
     @abstractmethod
     def make_layer(self, inputs: int, outputs: int) -> nn.Module:
-        """A module that maps ([B,T,inputs], state) to an `Output`."""
+        """Return a module that maps ([B,T,inputs], state) to an `Output`."""
 
-    def forward(self, x: Tensor, state: Any = None) -> Output:
+    def forward(self, x: Tensor, state: tuple[State, ...] | None = None) -> Output:
         outputs = []
         for index, layer in enumerate(self.layers):
             if index:
                 self.offer(index, x)
-            outputs.append(layer(self.dropouts[index](x), state[index] if state else None))
-            x = x + outputs[-1].hidden if self.residual and index else outputs[-1].hidden
-        extras: dict[str, Tensor] = {}
-        for name in outputs[0].extras:  # one number per token is stacked by layer; vectors may differ in width
+            output = layer(self.dropouts[index](x), state[index] if state else None)
+            outputs.append(output)
+            x = x + output.hidden if self.residual and index else output.hidden
+        extras = {}
+        for name in outputs[0].extras:
             values = [output.extras[name] for output in outputs]
-            by_layer = {f"{name}.{index}": value for index, value in enumerate(values)}
-            extras |= {name: torch.stack(values, -1)} if values[0].dim() == 2 else by_layer
+            if values[0].dim() == 2:  # one number per token: [B,T] -> [B,T,layers]
+                extras[name] = torch.stack(values, -1)
+            else:  # vectors may differ in width between layers
+                extras |= {f"{name}.{index}": value for index, value in enumerate(values)}
         return Output(self.dropouts[-1](x), tuple(output.state for output in outputs), extras | {"undropped": x})
 
     def recurrent_weights(self) -> dict[str, Tensor]:
@@ -94,8 +101,9 @@ class TorchLayer(nn.Module):
         super().__init__()
         self.cell = cell
 
-    def forward(self, x: Tensor, state: Any) -> Output:
-        device, dtype = x.device.type, next(self.cell.parameters()).dtype
+    def forward(self, x: Tensor, state: State) -> Output:
+        device = x.device.type
+        dtype = next(self.cell.parameters()).dtype
         state = map_state(lambda tensor: tensor[None].to(dtype).contiguous(), state)  # [B,H] -> [1,B,H]
         with torch.autocast(device, enabled=False) if autocast_is_unsafe(self.cell, device) else nullcontext():
             hidden, state = self.cell(x.to(dtype), state)
@@ -103,12 +111,14 @@ class TorchLayer(nn.Module):
 
 
 def autocast_is_unsafe(cell: nn.RNNBase, device: str) -> bool:
-    """On a CPU only the LSTM has a kernel for bfloat16, which fails or is slow unless that is native. cuDNN's casts to
-    float16 even where bfloat16 is asked for, and then no loss scaling keeps its gradients from underflowing.
+    """Return whether autocast must be turned off for this cell.
+
+    On a CPU only the LSTM has a kernel for bfloat16, which fails or is slow without hardware support. cuDNN casts to
+    float16 even where bfloat16 is asked for, and then no loss scaling keeps the gradients from underflowing.
     """
     if device not in ("cpu", "cuda") or not torch.is_autocast_enabled(device):
         return False
     if device == "cuda":
         return torch.get_autocast_dtype(device) != torch.float16
-    suits = isinstance(cell, nn.LSTM) and torch.get_autocast_dtype(device) == torch.bfloat16
-    return not (suits and has_bfloat16(torch.device(device)))
+    has_kernel = isinstance(cell, nn.LSTM) and torch.get_autocast_dtype(device) == torch.bfloat16
+    return not (has_kernel and has_bfloat16(torch.device(device)))

@@ -1,13 +1,13 @@
 """Attention as Llama has it, with the rotary positions of Su et al. (2021), "RoFormer".
 
-    output = W softmax(turn(q) turn(k)ᵀ / √e) v        q [B,n,T,e]; k, v [B,g,S,e], each shared by n / g heads
+    output = W softmax(rotate(q) rotate(k)ᵀ / √e) v        q [B,n,T,e]; k, v [B,g,S,e], each shared by n / g heads
 
-Turning both by their positions leaves a product that depends on their distance alone. So keys are kept unturned, and
-positions count from the oldest in sight. Counted from the text's start, their angles would outgrow float32.
+Rotating both by their positions leaves a product that depends on their distance alone. So keys are cached unrotated,
+and positions count from the oldest visible key. Counted from the text's start, their angles would outgrow float32.
 """
 
 from functools import partial
-from typing import Any
+from math import ceil
 
 import torch
 from torch import Tensor, nn
@@ -44,50 +44,60 @@ class SelfAttention(Backbone):
             key_heads: Heads of keys and values (Ainslie et al., 2023). They must divide `heads`, their default.
             head_width: The width of a head. By default width / heads, rounded up to an even number.
             window: How many tokens each one sees, itself included.
-            theta: The slowest pair of channels turns by about 1 / theta radians for each token.
+            theta: The slowest pair of channels rotates by about 1 / theta radians for each token.
             qk_norm: Normalise each head's queries and keys (Henry et al., 2020).
             eps: What those norms add to the mean square.
         """
         super().__init__()
         require_positive(heads=heads, key_heads=key_heads, head_width=head_width, window=window, theta=theta)
-        self.heads, self.key_heads, self.window, self.theta = heads, key_heads or heads, window, theta
-        self.head_width = e = head_width or 2 * -(-width // (2 * heads))
+        self.heads = heads
+        self.key_heads = key_heads or heads
+        self.window = window
+        self.theta = theta
+        self.head_width = e = head_width or 2 * ceil(width / (2 * heads))
         require(heads % self.key_heads == 0, f"{key_heads} key_heads do not divide the {heads} heads.")
-        require(e % 2 == 0, f"Rotary positions turn pairs of channels, so head_width must be even, not {e}.")
+        require(e % 2 == 0, f"Rotary positions rotate pairs of channels, so head_width must be even, not {e}.")
         self.project = projection(width, (heads + 2 * self.key_heads) * e)
         self.query_norm, self.key_norm = (RMSNorm(e, eps) if qk_norm else nn.Identity() for _ in range(2))
         self.merge = projection(heads * e, width)
 
-    def forward(self, x: Tensor, state: Any = None) -> Output:
-        n, g = self.heads, self.key_heads
+    def forward(self, x: Tensor, state: tuple[Tensor, Tensor] | None = None) -> Output:
+        n = self.heads
+        g = self.key_heads
         hidden = []
         for block in x.split(BLOCK, 1):
             query, key, value = by_head(self.project(block), n + 2 * g).split([n, g, g], 1)
-            query, key = self.query_norm(query).to(value.dtype), self.key_norm(key).to(value.dtype)
+            query = self.query_norm(query).to(value.dtype)
+            key = self.key_norm(key).to(value.dtype)
             if state:
-                key, value = torch.cat([state[0], key], 2), torch.cat([state[1], value], 2)
+                key = torch.cat([state[0], key], 2)
+                value = torch.cat([state[1], value], 2)
             hidden.append(self.merge(joined(self.attend(query, key, value))))
             first = max(0, key.size(2) - self.window + 1)
             state = key[:, :, first:], value[:, :, first:]
-        return Output(torch.cat(hidden, 1) if hidden[1:] else hidden[0], state)
+        return Output(torch.cat(hidden, 1) if len(hidden) > 1 else hidden[0], state)
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        """The last T of the S keys are the queries' own."""
-        T, S, e = query.size(2), key.size(2), self.head_width
-        places = torch.arange(S, device=key.device)
+        """Attend from queries [B,n,T,e] to keys [B,g,S,e], of which the last T are at the queries' positions."""
+        T = query.size(2)
+        S = key.size(2)
+        e = self.head_width
+        positions = torch.arange(S, device=key.device)
         rates = self.theta ** -(torch.arange(0, e, 2, dtype=torch.float64, device=key.device) / e)
-        angles = places[:, None] * rates  # [S,e/2]
-        cos, sin = angles.cos().to(key.dtype), angles.sin().to(key.dtype)
-        query, key = turn(query, cos[-T:], sin[-T:]), turn(key, cos, sin)
+        angles = positions[:, None] * rates  # [S,e/2]
+        cos = angles.cos().to(key.dtype)
+        sin = angles.sin().to(key.dtype)
+        query = rotate(query, cos[-T:], sin[-T:])
+        key = rotate(key, cos, sin)
         attend = partial(aligned_attention, query, key, value, scale=e**-0.5, enable_gqa=True)
         blocked = query.is_cpu and query.requires_grad
         if T == S <= self.window and not blocked:  # a GPU's fastest kernel takes no mask
             return attend(None, is_causal=True)
-        distance = places[-T:, None] - places  # [T,S]
+        distance = positions[-T:, None] - positions  # [T,S]
         visible = (distance >= 0) & (distance < self.window)
         return blocked_attention(query, key, value, visible, self.window) if blocked else attend(visible)
 
 
-def turn(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     """Rotate the channels i and i + e/2 of x [B,n,T,e] as a pair, by the angles [T,e/2]."""
     return torch.addcmul(x * torch.cat([cos, cos], 1), x.roll(x.size(3) // 2, 3), torch.cat([-sin, sin], 1))

@@ -3,11 +3,11 @@
     x ← x + layer(RMSNorm(x))        for each layer; x [B,T,D]
     output = RMSNorm(x)
 
-Today's architectures differ in their layers alone, so each is a list of them, and so is every hybrid.
+Modern architectures differ only in their layers, so each of them, and every hybrid, is a list of layers.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor, nn
@@ -18,6 +18,8 @@ from nextword_plugins.architectures.feed_forward import FeedForward
 from nextword_plugins.architectures.parts import RMSNorm
 from nextword_plugins.architectures.self_attention import SelfAttention
 from nextword_plugins.kernels.dropout import Dropout
+
+States = tuple[State, ...]  # one for each layer
 
 
 class Stack(Backbone):
@@ -39,7 +41,7 @@ class Stack(Backbone):
         """
         Args:
             layers: Backbones that keep the width, from the bottom up. By default SelfAttention and FeedForward.
-            repeat: How many times the list is stacked, each time with weights of its own.
+            repeat: How many times the list is stacked, each time with new weights.
             dropout: The rate on what each layer adds.
             input_dropout: The rate on the embeddings. By default `dropout`.
             output_dropout: The rate on the output. By default `dropout`.
@@ -51,16 +53,18 @@ class Stack(Backbone):
         require_fraction(dropout=dropout, input_dropout=input_dropout, output_dropout=output_dropout)
         self.layers: Any = nn.ModuleList(make(width) for make in (layers or [SelfAttention, FeedForward]) * repeat)
         for layer in self.layers:
-            own = layer.output_width or width
+            output_width = layer.output_width or width
             require(
-                own == width, f"A Stack's layers keep its width of {width}, and {type(layer).__name__} gives {own}."
+                output_width == width,
+                f"A Stack's layers must keep its width of {width}, and {type(layer).__name__} gives {output_width}.",
             )
         self.norms = nn.ModuleList(RMSNorm(width, eps) for _ in self.layers)
-        self.norm, self.dropout = RMSNorm(width, eps), Dropout(dropout)
+        self.norm = RMSNorm(width, eps)
+        self.dropout = Dropout(dropout)
         self.input_dropout = Dropout(dropout if input_dropout is None else input_dropout)
         self.output_dropout = Dropout(dropout if output_dropout is None else output_dropout)
 
-    def forward(self, x: Tensor, state: Any = None) -> Output:
+    def forward(self, x: Tensor, state: States | None = None) -> Output:
         if self.training:  # a dropped first word would stay zero, and each norm multiply its gradient by 1/√eps
             x = self.input_dropout(x) + 1e-9
         outputs = []
@@ -70,37 +74,43 @@ class Stack(Backbone):
             outputs.append(layer(norm(x), state[index] if state else None))
             x = x + self.dropout(outputs[-1].hidden)
         x = self.norm(x)
-        givers = Counter(name for output in outputs for name in output.extras)
-        extras = {
-            name if givers[name] == 1 else f"{name}.{index}": value
-            for index, output in enumerate(outputs)
-            for name, value in output.extras.items()
-        }
+        name_counts = Counter(name for output in outputs for name in output.extras)
+        extras = {}
+        for index, output in enumerate(outputs):
+            for name, value in output.extras.items():
+                extras[name if name_counts[name] == 1 else f"{name}.{index}"] = value
         return Output(self.output_dropout(x), tuple(output.state for output in outputs), extras | {"undropped": x})
 
-    # All else is the layers' affair.
+    # The other methods delegate to the layers.
 
     def units(self) -> list[nn.Module]:
         return list(self.layers)
 
-    def carry(self, state: Any) -> State:
-        return tuple(layer.carry(own) for layer, own in zip(self.layers, state, strict=True))
+    def carry(self, state: States) -> State:
+        return tuple(layer.carry(layer_state) for layer, layer_state in zip(self.layers, state, strict=True))
 
-    def refresh(self, state: Any) -> State:
-        return tuple(own if own is None else layer.refresh(own) for layer, own in zip(self.layers, state, strict=True))
+    def refresh(self, state: States) -> State:
+        return tuple(
+            layer_state if layer_state is None else layer.refresh(layer_state)
+            for layer, layer_state in zip(self.layers, state, strict=True)
+        )
 
     def forgets(self, segment: int, length: int) -> str | None:
         return next(filter(None, (layer.forgets(segment, length) for layer in self.layers)), None)
 
     def protocol(self) -> dict[str, Any]:
-        return dict(self._of_layers("protocol"))
+        return self._merge_layers("protocol")
 
     def recurrent_weights(self) -> dict[str, Tensor]:
-        return dict(self._of_layers("recurrent_weights"))
+        return self._merge_layers("recurrent_weights")
 
     def transitions(self) -> dict[str, Tensor]:
-        return dict(self._of_layers("transitions"))
+        return self._merge_layers("transitions")
 
-    def _of_layers(self, method: str) -> Iterator[tuple[str, Any]]:
+    def _merge_layers(self, method: str) -> dict[str, Any]:
+        """Call this method of every layer, and merge the results under names that begin with `layers.INDEX.`."""
+        merged = {}
         for index, layer in enumerate(self.layers):
-            yield from ((f"layers.{index}.{name}", value) for name, value in getattr(layer, method)().items())
+            for name, value in getattr(layer, method)().items():
+                merged[f"layers.{index}.{name}"] = value
+        return merged

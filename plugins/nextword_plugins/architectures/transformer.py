@@ -15,6 +15,8 @@ from nextword.errors import require, require_fraction, require_positive
 from nextword_plugins.architectures.block import Block, initializer
 from nextword_plugins.kernels.dropout import Dropout
 
+Caches = tuple[Tensor, ...]  # each layer's keys and values [B,2n,m,e]
+
 
 class Transformer(Backbone):
     """The vanilla Transformer, evaluated by segments or by sliding window (Al-Rfou et al., 2019).
@@ -53,7 +55,9 @@ class Transformer(Backbone):
         require_fraction(dropout=dropout, attention_dropout=attention_dropout)
         require(width % heads == 0, f"{heads} heads do not divide the width {width}.")
         require((stride or 1) <= window, f"A stride of {stride} would skip tokens: the window is {window}.")
-        self.window, self.stride, self.attention_dropout = window, stride, attention_dropout
+        self.window = window
+        self.stride = stride
+        self.attention_dropout = attention_dropout
         self.roles = {"positions": "tables"}
         self.positions = nn.Parameter(torch.randn(layers, window, width) * init_std)
         self.blocks = nn.ModuleList(
@@ -63,23 +67,25 @@ class Transformer(Backbone):
         self.dropout = Dropout(dropout)
         self.apply(initializer(init_std))
 
-    def forward(self, x: Tensor, state: Any = None) -> Output:
-        stride = self.window if self.training else self.stride or self.window
+    def forward(self, x: Tensor, state: tuple[Tensor, Caches | None] | None = None) -> Output:
+        stride = self.stride if self.stride and not self.training else self.window
         x = self.dropout(x * x.size(-1) ** 0.5)
         seen, caches = state or (x[:, :0], None)
         hidden = []
         while x.size(1):
             if seen.size(1) == self.window:  # full: slide, and encode what stays at its new positions
-                seen, caches = seen[:, stride:], None
+                seen = seen[:, stride:]
+                caches = None
             new, x = x.tensor_split([self.window - seen.size(1)], 1)
             seen = torch.cat([seen, new], 1)
             top, caches = self.encode(new if caches else seen, caches, new.size(1))
             hidden.append(top[:, -new.size(1) :])
         return Output(self.dropout(self.norm(torch.cat(hidden, 1))), (seen, caches))
 
-    def encode(self, x: Tensor, caches: Any, new: int | None = None) -> tuple[Tensor, tuple[Tensor, ...]]:
-        """Read x [B,T,D] after the m positions whose keys and values are in `caches`. Its last `new` are new."""
-        m, T = caches[0].size(2) if caches else 0, x.size(1)
+    def encode(self, x: Tensor, caches: Caches | None, new: int | None = None) -> tuple[Tensor, Caches]:
+        """Read x [B,T,D] after the m positions in `caches`. Only its last `new` positions have not been read before."""
+        m = caches[0].size(2) if caches else 0
+        T = x.size(1)
         visible = torch.ones(T, m + T, dtype=torch.bool, device=x.device).tril(m) if m else None
         extended = []
         block: Any
@@ -91,12 +97,13 @@ class Transformer(Backbone):
             key_value = block.by_head(block.key_value(z))  # [B,2n,T,e]
             extended.append(torch.cat([caches[index], key_value], 2) if caches else key_value)
             key, value = extended[-1].chunk(2, 1)
-            rate = self.attention_dropout * self.training
-            heads = F.scaled_dot_product_attention(block.by_head(block.query(z)), key, value, visible, rate, not m)
+            rate = self.attention_dropout if self.training else 0.0
+            query = block.by_head(block.query(z))  # [B,n,T,e]
+            heads = F.scaled_dot_product_attention(query, key, value, visible, rate, is_causal=not m)
             x = block.finish(x, heads)
         return x, tuple(extended)
 
-    def carry(self, state: Any) -> State:
+    def carry(self, state: State) -> State:
         return super().carry(state) if self.stride and not self.training else None
 
     def forgets(self, segment: int, length: int) -> str | None:
@@ -109,7 +116,7 @@ class Transformer(Backbone):
             else f"at each segment's end, within a window of {self.window}"
         )
         return (
-            f"This Transformer starts afresh after {kept} tokens, {border}, and is given more at a stretch. "
+            f"This Transformer starts afresh after {kept} tokens, {border}, but its input is longer. "
             f"Let the window slide with --model.backbone.stride {max(1, self.window // 4)}, "
             "or train with a larger --model.backbone.window and --data.segment."
         )

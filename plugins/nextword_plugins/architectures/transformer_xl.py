@@ -22,11 +22,14 @@ from nextword_plugins.kernels.frozen import Frozen
 from nextword_plugins.kernels.products import Linear
 from nextword_plugins.kernels.relative_attention import blocked_attention
 
+Memory = tuple[tuple[Tensor, ...], tuple[tuple[Tensor, Tensor], ...] | None]  # by layer: inputs, keys and values
+FUSED_WIDTH = 256  # a narrower model generates a sample in less time than the one-token kernel takes to load
+
 
 class TransformerXL(Backbone):
     """A Transformer with segment recurrence and relative positions (Dai et al., 2019).
 
-    Its state holds each layer's past inputs [B,m,D], oldest first. Where the weights stand still, it also
+    Its state holds each layer's past inputs [B,m,D], oldest first. While the weights do not change, it also
     caches their keys and values [B,n,m,e].
     """
 
@@ -70,8 +73,11 @@ class TransformerXL(Backbone):
         require(head_width or width % heads == 0, f"{heads} heads do not divide the width {width}; set head_width.")
         require(memory >= same_length, f"memory must be at least {int(same_length)}, not {memory}.")
         head_width = head_width or width // heads
-        self.memory, self.same_length, self.clamp = memory, same_length, clamp
-        self.attention_dropout, self.reference = attention_dropout, reference
+        self.memory = memory
+        self.same_length = same_length
+        self.clamp = clamp
+        self.attention_dropout = attention_dropout
+        self.reference = reference
         self.distance_cache = Frozen()
         self.blocks = nn.ModuleList(
             Block(width, heads, head_width, inner or 4 * width, dropout, pre_norm) for _ in range(layers)
@@ -84,49 +90,51 @@ class TransformerXL(Backbone):
         self.dropout = Dropout(dropout)
         self.apply(initializer(init_std))
 
-    def forward(self, x: Tensor, state: Any = None) -> Output:
+    def forward(self, x: Tensor, state: Memory | None = None) -> Output:
         memories, caches = state or ((x[:, :0],) * len(self.blocks), None)
         frozen = not (self.reference or self.training or torch.is_grad_enabled())
         farthest = min(memories[0].size(1) + x.size(1), self.clamp or sys.maxsize)
-        distance_keys = (self.cached_distance_keys if frozen else self.project_distances)(farthest, x)
-        plain = self.reference or not x.is_cpu or torch.compiler.is_compiling()  # a GPU fuses the plain one
+        project = self.cached_distance_keys if frozen else self.project_distances
+        distance_keys = project(farthest, x)
+        plain = self.reference or not x.is_cpu or torch.compiler.is_compiling()  # a GPU fuses the plain attention
         attend = attention if plain else blocked_attention
-        reach, rate = self.memory if self.same_length else None, self.attention_dropout * self.training
+        join = append if frozen and not torch.compiler.is_compiling() else concatenate
+        reach = self.memory if self.same_length else None
+        rate = self.attention_dropout if self.training else 0.0
         scale = self.content_bias.size(-1) ** -0.5
         scaled = torch.stack([self.content_bias, self.distance_bias], -3)[..., None, :, None, :] * scale
-        by_layer = scaled.unbind() if scaled.dim() == 6 else [scaled] * len(self.blocks)  # [2,1,n,1,e] each
+        layer_biases = scaled.unbind() if scaled.dim() == 6 else [scaled] * len(self.blocks)  # [2,1,n,1,e] each
 
         x = self.dropout(x * x.size(-1) ** 0.5)
-        join = append if frozen and not torch.compiler.is_compiling() else concatenate
-        fused = frozen and not plain and is_one_wide_token(x) and compiled("one_token")
-        inputs, keys_values = [], []
+        kernel = compiled("one_token") if frozen and not plain and is_one_wide_token(x) else None
+        inputs = []
+        keys_values = []
         block: Any
-        for index, (block, memory, biases) in enumerate(zip(self.blocks, memories, by_layer, strict=True)):
+        for index, (block, memory, biases) in enumerate(zip(self.blocks, memories, layer_biases, strict=True)):
             if index:
                 self.offer(index, x)
             past = caches[index] if frozen and caches else block.keys_and_values(block.attention_input(memory))
             inputs.append(join(memory, x))
-            if fused:
-                x, both = fused.read_token(block, x, past, distance_keys[index], biases, reach)
-                keys_values.append(both)
-                continue
-            z = block.attention_input(x)
-            key, value = map(join, past, block.keys_and_values(z))  # [B,n,m+T,e] each
+            if kernel:
+                x, key, value = kernel.read_token(block, x, past, distance_keys[index], biases, reach)
+            else:
+                z = block.attention_input(x)
+                key, value = map(join, past, block.keys_and_values(z))  # [B,n,m+T,e] each
+                query = block.by_head(block.query(z))  # [B,n,T,e]
+                content, position = torch.add(biases, query, alpha=scale).unbind()  # q + u and q + v, scaled
+                x = block.finish(x, attend(content, position, key, value, distance_keys[index], reach, rate))
             keys_values.append((key, value))
-            query = block.by_head(block.query(z))  # [B,n,T,e]
-            content, position = torch.add(biases, query, alpha=scale).unbind()
-            x = block.finish(x, attend(content, position, key, value, distance_keys[index], reach, rate))
         return Output(self.dropout(x), (tuple(inputs), tuple(keys_values) if frozen else None))
 
     def project_distances(self, farthest: int, like: Tensor) -> list[Tensor]:
-        """Each layer's keys [1,n,farthest+1,e] for the distances from `farthest` down to 0."""
+        """Return each layer's keys [1,n,farthest+1,e] for the distances from `farthest` down to 0."""
         sinusoids = self.dropout(self.sinusoids(torch.arange(farthest, -1, -1, device=like.device), like))
         blocks: Any = self.blocks
         return [block.by_head(layer(sinusoids)) for block, layer in zip(blocks, self.distance_keys, strict=True)]
 
     @torch.compiler.disable
     def cached_distance_keys(self, farthest: int, like: Tensor) -> list[Tensor]:
-        """The same, cut from a table that is long enough to be seldom computed."""
+        """Like `project_distances`, but cut from a cached table that is long enough to be rarely recomputed."""
         length = min(1 << max(farthest, self.memory).bit_length(), self.clamp or sys.maxsize)
         precision = like.dtype, torch.is_autocast_enabled("cpu"), torch.is_autocast_enabled("cuda")
 
@@ -137,13 +145,14 @@ class TransformerXL(Backbone):
         return [key[:, :, -farthest - 1 :] for key in keys]
 
     def sinusoids(self, distances: Tensor, like: Tensor) -> Tensor:
-        """[S] -> [1,S,D]: all sines, then all cosines. Half precision could not tell far distances apart."""
-        dtype, width = torch.promote_types(like.dtype, torch.float32), like.size(-1)
+        """Encode distances [S] as [1,S,D]: sines, then cosines. Half precision could not tell far distances apart."""
+        dtype = torch.promote_types(like.dtype, torch.float32)
+        width = like.size(-1)
         frequencies = 10000 ** -(torch.arange(0, width, 2, dtype=dtype, device=like.device) / width)
         angles = distances[:, None] * frequencies
         return torch.cat([angles.sin(), angles.cos()], -1).to(like.dtype)[None]
 
-    def carry(self, state: Any) -> State:
+    def carry(self, state: Memory) -> State:
         start = max(0, state[0][0].size(1) - self.memory)
         return map_state(lambda tensor: tensor[..., start:, :].detach(), state)
 
@@ -151,17 +160,17 @@ class TransformerXL(Backbone):
         if self.memory or length <= segment:
             return None
         return (
-            f"Without a memory this Transformer-XL starts afresh after {segment} tokens, and is given more at a "
-            f"stretch. Give it one with --model.backbone.memory {segment}, or raise --data.segment."
+            f"Without a memory this Transformer-XL starts afresh after {segment} tokens, but its input is longer. "
+            f"Give it a memory with --model.backbone.memory {segment}, or raise --data.segment."
         )
 
-    def refresh(self, state: Any) -> State:
+    def refresh(self, state: Memory) -> State:
         return state[0], None
 
 
 def is_one_wide_token(x: Tensor) -> bool:
-    """A narrower model generates a sample in less time than the kernel takes to load."""
-    return x.numel() == x.size(2) >= 256 and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    """Return whether x [B,T,D] is a single float32 token that is wide enough for the one-token kernel."""
+    return x.numel() == x.size(2) >= FUSED_WIDTH and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
 
 
 def concatenate(past: Tensor, new: Tensor) -> Tensor:
@@ -171,14 +180,16 @@ def concatenate(past: Tensor, new: Tensor) -> Tensor:
 def attention(
     content: Tensor, position: Tensor, key: Tensor, value: Tensor, distance_key: Tensor, reach: int | None, rate: float
 ) -> Tensor:
-    """The scaled queries q + u and q + v [B,n,T,e] attend to the keys [B,n,S,e], of which the last T are their own.
+    """Attend from the scaled queries q + u and q + v [B,n,T,e] to keys [B,n,S,e], which end at the same position.
 
     `distance_key` [1,n,R+1,e] is for the distances R down to 0; greater ones count as R. Only distances below
     `reach` are seen.
     """
-    T, S, R = content.size(2), key.size(2), distance_key.size(2) - 1
-    places = torch.arange(S, device=key.device)
-    distance = places[-T:, None] - places  # [T,S] from each query back to each key
+    T = content.size(2)
+    S = key.size(2)
+    R = distance_key.size(2) - 1
+    positions = torch.arange(S, device=key.device)
+    distance = positions[-T:, None] - positions  # [T,S] from each query back to each key
     by_distance = position @ distance_key.mT  # [B,n,T,R+1]
     bias = by_distance.gather(3, (R - distance.clamp(0, R)).expand(*by_distance.shape[:3], S))
     bias = bias.masked_fill((distance < 0) | (distance >= (reach or S)), -torch.inf)

@@ -28,19 +28,22 @@ class TransformerEncoder(Encoder):
         super().__init__()
         self.output_width = width
         self.blocks = stack(Block, width, layers, heads, inner, dropout)
-        self.norm, self.dropout = nn.LayerNorm(width), Dropout(dropout)
+        self.norm = nn.LayerNorm(width)
+        self.dropout = Dropout(dropout)
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
         x = self.dropout(with_positions(x))
         block: Any
         for block in self.blocks:
             z = block.attention_input(x)
-            query, (key, value) = block.by_head(block.query(z)), block.keys_and_values(z)  # [B,n,T,e] each
+            query = block.by_head(block.query(z))  # [B,n,T,e]
+            key, value = block.keys_and_values(z)
             x = block.finish(x, F.scaled_dot_product_attention(query, key, value, mask[:, None, None]))
         return self.norm(x)
 
 
 def stack(block: type[Block], width: int, layers: int, heads: int, inner: int | None, dropout: float) -> nn.ModuleList:
+    """Check the settings, and return that many initialised pre-norm blocks of the class `block`."""
     require_positive(layers=layers, heads=heads, inner=inner)
     require_fraction(dropout=dropout)
     require(width % heads == 0, f"{heads} heads do not divide the width {width}.")

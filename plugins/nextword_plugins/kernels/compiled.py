@@ -9,6 +9,7 @@ from nextword.diagnostics import warn
 
 @cache
 def compiled(module: str) -> Any:
+    """Return this module of `kernels`, or warn and return None if Numba cannot be used."""
     try:
         return import_module(f"nextword_plugins.kernels.{module}")
     except (ImportError, RuntimeError) as error:

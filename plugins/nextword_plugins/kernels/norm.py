@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 
 def rms_norm(x: Tensor, gain: Tensor, eps: float) -> Tensor:
-    """As `F.rms_norm`, over the last dimension."""
+    """Compute `F.rms_norm` over the last dimension."""
     if x.is_cpu and x.element_size() >= 4 and torch.is_grad_enabled() and not torch.compiler.is_compiling():
         return _Norm.apply(x.contiguous(), gain, eps)
     return F.rms_norm(x, gain.shape, gain, eps)
@@ -24,9 +24,10 @@ class _Norm(torch.autograd.Function):
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, d: Tensor) -> Any:
-        """LayerNorm's fused kernel, told that the mean is zero. What it takes off for the mean is put back."""
-        (x, gain, scale), d = ctx.saved_tensors, d.contiguous()
+    def backward(ctx: Any, d: Tensor) -> tuple[Tensor, Tensor, None]:
+        """Use LayerNorm's fused kernel with a mean of zero, and add back the term that it subtracts for the mean."""
+        x, gain, scale = ctx.saved_tensors
+        d = d.contiguous()
         d_x, d_gain, _ = torch.ops.aten.native_layer_norm_backward(
             d, x, gain.shape, torch.zeros_like(scale), scale, gain, None, [True, True, False]
         )

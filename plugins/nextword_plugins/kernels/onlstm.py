@@ -17,8 +17,8 @@ from nextword_plugins.kernels.products import fastest, linear, repeated_linear
 @torch.compiler.disable
 def fused_recurrence(
     x: Tensor, h: Tensor, c: Tensor, weight_ih: Tensor, weight_hh: Tensor, bias: Tensor, scale: float
-) -> Any:
-    """As `onlstm.recurrence`. It keeps the weights' precision under autocast."""
+) -> tuple[Tensor, ...]:
+    """Compute `architectures.onlstm.recurrence`. This keeps the weights' precision under autocast."""
     with torch.autocast("cpu", enabled=False):
         x, h, c = (tensor.to(bias.dtype) for tensor in (x, h, c))
         hidden, c, masters = _Layer.apply(x.transpose(0, 1), h, c, weight_ih, weight_hh, bias, scale)
@@ -26,32 +26,44 @@ def fused_recurrence(
 
 
 class _Layer(torch.autograd.Function):
+    """The layer on time-major tensors: x is [T,B,D]. `cells` and `hidden` [T+1,B,H] begin with the initial state."""
+
     @staticmethod
     def forward(
         ctx: Any, x: Tensor, h: Tensor, c: Tensor, w_ih: Tensor, w_hh: Tensor, bias: Tensor, scale: float
-    ) -> Any:
-        (T, B, _), H = x.shape, h.size(1)
+    ) -> tuple[Tensor, ...]:
+        T, B, _ = x.shape
+        H = h.size(1)
         x = x.contiguous()
         gates = linear(x.flatten(0, 1), w_ih, bias).view(T, B, -1)  # [T,B,2K+4H]
-        masters, squashed = x.new_empty(T, B, 2, (len(bias) - 4 * H) // 2), x.new_empty(T, B, H)
-        cells, hidden = x.new_empty(T + 1, B, H), x.new_empty(T + 1, B, H)
-        cells[0], hidden[0] = c, h
-        step, multiply = compiled("onlstm_gates").forward, repeated_linear(w_hh, T)
-        z, *outputs = (tensor.numpy() for tensor in (gates, masters, cells, squashed, hidden))
+        masters = x.new_empty(T, B, 2, (len(bias) - 4 * H) // 2)
+        tanh_cells = x.new_empty(T, B, H)
+        cells = x.new_empty(T + 1, B, H)
+        hidden = x.new_empty(T + 1, B, H)
+        cells[0] = c
+        hidden[0] = h
+        step = compiled("onlstm_gates").forward
+        multiply = repeated_linear(w_hh, T)
+        z, *outputs = (tensor.numpy() for tensor in (gates, masters, cells, tanh_cells, hidden))  # shared memory
         for t, previous in enumerate(hidden[:T]):
-            step(t, z, multiply(previous if scale == 1 else previous * scale).numpy(), *outputs)
+            recurrent = multiply(previous if scale == 1 else previous * scale)  # [B,2K+4H]
+            step(t, z, recurrent.numpy(), *outputs)
         ctx.scale = scale
-        ctx.save_for_backward(x, w_ih, w_hh, hidden, gates, masters, cells, squashed)
+        ctx.save_for_backward(x, w_ih, w_hh, hidden, gates, masters, cells, tanh_cells)
         return hidden[1:].clone(), cells[T].clone(), masters
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, d_hidden: Tensor, d_c: Tensor, d_masters: Tensor) -> Any:
+    def backward(ctx: Any, d_hidden: Tensor, d_c: Tensor, d_masters: Tensor) -> tuple[Tensor | None, ...]:
         x, w_ih, w_hh, hidden, gates, *saved = ctx.saved_tensors
         d_h = torch.cat([torch.zeros_like(hidden[:1]), d_hidden]).contiguous()  # [T+1,B,H], like `hidden`
-        d_c, d_gates = d_c.clone(memory_format=torch.contiguous_format), torch.empty_like(gates)
+        d_c = d_c.clone(memory_format=torch.contiguous_format)
+        d_gates = torch.empty_like(gates)
         arrays = [tensor.detach().numpy() for tensor in (gates, *saved, d_masters.contiguous())]
-        step, dh, dc, dz = compiled("onlstm_gates").backward, d_h.numpy(), d_c.numpy(), d_gates.numpy()
+        step = compiled("onlstm_gates").backward
+        dh = d_h.numpy()
+        dc = d_c.numpy()
+        dz = d_gates.numpy()
         with torch.autocast("cpu", enabled=False):
             multiply = repeated_linear(w_hh.T, len(x))
             for t in reversed(range(len(x))):
@@ -60,4 +72,6 @@ class _Layer(torch.autograd.Function):
             flat = d_gates.flatten(0, 1)
             with fastest(flat, x.size(2)):
                 d_w_hh = flat.T @ (hidden[:-1].flatten(0, 1) * ctx.scale)
-                return d_gates @ w_ih, d_h[0], d_c, flat.T @ x.flatten(0, 1), d_w_hh, flat.sum(0), None
+                d_x = d_gates @ w_ih
+                d_w_ih = flat.T @ x.flatten(0, 1)
+                return d_x, d_h[0], d_c, d_w_ih, d_w_hh, flat.sum(0), None

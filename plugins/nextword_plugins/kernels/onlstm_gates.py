@@ -10,18 +10,20 @@ from typing import Any
 import numba
 import numpy as np
 from numba.extending import overload
+from numpy import ndarray
 
-kernel: Any = numba.njit(cache=True, error_model="numpy", fastmath={"contract"}, nogil=True)
-f32, ONE = np.float32, np.float32(1)
+kernel = numba.njit(cache=True, error_model="numpy", fastmath={"contract"}, nogil=True)
+f32 = np.float32
+ONE = np.float32(1)
 
 
-def exp(x: Any) -> Any:
+def exp(x: Any) -> Any:  # Numba wants the same annotations here as in the overload below
     return math.exp(x)
 
 
 @overload(exp, jit_options={"fastmath": {"contract"}, "forceinline": True})
 def _vectorisable_exp(x: Any) -> Any:
-    """A call to libm would keep a loop scalar. This is 2ⁿ·eʳ with |r| ≤ ln 2 / 2, and a Taylor series for eʳ."""
+    """Compute eˣ as 2ⁿ·eʳ with |r| ≤ ln 2 / 2, by a Taylor series for eʳ. A call to libm would keep a loop scalar."""
     if x != numba.float32:
         return exp
 
@@ -37,47 +39,58 @@ def _vectorisable_exp(x: Any) -> Any:
 
 
 @kernel
-def activate(values: Any, added: Any, scale: Any) -> None:
-    """values = σ(values + added) for scale 1, and tanh(values + added) for scale 2."""
+def activate(values: ndarray, added: ndarray, scale: float) -> None:
+    """Set values = σ(values + added) for scale 1, and tanh(values + added) for scale 2."""
     for j in range(len(values)):
         values[j] = scale / (ONE + exp(-scale * (values[j] + added[j]))) - (scale - ONE)
 
 
 @kernel
-def spread(masters: Any, write: Any, keep: Any) -> None:
-    """The master input and forget gates [H], from the two cumulative softmaxes [2,K]."""
+def expand_masters(masters: ndarray, write: ndarray, keep: ndarray) -> None:
+    """Fill the master input gate `write` and forget gate `keep` [H] from the two cumulative softmaxes [2,K]."""
     C = len(write) // masters.shape[1]
     for k in range(masters.shape[1]):
         for j in range(k * C, k * C + C):
-            write[np.uint64(j)], keep[np.uint64(j)] = ONE - masters[0, k], masters[1, k]
+            write[np.uint64(j)] = ONE - masters[0, k]
+            keep[np.uint64(j)] = masters[1, k]
 
 
 @kernel
-def forward(t: int, gates: Any, recurrent: Any, masters: Any, cells: Any, squashed: Any, hidden: Any) -> None:
-    """Fill masters[t], cells[t + 1], squashed[t] = tanh(cells[t + 1]) and hidden[t + 1]."""
-    K, H = masters.shape[3], cells.shape[2]
-    write, keep = np.empty(H, gates.dtype), np.empty(H, gates.dtype)
+def forward(
+    t: int, gates: ndarray, recurrent: ndarray, masters: ndarray, cells: ndarray, tanh_cells: ndarray, hidden: ndarray
+) -> None:
+    """Fill masters[t], cells[t + 1], tanh_cells[t] = tanh(cells[t + 1]) and hidden[t + 1]."""
+    K = masters.shape[3]
+    H = cells.shape[2]
+    write = np.empty(H, gates.dtype)
+    keep = np.empty(H, gates.dtype)
     for b in range(gates.shape[1]):
-        z, r = gates[t, b], recurrent[b]
+        z = gates[t, b]
+        r = recurrent[b]
         for side in range(2):
-            p, total = z[side * K : side * K + K], masters[t, b, side]
+            p = z[side * K : side * K + K]
+            cumulative = masters[t, b, side]
             for k in range(K):
                 p[k] += r[side * K + k]
-            top = p.max()
+            largest = p.max()
             for k in range(K):
-                p[k] = exp(p[k] - top)
-            running, norm = top - top, ONE / p.sum()
+                p[k] = exp(p[k] - largest)
+            running = largest - largest  # a zero of the arrays' dtype
+            norm = ONE / p.sum()
             for k in range(K):
                 p[k] *= norm
                 running += p[k]
-                total[k] = running
-        spread(masters[t, b], write, keep)
+                cumulative[k] = running
+        expand_masters(masters[t, b], write, keep)
 
         for gate in range(4):
             part = slice(2 * K + gate * H, 2 * K + gate * H + H)
             activate(z[part], r[part], f32(2) if gate == 1 else ONE)
         o, g, i, f = z[2 * K :][:H], z[2 * K + H :][:H], z[2 * K + 2 * H :][:H], z[2 * K + 3 * H :]
-        before, c, tanh_c, h = cells[t, b], cells[t + 1, b], squashed[t, b], hidden[t + 1, b]
+        before = cells[t, b]
+        c = cells[t + 1, b]
+        tanh_c = tanh_cells[t, b]
+        h = hidden[t + 1, b]
         for j in range(H):
             overlap = keep[j] * write[j]
             c[j] = (keep[j] + (f[j] - ONE) * overlap) * before[j] + (write[j] + (i[j] - ONE) * overlap) * g[j]
@@ -89,25 +102,34 @@ def forward(t: int, gates: Any, recurrent: Any, masters: Any, cells: Any, squash
 
 @kernel
 def backward(
-    t: int, gates: Any, masters: Any, cells: Any, squashed: Any, d_masters: Any, d_h: Any, d_c: Any, d_gates: Any
+    t: int,
+    gates: ndarray,
+    masters: ndarray,
+    cells: ndarray,
+    tanh_cells: ndarray,
+    d_masters: ndarray,
+    d_h: ndarray,
+    d_c: ndarray,
+    d_gates: ndarray,
 ) -> None:
     """Fill d_gates[t] from the gradients d_h and d_c [B,H] of step t's outputs, and move d_c one step back."""
-    K, H = masters.shape[3], cells.shape[2]
-    write, keep = np.empty(H, gates.dtype), np.empty(H, gates.dtype)
+    K = masters.shape[3]
+    H = cells.shape[2]
+    write = np.empty(H, gates.dtype)
+    keep = np.empty(H, gates.dtype)
     d_master = np.empty((2, H), gates.dtype)
     for b in range(gates.shape[1]):
-        z, dz = gates[t, b], d_gates[t, b]
+        z = gates[t, b]
+        dz = d_gates[t, b]
         o, g, i, f = z[2 * K :][:H], z[2 * K + H :][:H], z[2 * K + 2 * H :][:H], z[2 * K + 3 * H :]
         do, dg, di, df = dz[2 * K :][:H], dz[2 * K + H :][:H], dz[2 * K + 2 * H :][:H], dz[2 * K + 3 * H :]
-        before, tanh_c, dh, dc, d_unwritten, d_keep = (
-            cells[t, b],
-            squashed[t, b],
-            d_h[b],
-            d_c[b],
-            d_master[0],
-            d_master[1],
-        )
-        spread(masters[t, b], write, keep)
+        before = cells[t, b]
+        tanh_c = tanh_cells[t, b]
+        dh = d_h[b]
+        dc = d_c[b]
+        d_unwritten = d_master[0]
+        d_keep = d_master[1]
+        expand_masters(masters[t, b], write, keep)
         # Short loops, because the compiler gives up on vectorising one that touches many arrays.
         for j in range(H):
             dc[j] += dh[j] * o[j] * (ONE - tanh_c[j] * tanh_c[j])
@@ -124,8 +146,10 @@ def backward(
             dc[j] *= keep[j] * (ONE + (f[j] - ONE) * write[j])
 
         for side in range(2):  # back through the cumulative sum, and then the softmax
-            p, dp, by_unit = z[side * K : side * K + K], dz[side * K : side * K + K], d_master[side]
-            running = mean = p[0] - p[0]
+            p = z[side * K : side * K + K]
+            dp = dz[side * K : side * K + K]
+            by_unit = d_master[side]
+            running = mean = p[0] - p[0]  # zeros of the arrays' dtype
             for k in range(K - 1, -1, -1):
                 chunk = d_masters[t, b, side, k]
                 for j in range(k * (H // K), (k + 1) * (H // K)):

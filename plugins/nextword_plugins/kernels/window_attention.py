@@ -14,30 +14,35 @@ BLOCK = 128  # queries at a time, each block with the keys that it can see
 
 
 def blocked_attention(query: Tensor, key: Tensor, value: Tensor, visible: Tensor, window: int) -> Tensor:
-    """As `F.scaled_dot_product_attention`, where visible [T,S] is a band of this width that ends in the last corner."""
-    (B, n, T, e), (_, g, S, _) = query.shape, key.shape
+    """Compute `F.scaled_dot_product_attention`, where visible [T,S] is a band `window` wide that ends bottom right."""
+    B, n, T, e = query.shape
+    _, g, S, _ = key.shape
     bias = query.new_zeros(T, S).masked_fill_(~visible, -torch.inf)
-    stretches = [slice(max(0, first + 1 - window), min(first + BLOCK, S)) for first in range(S - T, S, BLOCK)]
-    seen_by_block = (_Stretches.apply(x, stretches) if T > BLOCK else [x[:, :, stretches[0]]] for x in (key, value))
-    blocks, heads = ((query * e**-0.5).split(BLOCK, 2), *seen_by_block, bias.split(BLOCK)), []
-    for block, keys, values, rows, seen in zip(*blocks, stretches, strict=True):
+    slices = [slice(max(0, first + 1 - window), min(first + BLOCK, S)) for first in range(S - T, S, BLOCK)]
+    queries = (query * e**-0.5).split(BLOCK, 2)
+    key_blocks, value_blocks = (_Slices.apply(x, slices) if T > BLOCK else [x[:, :, slices[0]]] for x in (key, value))
+    heads = []
+    for block, keys, values, rows, seen in zip(
+        queries, key_blocks, value_blocks, bias.split(BLOCK), slices, strict=True
+    ):
         scores = matmul(block.reshape(B, g, -1, e), keys.mT)  # the heads that share keys, end to end
         weights = scores.add_(rows[:, seen].repeat(n // g, 1)).softmax(3)
         heads.append(matmul(weights, values).view(B, n, -1, e))
-    return torch.cat(heads, 2) if heads[1:] else heads[0]
+    return torch.cat(heads, 2) if len(heads) > 1 else heads[0]
 
 
-class _Stretches(torch.autograd.Function):
-    """x[:, :, stretch] for each. Autograd would give every one a gradient as large as the whole."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, stretches: list[slice]) -> Any:
-        ctx.shape, ctx.stretches = x.shape, stretches
-        return tuple(x[:, :, stretch].clone(memory_format=torch.contiguous_format) for stretch in stretches)
+class _Slices(torch.autograd.Function):
+    """Copies x[:, :, span] for each span. Autograd would give every slice a gradient as large as the whole of x."""
 
     @staticmethod
-    def backward(ctx: Any, *parts: Tensor) -> Any:
-        whole = parts[0].new_zeros(ctx.shape)
-        for stretch, part in zip(ctx.stretches, parts, strict=True):
-            whole[:, :, stretch].add_(part)
-        return whole, None
+    def forward(ctx: Any, x: Tensor, slices: list[slice]) -> tuple[Tensor, ...]:
+        ctx.shape = x.shape
+        ctx.slices = slices
+        return tuple(x[:, :, span].clone(memory_format=torch.contiguous_format) for span in slices)
+
+    @staticmethod
+    def backward(ctx: Any, *d_slices: Tensor) -> tuple[Tensor, None]:
+        d_x = d_slices[0].new_zeros(ctx.shape)
+        for span, d_slice in zip(ctx.slices, d_slices, strict=True):
+            d_x[:, :, span].add_(d_slice)
+        return d_x, None

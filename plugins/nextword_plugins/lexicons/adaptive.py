@@ -10,13 +10,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from nextword import Lexicon
 from nextword.errors import require, require_not_negative, require_positive
 from nextword_plugins.kernels.cross_entropy import cross_entropy, log_softmax
-from nextword_plugins.lexicons.softmax import zipf
+from nextword_plugins.lexicons.softmax import FusedLossLexicon, zipf
 
 
-class AdaptiveSoftmax(Lexicon):
+class AdaptiveSoftmax(FusedLossLexicon):
     """Adaptive input and softmax, for large vocabularies (Grave et al., 2017; Baevski & Auli, 2019)."""
 
     def __init__(
@@ -48,7 +47,8 @@ class AdaptiveSoftmax(Lexicon):
         super().__init__()
         require_positive(divisor=divisor, embedding_width=embedding_width, projection_std=projection_std)
         require_not_negative(init_std=init_std)
-        cutoffs = sorted({size // 5, size // 2} - {0}) if cutoffs is None else cutoffs
+        if cutoffs is None:
+            cutoffs = sorted({size // 5, size // 2} - {0})
         self.clusters = list(pairwise([0, *cutoffs, size]))
         require(
             all(start < end for start, end in self.clusters),
@@ -63,67 +63,73 @@ class AdaptiveSoftmax(Lexicon):
         def normal(std: float, *shape: int) -> nn.Parameter:
             return nn.Parameter(torch.randn(shape) * std)
 
+        # The tables [words,w] and the output biases of each cluster, and the head's gates for the later clusters.
         shapes = [(end - start, w) for (start, end), w in zip(self.clusters, widths, strict=True)]
         self.tables = nn.ModuleList(nn.Embedding(*shape, _weight=normal(init_std, *shape)) for shape in shapes)
         self.output_tables = nn.ParameterList([] if tied else [normal(init_std, *shape) for shape in shapes])
         priors = (zipf(size) if zipf_bias else torch.zeros(size)).tensor_split(cutoffs)
         self.biases = nn.ParameterList(prior.clone() for prior in priors)
         self.gates = normal(init_std, len(cutoffs), widths[0]) if cutoffs else None
-        masses = [prior.logsumexp(0) * zipf_bias for prior in priors[1:]]
+        masses = [prior.logsumexp(0) if zipf_bias else torch.zeros(()) for prior in priors[1:]]
         self.gate_bias = nn.Parameter(torch.stack(masses)) if cutoffs else None
 
         # Projections [D, w] between a cluster's width and the model's. Equally wide clusters share the input's.
-        self.width, self.shared = width, divisor == 1
+        self.width = width
+        self.shared = divisor == 1
         self.projected = not (self.shared and widths[0] == width == hidden)
-        inputs = (widths[:1] if self.shared else widths) if self.projected else []
         spread = projection_std or init_std / 2
-        self.projections = nn.ParameterList(normal(spread, width, w) for w in inputs)
-        own = [c for c, tie in enumerate(tied_projections) if self.projected and not tie]
-        require(hidden == width or len(own) == len(widths), "Tied projections need equal input and output widths.")
-        self.output_projections = nn.ParameterDict({str(c): normal(spread, hidden, widths[c]) for c in own})
+        self.projections = nn.ParameterList()
+        untied = []  # the clusters that need a separate output projection
+        if self.projected:
+            self.projections.extend(normal(spread, width, w) for w in (widths[:1] if self.shared else widths))
+            untied = [c for c, tie in enumerate(tied_projections) if not tie]
+        require(hidden == width or len(untied) == len(widths), "Tied projections need equal input and output widths.")
+        self.output_projections = nn.ParameterDict({str(c): normal(spread, hidden, widths[c]) for c in untied})
 
     def embed(self, tokens: Tensor) -> Tensor:
         x = self.biases[0].new_zeros(tokens.numel(), self.width)
         for c, (rows, words) in enumerate(self._by_cluster(tokens.flatten())):
             vectors = self.tables[c](words)
-            x.index_copy_(0, rows, (F.linear(vectors, self._projection(c)) if self.projected else vectors).to(x.dtype))
+            if self.projected:
+                vectors = F.linear(vectors, self._projection(c))
+            x.index_copy_(0, rows, vectors.to(x.dtype))
         return x.unflatten(0, tokens.shape)
 
     def log_probs(self, hidden: Tensor) -> Tensor:
         head, *tails = (log_softmax(F.linear(*self._layer(c, hidden))) for c in range(len(self.clusters)))
         words, gates = head.tensor_split([self.clusters[0][1]], -1)
-        return torch.cat([words, *(tail + gates[..., c, None] for c, tail in enumerate(tails))], -1)
-
-    def nll(self, hidden: Tensor, targets: Tensor) -> Tensor:
-        return self.losses(hidden.reshape(-1, hidden.size(-1)), targets.flatten())[0].view(targets.shape)
+        tails = [tail + gates[..., c, None] for c, tail in enumerate(tails)]  # p(word) = p(cluster) p(word | cluster)
+        return torch.cat([words, *tails], -1)
 
     def losses(self, hidden: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        tails, in_head = self._by_cluster(targets)[1:], targets
+        tails = self._by_cluster(targets)[1:]
+        head_targets = targets  # in the head, a word of a later cluster is represented by that cluster's gate
         for gate, (rows, _) in enumerate(tails, self.clusters[0][1]):
-            in_head = in_head.index_fill(0, rows, gate)
-        nll, total = cross_entropy(*self._layer(0, hidden), in_head)
+            head_targets = head_targets.index_fill(0, rows, gate)
+        nll, total = cross_entropy(*self._layer(0, hidden), head_targets)
         # A cluster without targets is still computed, on no rows: DDP wants a gradient for every parameter.
         for c, (rows, words) in enumerate(tails, 1):
-            within, their_sum = cross_entropy(*self._layer(c, hidden.index_select(0, rows)), words)
-            nll, total = nll.index_add(0, rows, within), total + their_sum
+            tail_nll, tail_total = cross_entropy(*self._layer(c, hidden.index_select(0, rows)), words)
+            nll = nll.index_add(0, rows, tail_nll)
+            total = total + tail_total
         return nll, total
 
     def word_vectors(self) -> Tensor:
         tables = [self._table(c) for c in range(len(self.clusters))]
-        return torch.cat(
-            [F.linear(t, self._output_projection(c)) if self.projected else t for c, t in enumerate(tables)]
-        )
+        if self.projected:
+            tables = [F.linear(table, self._output_projection(c)) for c, table in enumerate(tables)]
+        return torch.cat(tables)
 
     def _by_cluster(self, ids: Tensor) -> list[tuple[Tensor, Tensor]]:
-        """For each cluster, which of `ids` [N] fall in it, and their places within it."""
+        """For each cluster, return the indices of the `ids` [N] that fall in it, and their ids within the cluster."""
         if len(self.clusters) == 1:
             return [(torch.arange(len(ids), device=ids.device), ids)]
-        # The clusters' shares decide the shapes that follow, so on a GPU the host must wait for them here.
+        # The counts by cluster decide the shapes that follow, so on a GPU the host must wait for them here.
         rows = [((ids >= start) & (ids < end)).nonzero()[:, 0] for start, end in self.clusters]
         return [(inside, ids[inside] - start) for inside, (start, _) in zip(rows, self.clusters, strict=True)]
 
     def _layer(self, c: int, hidden: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The input, weight and bias of cluster c's softmax. In the first, the gates follow the words."""
+        """Return the input, weight and bias of cluster c's softmax. In the head, the gates follow the words."""
         if self.projected:
             hidden = hidden @ self._output_projection(c)
         if c == 0 and self.gates is not None and self.gate_bias is not None:

@@ -9,7 +9,15 @@ from nextword_plugins.kernels.cross_entropy import cross_entropy, log_softmax
 from nextword_plugins.kernels.products import linear
 
 
-class Softmax(Lexicon):
+class FusedLossLexicon(Lexicon):
+    """A lexicon that defines `losses` without forming the whole distribution, and gets its `nll` from that."""
+
+    def nll(self, hidden: Tensor, targets: Tensor) -> Tensor:
+        nll, _ = self.losses(hidden.reshape(-1, hidden.size(-1)), targets.flatten())
+        return nll.view(targets.shape)
+
+
+class Softmax(FusedLossLexicon):
     """An embedding and a softmax over the whole vocabulary, tied or not."""
 
     def __init__(
@@ -53,9 +61,6 @@ class Softmax(Lexicon):
     def log_probs(self, hidden: Tensor) -> Tensor:
         return log_softmax(linear(hidden, self.word_vectors(), self.bias))
 
-    def nll(self, hidden: Tensor, targets: Tensor) -> Tensor:
-        return self.losses(hidden.reshape(-1, hidden.size(-1)), targets.flatten())[0].view(targets.shape)
-
     def losses(self, hidden: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         return cross_entropy(hidden, self.word_vectors(), self.bias, targets)
 
@@ -64,5 +69,5 @@ class Softmax(Lexicon):
 
 
 def zipf(size: int) -> Tensor:
-    """The logarithm of each word's frequency by Zipf's law, up to a constant."""
+    """Return the logarithm of each word's frequency by Zipf's law, up to a constant."""
     return -torch.arange(2.0, size + 2).log()

@@ -1,1 +1,1 @@
-"""Language models that are more than a backbone: those built on counts of n-grams."""
+"""Language models that are more than a backbone: n-gram models, the pointer, and models from `transformers`."""

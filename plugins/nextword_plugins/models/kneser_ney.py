@@ -23,6 +23,8 @@ from nextword_plugins.models import arpa
 from nextword_plugins.models.backoff import Backoff
 
 FALLBACK_DISCOUNTS = (0.5, 1.0, 1.5)
+LOOP_OPTIONS = "max_epochs max_steps limit_train_batches accumulate_grad_batches val_check_interval"
+VOCABULARY_OPTIONS = "tokenizer vocabulary_size min_count lowercase split_punctuation"
 
 
 class KneserNey(LanguageModel):
@@ -42,7 +44,7 @@ class KneserNey(LanguageModel):
         Args:
             order: The longest n-gram.
             arpa: Take the vocabulary and the probabilities from this ARPA file, and count nothing.
-            regularizers: None applies to counts; each says so itself.
+            regularizers: No regularizer applies to counts, so any that is given raises an error.
             adapters: Methods that `validate` and `test` apply, in order.
             arpa_encoding: The ARPA file's encoding. By default the data's.
         """
@@ -54,21 +56,23 @@ class KneserNey(LanguageModel):
             regularizers=regularizers,
             adapters=adapters,
         )
-        self.arpa, self.arpa_encoding = arpa, arpa_encoding
+        self.arpa = arpa
+        self.arpa_encoding = arpa_encoding
         self.automatic_optimization = False
 
     def begin(self, data: TextData) -> None:
-        self.build(
-            arpa.read_tokenizer(Path(self.arpa), self.arpa_encoding or data.encoding) if self.arpa else data.tokenizer
-        )
+        if self.arpa:
+            self.build(arpa.read_tokenizer(Path(self.arpa), self.arpa_encoding or data.encoding))
+        else:
+            self.build(data.tokenizer)
 
     def idle_options(self, command: str) -> dict[str, str]:
         if command != "fit":
             return {"model.arpa": "the probabilities come from the checkpoint"}
-        loop = "max_epochs max_steps limit_train_batches accumulate_grad_batches val_check_interval"
-        idle = dict.fromkeys([f"trainer.{name}" for name in loop.split()], "Kneser-Ney counts the whole text once")
-        words = "tokenizer vocabulary_size min_count lowercase split_punctuation" if self.arpa else ""
-        return idle | dict.fromkeys([f"data.{name}" for name in words.split()], "the vocabulary is the ARPA file's")
+        idle = {f"trainer.{name}": "Kneser-Ney counts the whole text once" for name in LOOP_OPTIONS.split()}
+        if self.arpa:
+            idle |= {f"data.{name}": "the vocabulary is the ARPA file's" for name in VOCABULARY_OPTIONS.split()}
+        return idle
 
     def setup(self, stage: str) -> None:
         require(
@@ -80,7 +84,7 @@ class KneserNey(LanguageModel):
         return None
 
     def training_step(self, batch: Batch) -> None:
-        """The one step that there is: it reads the whole text."""
+        """Count the whole training text, or read the ARPA file, and stop. Training has only this one step."""
         if self.arpa:
             arpa.read(Path(self.arpa), self.lexicon, self.tokenizer, self.arpa_encoding or self.data.encoding)
         else:
@@ -95,13 +99,14 @@ class KneserNey(LanguageModel):
 def estimate(model: Backoff, tokens: Tensor) -> None:
     """Fill the model's tables from a text [N]."""
     counts, suffixes = adjusted_counts(model, tokens)
-    lower = torch.full((1,), 1 / model.size, dtype=torch.float64, device=tokens.device)  # under the unigrams
-    for index, (table, a, suffix) in enumerate(zip(model.tables, counts, suffixes, strict=True)):
+    lower = torch.full((1,), 1 / model.size, dtype=torch.float64, device=tokens.device)  # uniform, below the unigrams
+    for index, (table, count, suffix) in enumerate(zip(model.tables, counts, suffixes, strict=True)):
         prefix, _ = table.pairs()
-        discount = discounts(a, index + 1)[a.clamp(max=3)]
-        total = torch.zeros_like(lower).index_add(0, prefix, a.double())  # S(h)
-        backoff = (torch.zeros_like(lower).index_add(0, prefix, discount) / total).where(total > 0, 1)
-        lower = (a - discount) / total[prefix] + backoff[prefix] * lower[suffix]
+        discount = discounts(count, index + 1)[count.clamp(max=3)]  # D(a(hw))
+        zeros = torch.zeros_like(lower)
+        total = zeros.index_add(0, prefix, count.double())  # S(h)
+        backoff = (zeros.index_add(0, prefix, discount) / total).where(total > 0, 1)  # b(h)
+        lower = (count - discount) / total[prefix] + backoff[prefix] * lower[suffix]  # p(w | h), for the next order
         table.values["log_p"].copy_(lower.log())
         if index:
             model.tables[index - 1].values["log_backoff"].copy_(backoff.log())
@@ -110,7 +115,8 @@ def estimate(model: Backoff, tokens: Tensor) -> None:
 def adjusted_counts(model: Backoff, tokens: Tensor) -> tuple[list[Tensor], list[Tensor]]:
     """Collect the n-grams. For each order, return their adjusted counts and the rows of their suffixes."""
     every_id = torch.arange(model.size + 1, device=tokens.device)
-    counts, suffixes = [tokens.bincount(minlength=model.size + 1)], [torch.zeros_like(every_id)]
+    counts = [tokens.bincount(minlength=model.size + 1)]
+    suffixes = [torch.zeros_like(every_id)]
     from_start = every_id == model.start  # whether each n-gram of the latest order begins with <s>
 
     begins_line = (tokens == model.eos).roll(1)
@@ -118,21 +124,25 @@ def adjusted_counts(model: Backoff, tokens: Tensor) -> tuple[list[Tensor], list[
     rows = tokens  # [N]: the n-gram that ends at each position, or -1 if the line is too short so far
     for table in model.tables[1:]:
         prefixes = rows.roll(1).masked_fill(begins_line, model.start if len(counts) == 1 else -1)
-        longer, plain = table.collect(prefixes, tokens)
+        longer, raw_counts = table.collect(prefixes, tokens)
         present = longer >= 0
-        suffix = torch.zeros_like(plain).scatter(0, longer[present], rows[present])
+        # A suffix is the shorter n-gram that ends at the same position. Each n-gram adds 1 to its suffix's count.
+        suffix = torch.zeros_like(raw_counts).scatter(0, longer[present], rows[present])
         counts[-1] = counts[-1].where(from_start, suffix.bincount(minlength=len(from_start)))
-        counts.append(plain)
+        counts.append(raw_counts)
         suffixes.append(suffix)
-        rows, from_start = longer, from_start[table.pairs()[0]]
+        rows = longer
+        from_start = from_start[table.pairs()[0]]
     return counts, suffixes
 
 
 def discounts(counts: Tensor, order: int) -> Tensor:
-    """D(0) to D(3), from how many n-grams have each adjusted count."""
+    """Return the discounts D(0) to D(3), estimated from t[k]: how many n-grams have the adjusted count k."""
     t = counts.clamp(max=5).bincount(minlength=6).tolist()
-    found = [k - (k + 1) * t[1] / (t[1] + 2 * t[2]) * t[k + 1] / t[k] for k in (1, 2, 3)] if all(t[1:4]) else []
-    if not found or min(found) <= 0:
+    estimates = []
+    if all(t[1:4]):
+        estimates = [k - (k + 1) * t[1] / (t[1] + 2 * t[2]) * t[k + 1] / t[k] for k in (1, 2, 3)]
+    if not estimates or min(estimates) <= 0:
         warn(f"Too little text to estimate the discounts of order {order}; using {FALLBACK_DISCOUNTS}.")
-        found = list(FALLBACK_DISCOUNTS)
-    return counts.new_tensor([0, *found], dtype=torch.float64)
+        estimates = list(FALLBACK_DISCOUNTS)
+    return counts.new_tensor([0, *estimates], dtype=torch.float64)

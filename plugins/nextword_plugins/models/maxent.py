@@ -23,7 +23,7 @@ from nextword_plugins.models.ngrams import NgramLexicon, Table, walk
 
 
 class Features(NgramLexicon):
-    """For each template, a table for every word of its contexts, then one with the features' weights."""
+    """The features and their weights. A template has a table for each word of its context, and one of weights."""
 
     log_unigram: Tensor
 
@@ -47,8 +47,8 @@ class Features(NgramLexicon):
     def distribution(self, history: Tensor) -> Tensor:
         logits = (self.log_unigram + self.unigram_weights).repeat(len(history))  # [N·V]
         for template, tables, features in zip(self.templates, self.contexts, self.features, strict=True):
-            owners, words, rows = features.continuations(walk(tables, history[:, template]))
-            logits.index_add_(0, owners * self.size + words, features.values["weight"].index_select(0, rows))
+            histories, words, rows = features.continuations(walk(tables, history[:, template]))
+            logits.index_add_(0, histories * self.size + words, features.values["weight"].index_select(0, rows))
         return logits.view(-1, self.size).log_softmax(-1)
 
 
@@ -75,14 +75,14 @@ class MaxEnt(LanguageModel):
             optimizer: A plugin, or one of torch's for dense gradients.
             schedule: How the learning rate changes.
             adapters: Methods that `validate` and `test` apply, in order.
-            groups: A rate and a decay by role. All its weights count as the rest.
+            groups: A rate and a decay by role. All this model's weights have the role `rest`.
         """
         require(order >= 1 and skips >= 0, "order must be at least 1, and skips at least 0.")
-        templates = [list(range(-n, 0)) for n in range(1, order)] + [[-2 - skip] for skip in range(skips)]
-        self.reach = max(order - 1, skips + 1)
+        ngrams = [list(range(-n, 0)) for n in range(1, order)]
+        skip_grams = [[-2 - skip] for skip in range(skips)]
         super().__init__(
-            partial(Window, size=self.reach),
-            lambda size, *_: Features(size, self.tokenizer.eos, self.tokenizer.bos, templates),
+            partial(Window, size=max(order - 1, skips + 1)),
+            lambda size, *_: Features(size, self.tokenizer.eos, self.tokenizer.bos, ngrams + skip_grams),
             width=1,
             regularizers=regularizers,
             optimizer=optimizer,
@@ -94,8 +94,7 @@ class MaxEnt(LanguageModel):
     def setup(self, stage: str) -> None:
         super().setup(stage)
         if stage == "fit" and not self.lexicon.log_unigram.any():  # a loaded model keeps its features
-            words = torch.from_numpy(self.data.split("train").tokens.astype(np.int64)).to(
-                self.lexicon.log_unigram.device
-            )
+            tokens = self.data.split("train").tokens.astype(np.int64)
+            words = torch.from_numpy(tokens).to(self.lexicon.log_unigram.device)
             inputs = F.pad(words[:-1], (1, 0), value=self.tokenizer.eos)
             self.lexicon.collect(self.lexicon.history(self.step(inputs[None]).hidden), words)

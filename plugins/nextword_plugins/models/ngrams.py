@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from nextword import Lexicon
+from nextword.types import StateDict
 
 
 class Table(nn.Module):
@@ -28,46 +29,49 @@ class Table(nn.Module):
     def __len__(self) -> int:
         return len(self.keys)
 
-    def hold(self, keys: Tensor) -> None:
-        """Hold these sorted keys, with zero values."""
+    def reset(self, keys: Tensor) -> None:
+        """Replace the table's contents by these sorted keys, with values of zero."""
         self.keys = keys
         for value in self.values.values():
             value.data = value.new_zeros(len(keys))
 
     def collect(self, prefixes: Tensor, words: Tensor) -> tuple[Tensor, Tensor]:
-        """Hold the distinct pairs among these [N], with zero values. Return each pair's row, and each row's count.
+        """Fill the table with the distinct pairs among these [N]. Return each pair's row, and each row's count.
 
-        A negative prefix or word means that there is no n-gram; its row is -1.
+        The values are zero. A negative prefix or word means that there is no n-gram; its row is -1.
         """
         present = (prefixes >= 0) & (words >= 0)
         keys, rows, counts = (prefixes * self.words + words)[present].unique(return_inverse=True, return_counts=True)
-        self.hold(keys)
+        self.reset(keys)
         return torch.full_like(words, -1).masked_scatter(present, rows), counts
 
     def pairs(self) -> tuple[Tensor, Tensor]:
-        """The prefix and the word of each row."""
+        """Return the prefix and the word of each row."""
         return self.keys // self.words, self.keys % self.words
 
     def find(self, prefixes: Tensor, words: Tensor) -> Tensor:
-        """The row of each pair, or -1."""
+        """Return the row of each pair, or -1 where the table does not have it."""
         if not len(self):
             return torch.full_like(words, -1)
-        wanted = prefixes * self.words + words
-        rows = torch.searchsorted(self.keys, wanted).clamp(max=len(self) - 1)
-        return rows.where((self.keys[rows] == wanted) & (words >= 0), -1)
+        keys = prefixes * self.words + words
+        rows = torch.searchsorted(self.keys, keys).clamp(max=len(self) - 1)
+        return rows.where((self.keys[rows] == keys) & (words >= 0), -1)
 
     def continuations(self, prefixes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """All rows that continue one of `prefixes` [N]: which of them, the word, and the row."""
-        first, end = (torch.searchsorted(self.keys, (prefixes + side) * self.words) for side in (0, 1))
+        """Find the n-grams that continue one of `prefixes` [N]. Return each one's index in `prefixes`, word and row."""
+        first = torch.searchsorted(self.keys, prefixes * self.words)
+        end = torch.searchsorted(self.keys, (prefixes + 1) * self.words)
         counts = end - first
-        owners = torch.repeat_interleave(counts)
-        rows = torch.arange(len(owners), device=owners.device) + (end - counts.cumsum(0))[owners]
-        return owners, self.keys[rows] % self.words, rows
+        prefix_indices = torch.repeat_interleave(counts)
+        rows = (
+            torch.arange(len(prefix_indices), device=prefix_indices.device) + (end - counts.cumsum(0))[prefix_indices]
+        )
+        return prefix_indices, self.keys[rows] % self.words, rows
 
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
-        """A table's size comes from its text, so take it from what is being loaded."""
+    def _load_from_state_dict(self, state: StateDict, prefix: str, *args: Any) -> None:
+        """Resize the table to fit what is being loaded, because its size depends on the training text."""
         if prefix + "keys" in state:
-            self.hold(self.keys.new_zeros(len(state[prefix + "keys"])))
+            self.reset(self.keys.new_zeros(len(state[prefix + "keys"])))
         super()._load_from_state_dict(state, prefix, *args)
 
 
@@ -76,14 +80,16 @@ class NgramLexicon(Lexicon):
 
     def __init__(self, size: int, eos: int, bos: int) -> None:
         super().__init__()
-        self.size, self.eos, self.bos = size, eos, bos
+        self.size = size
+        self.eos = eos
+        self.bos = bos
         self.start = size  # <s>: one more id, which is never predicted
 
     def embed(self, tokens: Tensor) -> Tensor:
         return tokens.masked_fill(tokens == self.bos, self.eos)[..., None] + 1  # 0 is the window's "nothing"
 
     def history(self, hidden: Tensor) -> Tensor:
-        """[...,n] -> [N,n] ids, oldest first. The latest line end becomes <s>, and all before it -1."""
+        """Turn windows [...,n] into ids [N,n], oldest first. The latest line end becomes <s>, and all before it -1."""
         ids = hidden.reshape(-1, hidden.size(-1)) - 1
         ends = (ids == self.eos).long()
         later_ends = ends.flip(1).cumsum(1).flip(1) - ends
@@ -94,11 +100,11 @@ class NgramLexicon(Lexicon):
 
     @abstractmethod
     def distribution(self, history: Tensor) -> Tensor:
-        """[N,n] -> log-probabilities [N,V]"""
+        """Return the log-probabilities [N,V] of the next word after each history [N,n]."""
 
 
 def walk(tables: Any, words: Tensor) -> Tensor:
-    """The rows of the n-grams `words` [N,n] in the last of n tables, or -1."""
+    """Return the rows of the n-grams `words` [N,n] in the last of n tables, or -1."""
     rows = torch.zeros(len(words), dtype=torch.long, device=words.device)
     for table, column in zip(tables, words.unbind(1), strict=False):
         rows = table.find(rows, column)

@@ -21,8 +21,10 @@ from nextword.errors import require, require_positive
 from nextword_plugins.architectures.lstm import LSTM
 from nextword_plugins.kernels.cross_entropy import log_softmax
 from nextword_plugins.kernels.products import Linear, matmul
+from nextword_plugins.lexicons.softmax import FusedLossLexicon
 
 BLOCK = 256  # queries at a time
+SENTINEL_BIAS = 6  # so that the model starts by copying little
 
 
 class Pointer(LanguageModel):
@@ -39,7 +41,8 @@ class Pointer(LanguageModel):
         """
         super().__init__(backbone, **kwargs)
         require_positive(window=window, key_width=key_width)
-        self.window, self.key_width = window, key_width
+        self.window = window
+        self.key_width = key_width
 
     def build_modules(self) -> None:
         super().build_modules()
@@ -51,16 +54,21 @@ class Pointer(LanguageModel):
 
 
 class Pointing(Backbone):
-    """[B,T,D+1], with the ids last -> [B,T,D+1+2W]: the states, log a_sentinel, the other a, and their tokens.
+    """Wraps a backbone, and appends the pointer's attention to its output.
 
-    Its state is the inner backbone's, the keys [B,W−1,K] and ids [B,W−1] in sight, and the next key's first half.
+    The input [B,T,D+1] has the token ids in its last column. The output [B,T,D+1+2W] holds the inner backbone's
+    output, log a_sentinel, the other weights a, and their tokens.
+
+    The state is the inner backbone's, the window's keys [B,W−1,K] and ids [B,W−1], and the next key's first half.
     """
 
     no_decay = ("by_distance",)
 
     def __init__(self, inner: Backbone, width: int, window: int, key_width: int) -> None:
         super().__init__()
-        self.inner, self.window, self.output_width = inner, window, width + 1 + 2 * window
+        self.inner = inner
+        self.window = window
+        self.output_width = width + 1 + 2 * window
         self.project = Linear(width, 3 * key_width, bias=False)
         self.sentinel = nn.Parameter(torch.zeros(width))
         self.by_distance = nn.Parameter(torch.zeros((window**2).bit_length()))  # two for each doubling
@@ -69,25 +77,34 @@ class Pointing(Backbone):
         self.register_buffer("buckets", torch.tensor(buckets), persistent=False)
 
     def forward(self, x: Tensor, state: Any = None) -> Output:
-        (B, T, _), W = x.shape, self.window
-        output = self.inner(x[..., :-1], state and state[0])
+        B, T, _ = x.shape
+        W = self.window
+        output = self.inner(x[..., :-1], state[0] if state else None)
         h = output.extras.get("undropped", output.hidden)
         query, after, before = self.project(h).chunk(3, 2)  # [B,T,K] each
         K = query.size(2)
-        keys, ids, last = state[1:] if state else (after.new_zeros(B, W - 1, K), x.new_full((B, W - 1), -1), None)
-        before = torch.cat([torch.zeros_like(before[:, :1]) if last is None else last, before], 1)
-        keys, ids = torch.cat([keys, after + before[:, :-1]], 1), torch.cat([ids, x[..., -1].detach()], 1)
+        if state:
+            _, keys, ids, last = state
+        else:
+            keys = after.new_zeros(B, W - 1, K)
+            ids = x.new_full((B, W - 1), -1)
+            last = torch.zeros_like(before[:, :1])
+
+        # A token's key is the sum of projections of the states before and after it.
+        before = torch.cat([last, before], 1)  # [B,T+1,K]
+        keys = torch.cat([keys, after + before[:, :-1]], 1)  # [B,W−1+T,K]
+        ids = torch.cat([ids, x[..., -1].detach()], 1)
         blocks = enumerate((query / K**0.5).split(BLOCK, 1))
-        scores = torch.cat([in_window(q, keys[:, n * BLOCK :][:, : q.size(1) + W - 1]) for n, q in blocks], 1)
+        scores = torch.cat([window_scores(block, keys[:, n * BLOCK :], W) for n, block in blocks], 1)  # [B,T,W]
         tokens = ids.unfold(1, W, 1)  # [B,T,W], oldest first; −1 is before the text's start
         scores = scores + self.by_distance[self.buckets] + (tokens < 0) * -1e4
-        sentinel = (h * self.sentinel).sum(2, keepdim=True) + 6  # so that it starts by copying little
+        sentinel = (h * self.sentinel).sum(2, keepdim=True) + SENTINEL_BIAS
         log_a = log_softmax(torch.cat([sentinel, scores], 2))
         hidden = torch.cat([output.hidden, log_a[..., :1], log_a[..., 1:].exp(), tokens.clamp(min=0)], 2)
         state = output.state, keys[:, T:], ids[:, T:], before[:, T:]
         return replace(output, hidden=hidden, state=state, extras=output.extras | {"undropped": h})
 
-    # All else is the inner backbone's affair.
+    # The other methods delegate to the inner backbone.
 
     def collecting(self) -> Any:
         return self.inner.collecting()
@@ -111,38 +128,39 @@ class Pointing(Backbone):
         return self.inner.transitions()
 
 
-def in_window(query: Tensor, keys: Tensor) -> Tensor:
-    """[B,T,K], [B,T+W−1,K] -> [B,T,W]. Row t must move left by t, as it does when rows are read one longer."""
-    T, S = query.size(1), keys.size(1)
-    return F.pad(matmul(query, keys.mT).flatten(1), (0, T)).unflatten(1, (T, S + 1))[..., : S - T + 1]
+def window_scores(query: Tensor, keys: Tensor, W: int) -> Tensor:
+    """Return the scores [B,T,W] of each query t [B,T,K] against the keys t to t + W − 1."""
+    T = query.size(1)
+    scores = matmul(query, keys[:, : T + W - 1].mT)  # [B,T,T+W−1]
+    # Row t must move left by t. Reading the same memory in rows that are one longer does that.
+    return F.pad(scores.flatten(1), (0, T)).unflatten(1, (T, T + W))[..., :W]
 
 
-class Mixture(Lexicon):
+class Mixture(FusedLossLexicon):
     """Mixes another lexicon's probabilities with the pointer's."""
 
     def __init__(self, inner: Lexicon, width: int, window: int) -> None:
         super().__init__()
-        self.inner, self.size, self.sizes = inner, inner.size, [width, 1, window, window]
+        self.inner = inner
+        self.size = inner.size
+        self.sizes = [width, 1, window, window]
 
     def embed(self, tokens: Tensor) -> Tensor:
         return torch.cat([self.inner.embed(tokens), tokens[..., None]], -1)
 
     def log_probs(self, hidden: Tensor) -> Tensor:
         h, gate, weights, tokens = hidden.split(self.sizes, -1)
-        own = self.inner.log_probs(h)
-        return mixed(gate + own, torch.zeros_like(own).scatter_add(-1, tokens.long(), weights))
-
-    def nll(self, hidden: Tensor, targets: Tensor) -> Tensor:
-        return self.losses(hidden.reshape(-1, hidden.size(-1)), targets.flatten())[0].view(targets.shape)
+        inner_log_probs = self.inner.log_probs(h)
+        return mixed(gate + inner_log_probs, torch.zeros_like(inner_log_probs).scatter_add(-1, tokens.long(), weights))
 
     def losses(self, hidden: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        """In training the vocabulary learns from its own loss, as if there were no pointer, which is cheaper."""
+        """Return the mixture's losses. To save time, the inner lexicon is trained as if there were no pointer."""
         h, gate, weights, tokens = hidden.split(self.sizes, 1)
-        own, total = self.inner.losses(h, targets)
+        inner_nll, inner_total = self.inner.losses(h, targets)
         copied = (weights * (tokens == targets[:, None])).sum(1)
-        nll = -mixed(gate[:, 0] - (own.detach() if self.training else own), copied)
-        if self.training:  # the additions are zero, and bring the gradient
-            return nll + (own - own.detach()), nll.sum() + (total - total.detach())
+        nll = -mixed(gate[:, 0] - (inner_nll.detach() if self.training else inner_nll), copied)
+        if self.training:  # the added terms are zero, and only carry the inner lexicon's gradient
+            return nll + (inner_nll - inner_nll.detach()), nll.sum() + (inner_total - inner_total.detach())
         return nll, nll.sum()
 
     def word_vectors(self) -> Tensor | None:
@@ -152,6 +170,6 @@ class Mixture(Lexicon):
         return vectors[..., : self.sizes[0]]
 
 
-def mixed(log_own: Tensor, copied: Tensor) -> Tensor:
-    """log(exp(log_own) + copied), with a finite gradient where nothing is copied."""
-    return torch.logaddexp(log_own, copied.clamp(min=1e-30).log()).where(copied > 1e-30, log_own)
+def mixed(log_generated: Tensor, copied: Tensor) -> Tensor:
+    """Return log(exp(log_generated) + copied), with a finite gradient where nothing is copied."""
+    return torch.logaddexp(log_generated, copied.clamp(min=1e-30).log()).where(copied > 1e-30, log_generated)

@@ -8,10 +8,22 @@ from typing import Any, Literal, Self
 import torch
 from torch import Tensor, nn
 
-from nextword import Adapter, Backbone, LanguageModel, Lexicon, Output, Regularizer, Schedule, State, Tokenizer
+from nextword import (
+    Adapter,
+    Backbone,
+    LanguageModel,
+    Lexicon,
+    Output,
+    Regularizer,
+    Schedule,
+    State,
+    TextData,
+    Tokenizer,
+)
 from nextword.config.trust import is_trusted
 from nextword.errors import require, require_package, require_positive
 from nextword.task import Groups, OptimizerFactory
+from nextword.types import Config, Record
 
 
 class Reader(Backbone):
@@ -22,51 +34,63 @@ class Reader(Backbone):
 
     def __init__(self, model: nn.Module, window: int, stride: int, cached: bool) -> None:
         super().__init__()
-        self.model, self.window, self.stride, self.cached = model, window, stride, cached
+        self.model = model
+        self.window = window
+        self.stride = stride
+        self.cached = cached
         self.keyword = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
 
     def forward(self, x: Tensor, state: Any = None) -> Output:
-        (past, layers), hidden = state or (x[:, :0], None), []
+        past, caches = state or (x[:, :0], None)
+        hidden = []
         while x.size(1):
-            if past.size(1) == self.window:
-                past, layers = past[:, self.stride :], None
+            if past.size(1) == self.window:  # full: slide, and read what stays again
+                past = past[:, self.stride :]
+                caches = None
             new, x = x.tensor_split([self.window - past.size(1)], 1)
             past = torch.cat([past, new], 1)
-            output, layers = self.read(new if layers else past, layers)
+            output, caches = self.read(new if caches else past, caches)
             hidden.append(output[0][:, -new.size(1) :])
-            for layer, inner in enumerate(() if self.offered is None else output.hidden_states[:-1]):
-                self.offer(layer, inner, new.size(1))  # their layer 0 has the positions, where those are added
-        return Output(torch.cat(hidden, 1), (past, layers))
+            if self.offered is not None:  # the library's layer 0 includes the positions, in models that add them
+                for layer, inner in enumerate(output.hidden_states[:-1]):
+                    self.offer(layer, inner, new.size(1))
+        return Output(torch.cat(hidden, 1), (past, caches))
 
-    def read(self, x: Tensor, layers: Any) -> tuple[Any, State]:
+    def read(self, x: Tensor, caches: Any) -> tuple[Any, State]:
+        """Run the model on x [B,T,D] after the keys and values in `caches`. Return its output and the new caches."""
         inputs = {"inputs_embeds": x.clone(), "output_hidden_states": self.offered is not None}
         if not self.cached:
             return self.model(**inputs, use_cache=False), None
         from transformers import DynamicCache
 
         cache = DynamicCache()
-        for index, (keys, values) in enumerate(layers or ()):
+        for index, (keys, values) in enumerate(caches or ()):
             cache.update(keys[:, :, :1], values[:, :, :1], index)  # makes the layer; given all, it would copy them
-            cache.layers[index].keys, cache.layers[index].values = keys, values
+            cache.layers[index].keys = keys
+            cache.layers[index].values = values
         output = self.model(**inputs, use_cache=True, **{self.keyword: cache})
         return output, tuple((layer.keys, layer.values) for layer in cache.layers)
 
     def refresh(self, state: Any) -> State:
-        return state and (state[0], None)
+        return (state[0], None) if state else None
 
     def protocol(self) -> dict[str, Any]:
         return {"window": self.window, "stride": self.stride, "weights": str(self.model.dtype).removeprefix("torch.")}
 
 
-class Ends(Lexicon):
+class EmbeddingAndHead(Lexicon):
     """The model's embedding, and all that it does after its layers, such as scaling or capping the logits."""
 
     def __init__(self, original: Any) -> None:
         super().__init__()
-        self.embedding, self.head = copy.copy(original.get_input_embeddings()), copy.copy(original)
-        # The same weights in a module of its own: torch cannot stand weights in for a module that has two names.
+        self.embedding = copy.copy(original.get_input_embeddings())
+        self.head = copy.copy(original)
+        # The copy shares the weights. torch cannot substitute the weights of a module that has two names.
         self.embedding._parameters = dict(self.embedding._parameters)
-        self.head._modules = {k: _Given() if m is original.base_model else m for k, m in original._modules.items()}
+        self.head._modules = {
+            name: _PassThrough() if module is original.base_model else module
+            for name, module in original._modules.items()
+        }
         self.output = original.get_output_embeddings
 
     def embed(self, tokens: Tensor) -> Tensor:
@@ -80,14 +104,14 @@ class Ends(Lexicon):
         return self.output().weight
 
 
-class _Given(nn.Module):
-    """Stands in for the layers, and hands on their output."""
+class _PassThrough(nn.Module):
+    """Replaces the layers in the head. It returns its input, which is the output that `Reader` has computed."""
 
     class Result(tuple[Tensor]):
         def __getattr__(self, name: str) -> Tensor | None:
             return self[0] if name == "last_hidden_state" else None
 
-    def forward(self, *_: Any, inputs_embeds: Tensor, **__: Any) -> Result:
+    def forward(self, *_: object, inputs_embeds: Tensor, **__: object) -> Result:
         return self.Result([inputs_embeds])
 
     decoder = forward  # some models call this part of their layers
@@ -111,76 +135,95 @@ class Pretrained(LanguageModel):
     ) -> None:
         """
         Args:
-            source: Where it came from, for the record. Without one it is a tiny random GPT-2, for checks.
+            source: The model's hub name or folder. Without one it is a tiny random GPT-2, for checks.
             revision: The hub's commit, for the record.
             window: The most tokens that it sees. At import, the model's own limit.
             stride: How far a full window moves on. By default half of it; less is slower, and gives more context.
-            dtype: Of the weights. bfloat16 halves the memory, and can move a log-probability by tenths.
+            dtype: The weights' type. bfloat16 halves the memory, and can move a log-probability by tenths.
             regularizers: What shapes fine-tuning besides the loss.
-            optimizer: For fine-tuning.
+            optimizer: The optimizer for fine-tuning.
             schedule: How its learning rate changes.
             adapters: Methods that `validate` and `test` apply, in order.
             groups: A rate and a decay by role.
         """
-        parts: Any = {"regularizers": regularizers, "schedule": schedule, "adapters": adapters, "groups": groups}
-        super().__init__(Reader, optimizer=optimizer, **parts)  # type: ignore[arg-type]
+        super().__init__(
+            Reader,  # type: ignore[arg-type]
+            regularizers=regularizers,
+            optimizer=optimizer,
+            schedule=schedule,
+            adapters=adapters,
+            groups=groups,
+        )
         require_positive(stride=stride)
-        self.source, self.revision, self.window, self.stride = source, revision, window, stride or window // 2
+        self.source = source
+        self.revision = revision
+        self.window = window
+        self.stride = stride or window // 2
         require(0 < self.stride < window, f"A window of {window} needs a stride from 1 to {window - 1}.")
         self.weights_type = getattr(torch, dtype)
 
     @classmethod
-    def around(cls, original: Any, tokenizer: Tokenizer, inventory: dict[str, Any]) -> Self:
-        """The task of a model that is already in memory."""
+    def around(cls, original: Any, tokenizer: Tokenizer, inventory: Record) -> Self:
+        """Return the task for a `transformers` model that is already in memory."""
         task = cls()
-        task.tokenizer, task.inventory = tokenizer, inventory
-        task.take(original)
+        task.tokenizer = tokenizer
+        task.inventory = inventory
+        task.split_model(original)
         return task
 
-    def begin(self, data: Any) -> None:
+    def begin(self, data: TextData) -> None:
         require(not self.source, f"To train from {self.source}, pass --init_from hf:{self.source}.")
         require_package("transformers", "huggingface")
         self.build(data.tokenizer)
 
     def build_modules(self) -> None:
         require_package("transformers", "huggingface")
-        original = self._empty(json.loads(self.inventory["config"])) if self.inventory else tiny(len(self.tokenizer))
+        original = (
+            self._uninitialized(json.loads(self.inventory["config"])) if self.inventory else tiny(len(self.tokenizer))
+        )
         limit = getattr(original.config, "max_position_embeddings", None) or -1
         require(limit < 0 or self.window <= limit, f"This model's window is at most {limit:,}, not {self.window:,}.")
-        self.take(original)
+        self.split_model(original)
 
-    def _empty(self, settings: dict[str, Any]) -> Any:
+    def _uninitialized(self, settings: Config) -> Any:
+        """Build the model that a stored config describes, without initialising its weights."""
         from transformers import CONFIG_MAPPING, AutoConfig, AutoModelForCausalLM, initialization
 
-        own_code = settings["model_type"] not in CONFIG_MAPPING or bool(settings.get("auto_map") and is_trusted())
-        if own_code:
-            trust = "If you trust it, pass --trust_remote_code, or trust=True in Python."
-            require(is_trusted(), f"{self.source} would run code of its own. {trust}")
+        remote_code = settings["model_type"] not in CONFIG_MAPPING or bool(settings.get("auto_map") and is_trusted())
+        if remote_code:
+            require(
+                is_trusted(),
+                f"{self.source} would run code of its own. "
+                "If you trust it, pass --trust_remote_code, or trust=True in Python.",
+            )
             config = AutoConfig.from_pretrained(self.source, revision=self.revision, trust_remote_code=True)
         else:
             config = AutoConfig.for_model(**_without_code(settings))
         with initialization.no_init_weights():  # they are about to be loaded
-            model = AutoModelForCausalLM.from_config(config, dtype=self.weights_type, trust_remote_code=own_code)
+            model = AutoModelForCausalLM.from_config(config, dtype=self.weights_type, trust_remote_code=remote_code)
         model.tie_weights()
         return model.train()
 
-    def take(self, original: Any) -> None:
-        self.__dict__["original"] = original  # whole, for exporting; its parts are registered below
-        self.lexicon = Ends(original)  # first, so that the embedding goes by the lexicon's name
+    def split_model(self, original: Any) -> None:
+        """Make the lexicon and the backbone from a `transformers` model."""
+        self.__dict__["original"] = original  # kept whole for exporting; only the modules below are registered
+        self.lexicon = EmbeddingAndHead(original)  # first, so that the embedding goes by the lexicon's name
         self.backbone = Reader(original.base_model, self.window, self.stride, self.inventory.get("cached", True))
-        self.lexicon.size, self.width = len(self.tokenizer), original.get_input_embeddings().weight.size(1)
+        self.lexicon.size = len(self.tokenizer)
+        self.width = original.get_input_embeddings().weight.size(1)
         self.backbone.output_width = original.get_output_embeddings().weight.size(1)
 
 
 def _without_code(settings: Any) -> Any:
-    """A stored config without the keys through which transformers would fetch code."""
+    """Return a stored config without the keys through which transformers would fetch code."""
     if not isinstance(settings, dict):
         return settings
-    named = ("auto_map", "implementation", "implementation_internal", "quantization_config")
-    return {key: _without_code(value) for key, value in settings.items() if not key.endswith(named)}
+    suffixes = ("auto_map", "implementation", "implementation_internal", "quantization_config")
+    return {key: _without_code(value) for key, value in settings.items() if not key.endswith(suffixes)}
 
 
 def tiny(size: int) -> Any:
+    """Return a tiny random GPT-2 with a vocabulary of this size, for checks."""
     from transformers import GPT2Config, GPT2LMHeadModel
 
     return GPT2LMHeadModel(GPT2Config(vocab_size=size, n_embd=16, n_layer=1, n_head=2, bos_token_id=0, eos_token_id=0))

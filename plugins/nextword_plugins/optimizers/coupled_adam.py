@@ -5,19 +5,16 @@
     W ← (1 − lr · decay) W − lr · M̂ / (√Ŝ + eps)
 
 A softmax's gradients sum to zero over the words, so SGD leaves their mean vector where it is. Adam scales a rare word's
-small gradient up, the sum is no longer zero, and the mean drifts. With one scale for all words, it stays again.
+small gradient up, the sum is no longer zero, and the mean drifts. With one scale for all words, it stays put.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
-import torch
-from torch.optim import Optimizer
-
-from nextword.errors import require_fraction, require_not_negative
+from nextword_plugins.optimizers.base import Group, RoleOptimizer
 
 
-class CoupledAdam(Optimizer):
+class CoupledAdam(RoleOptimizer):
     """AdamW, with one second moment for all rows of a table (Stollenwerk & Stollenwerk, 2025)."""
 
     def __init__(
@@ -33,31 +30,20 @@ class CoupledAdam(Optimizer):
             lr: The learning rate.
             weight_decay: The decay, which the rate multiplies.
             betas: How slowly the two moments change.
-            eps: What is added to the root of the second.
+            eps: What is added to the square root of the second moment.
         """
-        require_not_negative(lr=lr, weight_decay=weight_decay, eps=eps)
-        require_fraction(beta1=betas[0], beta2=betas[1])
-        defaults = {"lr": lr, "weight_decay": weight_decay, "betas": betas, "eps": eps, "role": "tables"}
-        super().__init__(getattr(params, "by_role", params), defaults)
+        super().__init__(params, lr, weight_decay, betas, eps, role="tables")
 
-    @torch.no_grad()
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        with torch.enable_grad():
-            loss = closure() if closure else None
-        for group in self.param_groups:
-            for weight in (each for each in group["params"] if each.grad is not None):
-                self._update(weight, group)
-        return loss
-
-    def _update(self, weight: Any, group: dict[str, Any]) -> None:
-        state, (beta1, beta2), square = self.state[weight], group["betas"], weight.grad.square()
-        if not state:
-            state |= {"count": 0, "mean": torch.zeros_like(weight), "square": torch.zeros_like(weight)}
-        if group["role"] == "tables" and weight.dim() > 1:
-            square = square.mean(-2, keepdim=True)
-        state["count"] += 1
-        state["mean"].lerp_(weight.grad, 1 - beta1)
-        state["square"].mul_(beta2).add_(square, alpha=1 - beta2)
-        scale = (state["square"] / (1 - beta2 ** state["count"])).sqrt_().add_(group["eps"])
-        weight.mul_(1 - group["lr"] * group["weight_decay"])
-        weight.addcdiv_(state["mean"], scale, value=-group["lr"] / (1 - beta1 ** state["count"]))
+    def update(self, weights: list[Any], group: Group) -> None:
+        beta1, beta2 = group["betas"]
+        for weight in weights:
+            square = weight.grad.square()
+            if group["role"] == "tables" and weight.dim() > 1:
+                square = square.mean(-2, keepdim=True)  # [V,H] -> [1,H]: the coupling
+            state = self.adam_state(weight)
+            state["count"] += 1
+            state["mean"].lerp_(weight.grad, 1 - beta1)
+            state["square"].mul_(beta2).add_(square, alpha=1 - beta2)
+            scale = (state["square"] / (1 - beta2 ** state["count"])).sqrt_().add_(group["eps"])
+            weight.mul_(1 - group["lr"] * group["weight_decay"])
+            weight.addcdiv_(state["mean"], scale, value=-group["lr"] / (1 - beta1 ** state["count"]))

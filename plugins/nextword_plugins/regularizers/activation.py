@@ -18,7 +18,8 @@ class AR(Regularizer):
             alpha: The penalty's weight.
             dropped: Penalise the output after its dropout, as AWD-LSTM does. ON-LSTM's code takes it before.
         """
-        self.alpha, self.dropped = alpha, dropped
+        self.alpha = alpha
+        self.dropped = dropped
 
     def check(self, task: LanguageModel) -> None:
         require_activations(self, task)
@@ -29,6 +30,7 @@ class AR(Regularizer):
 
 
 def require_activations(regularizer: Regularizer, task: LanguageModel) -> None:
+    """Refuse a task whose backbone has no trainable parameters."""
     require(
         any(parameter.requires_grad for parameter in task.backbone.parameters()),
         f"{type(regularizer).__name__} acts on learned activations, and {type(task).__name__} has none.",
@@ -36,5 +38,5 @@ def require_activations(regularizer: Regularizer, task: LanguageModel) -> None:
 
 
 def mean_square(values: Tensor, mask: Tensor) -> Tensor:
-    """Of values [B,T,D], over the real positions [B,T]."""
+    """Return the mean square of values [B,T,D] over the positions where mask [B,T] is true."""
     return (values.square().mean(-1) * mask).sum() / mask.sum().clamp(min=1)

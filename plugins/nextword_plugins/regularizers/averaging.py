@@ -1,4 +1,4 @@
-"""What the averages of weights share. Training goes on with the raw weights, and the mean is validated and saved."""
+"""The base class of the weight averages, EMA and NT-ASGD."""
 
 from typing import Any
 
@@ -12,19 +12,23 @@ from nextword.sharding import like, whole
 
 
 class Averaging(Regularizer):
+    """Keeps a running mean of the weights. Training goes on with the raw weights; the mean is validated and saved."""
+
     needs = ()
 
     def __init__(self, averaging: bool = True) -> None:
-        self.averaging, self.count, self.average = averaging, 0, list[Tensor]()
-        self._raw: list[Tensor] = []  # of a checkpoint, whose state_dict is the average
+        self.averaging = averaging
+        self.count = 0
+        self.average: list[Tensor] = []
+        self._raw: list[Tensor] = []  # the raw weights from a checkpoint, whose state_dict holds the average
 
     def share(self) -> float:
-        """Of the newest weights in the mean, which then holds `count` steps."""
+        """Return the share of the newest weights in the mean, which then covers `count` steps."""
         return 1 / self.count
 
     def check(self, task: LanguageModel) -> None:
         super().check(task)
-        names = [type(each).__name__ for each in task.regularizers if isinstance(each, Averaging)]
+        names = [type(other).__name__ for other in task.regularizers if isinstance(other, Averaging)]
         require(len(names) < 2, f"{' and '.join(names)} each replace the weights by an average. Keep one.")
 
     @torch.no_grad()
@@ -33,10 +37,11 @@ class Averaging(Regularizer):
             self.average = [parameter.detach().clone() for parameter in task.parameters()]
             for parameter, raw in zip(task.parameters(), self._raw, strict=True):
                 parameter.copy_(like(parameter, raw))
-        self._raw, self._step = [], trainer.global_step
+        self._raw = []
+        self._step = trainer.global_step
 
     @torch.no_grad()
-    def on_train_batch_end(self, trainer: Trainer, task: Task, *_: Any) -> None:
+    def on_train_batch_end(self, trainer: Trainer, task: Task, *_: object) -> None:
         if self.averaging and trainer.global_step > self._step:  # not while gradients accumulate
             self.count += 1
             self.average = self.average or [parameter.detach().clone() for parameter in task.parameters()]
@@ -52,27 +57,28 @@ class Averaging(Regularizer):
 
     def on_fit_end(self, trainer: Trainer, task: Task) -> None:
         self.swap(task)  # the trained model is the average
-        self._raw, self.average = self.average, []
+        self._raw = self.average
+        self.average = []
 
     @torch.no_grad()
     def swap(self, task: Task) -> None:
         """Exchange the model's weights with the average, if there is one yet."""
         for parameter, other in zip(task.parameters(), self.average, strict=False):
-            held = parameter.clone()
+            previous = parameter.clone()
             parameter.copy_(other)
-            other.copy_(held)
+            other.copy_(previous)
 
     def on_save_checkpoint(self, trainer: Trainer, task: Task, checkpoint: dict[str, Any]) -> None:
         if self.average:
             checkpoint["callbacks"][self.state_key]["raw"] = [whole(p.detach()) for p in task.parameters()]
-            means = {
-                id(parameter): whole(mean) for parameter, mean in zip(task.parameters(), self.average, strict=True)
-            }
-            for name, parameter in task.named_parameters(remove_duplicate=False):
-                checkpoint["state_dict"][name] = means[id(parameter)]
+            means = dict(zip(task.parameters(), map(whole, self.average), strict=True))
+            for name, parameter in task.named_parameters(remove_duplicate=False):  # tied weights have several names
+                checkpoint["state_dict"][name] = means[parameter]
 
     def state_dict(self) -> dict[str, Any]:
         return {"averaging": self.averaging, "count": self.count, "raw": self._raw}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.averaging, self.count, self._raw = state["averaging"], state["count"], state["raw"]
+        self.averaging = state["averaging"]
+        self.count = state["count"]
+        self._raw = state["raw"]

@@ -21,14 +21,15 @@ class GradientClipping(Regularizer):
             value: First limit each entry to ± this. With both null, the norm is only logged.
         """
         require_positive(norm=norm, value=value)
-        self.norm, self.value = norm, value
+        self.norm = norm
+        self.value = value
 
     def on_before_optimizer_step(self, trainer: Trainer, task: Task, optimizer: Optimizer) -> None:
         require(
             not (optimizer.defaults.get("fused") and getattr(trainer.precision_plugin, "scaler", None)),
             "A fused optimizer leaves 16-mixed gradients scaled, so they cannot be clipped. Use bf16-mixed.",
         )
-        parameters = [parameter for parameter in task.parameters() if parameter.grad is not None]
+        parameters = list(task.parameters())
         gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
         norm = nn.utils.get_total_norm(gradients)
         task.meter.note("gradient_norm", norm)

@@ -35,8 +35,9 @@ class CosReg(Regularizer):
 
 
 def mean_cosine(vectors: Tensor) -> Tensor:
-    """Σ_{i≠j} cos(w_i, w_j) / V², without the V × V matrix: the sum over all pairs is ‖Σ_i ŵ_i‖²."""
-    vectors = vectors if vectors.element_size() >= 4 else vectors.float()
+    """Return Σ_{i≠j} cos(w_i, w_j) / V², without the V × V matrix: the sum over all pairs is ‖Σ_i ŵ_i‖²."""
+    if vectors.element_size() < 4:
+        vectors = vectors.float()
     with torch.autocast("cuda" if vectors.is_cuda else "cpu", enabled=False):
         total = vectors.norm(dim=1).clamp(min=1e-12).reciprocal() @ vectors  # [H]: Σ_i ŵ_i, without storing each ŵ_i
     return (total / len(vectors)).square().sum() - 1 / len(vectors)

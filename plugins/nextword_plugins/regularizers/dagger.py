@@ -28,30 +28,34 @@ class DAgger(Regularizer):
         """
         require(0 <= decay <= 1, f"decay is a probability, and cannot be {decay}.")
         require_positive(rounds=rounds)
-        self.decay, self.rounds = decay, rounds
+        self.decay = decay
+        self.rounds = rounds
         self.sampler = Sampler(temperature=0 if greedy else 1)
         self.rollouts: dict[int, Tensor] = {}  # by round: the input at each position [N], or -1
         self._device = torch.device("cpu")
 
     def prepare(self, task: LanguageModel, batch: Batch) -> Batch:
-        epoch, self._device = task.current_epoch, batch.inputs.device
+        epoch = task.current_epoch
+        self._device = batch.inputs.device
         if epoch == 0:
             return batch
         if epoch not in self.rollouts:
-            self._share()
+            self._synchronize()
             self.rollouts = {i: inputs for i, inputs in self.rollouts.items() if i > epoch - self.rounds}
             self.rollouts[epoch] = torch.full((len(task.data.split("train")),), -1, dtype=torch.int32)
-        own = torch.rand(batch.inputs.shape, device=self._device) >= self.decay**epoch
-        rolled, positions = roll_in(task, batch, own, self.sampler), batch.positions.cpu()
+        use_prediction = torch.rand(batch.inputs.shape, device=self._device) >= self.decay**epoch
+        rolled = roll_in(task, batch, use_prediction, self.sampler)
+        positions = batch.positions.cpu()
         self.rollouts[epoch][batch.real(batch.positions).cpu()] = batch.real(rolled).int().cpu()
 
+        # Each row trains on one round, drawn from the gold text and the stored roll-outs.
         rounds = torch.stack([batch.inputs.cpu(), *(inputs[positions] for inputs in self.rollouts.values())])  # [R,B,T]
         rows = torch.arange(len(positions))
         drawn = rounds[torch.randint(len(rounds), rows.shape), rows].to(self._device)
-        return replace(batch, inputs=drawn.where(drawn >= 0, batch.inputs))
+        return replace(batch, inputs=drawn.where(drawn >= 0, batch.inputs))  # gold where a round has no roll-out
 
-    def _share(self) -> None:
-        """Each process has rolled out only its own rows."""
+    def _synchronize(self) -> None:
+        """Merge the latest roll-out across processes, each of which has rolled out only its rows."""
         if distributed.is_available() and distributed.is_initialized() and self.rollouts:
             latest = self.rollouts[max(self.rollouts)]
             shared = latest.to(self._device)
@@ -59,7 +63,7 @@ class DAgger(Regularizer):
             latest.copy_(shared)
 
     def state_dict(self) -> dict[str, Any]:
-        self._share()
+        self._synchronize()
         return {"rollouts": self.rollouts}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

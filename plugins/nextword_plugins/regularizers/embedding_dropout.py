@@ -24,4 +24,7 @@ class EmbeddingDropout(Regularizer):
         require(task.embeddings(), f"EmbeddingDropout acts on an nn.Embedding, and {type(task).__name__} has none.")
 
     def perturb(self, task: Task) -> dict[str, Tensor]:
-        return {name: w * F.dropout(w.new_ones(len(w), 1), self.rate) for name, w in task.embeddings().items()}
+        return {
+            name: table * F.dropout(table.new_ones(len(table), 1), self.rate)  # [V,D] * [V,1]
+            for name, table in task.embeddings().items()
+        }

@@ -9,7 +9,7 @@ from typing import Any
 
 from lightning.pytorch import Trainer
 
-from nextword import Task
+from nextword import Batch, Task
 from nextword.errors import require_positive
 from nextword_plugins.regularizers.averaging import Averaging
 
@@ -22,18 +22,22 @@ class NTASGD(Averaging):
     def __init__(self, patience: int = 5, finetune: bool = False, restart_epoch: int | None = None) -> None:
         """
         Args:
-            patience: Validation has stalled when it is worse than the best of those over this many back.
+            patience: Validation has stalled when its loss is above the best one, not counting this many latest ones.
             finetune: Average from the first step, and end the run at a stall. Use it with --init_from.
             restart_epoch: Begin the average afresh after this many epochs, as ON-LSTM's fine-tuning does.
         """
         super().__init__(averaging=finetune)
         require_positive(restart_epoch=restart_epoch)
-        self.patience, self.finetune, self.restart_epoch = patience, finetune, restart_epoch
+        self.patience = patience
+        self.finetune = finetune
+        self.restart_epoch = restart_epoch
         self.losses: list[float] = []
 
-    def on_train_batch_start(self, trainer: Trainer, task: Task, batch: Any, index: int) -> None:
+    def on_train_batch_start(self, trainer: Trainer, task: Task, batch: Batch, index: int) -> None:
         if index == 0 and trainer.current_epoch == self.restart_epoch:
-            self.averaging, self.count, self.average = True, 0, []
+            self.averaging = True
+            self.count = 0
+            self.average = []
 
     def on_validation_end(self, trainer: Trainer, task: Task) -> None:
         super().on_validation_end(trainer, task)

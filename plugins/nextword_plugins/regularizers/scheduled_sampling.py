@@ -14,6 +14,8 @@ from nextword import Batch, LanguageModel, Regularizer
 from nextword.decoding import Sampler, roll_in
 from nextword.errors import require, require_positive
 
+DEFAULT_K = {"linear": 1.0, "exponential": 0.9999, "inverse_sigmoid": 1000.0}
+
 
 class ScheduledSampling(Regularizer):
     """Feeds the model its own predictions, more often as training goes on (Bengio et al., 2015)."""
@@ -39,21 +41,25 @@ class ScheduledSampling(Regularizer):
             two_pass: Make all predictions in one pass over the gold text (Mihaylova & Martins, 2019).
                 This is faster, but no prediction sees the ones before it.
         """
-        self.k = {"linear": 1.0, "exponential": 0.9999, "inverse_sigmoid": 1000.0}[schedule] if k is None else k
+        self.k = DEFAULT_K[schedule] if k is None else k
         require_positive(k=self.k)
         require(schedule != "exponential" or self.k <= 1, f"The exponential schedule needs k ≤ 1, not {k}.")
         require(schedule != "inverse_sigmoid" or self.k >= 1, f"The inverse sigmoid needs k ≥ 1, not {k}.")
         require(0 <= floor <= 1, f"floor is a probability, and cannot be {floor}.")
-        self.schedule, self.slope, self.floor, self.two_pass = schedule, slope, floor, two_pass
+        self.schedule = schedule
+        self.slope = slope
+        self.floor = floor
+        self.two_pass = two_pass
         self.sampler = Sampler(temperature=0 if greedy else 1)
 
     def gold_probability(self, update: int) -> float:
+        """Return ε, the probability of feeding the gold token, at this optimizer step."""
         if self.schedule == "linear":
             epsilon = self.k - self.slope * update
         elif self.schedule == "exponential":
             epsilon = self.k**update
         else:
-            epsilon = self.k / (self.k + math.exp(min(update / self.k, 700)))
+            epsilon = self.k / (self.k + math.exp(min(update / self.k, 700)))  # a larger exponent would overflow
         return min(1.0, max(self.floor, epsilon))
 
     def prepare(self, task: LanguageModel, batch: Batch) -> Batch:
@@ -61,5 +67,5 @@ class ScheduledSampling(Regularizer):
         task.meter.note("gold_probability", epsilon)
         if epsilon == 1:
             return batch
-        own = torch.rand(batch.inputs.shape, device=batch.inputs.device) >= epsilon  # [B,T]: token by token
-        return replace(batch, inputs=roll_in(task, batch, own, self.sampler, self.two_pass))
+        use_prediction = torch.rand(batch.inputs.shape, device=batch.inputs.device) >= epsilon  # [B,T]
+        return replace(batch, inputs=roll_in(task, batch, use_prediction, self.sampler, self.two_pass))

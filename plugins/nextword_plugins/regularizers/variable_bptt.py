@@ -25,7 +25,9 @@ class VariableBPTT(Regularizer):
             minimum: The shortest length.
         """
         require(spread >= 0 and minimum >= 1, "spread must be at least 0, and minimum at least 1.")
-        self.spread, self.halved, self.minimum = spread, halved, minimum
+        self.spread = spread
+        self.halved = halved
+        self.minimum = minimum
         self.lengths: list[int] = []  # of the batches since the last update
 
     def setup(self, trainer: Trainer, task: Task, stage: str) -> None:
@@ -35,10 +37,12 @@ class VariableBPTT(Regularizer):
         task.data.cut = self.cut
 
     def cut(self, length: int, segment: int, epoch: int) -> list[int]:
-        draw, lengths = np.random.default_rng(0), []
+        """Return random segment lengths that add up to `length`, in this epoch's order."""
+        generator = np.random.default_rng(0)
+        lengths = []
         while length:
-            mean = segment / 2 if draw.random() < self.halved else segment
-            drawn = max(self.minimum, int(draw.normal(mean, self.spread)))
+            mean = segment / 2 if generator.random() < self.halved else segment
+            drawn = max(self.minimum, int(generator.normal(mean, self.spread)))
             lengths.append(drawn if length - drawn >= self.minimum else length)
             length -= lengths[-1]
         return np.random.default_rng(epoch).permutation(lengths).tolist()

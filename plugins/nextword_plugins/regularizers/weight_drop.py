@@ -21,8 +21,10 @@ class WeightDrop(Regularizer):
         self.rate = rate
 
     def check(self, task: Task) -> None:
-        holder = type(task).__name__ + (f" with {type(task.backbone).__name__}" if hasattr(task, "backbone") else "")
-        require(task.recurrent_weights(), f"WeightDrop acts on hidden-to-hidden matrices, and {holder} has none.")
+        model = type(task).__name__
+        if hasattr(task, "backbone"):
+            model += f" with {type(task.backbone).__name__}"
+        require(task.recurrent_weights(), f"WeightDrop acts on hidden-to-hidden matrices, and {model} has none.")
 
     def perturb(self, task: Task) -> dict[str, Tensor]:
         return {name: dropout(weight, self.rate) for name, weight in task.recurrent_weights().items()}

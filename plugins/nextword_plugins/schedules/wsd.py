@@ -11,9 +11,9 @@ class WSD(Annealing):
         """
         Args:
             warmup: Optimizer steps over which the rate rises from zero.
-            steps: Where it ends. By default at --tokens or the trainer's max_epochs, or without them its max_steps.
+            steps: The last step. By default it follows from --tokens or the trainer's max_epochs, or else max_steps.
             floor: The share of the rate that is left at the end.
-            cooldown: The share of the steps over which it falls.
+            cooldown: The share of the steps over which the rate falls.
         """
         super().__init__(warmup, steps, floor)
         require(0 < cooldown <= 1, f"cooldown must be above 0 and at most 1, not {cooldown}.")
