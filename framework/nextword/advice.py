@@ -1,4 +1,4 @@
-"""Warnings that a figure is not what its reader would take it for. Each is given once for a model."""
+"""Warnings that a figure may mislead, because of unknown words or lost context. Each is given once for a model."""
 
 from collections.abc import Iterable, Iterator
 from weakref import ref
@@ -13,74 +13,93 @@ from nextword.data.unknown import OOVCounter
 from nextword.diagnostics import warn
 from nextword.task import Task
 
-MANY_UNKNOWN = 0.1
-MOST_UNKNOWN = 0.5  # for a task that has no choice of tokenizer, and like a tagger also sees how a word is spelt
+# The share of unknown tokens from which there is a warning. It is higher for a task that has no choice of tokenizer,
+# and that like a tagger also sees how a word is spelt.
+UNKNOWN_LIMIT = 0.1
+UNKNOWN_LIMIT_FOR_FIXED_TOKENIZER = 0.5
+BLOCK = 1 << 24  # tokens of a split that are compared at a time
 
 
 def forgetting(task: Task, segment: int, length: int) -> str | None:
-    """Why the model starts afresh within `length` tokens that it reads `segment` at a time, if it does."""
-    reasons = (module.forgets(segment, length) for module in task.modules() if isinstance(module, Backbone))
-    return next(filter(None, reasons), None)
+    """Return a warning if the model loses its context within `length` tokens, read `segment` at a time."""
+    for module in task.modules():
+        if isinstance(module, Backbone) and (warning := module.forgets(segment, length)):
+            return warning
+    return None
 
 
 def warn_of_forgetting(task: Task, segment: int, length: int) -> None:
-    if reason := forgetting(task, segment, length):
-        warn(reason, key=(ref(task), reason))
+    """Warn if the model loses its context within `length` tokens, read `segment` at a time."""
+    if warning := forgetting(task, segment, length):
+        warn(warning, key=(ref(task), warning))
 
 
 def warn_of_unknown(task: Task, texts: Iterable[str], where: str, data: Data | None = None) -> bool:
-    """Say what share of these texts the model cannot read, if that is large, and return whether it is."""
-    tally = OOVCounter(task.tokenizer)
-    tally.add(["\n".join(texts)])
-    return warn_of_tally(task, tally, where, data)
+    """Warn if many tokens of these texts are unknown to the model, and return whether that is so.
+
+    `where` names the texts in the message, as in "the sentences".
+    """
+    unknown = OOVCounter(task.tokenizer)
+    unknown.add(["\n".join(texts)])
+    return warn_of_unknown_counts(task, unknown, where, data)
 
 
-def warn_of_tally(task: Task, tally: OOVCounter, where: str, data: Data | None = None, scored: bool = True) -> bool:
+def warn_of_unknown_counts(
+    task: Task, unknown: OOVCounter, where: str, data: Data | None = None, scored: bool = True
+) -> bool:
+    """Like `warn_of_unknown`, for texts that are already counted. `scored` says whether their surprisal is reported."""
     options = (data or TextData).vocabulary_options
-    if tally.share < (MANY_UNKNOWN if "tokenizer" in options else MOST_UNKNOWN):
+    limit = UNKNOWN_LIMIT if "tokenizer" in options else UNKNOWN_LIMIT_FOR_FIXED_TOKENIZER
+    if unknown.share < limit:
         return False
-    flattery = " That costs too few bits, so the figures flatter the model." * (scored and "lexicon" in task.offers)
-    warn(
-        f"{tally.share:.0%} of the tokens in {where} are unknown to the model's vocabulary, and are read as <unk>."
-        f"{flattery} Of these, {tally.reasons(options)}.",
-        key=(ref(task), where, frozenset(tally.causes)),
+    message = (
+        f"{unknown.share:.0%} of the tokens in {where} are unknown to the model's vocabulary, and are read as <unk>."
     )
+    if scored and "lexicon" in task.offers:
+        message += " That costs too few bits, so the model looks better than it is."
+    warn(f"{message} Of these tokens, {unknown.reasons(options)}.", key=(ref(task), where, frozenset(unknown.causes)))
     return True
 
 
 def warn_of_unknown_in_split(task: Task, data: Data, name: str) -> bool:
-    """The same for the "train", "valid" or "test" split."""
-    tally = OOVCounter(task.tokenizer)
+    """Like `warn_of_unknown`, for the "train", "valid" or "test" split."""
+    unknown = OOVCounter(task.tokenizer)
     if isinstance(data, TextData):
-        tokens, unk = data.split(name).tokens, task.tokenizer.unk
-        blocks = np.array_split(tokens, len(tokens) // (1 << 24) + 1)
-        unknown, ends = (sum(int((block == n).sum()) for block in blocks) for n in (unk, task.tokenizer.eos))
-        if unknown >= MANY_UNKNOWN * (len(tokens) - ends):  # only then is the text worth reading again
-            tally.add(data.source(name).blocks())
+        tokens = data.split(name).tokens
+        without_line_ends = len(tokens) - _count(tokens, task.tokenizer.eos)
+        if _count(tokens, task.tokenizer.unk) >= UNKNOWN_LIMIT * without_line_ends:  # only then read the text again
+            unknown.add(data.source(name).blocks())
     elif isinstance(data, ExampleData) and data.vocabulary_options:
-        tally.add(["\n".join(_sentences(task, data, name))])
-    return warn_of_tally(task, tally, f"the {name} split", data)
+        unknown.add(["\n".join(_sentences(task, data, name))])
+    return warn_of_unknown_counts(task, unknown, f"the {name} split", data)
+
+
+def _count(tokens: np.ndarray, token: int | None) -> int:
+    return sum(int((tokens[start : start + BLOCK] == token).sum()) for start in range(0, len(tokens), BLOCK))
 
 
 def _sentences(task: Task, data: ExampleData, name: str) -> Iterator[str]:
+    """Yield the texts in the examples of a split."""
     for example in data.examples(name):
-        parts = [*example.source] if isinstance(example.source, tuple | list) else [example.source]
-        parts += [example.target] * ("lexicon" in task.offers)  # other tasks' targets are labels
-        yield from (part for part in parts if isinstance(part, str))
+        texts = list(example.source) if isinstance(example.source, tuple | list) else [example.source]
+        if "lexicon" in task.offers:  # the targets of other tasks are labels
+            texts.append(example.target)
+        yield from (text for text in texts if isinstance(text, str))
 
 
 def review(task: Task, data: Data, name: str, fitting: bool, inherited: bool) -> None:
-    """All that there is to say before a split is measured. An `inherited` vocabulary is from another text."""
+    """Give all the warnings about a split before it is measured. An `inherited` vocabulary is from another text."""
     if fitting and inherited and warn_of_unknown_in_split(task, data, "train"):
         warn("--init_from keeps the checkpoint's vocabulary. To learn one from this text, train without it.")
     else:
         warn_of_unknown_in_split(task, data, name)
+
     if isinstance(data, TextData):
         split = data.split(name)
-        if data.context != "sentence":  # that a stream is cut into segments is no surprise
-            warn_of_forgetting(task, data.segment, data.segment)
-        else:
-            warn_of_forgetting(task, data.segment, int(np.diff(split.line_starts(), append=len(split)).max()))
+        length = data.segment  # users expect that a stream is cut into segments, so only look within one
+        if data.context == "sentence":
+            length = int(np.diff(split.line_starts(), append=len(split)).max())
+        warn_of_forgetting(task, data.segment, length)
         if licensed := data.licensed(name, later=fitting):
             warn(
                 f"Project Gutenberg's licence is in the {' and the '.join(licensed)} split, so the figures are not "

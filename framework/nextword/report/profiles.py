@@ -1,142 +1,184 @@
-"""Surprisal along a text: word by word, or by region and condition."""
+"""Draws the surprisal along a text: word by word, or by region and condition."""
 
 import math
 import statistics
 import textwrap
-from collections import Counter
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Mapping, Sequence
 from itertools import groupby
-from typing import Any
+from typing import NamedTuple
 
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.container import Container
 from matplotlib.figure import Figure
 from scipy import special
 
 from nextword import plots
+from nextword.types import Record
 
-WORDS, PANELS = 22, 10  # in a panel, and in a figure
-MARKERS = "osD^vP<>X*"
+WORDS_PER_PANEL = 22
+MAX_PANELS = 10
+MAX_REGIONS = 40
+MARKERS = "osD^vP<>X*"  # one for each of `plots.COLOURS`
+ValuesByItem = dict[Hashable, list[float]]
 
 
-def _look(index: int) -> dict[str, Any]:
-    """Lines differ in their markers too, for print without colour."""
-    return {"color": plots.COLOURS[index % 10], "marker": MARKERS[index % 10], "markersize": 3.5, "linewidth": 1.1}
+class Panel(NamedTuple):
+    """The words of a text that fit into one row of a figure."""
 
-
-def _label(axes: Any, names: Sequence[str], room: int) -> None:
-    """Side by side, in up to three lines of `room` characters, or else slanted."""
-    shown = [plots.plain(name, 24) for name in names]
-    wrapped = [textwrap.wrap(name, max(1, room), break_long_words=False) or [""] for name in shown]
-    if all(len(lines) <= 3 and max(map(len, lines)) <= room for lines in wrapped):
-        axes.set_xticks(range(len(names)), ["\n".join(lines) for lines in wrapped])
-    else:
-        axes.set_xticks(range(len(names)), shown, rotation=40, ha="right", rotation_mode="anchor")
-    axes.grid(axis="y", alpha=0.25)
+    title: str
+    start: int  # the index of its first word in the text
+    words: tuple[str, ...]
 
 
 class WordProfile:
-    """The first texts, with a line for each model."""
+    """A figure of the first few texts, word by word, with a line for each model."""
 
     def __init__(self) -> None:
-        self.panels: dict[tuple[Any, ...], dict[str, Sequence[float]]] = {}
-        self.cut = False  # whether some words had no room
+        self.panels: dict[Panel, dict[str, Sequence[float]]] = defaultdict(dict)  # the values of each model
+        self.cut = False  # whether some words were left out for lack of room
 
     def add(self, model: str, title: str, words: Sequence[str], values: Sequence[float]) -> None:
-        for first in range(0, len(words), WORDS):
-            key = title, first, *words[first : first + WORDS]
-            if key not in self.panels and len(self.panels) == PANELS:
+        """Add one model's values for the words of one text."""
+        for start in range(0, len(words), WORDS_PER_PANEL):
+            end = start + WORDS_PER_PANEL
+            panel = Panel(title, start, tuple(words[start:end]))
+            if panel not in self.panels and len(self.panels) == MAX_PANELS:
                 self.cut = True
                 return
-            self.panels.setdefault(key, {})[model] = values[first : first + WORDS]
+            self.panels[panel][model] = values[start:end]
 
     def figure(self, measure: str) -> Figure:
-        widest = max(len(key) - 2 for key in self.panels)
-        models = [*dict.fromkeys(model for lines in self.panels.values() for model in lines)]
-        width = min(7, 2.5 + 0.45 * widest)
-        figure, grid = plots.canvas(
-            width, 0.7 + 1.8 * len(self.panels), nrows=len(self.panels), sharey=True, squeeze=False
-        )
+        """Draw the figure. `measure` labels the y axis."""
+        most_words = max(len(panel.words) for panel in self.panels)
+        models = list(dict.fromkeys(model for lines in self.panels.values() for model in lines))
+        count = len(self.panels)
+        width = min(7, 2.5 + 0.45 * most_words)  # inches
+        figure, grid = plots.canvas(width, 0.7 + 1.8 * count, nrows=count, sharey=True, squeeze=False)
         handles = {}
-        for (axes,), ((title, first, *words), lines) in zip(grid, self.panels.items(), strict=True):
-            for model, values in lines.items():
-                (handles[model],) = axes.plot(values, **_look(models.index(model)))
-            _label(axes, words, int(10 * width / widest))
-            axes.set(xlim=(-0.5, widest - 0.5), ylabel=measure)
-            if not first and len(self.panels) > 1:
-                axes.set_title(plots.plain(title, 70), loc="left", fontsize=9)
+        for axes, panel in zip(grid.flat, self.panels, strict=True):
+            for model, values in self.panels[panel].items():
+                (handles[model],) = axes.plot(values, **_line_style(models.index(model)))
+            _label_x_axis(axes, panel.words, int(10 * width / most_words))
+            axes.set(xlim=(-0.5, most_words - 0.5), ylabel=measure)
+            if panel.start == 0 and count > 1:
+                _add_title(axes, panel.title)
         axes.set_ylim(bottom=0)
-        _legend(figure, handles)
+        _add_legend(figure, handles)
         return figure
 
 
-@dataclass
 class Region:
-    places: list[int] = field(default_factory=list)
-    # By model and condition, and then by item.
-    values: dict[tuple[str, str], dict[Hashable, list[float]]] = field(default_factory=dict)
+    """What all the texts have contributed to one region."""
+
+    def __init__(self) -> None:
+        self.positions: list[int] = []  # among the regions of each text
+        self.values: dict[tuple[str, str], ValuesByItem] = defaultdict(dict)  # by model and condition
 
 
 class RegionProfile:
-    """A panel for each model and a line for each condition: the mean over items, with Student's 95% interval."""
+    """A figure of each region's mean over items, with Student's 95% interval.
+
+    It has a panel for each model and a line for each condition.
+    """
 
     def __init__(self) -> None:
-        self.regions: dict[tuple[str, int], Region] = {}  # by name, and by how often a text has had that name
+        # By name and occurrence, since a text may have several regions of one name.
+        self.regions: dict[tuple[str, int], Region] = defaultdict(Region)
+        # Sets that keep their order.
         self.models: dict[str, None] = {}
         self.conditions: dict[str, None] = {}
 
     @property
     def legible(self) -> bool:
-        return len(self.conditions) <= len(MARKERS) and len(self.regions) <= 40
+        """Whether there are few enough conditions and regions for one figure."""
+        return len(self.conditions) <= len(MARKERS) and len(self.regions) <= MAX_REGIONS
 
     def add(self, model: str, condition: str, names: Sequence[str], values: Sequence[float], item: Hashable) -> None:
-        """One text. Neighbours of one name are summed, as a region's words. An item's texts are averaged."""
-        self.models[model] = self.conditions[condition] = None
-        seen, runs = Counter[str](), groupby(zip(names, values, strict=True), lambda pair: pair[0])
-        for place, (name, run) in enumerate(runs):
-            seen[name] += 1
-            region = self.regions.setdefault((name, seen[name]), Region())
-            region.places.append(place)
-            region.values.setdefault((model, condition), {}).setdefault(item, []).append(sum(value for _, value in run))
+        """Add one text, given as the region name and the value of each of its pieces.
 
-    def rows(self) -> list[dict[str, Any]]:
-        ordered = sorted(self.regions.items(), key=lambda item: statistics.fmean(item[1].places))
+        Neighbouring pieces of one name are summed, as the words of a region. The texts of one item are averaged.
+        """
+        self.models[model] = None
+        self.conditions[condition] = None
+        occurrences = Counter[str]()
+        runs = groupby(zip(names, values, strict=True), lambda piece: piece[0])
+        for position, (name, pieces) in enumerate(runs):
+            occurrences[name] += 1
+            region = self.regions[name, occurrences[name]]
+            region.positions.append(position)
+            total = sum(value for _, value in pieces)
+            region.values[model, condition].setdefault(item, []).append(total)
+
+    def rows(self) -> list[Record]:
+        """Return the mean and its interval for each region, model and condition, with the regions in reading order."""
+        in_order = sorted(self.regions.items(), key=lambda entry: statistics.fmean(entry[1].positions))
         return [
-            {"model": model, "condition": condition, "place": place, "region": name, **mean_with_interval(items)}
-            for place, ((name, _), region) in enumerate(ordered)
+            {"model": model, "condition": condition, "place": place, "region": name, **_mean_with_interval(items)}
+            for place, ((name, _), region) in enumerate(in_order)
             for (model, condition), items in region.values.items()
         ]
 
     def figure(self, measure: str) -> Figure:
-        rows, handles = self.rows(), {}
-        names = [*{row["place"]: row["region"] for row in rows}.values()]
-        figure, grid = plots.canvas(6.4, 1 + 2.4 * len(self.models), nrows=len(self.models), sharey=True, squeeze=False)
-        for (axes,), model in zip(grid, self.models, strict=True):
+        """Draw the figure. `measure` labels the y axis."""
+        rows = self.rows()
+        names = {row["place"]: row["region"] for row in rows}
+        count = len(self.models)
+        figure, grid = plots.canvas(6.4, 1 + 2.4 * count, nrows=count, sharey=True, squeeze=False)
+        handles = {}
+        for axes, model in zip(grid.flat, self.models, strict=True):
             for index, condition in enumerate(self.conditions):
-                own = [row for row in rows if (row["model"], row["condition"]) == (model, condition)]
-                shift = 0.06 * (index - (len(self.conditions) - 1) / 2)
-                xs, ys = [row["place"] + shift for row in own], [row["mean"] for row in own]
-                errors = [math.nan if row["high"] is None else row["high"] - row["mean"] for row in own]
-                handles[condition] = axes.errorbar(xs, ys, errors, capsize=2, elinewidth=0.8, **_look(index))
-            _label(axes, names, 80 // len(names))
+                points = [row for row in rows if row["model"] == model and row["condition"] == condition]
+                shift = 0.06 * (index - (len(self.conditions) - 1) / 2)  # so that the error bars do not overlap
+                xs = [point["place"] + shift for point in points]
+                ys = [point["mean"] for point in points]
+                errors = [math.nan if point["high"] is None else point["high"] - point["mean"] for point in points]
+                handles[condition] = axes.errorbar(xs, ys, errors, capsize=2, elinewidth=0.8, **_line_style(index))
+            _label_x_axis(axes, list(names.values()), 80 // len(names))
             axes.set(ylabel=measure)
-            if len(self.models) > 1:
-                axes.set_title(plots.plain(model, 70), loc="left", fontsize=9)
-        _legend(figure, handles)
+            if count > 1:
+                _add_title(axes, model)
+        _add_legend(figure, handles)
         return figure
 
 
-def mean_with_interval(items: dict[Hashable, list[float]]) -> dict[str, Any]:
-    values = [*map(statistics.fmean, items.values())]
-    count, mean = len(values), statistics.fmean(values)
+def _mean_with_interval(items: ValuesByItem) -> Record:
+    values = list(map(statistics.fmean, items.values()))
+    count = len(values)
+    mean = statistics.fmean(values)
     if count == 1:
         return {"items": 1, "mean": mean, "low": None, "high": None}
     variance = sum((value - mean) ** 2 for value in values) / (count - 1)
-    half = float(special.stdtrit(count - 1, 0.975)) * math.sqrt(variance / count)
-    return {"items": count, "mean": mean, "low": mean - half, "high": mean + half}
+    margin = float(special.stdtrit(count - 1, 0.975)) * math.sqrt(variance / count)
+    return {"items": count, "mean": mean, "low": mean - margin, "high": mean + margin}
 
 
-def _legend(figure: Figure, handles: dict[str, Any]) -> None:
+def _line_style(index: int) -> dict[str, str | float]:
+    """Return the style of a line. Lines differ in their markers too, for print without colour."""
+    index %= len(MARKERS)
+    return {"color": plots.COLOURS[index], "marker": MARKERS[index], "markersize": 3.5, "linewidth": 1.1}
+
+
+def _label_x_axis(axes: Axes, names: Sequence[str], room: int) -> None:
+    """Write the names upright if each fits into three lines of `room` characters, and otherwise slanted."""
+    labels = [plots.plain(name, 24) for name in names]
+    wrapped = [textwrap.wrap(label, max(1, room), break_long_words=False) or [""] for label in labels]
+    ticks = range(len(names))
+    if all(len(lines) <= 3 and max(map(len, lines)) <= room for lines in wrapped):
+        axes.set_xticks(ticks, ["\n".join(lines) for lines in wrapped])
+    else:
+        axes.set_xticks(ticks, labels, rotation=40, ha="right", rotation_mode="anchor")
+    axes.grid(axis="y", alpha=0.25)
+
+
+def _add_title(axes: Axes, title: str) -> None:
+    axes.set_title(plots.plain(title, 70), loc="left", fontsize=9)
+
+
+def _add_legend(figure: Figure, handles: Mapping[str, Artist | Container]) -> None:
     if len(handles) > 1:
         labels = [plots.plain(name, 40) for name in handles]
-        across = max(1, int(13 * figure.get_figwidth()) // (7 + max(map(len, labels))))
-        figure.legend([*handles.values()], labels, loc="outside upper center", ncols=across)
+        # An inch holds about 13 characters, and an entry's line and margins take the room of 7.
+        columns = max(1, int(13 * figure.get_figwidth()) // (7 + max(map(len, labels))))
+        figure.legend(handles.values(), labels, loc="outside upper center", ncols=columns)

@@ -1,4 +1,4 @@
-"""How a typed line is cut into the units that get a figure each, and which tokens belong to which."""
+"""Cuts a line into the units that get one row each, such as words, and assigns the model's tokens to them."""
 
 import re
 import unicodedata
@@ -9,19 +9,38 @@ from itertools import accumulate, chain, pairwise
 from nextword.data.text import normalize
 from nextword.data.tokenizers import UNSPACED, Tokenizer, is_unspaced
 
-Span = tuple[int, int]
+Span = tuple[int, int]  # the start and the end of some characters
+MAX_TOKEN_LENGTH = 64  # characters
+
+# Punctuation and clitics that take no space before them, and punctuation that takes none after it.
 CLOSING = re.compile(r"(?:[,.;:!?)\]}%”’»…]+|['’](?:s|re|ve|ll|d|m)|n['’]t)(?!\w)")
 OPENING = tuple("([{“‘„")
-_GLUED = UNSPACED.pattern[1:-1] + "\u3001-\u303f\uff01-\uff65\U00020000-\U0003ffff"  # with their punctuation
-GLUED = re.compile(f"[{_GLUED}]")
-BETWEEN_GLUED = re.compile(rf"(?<=[{_GLUED}])\s+(?=[{_GLUED}])")
-BESIDE_GLUED = re.compile(rf"(?<=[{_GLUED}“”‘’…—·])\s++(?=\S)|(?<=\S)\s++(?=[{_GLUED}“”‘’…—·])")
+
+# The scripts that put no spaces between words, with their punctuation and their rarer characters.
+_CJK_OR_THAI = UNSPACED.pattern[1:-1] + "\u3001-\u303f\uff01-\uff65\U00020000-\U0003ffff"
+CJK_OR_THAI = re.compile(f"[{_CJK_OR_THAI}]")
+SPACE_BETWEEN_CJK = re.compile(rf"(?<=[{_CJK_OR_THAI}])\s+(?=[{_CJK_OR_THAI}])")
+SPACE_BESIDE_CJK = re.compile(rf"(?<=[{_CJK_OR_THAI}“”‘’…—·])\s++(?=\S)|(?<=\S)\s++(?=[{_CJK_OR_THAI}“”‘’…—·])")
 
 
 class Line:
-    """One line of input. Its units are its words, each with the spaces before it, and then its end.
+    """One line of input, cut into units. By default these are its words, and the last unit is always the line's end.
 
-    A token that spans several units belongs to the one in which it begins, and they are all `spanning`.
+    The model reads each unit with the spaces before it. For "the owls" and a subword model:
+
+        words       "the"    "owls"
+        spans       (0, 3)   (4, 8)      (8, 8)
+        unit_texts  "the"    " owls"     ""
+        units       [the]    [▁owl, s]   [<eos>]
+
+    Attributes:
+        words: Each unit but the last, as it was typed.
+        spans: Where each unit stands in `text`.
+        unit_texts: Each unit as the model reads it.
+        units: The ids of each unit's tokens. A token that covers several units belongs to the first of them.
+        tokens: The ids of the whole line, with <eos>.
+        spanning: Whether each unit shares a token with another.
+        corrected: Whether the boundary correction applies at the start of each unit.
     """
 
     def __init__(
@@ -36,87 +55,117 @@ class Line:
     ) -> None:
         """
         Args:
-            characters: Text that is written without spaces is also cut wherever its tokens meet.
-            spans: Other units than words.
-            closed: The model does not read the spaces between words of a script that has none.
-            respell: What the model reads for a unit.
+            characters: Also cut text that is written without spaces, wherever two of its tokens meet.
+            spans: The units, if they are not the words.
+            closed: Hide from the model the spaces between Chinese, Japanese or Thai words.
+            respell: Turns a unit into the text that the model reads for it.
         """
-        self.number, self.text = number, text
-        self.spans = [match.span() for match in re.finditer(r"\S+", text)] if spans is None else [*spans]
+        self.number = number
+        self.text = text
+        self.spans = [match.span() for match in re.finditer(r"\S+", text)] if spans is None else list(spans)
         if characters:
-            self.spans = [piece for span in self.spans for piece in _pieces(text, *span, tokenizer)]
+            self.spans = [piece for span in self.spans for piece in _cut_between_tokens(text, *span, tokenizer)]
         self.words = [text[start:end] for start, end in self.spans]
         self.spans.append((len(text), len(text)))
-        read = text.replace("\n", " ")
-        if closed:  # marked first and removed below, so that the spans still fit
-            read = (BESIDE_GLUED if is_unspaced(text) else BETWEEN_GLUED).sub(lambda gap: "\n" * len(gap[0]), read)
-        cuts = pairwise([0, *(end for _, end in self.spans)])
-        self.parts = [normalize(read[start:end].replace("\n", "")) for start, end in cuts]  # as the model reads them
-        self.spanning = [False] * len(self.parts)
-        self.bounded = [True] * len(self.parts)  # whether a space or <eos> at a unit's start ends a word
-        if respell:
-            self.parts = [f" {respell(part)}" for part in self.parts]
-        if respell or (spans is None and not closed):
-            self.units = tokenizer.encode_pieces(self.parts)
-        else:
-            self.units = self._shared_out(tokenizer)
-        self.units[-1].append(tokenizer.eos)
-        self.tokens = list(chain.from_iterable(self.units))
+        self.spanning = [False] * len(self.spans)
+        self.corrected = [True] * len(self.spans)
 
-    def _shared_out(self, tokenizer: Tokenizer) -> list[list[int]]:
-        whole, ends = "".join(self.parts), [*accumulate(map(len, self.parts[:-1]))]
-        units: list[list[int]] = [[] for _ in self.parts]
-        for token, (start, end) in zip(*tokenizer.encode_pieces([whole]), tokenizer.offsets(whole), strict=True):
-            first, last = bisect_right(ends, start), bisect_right(ends, end - 1)
-            units[first].append(token)
-            if last > first:
-                self.spanning[first : last + 1] = [True] * (last + 1 - first)
+        model_text = text.replace("\n", " ")
+        if closed:
+            # Line feeds stand in for the hidden spaces until the text is cut, so that the spans still fit.
+            hidden_space = SPACE_BESIDE_CJK if is_unspaced(text) else SPACE_BETWEEN_CJK
+            model_text = hidden_space.sub(lambda space: "\n" * len(space[0]), model_text)
+        cuts = pairwise([0, *(end for _, end in self.spans)])
+        self.unit_texts = [normalize(model_text[start:end].replace("\n", "")) for start, end in cuts]
+        if respell:
+            self.unit_texts = [f" {respell(unit_text)}" for unit_text in self.unit_texts]
+
+        if respell or (spans is None and not closed):  # no token can cover two such units
+            self.units = tokenizer.encode_pieces(self.unit_texts)
+        else:
+            self.units = self._assign_tokens(tokenizer)
+        self.units[-1].append(tokenizer.eos)
+        self.tokens = list(chain(*self.units))
+
+    def _assign_tokens(self, tokenizer: Tokenizer) -> list[list[int]]:
+        """Encode the line as a whole, give each token to the unit in which it begins, and fill in `spanning`."""
+        text = "".join(self.unit_texts)
+        unit_ends = list(accumulate(map(len, self.unit_texts[:-1])))
+        (tokens,) = tokenizer.encode_pieces([text])
+        units: list[list[int]] = [[] for _ in self.unit_texts]
+        for token, (start, end) in zip(tokens, tokenizer.offsets(text), strict=True):
+            first_unit = bisect_right(unit_ends, start)
+            last_unit = bisect_right(unit_ends, end - 1)
+            units[first_unit].append(token)
+            if last_unit > first_unit:
+                for index in range(first_unit, last_unit + 1):
+                    self.spanning[index] = True
         return units
 
     def cut_into_tokens(self, tokenizer: Tokenizer) -> None:
-        """Make each token a unit. Where the model reads another spelling than was typed, it spans its whole word."""
-        offsets, spans, read = iter(tokenizer.offsets("".join(self.parts))), list[Span](), 0
-        for part, unit, (start, end) in zip(
-            self.parts, [*self.units[:-1], self.units[-1][:-1]], self.spans, strict=True
-        ):
-            shift, typed = end - (read := read + len(part)), self.text.endswith(part, 0, end)
-            for _, (first, last) in zip(unit, offsets, strict=False):
-                spans.append((first + shift, last + shift) if typed else (start, end))
-        self.words, self.spans = [self.text[start:end] for start, end in spans], [*spans, self.spans[-1]]
+        """Make each token a unit. If the model reads a word in another spelling, its tokens each span all of it."""
+        offsets = iter(tokenizer.offsets("".join(self.unit_texts)))
+        self.units[-1].pop()  # <eos> has no characters
+        spans = []
+        model_end = 0  # of the unit, in the text that the model reads
+        for unit_text, unit, (start, end) in zip(self.unit_texts, self.units, self.spans, strict=True):
+            model_end += len(unit_text)
+            shift = end - model_end
+            as_typed = self.text.endswith(unit_text, 0, end)
+            for _ in unit:
+                token_start, token_end = next(offsets)
+                spans.append((token_start + shift, token_end + shift) if as_typed else (start, end))
+        self.words = [self.text[start:end] for start, end in spans]
+        self.spans = [*spans, self.spans[-1]]
         self.units = [[token] for token in self.tokens]
-        self.spanning, self.bounded = [False] * len(self.units), [False] * len(self.units)
+        self.spanning = [False] * len(self.units)
+        self.corrected = [False] * len(self.units)
 
 
-def _pieces(text: str, start: int, end: int, tokenizer: Tokenizer) -> Iterator[Span]:
+def _cut_between_tokens(text: str, start: int, end: int, tokenizer: Tokenizer) -> Iterator[Span]:
+    """Cut a span of Chinese, Japanese or Thai at every place where cutting leaves its tokens the same."""
+
     def encode(first: int, last: int) -> list[int]:
         return tokenizer.encode(normalize(text[first:last])).tolist()
 
     for cut in range(start + 1, end):
-        first, last = start - (text[start - 1 : start] == " "), min(end, cut + 64)  # no token is longer
+        first = start - 1 if text.endswith(" ", 0, start) else start
+        last = min(end, cut + MAX_TOKEN_LENGTH)
         if UNSPACED.search(text, cut - 1, cut + 1) and encode(first, cut) + encode(cut, last) == encode(first, last):
             yield start, cut
             start = cut
     yield start, end
 
 
-def characters_of(text: str) -> list[Span]:
-    """All but the spaces, each with the marks that combine with it."""
+def character_spans(text: str) -> list[Span]:
+    """Return a span for each character but the spaces. It includes the character's combining marks."""
     spans: list[Span] = []
-    for place, character in enumerate(text):
-        if spans and spans[-1][1] == place and unicodedata.category(character)[0] == "M":
-            spans[-1] = spans[-1][0], place + 1
+    for index, character in enumerate(text):
+        is_mark = unicodedata.category(character)[0] == "M"
+        if is_mark and spans and spans[-1][1] == index:
+            spans[-1] = spans[-1][0], index + 1
         elif not character.isspace():
-            spans.append((place, place + 1))
+            spans.append((index, index + 1))
     return spans
 
 
 def joined(pieces: Sequence[str]) -> tuple[str, list[Span]]:
-    """One text, with spaces between the pieces except inside marks and before clitics, and the pieces' spans."""
-    parts, quoted, opens = list[str](), False, True
+    """Join words or regions into one text, and return it with the span of each piece.
+
+    A space goes between two pieces, except after opening punctuation and before closing punctuation or a clitic.
+    """
+    text = ""
+    spans = []
+    in_quotes = False
+    after_opening = True  # the first piece takes no space either
     for piece in pieces:
-        closes = CLOSING.match(piece) or (quoted and re.match(r'"(?!\w)', piece))
-        parts.append(piece if opens or closes else f" {piece}")
-        quoted ^= piece.count('"') % 2 == 1
-        opens = piece.endswith(OPENING) or (quoted and piece.split()[-1] == '"')
-    ends = accumulate(map(len, parts))
-    return "".join(parts), [(end - len(piece), end) for piece, end in zip(pieces, ends, strict=True)]
+        closes = CLOSING.match(piece) or (in_quotes and re.match(r'"(?!\w)', piece))
+        if not (after_opening or closes):
+            text += " "
+        start = len(text)
+        text += piece
+        spans.append((start, len(text)))
+        if piece.count('"') % 2:
+            in_quotes = not in_quotes
+        after_opening = piece.endswith(OPENING) or (in_quotes and piece.split()[-1] == '"')
+    return text, spans

@@ -1,14 +1,15 @@
-"""Surprisal for each word as the user typed it, whatever the model's tokens are.
+"""Computes the surprisal of each word as the user typed it, whatever the model's tokens are.
 
-A subword model cannot know that a word is over until it sees the space that begins the next one. So the
-probability of "a boundary comes now" is moved from the next word to the one that it ends (Oh & Schuler,
-2024; Pimentel & Meister, 2024). A line's rows still sum to its log-probability.
+There are three steps:
+
+1. `Line` cuts the text into units, usually words, and assigns the tokens to them.
+2. The model reads the tokens, and `Scorer._token_figures` computes the `TokenFigures` of each.
+3. `Scorer._score_units` sums the tokens of each unit and applies the boundary correction.
 """
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
-from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate, chain, pairwise, starmap
 from typing import NamedTuple, TypeVar
@@ -16,7 +17,7 @@ from typing import NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-from nextword import advice
+from nextword.advice import warn_of_forgetting, warn_of_unknown_counts
 from nextword.data.batches import Batch
 from nextword.data.tokenizers import lone_space
 from nextword.data.unknown import OOVCounter
@@ -27,15 +28,16 @@ from nextword.machine import float32
 from nextword.scoring.lines import Line
 
 READ_AHEAD = 50_000  # tokens that are sorted by length at a time
-BATCH = 2048  # tokens that are read at a time
-SHARED = 4096  # tokens of lines with common prefixes that are read at a time
-LOGITS = 1 << 19  # log-probabilities that are held at a time; larger blocks leave holes in the heap, and it grows
-MIN_ROWS = 64  # of those; with fewer, reading the weights costs more than the products
-FIGURES = 6  # of each token
+BATCH = 2048  # tokens that the model reads at a time
+SHARED_BATCH = 4096  # the same, for lines whose common prefixes are read once
+MAX_LOGITS = 1 << 19  # log-probabilities that are held at a time; larger blocks fragment the heap, and it grows
+MIN_BLOCK = 64  # positions in such a block; with fewer, reading the weights costs more than multiplying by them
 Item = TypeVar("Item")
 
 
 class Row(NamedTuple):
+    """The figures of one word, or of the end of a line."""
+
     line: int  # from 1
     word: str
     start: int  # characters into the line, from 0
@@ -45,51 +47,88 @@ class Row(NamedTuple):
     unknown: bool
 
 
-class Scored(NamedTuple):
+class TokenFigures(NamedTuple):
+    """What the model predicted at each token of a line, before it read that token.
+
+    A boundary token is one that shows that the word before it is over: <eos>, or a token that begins with a space.
+    Until a line has been read to its end, the figures are the columns of a tensor [T,FIGURES], in this order.
+    """
+
+    nll: list[float]  # -log p(this token)
+    entropy: list[float]
+    boundary_nll: list[float]  # -log p(any boundary token)
+    boundary_entropy: list[float]  # the entropy, given that a boundary token comes
+    rank: list[int]  # of this token, from 1
+    boundary_rank: list[int]  # its rank among the boundary tokens
+
+
+FIGURES = len(TokenFigures._fields)
+
+
+class ScoredLine(NamedTuple):
+    """A line with one entry for each of its units. The lists are empty for a blank line that is skipped."""
+
     line: Line
-    rows: list[Row]  # one for each unit, or none for a blank line
-    ranks: list[int]  # of each unit's first token, among those that its entropy is of
-    ended: list[bool]  # whether a word is known to be over before each unit
+    rows: list[Row]
+    ranks: list[int]  # of the unit's first token, in the distribution that the row's entropy describes
+    at_boundary: list[bool]  # whether the unit begins with a boundary token that ends the word before it
 
 
 def by_length(items: Iterable[Item], length: Callable[[Item], int]) -> Iterator[list[Item]]:
-    """Groups of similar length, of about `BATCH` tokens each."""
-    waiting, done = sorted(items, key=length, reverse=True), 0
-    while done < len(waiting):
-        group = waiting[done : done + max(1, BATCH // length(waiting[done]))]
-        done += len(group)
-        yield group
+    """Yield groups of items of similar length, with about `BATCH` tokens in each."""
+    longest_first = sorted(items, key=length, reverse=True)
+    start = 0
+    while start < len(longest_first):
+        size = max(1, BATCH // length(longest_first[start]))
+        yield longest_first[start : start + size]
+        start += size
 
 
 def by_prefix(items: Iterable[Item], tokens: Callable[[Item], Sequence[int]]) -> Iterator[tuple[list[Item], bool]]:
-    """Sorted groups for `read_shared`, marked true, where that spares a fifth of the work. The others `by_length`."""
+    """Yield groups of items, each with a flag that says whether to read it with `read_shared`.
+
+    The flag is true where common prefixes make up over a fifth of a group's tokens, and such a group is sorted.
+    The remaining items are grouped `by_length`.
+    """
     groups: list[list[Item]] = [[]]
-    size, others = 0, []
+    size = 0
     for item in sorted(items, key=lambda item: tuple(tokens(item))):
-        if (size := size + len(tokens(item))) > SHARED:
+        length = len(tokens(item))
+        size += length
+        if size > SHARED_BATCH:
             groups.append([])
-            size = len(tokens(item))
+            size = length
         groups[-1].append(item)
+
+    remaining = []
     for group in groups:
         rows = list(map(tokens, group))
-        if 5 * sum(starmap(common_prefix, pairwise(rows))) > sum(map(len, rows)):
+        shared_tokens = sum(starmap(common_prefix, pairwise(rows)))
+        if 5 * shared_tokens > sum(map(len, rows)):
             yield group, True
         else:
-            others += group
-    yield from ((group, False) for group in by_length(others, lambda item: len(tokens(item))))
+            remaining += group
+    for group in by_length(remaining, lambda item: len(tokens(item))):
+        yield group, False
 
 
-def _read_ahead(lines: Iterable[Line]) -> Iterator[list[Line]]:
-    ahead, tokens = [], 0
+def read_ahead(lines: Iterable[Line], size: int) -> Iterator[list[Line]]:
+    """Yield the lines in chunks of about `size` tokens, so that an input of any length needs little memory."""
+    chunk = []
+    tokens = 0
     for line in lines:
-        ahead.append(line)
-        if (tokens := tokens + len(line.tokens)) >= READ_AHEAD:
-            yield ahead
-            ahead, tokens = [], 0
-    yield ahead
+        chunk.append(line)
+        tokens += len(line.tokens)
+        if tokens >= size:
+            yield chunk
+            chunk = []
+            tokens = 0
+    yield chunk
 
 
 class Scorer:
+    """Gives each unit of a line its surprisal and entropy under a language model."""
+
     def __init__(
         self,
         task: LanguageModel,
@@ -99,149 +138,228 @@ class Scorer:
         characters: bool = False,
         ranks: bool = False,
     ) -> None:
+        """
+        Args:
+            segment: How many tokens the model reads at a time, as in `test`.
+            carry: Let the context run on from line to line.
+            base: The base of the logarithm.
+            characters: Also cut text that is written without spaces, as `Line` does with this argument.
+            ranks: Compute the tokens' ranks, which takes longer. Otherwise they are all 1.
+        """
         require(base > 1, f"The base of the logarithm must be greater than 1, not {base}.")
-        self.task, self.segment, self.carry, self.nats = task, segment, carry, math.log(base)
+        self.task = task
+        self.segment = segment
+        self.carry = carry
+        self.log_base = math.log(base)  # nats are divided by this
+        self.characters = characters
+        self.compute_ranks = ranks
         self.tokenizer = tokenizer = task.tokenizer.in_stream() if carry else task.tokenizer
+        # Which ids are boundary tokens. The same as a mask [V], which is None for a word model: there, all ids are.
         self.ends_word = list(map(tokenizer.ends_word, tokenizer.tokens))
-        # A wide model's output table is read once for each block, whose logits may be a third of its size.
-        self.block = max(MIN_ROWS, LOGITS // len(tokenizer), task.width // 3)
         self.boundaries = None if all(self.ends_word) else torch.tensor(self.ends_word, device=task.device)
+        # The id of the space, if it is always a token by itself, as in a character model. Such a model also predicts
+        # what follows a space in place of each line's <eos>: that gives the entropy of a word that might have come.
         self.space = lone_space(tokenizer)
-        self.characters, self.ranks = characters, ranks
-        self.running: Cursor | None = None
+        # Positions whose distributions are computed at a time. The output layer's weights are read once for each
+        # block, so a wide model's block may grow to a third of their size.
+        self.block = max(MIN_BLOCK, MAX_LOGITS // len(tokenizer), task.width // 3)
+        self.stream: Cursor | None = None  # with `carry`, the model after the lines so far
 
     def __call__(self, texts: Iterable[str], blank_lines: bool = False) -> Iterator[list[Row]]:
-        """The rows of each line in turn. A blank line has none, unless `blank_lines` asks for its <eos>."""
+        """Yield the rows of each line in turn. A blank line has none, unless `blank_lines` asks for its <eos>."""
         lines = (Line(number, text, self.tokenizer, self.characters) for number, text in enumerate(texts, 1))
-        return (each.rows for each in self.read(lines, blank_lines))
+        return (scored.rows for scored in self.read(lines, blank_lines))
 
-    def read(self, lines: Iterable[Line], blank_lines: bool = False) -> Iterator[Scored]:
-        unknown, length = OOVCounter(self.tokenizer), 0
-        for ahead in _read_ahead(lines):
-            scored = [line for line in ahead if blank_lines or line.text.strip()]
+    def read(self, lines: Iterable[Line], blank_lines: bool = False) -> Iterator[ScoredLine]:
+        """Score lines that are already cut into units, and yield them in the same order."""
+        unknown = OOVCounter(self.tokenizer)
+        context_length = 0  # of the longest text that the model has had to read in one go
+        for chunk in read_ahead(lines, READ_AHEAD):
+            to_score = [line for line in chunk if blank_lines or line.text.strip()]
             if not self.characters:
-                lengths = [length, *(len(line.tokens) for line in scored)]
-                advice.warn_of_forgetting(self.task, self.segment, length := (sum if self.carry else max)(lengths))
-                unknown.add(["\n".join("".join(line.parts) for line in scored)])
-            figures = self._in_order(scored) if self.carry else self._independently(scored)
-            for line in ahead:
-                yield self._rows(line, figures[line.number]) if line.number in figures else Scored(line, [], [], [])
-        advice.warn_of_tally(self.task, unknown, "the input")
+                lengths = [context_length, *(len(line.tokens) for line in to_score)]
+                context_length = sum(lengths) if self.carry else max(lengths)
+                warn_of_forgetting(self.task, self.segment, context_length)
+                unknown.add(["\n".join("".join(line.unit_texts) for line in to_score)])
+            figures = self._read_as_stream(to_score) if self.carry else self._read_separately(to_score)
+            for line in chunk:
+                if line in figures:
+                    yield self._score_units(line, figures[line])
+                else:
+                    yield ScoredLine(line, [], [], [])
+        warn_of_unknown_counts(self.task, unknown, "the input")
 
-    def _independently(self, lines: list[Line]) -> dict[int, Tensor]:
-        """A space is read in place of <eos> where it is a token, for the entropy of a word that might have come."""
-        extra, figures = [] if self.space is None else [self.space], dict[int, Tensor]()
-        inputs = {line.number: [self.tokenizer.bos, *line.tokens[:-1], *extra] for line in lines}
-        targets = {line.number: line.tokens + extra for line in lines}
-        for group, shared in by_prefix(inputs, inputs.__getitem__):
-            rows, wanted = [inputs[number] for number in group], [targets[number] for number in group]
-            figures |= zip(group, (self._sharing if shared else self._side_by_side)(rows, wanted), strict=True)
-        return figures
-
-    def _side_by_side(self, inputs: list[list[int]], targets: list[list[int]]) -> Iterable[Tensor]:
-        batch = Batch.of(targets, self.tokenizer.eos)
-        batch = replace(batch, inputs=Batch.of(inputs, self.tokenizer.eos).targets).to(self.task.device)
-        return self._measure(batch, Cursor(self.task, self.segment, self.task.start(batch)))
+    def start(self) -> Cursor:
+        """Return the model at the start of one row."""
+        return Cursor.at_start(self.task, self.segment, 1)
 
     @torch.inference_mode()
     @float32()
-    def _sharing(self, inputs: list[list[int]], targets: list[list[int]]) -> Iterable[Tensor]:
-        """The same figures, with the work on each common prefix done once."""
-        hidden, places = read_shared(Cursor.at_start(self.task, self.segment, 1), inputs)
-        rows, words = (torch.tensor([*chain(*each)], device=hidden.device) for each in (places, targets))
-        figures = torch.zeros(len(rows), FIGURES, dtype=torch.float64)
-        for first in range(0, len(hidden), self.block):
-            (own,) = ((rows >= first) & (rows < first + self.block)).nonzero(as_tuple=True)
-            found = self._figures(hidden[first : first + self.block], words[own], rows[own] - first)
-            figures[own.cpu()] = found.cpu().double()
+    def log_probs_after(self, tokens: list[int]) -> Tensor:
+        """Return the distribution [V] of the next token in a line that begins with these."""
+        inputs = torch.tensor([[self.tokenizer.bos, *tokens]], device=self.task.device)
+        return self.start().next_log_probs(inputs)[0].cpu()
+
+    # From tokens to units
+
+    def _score_units(self, line: Line, table: Tensor) -> ScoredLine:
+        """Turn the figures of a line's tokens, `table` [T,FIGURES] in nats, into a row for each unit."""
+        in_base = table[:, :4].double() / self.log_base  # all but the two ranks
+        figures = TokenFigures(*in_base.T.tolist(), *table[:, 4:].long().T.tolist())
+        token_spans = list(pairwise(accumulate(map(len, line.units), initial=0)))  # where each unit's tokens are
+
+        # The boundary correction (Oh & Schuler, 2024; Pimentel & Meister, 2024). A subword model shows that a word is
+        # over only with the space that begins the next one, so that cost is moved to the word that it ends:
+        #
+        #     surprisal(word) = nll(its tokens) - nll(a boundary before it) + nll(a boundary after it)
+        #
+        # What one unit gains the next one loses, so a line's rows still sum to its surprisal. For a word model, a
+        # boundary is certain and costs nothing.
+        at_boundary = []
+        boundary_costs = []  # before each unit, and then after the last
+        for (first, _), corrected in zip(token_spans, line.corrected, strict=True):
+            ends_word = corrected and first > 0 and self.ends_word[line.tokens[first]]
+            at_boundary.append(ends_word)
+            boundary_costs.append(figures.boundary_nll[first] if ends_word else 0.0)
+        boundary_costs.append(0.0)
+
+        if self.tokenizer.conditions_first_word and not self.carry and line.words and line.corrected[0]:
+            # The first word, too, is not charged for whether a space precedes it. <eos> bears that cost.
+            if self.ends_word[line.tokens[0]]:
+                boundary_costs[0] = figures.boundary_nll[0]
+            else:
+                boundary_costs[0] = self._unspaced_start_nll / self.log_base
+            boundary_costs[-1] = boundary_costs[0]
+
+        rows = []
+        ranks = []
+        for index, word in enumerate([*line.words, "<eos>"]):
+            unit = line.units[index]
+            first, last = token_spans[index]
+            surprisal = sum(figures.nll[first:last]) - boundary_costs[index] + boundary_costs[index + 1]
+
+            # Entropy and rank describe the choice of the word's first token, given that the word before is over.
+            if line.corrected[index] and unit[:1] == [self.space]:  # that token comes after the space
+                entropy = figures.entropy[first + 1]
+                rank = figures.rank[first + 1]
+            elif at_boundary[index]:
+                entropy = figures.boundary_entropy[first] if self.space is None else figures.entropy[first + 1]
+                rank = figures.boundary_rank[first]
+            else:
+                entropy = figures.entropy[first]
+                rank = figures.rank[first]
+            rows.append(Row(line.number, word, *line.spans[index], surprisal, entropy, self.tokenizer.unk in unit))
+            ranks.append(rank)
+        return ScoredLine(line, rows, ranks, at_boundary)
+
+    @cached_property
+    def _unspaced_start_nll(self) -> float:
+        """-log p(a line does not begin with a space), in nats."""
+        unspaced = [not ends_word or token == self.tokenizer.eos for token, ends_word in enumerate(self.ends_word)]
+        return -self.log_probs_after([])[unspaced].logsumexp(0).item()
+
+    # Ways to read lines. They all give a tensor [T,FIGURES] for each line.
+
+    def _read_separately(self, lines: list[Line]) -> dict[Line, Tensor]:
+        """Read each line from a fresh state, in batches."""
+        space = [] if self.space is None else [self.space]  # see `__init__`
+        line_inputs = {line: [self.tokenizer.bos, *line.tokens[:-1], *space] for line in lines}
+        figures: dict[Line, Tensor] = {}
+        for group, shared in by_prefix(lines, lambda line: line_inputs[line]):
+            inputs = [line_inputs[line] for line in group]
+            targets = [line.tokens + space for line in group]
+            read = self._read_with_shared_prefixes if shared else self._read_padded
+            figures |= zip(group, read(inputs, targets), strict=True)
+        return figures
+
+    def _read_padded(self, inputs: list[list[int]], targets: list[list[int]]) -> Iterable[Tensor]:
+        """Read the rows side by side. Each row's figures go on into its padding."""
+        batch = Batch.of(targets, self.tokenizer.eos)
+        batch.inputs = Batch.of(inputs, self.tokenizer.eos).targets
+        batch = batch.to(self.task.device)
+        return self._read_batch(batch, Cursor(self.task, self.segment, self.task.start(batch)))
+
+    @torch.inference_mode()
+    @float32()
+    def _read_with_shared_prefixes(self, inputs: list[list[int]], targets: list[list[int]]) -> Iterable[Tensor]:
+        """Read sorted rows, and do the work for each common prefix once."""
+        hidden, row_positions = read_shared(self.start(), inputs)
+        positions = torch.tensor([*chain(*row_positions)], device=hidden.device)  # in `hidden`, for each target
+        tokens = torch.tensor([*chain(*targets)], device=hidden.device)
+        figures = torch.zeros(len(tokens), FIGURES, dtype=torch.float64)
+        for start in range(0, len(hidden), self.block):
+            end = start + self.block
+            (in_block,) = torch.where((positions >= start) & (positions < end))
+            block_figures = self._token_figures(hidden[start:end], tokens[in_block], positions[in_block] - start)
+            figures[in_block.cpu()] = block_figures.cpu().double()
         return figures.split(list(map(len, targets)))
 
-    def _in_order(self, lines: list[Line]) -> dict[int, Tensor]:
+    def _read_as_stream(self, lines: list[Line]) -> dict[Line, Tensor]:
+        """Read the lines as one text, which continues the lines of earlier calls."""
         if not lines:
             return {}
         if self.space is None:
-            rows = self._read_on([token for line in lines for token in line.tokens])
-            parts = rows.split([len(line.tokens) for line in lines])
-            return {line.number: part for line, part in zip(lines, parts, strict=True)}
-        figures, space = {}, Batch.of([[self.space]], self.space).to(self.task.device)
+            table = self._continue_stream([token for line in lines for token in line.tokens])
+            tables = table.split([len(line.tokens) for line in lines])
+            return dict(zip(lines, tables, strict=True))
+
+        space = Batch.of([[self.space]], self.space).to(self.task.device)  # see `__init__`
+        figures = {}
         for line in lines:
-            rows = self._read_on(line.tokens)
-            assert self.running
-            figures[line.number] = torch.cat([rows, self._measure(space, copy(self.running))[0]])  # likewise
+            table = self._continue_stream(line.tokens)
+            assert self.stream
+            after_space = self._read_batch(space, copy(self.stream))[0]  # the stream itself goes on with <eos>
+            figures[line] = torch.cat([table, after_space])
         return figures
 
-    def _read_on(self, tokens: list[int]) -> Tensor:
-        tokenizer = self.tokenizer
-        batch = Batch.of([tokens], tokenizer.eos if self.running else tokenizer.bos).to(self.task.device)
-        self.running = self.running or Cursor(self.task, self.segment, self.task.start(batch))
-        return self._measure(batch, self.running)[0]
+    def _continue_stream(self, tokens: list[int]) -> Tensor:
+        previous = self.tokenizer.eos if self.stream else self.tokenizer.bos
+        batch = Batch.of([tokens], previous).to(self.task.device)
+        self.stream = self.stream or Cursor(self.task, self.segment, self.task.start(batch))
+        return self._read_batch(batch, self.stream)[0]
 
     @torch.inference_mode()
     @float32()
-    def _measure(self, batch: Batch, cursor: Cursor) -> Tensor:
-        """[B,T,FIGURES]: the `_figures` of each target."""
-        parts, step = [], self.block
+    def _read_batch(self, batch: Batch, cursor: Cursor) -> Tensor:
+        """Have `cursor` read the batch, and return the figures [B,T,FIGURES] of its targets."""
+        tables = []
         for inputs, targets in zip(batch.inputs.split(BATCH, 1), batch.targets.split(BATCH, 1), strict=True):
             hidden = cursor.read(inputs).flatten(0, 1)
-            figures = list(map(self._figures, hidden.split(step), targets.flatten().split(step)))
-            parts.append(torch.cat(figures).view(*targets.shape, FIGURES))
-        return torch.cat(parts, 1).cpu()
+            blocks = list(map(self._token_figures, hidden.split(self.block), targets.flatten().split(self.block)))
+            tables.append(torch.cat(blocks).view(*targets.shape, FIGURES))
+        return torch.cat(tables, 1).cpu()
 
-    def _figures(self, hidden: Tensor, targets: Tensor, rows: Tensor | None = None) -> Tensor:
-        """[n,FIGURES] in nats: the loss, the entropy, the cost of a word boundary, and the entropy if there is one.
-        Then, if they are wanted, the rank among all tokens and among those that mark a boundary.
+    def _token_figures(self, hidden: Tensor, targets: Tensor, positions: Tensor | None = None) -> Tensor:
+        """Return the `TokenFigures` of `targets` [n] as a tensor [n,FIGURES], in nats.
 
-        `rows` [n] says which of `hidden` each target follows. By default that is its own.
+        `positions` [n] says which row of `hidden` [N,H] predicts each target. By default, row i predicts target i.
         """
-        rows = torch.arange(len(hidden), device=hidden.device) if rows is None else rows
+        if positions is None:
+            positions = torch.arange(len(hidden), device=hidden.device)
         log_probs = self.task.lexicon.log_probs(hidden)  # [N,V]
         probs = log_probs.exp()
-        terms = (probs * log_probs).nan_to_num_(0)
-        entropy = -terms.sum(1)
+        p_log_p = (probs * log_probs).nan_to_num_(0)
+        entropy = -p_log_p.sum(1)  # [N]
         if self.boundaries is None:
-            by_row = [entropy, torch.zeros_like(entropy), entropy]
+            boundary_nll = torch.zeros_like(entropy)
+            boundary_entropy = entropy
         else:
-            mass = (probs @ self.boundaries.to(probs)).double().clamp(min=1e-45)
-            by_row = [entropy, -mass.log(), mass.log() - (terms @ self.boundaries.to(probs)) / mass]
-        own = log_probs[rows, targets]
-        ranks = torch.ones(2, len(own), dtype=own.dtype, device=own.device)
-        for first in range(0, len(own) * self.ranks, self.block):
-            part = slice(first, first + self.block)
-            likelier = log_probs[rows[part]] > own[part, None]  # [n,V]
-            ranks[0, part] += likelier.sum(1)
-            ranks[1, part] += (likelier if self.boundaries is None else likelier & self.boundaries).sum(1)
-        return torch.stack([-own, *(each[rows].to(log_probs) for each in by_row), *ranks], 1)
+            is_boundary = self.boundaries.to(probs)
+            boundary_prob = (probs @ is_boundary).double().clamp(min=1e-45)
+            boundary_nll = -boundary_prob.log()
+            # The entropy of p / boundary_prob over the boundary tokens.
+            boundary_entropy = boundary_prob.log() - (p_log_p @ is_boundary) / boundary_prob
+        by_position = torch.stack([entropy, boundary_nll, boundary_entropy]).to(log_probs)  # [3,N]
 
-    @cached_property
-    @torch.inference_mode()
-    @float32()
-    def _opening(self) -> float:
-        """The cost in nats of what a line's first word takes as given: that no space comes before it."""
-        tokenizer, cursor = self.tokenizer, Cursor.at_start(self.task, self.segment, 1)
-        (log_probs,) = cursor.next_log_probs(torch.tensor([[tokenizer.bos]], device=self.task.device)).cpu()
-        allowed = [not ends or number == tokenizer.eos for number, ends in enumerate(self.ends_word)]
-        return -log_probs[allowed].logsumexp(0).item()
-
-    def _rows(self, line: Line, figures: Tensor) -> Scored:
-        tokenizer = self.tokenizer
-        nll, entropies, boundary, at_boundary = (figures[:, :4].double() / self.nats).T.tolist()
-        among_all, among_boundaries = figures[:, 4:].long().T.tolist()
-        firsts = [0, *accumulate(map(len, line.units))]
-        places = zip(firsts, [*line.bounded, False], strict=True)
-        ended = [bounded and i > 0 and self.ends_word[line.tokens[i]] for i, bounded in places]
-        moved = [boundary[i] if over else 0.0 for i, over in zip(firsts, ended, strict=True)]
-        if tokenizer.conditions_first_word and not self.carry and line.words and line.bounded[0]:
-            moved[0] = moved[-1] = boundary[0] if self.ends_word[line.tokens[0]] else self._opening / self.nats
-        rows, ranks = [], []
-        for index, (unit, (start, end)) in enumerate(zip(line.units, line.spans, strict=True)):
-            first = firsts[index]
-            surprisal = sum(nll[first : firsts[index + 1]]) - moved[index] + moved[index + 1]
-            spaced = line.bounded[index] and unit[:1] == [self.space]
-            if spaced or (ended[index] and self.space is not None):
-                entropy = entropies[first + 1]
-            else:
-                entropy = (at_boundary if ended[index] else entropies)[first]
-            word = "<eos>" if index == len(line.words) else line.words[index]
-            rows.append(Row(line.number, word, start, end, surprisal, entropy, tokenizer.unk in unit))
-            ranks.append(among_all[first + 1] if spaced else (among_boundaries if ended[index] else among_all)[first])
-        return Scored(line, rows, ranks, ended[:-1])
+        target_log_probs = log_probs[positions, targets]  # [n]
+        rank = torch.ones_like(target_log_probs)
+        boundary_rank = torch.ones_like(target_log_probs)
+        if self.compute_ranks:
+            for start in range(0, len(targets), self.block):
+                block = slice(start, start + self.block)
+                likelier = log_probs[positions[block]] > target_log_probs[block, None]  # [block,V]
+                rank[block] += likelier.sum(1)
+                if self.boundaries is not None:
+                    likelier &= self.boundaries
+                boundary_rank[block] += likelier.sum(1)
+        return torch.stack([-target_log_probs, *by_position[:, positions], rank, boundary_rank], 1)

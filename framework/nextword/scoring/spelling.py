@@ -1,60 +1,84 @@
-"""Spells raw text as a word model's training text was, as far as its vocabulary shows how that was."""
+"""Spells raw text like a word model's training text, as far as the vocabulary shows how that was preprocessed."""
 
 import re
 from functools import lru_cache
 
 from nextword.data.tokenizers import UNK, Tokenizer
 
-PLAIN = str.maketrans({"“": '"', "”": '"', "„": '"', "‘": "'", "’": "'"})
-MARK = re.compile(r"--+|\.\.\.|.")
+STRAIGHT_QUOTES = str.maketrans("“”„‘’", '"""\'\'')
+PUNCTUATION_MARK = re.compile(r"--+|\.\.\.|.")
 NUMBER = re.compile(r"\d+(?:[.,:/-]\d+)*")
+CLITICS = (r"n['’]t", r"['’]\w{1,2}")  # the Penn Treebank has "do n't", and WikiText has "don 't"
 
 
 class Respelling:
-    """A known word stays. Of another, the marks are set apart or dropped, and the capitals and digits folded."""
+    """Turns a text into tokens of the vocabulary, with spaces between them.
+
+    A known word stays as it is. In an unknown word, punctuation is split off or dropped, and capitals and numbers are
+    spelt as the vocabulary has them.
+    """
 
     def __init__(self, tokenizer: Tokenizer) -> None:
-        self.tokenizer, self.word = tokenizer, lru_cache(1 << 16)(self._word)
-        self.penn = "N" in tokenizer.index and "1" not in tokenizer.index  # the Treebank has N for numbers and for %
+        self.tokenizer = tokenizer
+        self.respell_word = lru_cache(1 << 16)(self._respell_word)
+        # The Penn Treebank has N for numbers and for %.
+        self.is_treebank = "N" in tokenizer.index and "1" not in tokenizer.index
 
     def __call__(self, text: str) -> str:
-        return " ".join(form for word in text.split() for form in self.word(word))
+        return " ".join(token for word in text.split() for token in self.respell_word(word))
 
-    def _known(self, word: str) -> list[str]:
-        """The first spelling that the vocabulary has, if any."""
-        plain = word.translate(PLAIN)
-        forms = map(self.tokenizer.fold, (word, plain, plain.lower()))
-        return [form for form in forms if form in self.tokenizer.index][:1]
+    def _lookup(self, word: str) -> list[str]:
+        """Return a list with the first spelling of `word` that the vocabulary has, or an empty list."""
+        straight = word.translate(STRAIGHT_QUOTES)
+        for spelling in map(self.tokenizer.fold, (word, straight, straight.lower())):
+            if spelling in self.tokenizer.index:
+                return [spelling]
+        return []
 
-    def _word(self, word: str) -> list[str]:
-        if known := self._known(word):
+    def _respell_word(self, word: str) -> list[str]:
+        if known := self._lookup(word):
             return known
-        if len(clauses := re.split(r"(--+|[—–…]|<unk>)", word)) > 1 and word not in clauses:
-            return [form for clause in clauses for form in self.word(clause)]
-        letters = [match.span() for match in re.finditer(r"[^\W_]+", word)] or [(0, 0)]
-        start, end = letters[0][0], letters[-1][1]
-        if word[end : end + 1] == "." and len(word) > end + 1 - start and self._known(word[start : end + 1]):
-            end += 1  # as in "Mr.
-        return [*self._marks(word[:start]), *self._stem(word[start:end]), *self._marks(word[end:])]
+        pieces = re.split(r"(--+|[—–…]|<unk>)", word)  # these stand between words without any space
+        if word not in pieces:
+            return [token for piece in pieces for token in self.respell_word(piece)]
 
-    def _marks(self, marks: str) -> list[str]:
-        """One that the model never saw is dropped, as it was from the training text."""
-        percent = ["N"] * self.penn
-        return [form for mark in MARK.findall(marks) for form in self._known(mark) or percent * (mark == "%")]
+        # The stem runs from the first letter or digit to the last.
+        letters = [match.span() for match in re.finditer(r"[^\W_]+", word)] or [(0, 0)]
+        start = letters[0][0]
+        end = letters[-1][1]
+        if word.startswith(".", end) and len(word) > end + 1 - start and self._lookup(word[start : end + 1]):
+            end += 1  # the full stop belongs to an abbreviation, as in "(Mr."
+        return self._punctuation(word[:start]) + self._stem(word[start:end]) + self._punctuation(word[end:])
+
+    def _punctuation(self, marks: str) -> list[str]:
+        """Respell punctuation. A mark that the vocabulary lacks is dropped, as it was from the training text."""
+        tokens = []
+        for mark in PUNCTUATION_MARK.findall(marks):
+            if known := self._lookup(mark):
+                tokens += known
+            elif mark == "%" and self.is_treebank:
+                tokens.append("N")
+        return tokens
 
     def _stem(self, stem: str) -> list[str]:
-        if not stem or self._known(stem):
-            return self._known(stem)
-        if NUMBER.fullmatch(stem) and self.penn:
+        """Respell a word without the punctuation around it."""
+        if not stem or self._lookup(stem):
+            return self._lookup(stem)
+        if NUMBER.fullmatch(stem) and self.is_treebank:
             return ["N"]
         if stem.lower() == "cannot":
             return self._stem(stem[:3]) + self._stem(stem[3:])
-        for clitic in r"n['’]t", r"['’]\w{1,2}":  # do n't there, and don 't in WikiText
-            if (found := re.fullmatch(f"([^'’]+)({clitic})", stem, re.IGNORECASE)) and self._known(found[2]):
-                return self._stem(found[1]) + self._known(found[2])
+        for clitic in CLITICS:
+            match = re.fullmatch(f"([^'’]+)({clitic})", stem, re.IGNORECASE)
+            if match and self._lookup(match[2]):
+                return self._stem(match[1]) + self._lookup(match[2])
+
+        # Split a compound if all its separators are known. WikiText spells "well-known" as "well @-@ known".
         first, *rest = re.split(r"([-/,.:])", stem)
-        joints = [self._known(f"@{mark}@") or self._known(mark) for mark in rest[::2]]  # WikiText has well @-@ known
-        if rest and all(joints):
-            later = (joint + self._stem(part) for joint, part in zip(joints, rest[1::2], strict=True))
-            return self._stem(first) + [form for forms in later for form in forms]
+        separators = [self._lookup(f"@{mark}@") or self._lookup(mark) for mark in rest[::2]]
+        if separators and all(separators):
+            tokens = self._stem(first)
+            for separator, part in zip(separators, rest[1::2], strict=True):
+                tokens += separator + self._stem(part)
+            return tokens
         return [stem if self.tokenizer.split(stem) == [stem] else UNK]

@@ -1,7 +1,7 @@
-"""`score` for pandas: a data frame in, and a data frame out."""
+"""`score` for pandas: it takes a data frame and returns one."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nextword.data.stimuli import Columns, Stimuli
 from nextword.diagnostics import warn
@@ -9,13 +9,17 @@ from nextword.errors import require
 from nextword.surprisal.measures import Scoring
 from nextword.surprisal.table import ModelLoader, ScoreTable
 
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
-def is_frame(value: Any) -> bool:
+
+def is_frame(value: object) -> bool:
+    """Return whether `value` is a data frame, without importing pandas."""
     return hasattr(value, "columns") and hasattr(value, "iloc")
 
 
 def scored_frame(
-    frame: Any,
+    frame: "DataFrame",
     models: Mapping[str, ModelLoader],
     long: bool,
     column: str | None = None,
@@ -24,30 +28,43 @@ def scored_frame(
     totals: bool = False,
     blank_lines: bool = False,
     **options: Any,
-) -> Any:
+) -> "DataFrame":
+    """Return the table that `nextword score` would write for this frame, with the types of its columns kept.
+
+    With `long`, the first column names the model. `options` go to `Scoring`.
+    """
     import pandas
 
     require(is_frame(frame), f"Expected a pandas DataFrame, not {type(frame).__name__}.")
-    require("plot" not in options, "The command draws the figure: save the frame, and use `nextword score --plot`.")
-    header, places = [*map(str, frame.columns)], dict[str, int]()
+    require("plot" not in options, "Only the command can plot. Save the frame, and use `nextword score --plot`.")
+    header = list(map(str, frame.columns))
+    role_columns = {}
     for role in Stimuli.roles(None if column is None else str(column), group, order, ""):
-        found = [at for at, name in enumerate(header) if name == role.chosen] or role.named(header)
-        require(len(found) == 1, f"{role.option}={role.chosen!r} must name one of the columns: {', '.join(header)}.")
-        places[role.name] = found[0]
-    if missing := int(frame.iloc[:, places["text"]].isna().sum()):
-        advice = 'If they were words such as "null" or "NA", read the file with keep_default_na=False.'
-        warn(f"{column} is missing in {missing:,} rows, which count as empty. {advice}")
+        matches = [index for index, name in enumerate(header) if name == role.chosen] or role.named(header)
+        require(len(matches) == 1, f"{role.option}={role.chosen!r} must name one of the columns: {', '.join(header)}.")
+        role_columns[role.name] = matches[0]
+    if missing := frame.iloc[:, role_columns["text"]].isna().sum():
+        warn(
+            f"{column} is missing in {missing:,} rows, which count as empty. "
+            'If they were words such as "null" or "NA", read the file with keep_default_na=False.'
+        )
+
     cells = frame.astype(object).where(frame.notna(), None).itertuples(index=False)
-    stimuli = Stimuli("The frame, row", header, enumerate(cells), places, "")
-    sheet = ScoreTable(stimuli, Scoring(**options), models, long, totals, blank_lines)
-    rows = [*sheet.rows()]
-    kept = frame.iloc[[piece.line for _, piece, _ in rows], sheet.kept]
-    kept.columns = [
-        frame.columns[at] if new == header[at] else new for at, new in zip(sheet.kept, sheet.names, strict=True)
+    stimuli = Stimuli("The frame, row", header, enumerate(cells), role_columns, "")
+    table = ScoreTable(stimuli, Scoring(**options), models, long, totals, blank_lines)
+    rows = list(table.rows())
+
+    inputs = frame.iloc[[piece.line for _, piece, _ in rows], table.kept]
+    # A column that is not renamed keeps its label, which need not be a string.
+    inputs.columns = [
+        frame.columns[index] if name == header[index] else name
+        for index, name in zip(table.kept, table.names, strict=True)
     ]
-    own = pandas.DataFrame([figures for *_, figures in rows], columns=sheet.own)
-    parts = [kept.reset_index(drop=True), own]
-    result = pandas.concat(parts if stimuli.grouped else parts[::-1], axis=1)
+    computed = pandas.DataFrame([figures for _, _, figures in rows], columns=table.own)
+    copied = inputs.reset_index(drop=True)
+    result = pandas.concat([copied, computed] if stimuli.grouped else [computed, copied], axis=1)
     if long:
-        result.insert(0, "model", [name for name, *_ in rows])
-    return result.set_axis(kept.index) if stimuli.grouped and not long else result
+        result.insert(0, "model", [model for model, _, _ in rows])
+    elif stimuli.grouped:  # there is one row for each of the frame's, so its index still fits
+        result.index = inputs.index
+    return result

@@ -1,4 +1,4 @@
-"""A table of stimuli in, and the same rows out with one or more models' figures."""
+"""Scores a table of stimuli, and lays out its rows again with the figures of one or more models."""
 
 import logging
 from collections.abc import Callable, Iterator, Mapping
@@ -11,101 +11,135 @@ from nextword.data.stimuli import Piece, Stimuli
 from nextword.diagnostics import warn
 from nextword.errors import printable
 from nextword.language_model import LanguageModel
-from nextword.scoring.lines import GLUED
+from nextword.scoring.lines import CJK_OR_THAI
 from nextword.surprisal.measures import Figures, Scoring, Surprisal
 
 log = logging.getLogger(__name__)
 
-TOTALS = ["line", "text", "words", "surprisal", "unknown"]
-ModelLoader = Callable[[], tuple[LanguageModel, int]]  # gives a model and its segment
-Watcher = Callable[[str, list[Piece], list[Figures]], None]  # is shown each text that a model has scored
+TOTALS_COLUMNS = ["line", "text", "words", "surprisal", "unknown"]
+INSPECTED_ROWS = 200  # the first rows, which show whether --group was forgotten
+ModelLoader = Callable[[], tuple[LanguageModel, int]]  # returns a model and its segment length
+Watcher = Callable[[str, list[Piece], list[Figures]], None]  # is called with the model's name, a text and its figures
 
 
 @dataclass
 class ScoreTable:
-    """The layout of the output, and its rows."""
+    """The columns and the rows of the output of `score`.
+
+    Attributes:
+        own: The names of the columns that `score` computes.
+        kept: The indices of the input's columns that are copied to the output.
+        names: The names of those columns in the output.
+    """
 
     stimuli: Stimuli
     scoring: Scoring
-    models: Mapping[str, ModelLoader]  # opened one at a time
+    models: Mapping[str, ModelLoader]  # loaded one at a time
     long: bool = False  # whether a column names the model
-    totals: bool = False
+    totals: bool = False  # whether each line gets one row, with its sum
     blank_lines: bool = False
-    tabular: bool = True  # whether a row without text is still the user's
+    tabular: bool = True  # whether the input is a table, whose rows are kept even if they have no text
 
     def __post_init__(self) -> None:
-        stimuli, scoring = self.stimuli, self.scoring
+        self._choose_measures()
+        stimuli = self.stimuli
+        self.kept = list(range(len(stimuli.header)))
         if stimuli.grouped:
-            given = {"totals": self.totals, "blank_lines": self.blank_lines, "carry": scoring.carry}
-            given["unit"] = scoring.unit != "word"
-            for name in filter(given.get, given):
-                warn(f"--{name} has no effect: each row of a group gets one row, and each group is a text of its own.")
-            self.scoring, self.own = replace(scoring, carry=False, unit="word"), scoring.columns(pieces=True)
-        elif self.totals:
-            for name in ["measures"] * bool(scoring.extras) + ["unit"] * (scoring.unit != "word"):
-                warn(f"--{name} has no effect: --totals gives a line's sum alone.")
-            self.scoring, self.own = replace(scoring, measures=None, unit="word"), TOTALS
+            check_groups(stimuli)
         else:
-            self.own = scoring.columns()
-        self.kept = [at for at in range(len(stimuli.header)) if stimuli.grouped or at != stimuli.places["text"]]
-        self.names = [stimuli.header[at] for at in self.kept]  # of the kept columns, which give way to ours
+            self.kept.remove(stimuli.places["text"])  # the output has it word by word
+            if len(self.models) > 1:
+                stimuli.keep()  # so that each model can read them
+
+        # An input column that has the name of a computed one is renamed.
+        self.names = [stimuli.header[column] for column in self.kept]
         for index, name in enumerate(self.names):
             if name in self.own or (self.long and name == "model"):
                 while name in self.own or name in self.names:
                     name = f"input_{name}"
                 self.names[index] = name
-        if stimuli.grouped:
-            check_groups(stimuli)
-        elif len(self.models) > 1:
-            stimuli.keep()
+
+    def _choose_measures(self) -> None:
+        """Set `own`, and reset the options that do not apply to this layout."""
+        scoring = self.scoring
+        if self.stimuli.grouped:
+            ignored = {"totals": self.totals, "blank_lines": self.blank_lines, "carry": scoring.carry}
+            reason = "each row of a group gets one row of output, and each group is scored as a separate text"
+            self.scoring = replace(scoring, carry=False, unit="word")
+            self.own = scoring.columns(pieces=True)
+        elif self.totals:
+            ignored = {"measures": bool(scoring.extras)}
+            reason = "--totals gives only the sum for each line"
+            self.scoring = replace(scoring, measures=None, unit="word")
+            self.own = TOTALS_COLUMNS
+        else:
+            self.own = scoring.columns()
+            return
+        ignored["unit"] = scoring.unit != "word"
+        for option, is_set in ignored.items():
+            if is_set:
+                warn(f"--{option} has no effect: {reason}.")
 
     def rows(self, watch: Watcher = lambda *_: None) -> Iterator[tuple[str, Piece, Figures]]:
-        """Model by model, in the input's order."""
-        respelt = False
-        for name, load_model in self.models.items():
+        """Yield the model's name, the input row and the figures of each output row: by model, in the input's order."""
+        any_respelled = False
+        for model, load_model in self.models.items():
             if self.long:
-                log.info(printable(f"Scoring with {name}."))
+                log.info(printable(f"Scoring with {model}."))
             surprisal = Surprisal(*load_model(), self.scoring)
-            respelt |= bool(surprisal.respell)
-            found = (self._grouped if self.stimuli.grouped else self._alone)(surprisal, name, watch)
-            yield from ((name, piece, figures) for piece, figures in found)
-            del surprisal, found  # so that two models are never held
-        if self.scoring.respell and not respelt:
+            any_respelled |= bool(surprisal.respell)
+            if self.stimuli.grouped:
+                rows = self.stimuli.in_input_order(self._score_groups(surprisal, model, watch))
+            else:
+                rows = self._score_lines(surprisal, model, watch)
+            for piece, figures in rows:
+                yield model, piece, figures
+            del surprisal, rows  # so that two models are never in memory together
+        if self.scoring.respell and not any_respelled:
             warn("--respell has no effect: it is for models whose tokens are words.")
 
-    def _grouped(self, surprisal: Surprisal, name: str, watch: Watcher) -> Iterator[tuple[Piece, Figures]]:
-        def by_text() -> Iterator[tuple[Piece, Figures]]:
-            ahead, behind = tee(self.stimuli.texts())
-            for found, text in zip(surprisal.of_pieces([p.text for p in text] for text in ahead), behind, strict=True):
-                watch(name, text, found)
-                yield from zip(text, found, strict=True)
+    def _score_groups(self, surprisal: Surprisal, model: str, watch: Watcher) -> Iterator[tuple[Piece, Figures]]:
+        """Score the rows of each group as the pieces of one text."""
+        to_score, to_report = tee(self.stimuli.texts())
+        texts = ([piece.text for piece in pieces] for pieces in to_score)
+        for figures, pieces in zip(surprisal.of_pieces(texts), to_report, strict=True):
+            watch(model, pieces, figures)
+            yield from zip(pieces, figures, strict=True)
 
-        return self.stimuli.in_input_order(by_text())
-
-    def _alone(self, surprisal: Surprisal, name: str, watch: Watcher) -> Iterator[tuple[Piece, Figures]]:
+    def _score_lines(self, surprisal: Surprisal, model: str, watch: Watcher) -> Iterator[tuple[Piece, Figures]]:
+        """Score each row as a line of text."""
         pieces = iter(self.stimuli)
-        first = [*islice(pieces, 200)]
-        if self.tabular and not self.scoring.carry and name == next(iter(self.models)):
-            _warn_of_pieces(self.stimuli, first)
-        ahead, behind = tee(chain(first, pieces))
-        for rows, piece in zip(surprisal.of_lines((p.text for p in ahead), self.blank_lines), behind, strict=True):
-            watch(name, [piece], rows[:-1])
+        first_pieces = list(islice(pieces, INSPECTED_ROWS))
+        is_first_model = model == next(iter(self.models))
+        if self.tabular and not self.scoring.carry and is_first_model:
+            _warn_if_group_is_missing(self.stimuli, first_pieces)
+
+        to_score, to_report = tee(chain(first_pieces, pieces))
+        texts = (piece.text for piece in to_score)
+        for rows, piece in zip(surprisal.of_lines(texts, self.blank_lines), to_report, strict=True):
+            words = rows[:-1]  # without <eos>
+            watch(model, [piece], words)
             if not rows and self.tabular:
                 yield piece, {"line": piece.number}
             elif rows and self.totals:
-                total, unknown = (sum(row[name] for row in rows) for name in ("surprisal", "unknown"))
-                yield piece, dict(zip(TOTALS, [piece.number, piece.text, len(rows) - 1, total, unknown], strict=True))
+                total = sum(row["surprisal"] for row in rows)
+                unknown = sum(row["unknown"] for row in rows)
+                values = piece.number, piece.text, len(words), total, unknown
+                yield piece, dict(zip(TOTALS_COLUMNS, values, strict=True))
             else:
-                yield from ((piece, row) for row in rows)
+                for row in rows:
+                    yield piece, row
 
 
-def _warn_of_pieces(stimuli: Stimuli, first: list[Piece]) -> None:
-    texts = [piece.text for piece in first if piece.text]
-    single = sum(len(text.split()) == 1 and (len(text) < 5 or not GLUED.search(text)) for text in texts)
-    regions = any(key(name) in ("region", "regionnumber", "regionname") for name in stimuli.header)
-    if len(texts) > 2 and (single > 0.8 * len(texts) or regions):
+def _warn_if_group_is_missing(stimuli: Stimuli, pieces: list[Piece]) -> None:
+    """Warn if rows that are scored as sentences look like the words or regions of longer texts."""
+    texts = [piece.text for piece in pieces if piece.text]
+    # Five or more characters of Chinese are probably a sentence.
+    single_words = sum(len(text.split()) == 1 and (len(text) < 5 or not CJK_OR_THAI.search(text)) for text in texts)
+    has_regions = any(key(name) in ("region", "regionnumber", "regionname") for name in stimuli.header)
+    if len(texts) > 2 and (single_words > 0.8 * len(texts) or has_regions):
         warn(
-            f"The rows look like {'regions' if regions else 'single words'}, and each is scored as a sentence of its "
-            "own, without context. To read them as pieces of longer texts, name the texts' column with "
+            f"The rows look like {'regions' if has_regions else 'single words'}, and each is scored as a separate "
+            "sentence, without context. To read them as pieces of longer texts, name the texts' column with "
             f"{stimuli.prefix}group."
         )
