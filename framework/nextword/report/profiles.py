@@ -4,13 +4,11 @@ import math
 import statistics
 import textwrap
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.container import Container
 from matplotlib.figure import Figure
 from scipy import special
 
@@ -176,7 +174,8 @@ def _add_title(axes: Axes, title: str) -> None:
     axes.set_title(plots.plain(title, 70), loc="left", fontsize=9)
 
 
-def _add_legend(figure: Figure, handles: Mapping[str, Artist | Container]) -> None:
+def _add_legend(figure: Figure, handles: dict[str, Any]) -> None:
+    """Add a legend if there are several lines. A handle is whatever `plot` or `errorbar` returned."""
     if len(handles) > 1:
         labels = [plots.plain(name, 40) for name in handles]
         # An inch holds about 13 characters, and an entry's line and margins take the room of 7.

@@ -37,17 +37,19 @@ Check = Callable[[CheckContext], None]
 
 
 class Suite(NamedTuple):
-    gates: Sequence[Check]  # where one of these fails, nothing after it is tried
+    """The checks for one kind of plugin. A check's name is shown to users, with spaces for its underscores."""
+
+    gates: Sequence[Check]  # these run first, and if one fails, no further check is tried
     checks: Sequence[Check]
-    length: int = 300  # past 256, and a multiple of no usual chunk size
+    length: int = 300  # of the longest text: over 256, and not a multiple of any usual chunk size
 
 
-MODEL = Suite([trains, language.reads_a_long_text], language.MODEL_CHECKS)
+MODEL_SUITE = Suite([trains, language.reads_a_long_text], language.MODEL_CHECKS)
 SUITES = {
-    "backbone": MODEL,
-    "lexicon": MODEL,
-    "model": MODEL,
-    # The backbone under a regularizer is not on trial, so a short text will do.
+    "backbone": MODEL_SUITE,
+    "lexicon": MODEL_SUITE,
+    "model": MODEL_SUITE,
+    # The backbone under a regularizer is not being checked, so a short text is enough.
     "regularizer": Suite([trains], [*language.MODEL_CHECKS, *regularizers.REGULARIZER_CHECKS], 24),
     "adapter": Suite([adapters.adapts_a_text], adapters.ADAPTER_CHECKS),
     "probe": Suite([trains], probes.PROBE_CHECKS),
@@ -63,6 +65,8 @@ SUITES = {
 
 
 class Result(NamedTuple):
+    """The outcome of one check."""
+
     check: str
     problem: str | None  # None if it passed
 
@@ -70,11 +74,11 @@ class Result(NamedTuple):
 def check(plugin: type, width: int = 40, *, check_length: int | None = None, **settings: Any) -> list[Result]:
     """Run every check that applies to `plugin`, built with `settings`.
 
-    `length=N` is the longest text to try. If the plugin has a setting of that name, it goes to the plugin, and
-    `check_length=N` says the same.
+    `length=N` is the longest text to try. If the plugin itself has a setting `length`, that goes to the plugin,
+    and `check_length=N` sets the longest text.
     """
     suite = SUITES[kind(plugin)]
-    if check_length is None and not _takes(plugin, "length"):
+    if check_length is None and not _takes_setting(plugin, "length"):
         check_length = settings.pop("length", None)
     length = suite.length if check_length is None else check_length
     require(isinstance(length, int) and length >= SEGMENT, f"The length must be at least {SEGMENT}, not {length}.")
@@ -87,8 +91,9 @@ def check(plugin: type, width: int = 40, *, check_length: int | None = None, **s
         torch.manual_seed(0)
         context = CheckContext(plugin, settings, width, length, Path(folder))
         for function in *suite.gates, *suite.checks:
-            results.append(_run(function, context))
-            if results[-1].problem and function in suite.gates:
+            result = _run(function, context)
+            results.append(result)
+            if result.problem and function in suite.gates:
                 break
     return results
 
@@ -100,21 +105,26 @@ def assert_conforms(plugin: type, width: int = 40, **settings: Any) -> None:
         raise AssertionError(f"{plugin.__name__} breaks its contract.\n" + "\n".join(problems))
 
 
-def _takes(plugin: type, name: str) -> bool:
-    """Whether its constructor takes this setting, itself or through `**kwargs`."""
+def _takes_setting(plugin: type, name: str) -> bool:
+    """Return whether the plugin's constructor takes this setting, itself or by passing `**kwargs` to a base class."""
     bases = [base for base in plugin.__mro__ if "__init__" in vars(base) and base not in torch.nn.Module.__mro__]
     for base in bases:
         parameters = inspect.signature(vars(base)["__init__"]).parameters
-        if name in parameters or all(each.kind != each.VAR_KEYWORD for each in parameters.values()):
-            return name in parameters
-    return bool(bases)
+        if name in parameters:
+            return True
+        if all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters.values()):
+            return False
+    return bool(bases)  # every constructor takes `**kwargs`, so it may take anything
 
 
 def _run(function: Check, context: CheckContext) -> Result:
+    """Run one check. A crash in the plugin counts as a problem too."""
     name = function.__name__.replace("_", " ")
     try:
         with torch.no_grad():
             function(context)
+    except CheckFailed as failure:
+        return Result(name, str(failure))
     except Exception as error:
-        return Result(name, str(error) if isinstance(error, CheckFailed) else f"{type(error).__name__}: {error}")
+        return Result(name, f"{type(error).__name__}: {error}")
     return Result(name, None)

@@ -1,11 +1,11 @@
-"""What every check is given."""
+"""The context that every check is given: the plugin, and a tiny task and data set to try it in."""
 
 import inspect
 import random
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -22,85 +22,93 @@ from nextword.language_model import LanguageModel
 from nextword.supervised import Supervised
 from nextword.task import Task
 from nextword.testing.assertions import CheckFailed
+from nextword.types import Config
 
-WORDS = "abcdefgh"
-SEGMENT = 12  # tokens in a row of training, and so the least that a plugin must read
+WORDS = "abcdefgh"  # each letter is a word of the tiny texts
+SEGMENT = 12  # tokens in a row of training, and so the fewest that a plugin must be able to read
 
 
 @dataclass
 class CheckContext:
-    """A plugin on trial. After `train` it has a tiny task, in evaluation mode, and that task's data."""
+    """The plugin that is being checked. After `train`, it also has a tiny task in evaluation mode, and its data."""
 
-    plugin: type[Any]
-    settings: dict[str, Any]
+    plugin: type[Any]  # of any kind, so each check knows its methods
+    settings: Config  # the user's arguments for the plugin
     width: int
     length: int  # of the longest text to try
     folder: Path  # temporary
-    task: Task = field(init=False, repr=False)
-    data: Data = field(init=False, repr=False)
 
-    def make(self, *arguments: Any, **options: Any) -> Any:
-        """An instance of the plugin, with the user's settings."""
+    def make(self, *arguments: object, **options: Any) -> Any:
+        """Return an instance of the plugin. The user's settings override `options`."""
         if "backbone" in inspect.signature(self.plugin).parameters:
-            options = {"backbone": registry.default("backbone")} | options
+            options.setdefault("backbone", registry.default("backbone"))
         return self.plugin(*arguments, **options | self.settings)
 
     @cached_property
     def host(self) -> "CheckContext":
-        """The plugin that the task is made around: this one, or the one that a probe or an exporter asks for."""
+        """The context of the plugin that the task is built around.
+
+        That is this plugin, except for a probe or an exporter, which names an `example_model`.
+        """
         if not hasattr(self.plugin, "example_model"):
             return self
         name = self.plugin.example_model
-        return CheckContext(
-            registry.load(name) if name else registry.default("example_model"), {}, self.width, self.length, self.folder
-        )
+        plugin = registry.load(name) if name else registry.default("example_model")
+        return CheckContext(plugin, {}, self.width, self.length, self.folder)
 
-    def new_task(self, **parts: Any) -> Task:
-        """An unbuilt task, by default a language model. `parts` are its arguments, such as an optimizer."""
-        role, make = kind(self.host.plugin), self.host.make
-        if role == "task":
-            return make(width=self.width, **parts)
-        if role == "model":
-            return make(**parts)
-        usual: dict[str, Any] = {
-            "backbone": make if role == "backbone" else registry.default("backbone"),
-            "lexicon": make if role == "lexicon" else partial(registry.default("lexicon"), tied=False),
-            "regularizers": [make()] if role == "regularizer" else [],
+    def new_task(self, **arguments: Any) -> Task:
+        """Return a task that is not built yet, by default a language model. `arguments` go to its constructor."""
+        plugin_kind = kind(self.host.plugin)
+        make = self.host.make
+        if plugin_kind == "task":
+            return make(width=self.width, **arguments)
+        if plugin_kind == "model":
+            return make(**arguments)
+        defaults: Config = {
+            "backbone": make if plugin_kind == "backbone" else registry.default("backbone"),
+            "lexicon": make if plugin_kind == "lexicon" else partial(registry.default("lexicon"), tied=False),
+            "regularizers": [make()] if plugin_kind == "regularizer" else [],
             "optimizer": partial(torch.optim.Adam, lr=0.01),
         }
-        return LanguageModel(width=self.width, **usual | parts)
+        return LanguageModel(width=self.width, **defaults | arguments)
+
+    def new_folder(self) -> Path:
+        """Return an empty folder, which is deleted after the checks."""
+        return Path(tempfile.mkdtemp(dir=self.folder))
 
     def new_text(self, test: str = " ".join(WORDS * 3), segment: int = SEGMENT) -> TextData:
-        """The same train and valid splits each time, in a new folder."""
-        draw, path = random.Random(0), Path(tempfile.mkdtemp(dir=self.folder))
-        for name, lines in ("train", 24), ("valid", 4):
-            text = "".join(" ".join(draw.choices(WORDS, k=draw.randint(2, 8))) + "\n" for _ in range(lines))
-            (path / f"{name}.txt").write_text(text)
-        (path / "test.txt").write_text(test)
-        return TextData(path, batch_size=3, segment=segment, verbatim=True)
+        """Return a corpus with this test split. The train and valid splits are random words, the same each time."""
+        generator = random.Random(0)
+        folder = self.new_folder()
+        for name, line_count in ("train", 24), ("valid", 4):
+            lines = (generator.choices(WORDS, k=generator.randint(2, 8)) for _ in range(line_count))
+            (folder / f"{name}.txt").write_text("".join(" ".join(words) + "\n" for words in lines))
+        (folder / "test.txt").write_text(test)
+        return TextData(folder, batch_size=3, segment=segment, verbatim=True)
 
-    def train(self, **parts: Any) -> None:
-        """Set `task` and `data`, and train for a few steps."""
-        self.task = task = self.new_task(**parts)
-        self.data = task.data_class.example(self.folder) if isinstance(task, Supervised) else self.new_text()
+    def train(self, **arguments: Any) -> None:
+        """Set `task` and `data`, and train for a few steps. `arguments` go to `new_task`."""
+        task = self.new_task(**arguments)
+        self.task = task
+        self.data: Data = task.data_class.example(self.folder) if isinstance(task, Supervised) else self.new_text()
         with torch.enable_grad():
-            trainer().fit(task, self.data)
+            quiet_trainer().fit(task, self.data)
         task.eval()
 
     @property
     def model(self) -> LanguageModel:
-        """`task`, where that is a language model."""
+        """The task, for the checks that need a language model."""
         assert isinstance(self.task, LanguageModel)
         return self.task
 
     @cached_property
     def tokens(self) -> Tensor:
-        """[3,length] ids at random."""
+        """Random ids [3,length], the same for every check."""
         return torch.randint(len(self.task.tokenizer), (3, self.length))
 
     @contextmanager
     def at_full_length(self) -> Iterator[None]:
-        """For the first long input after a short one has been read: a crash may then be a limit by design."""
+        """Wrap the first long input. If a short one has worked, a crash here may be a limit by design, so say that."""
         try:
             yield
         except CheckFailed:
@@ -112,9 +120,17 @@ class CheckContext:
             ) from error
 
 
-def trainer(**options: Any) -> Trainer:
-    quiet: Any = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
-    return Trainer(accelerator="cpu", max_epochs=2, enable_checkpointing=False, **quiet, **options)
+def quiet_trainer(**options: Any) -> Trainer:
+    """Return a Trainer for two epochs on the CPU, which prints and saves nothing."""
+    return Trainer(
+        accelerator="cpu",
+        max_epochs=2,
+        logger=False,
+        enable_checkpointing=False,
+        enable_progress_bar=False,
+        enable_model_summary=False,
+        **options,
+    )
 
 
 def trains(context: CheckContext) -> None:

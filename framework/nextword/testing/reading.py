@@ -12,52 +12,61 @@ from torch import Tensor, nn
 
 from nextword.contracts import State
 from nextword.language_model import LanguageModel
-from nextword.testing.assertions import gaps
+from nextword.testing.assertions import differences
 
 
 class Reading(NamedTuple):
-    hidden: Tensor  # [B,T,H]; a barely trained lexicon would hide small differences in it
+    """What a model gave for a text."""
+
+    hidden: Tensor  # [B,T,H]; compared too, since a barely trained lexicon would hide small differences
     log_probs: Tensor  # [B,T,V]
     state: State
 
-    def gaps(self, other: "Reading", rows: Tensor | slice = slice(None)) -> Tensor:
-        """[B,T]: how far `other` is from these rows."""
-        return gaps(self.hidden[rows], other.hidden).maximum(gaps(self.log_probs[rows], other.log_probs))
+    def differences(self, other: "Reading", rows: Tensor | slice = slice(None)) -> Tensor:
+        """Return how much `other` differs from these rows at each position [B,T]."""
+        in_hidden = differences(self.hidden[rows], other.hidden)
+        return in_hidden.maximum(differences(self.log_probs[rows], other.log_probs))
 
 
 def read(model: LanguageModel, tokens: Tensor, state: State = None) -> Reading:
+    """Read `tokens` [B,T] in one call. Input and output are copied, in case the model changes them in place."""
     output = model.step(tokens.clone(), state)
     return Reading(output.hidden.detach().clone(), model.lexicon.log_probs(output.hidden).detach(), output.state)
 
 
 def read_in_pieces(model: LanguageModel, tokens: Tensor, cuts: Sequence[int]) -> Reading:
-    hidden, log_probs, state = [], [], None
+    """Read `tokens` [B,T] in several calls, and pass the state from each to the next."""
+    hidden = []
+    log_probs = []
+    state = None
     for piece in tokens.tensor_split(list(cuts), 1):
-        part = read(model, piece, state)
-        hidden.append(part.hidden)
-        log_probs.append(part.log_probs)
-        state = part.state
+        reading = read(model, piece, state)
+        hidden.append(reading.hidden)
+        log_probs.append(reading.log_probs)
+        state = reading.state
     return Reading(torch.cat(hidden, 1), torch.cat(log_probs, 1), state)
 
 
 @isolate_rng(include_cuda=False)
 def read_as_in_training(model: LanguageModel, tokens: Tensor) -> Reading:
-    """With the same random numbers each time. What training mode does to the buffers is undone."""
+    """Read in training mode, with the same random numbers each time. Any change to the buffers is undone."""
     saved = copy.deepcopy(model.state_dict())
     for seed in random.seed, np.random.seed, torch.manual_seed:
         seed(0)
     model.train()
     for module in model.modules():
-        if isinstance(module, nn.Dropout):  # behind a router, later tokens decide who gets which random number
+        # Behind a router, later tokens decide which token gets which random number, and that would look like a leak.
+        if isinstance(module, nn.Dropout):
             module.eval()
     try:
-        with torch.enable_grad():  # a kernel may go by this, and not by the mode
+        with torch.enable_grad():  # a kernel may choose its path by this, and not by the mode
             return read(model, tokens)._replace(state=None)
     finally:
         model.eval().load_state_dict(saved)
 
 
 def tensors_in(state: State) -> list[Tensor]:
+    """Return all the tensors in a nested state."""
     if isinstance(state, tuple):
         return [tensor for part in state for tensor in tensors_in(part)]
     return [] if state is None else [state]
