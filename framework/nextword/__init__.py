@@ -4,19 +4,22 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from nextword.contracts import Adapter as Adapter
-    from nextword.contracts import Backbone as Backbone
-    from nextword.contracts import Chart as Chart
-    from nextword.contracts import Encoder as Encoder
-    from nextword.contracts import Findings as Findings
-    from nextword.contracts import Imported as Imported
-    from nextword.contracts import Importer as Importer
-    from nextword.contracts import Lexicon as Lexicon
-    from nextword.contracts import Output as Output
-    from nextword.contracts import Prediction as Prediction
-    from nextword.contracts import Probe as Probe
-    from nextword.contracts import Regularizer as Regularizer
-    from nextword.contracts import State as State
+    # isort: off
+    from nextword.contracts import (
+        Adapter as Adapter,
+        Backbone as Backbone,
+        Chart as Chart,
+        Encoder as Encoder,
+        Findings as Findings,
+        Imported as Imported,
+        Importer as Importer,
+        Lexicon as Lexicon,
+        Output as Output,
+        Prediction as Prediction,
+        Probe as Probe,
+        Regularizer as Regularizer,
+        State as State,
+    )
     from nextword.data.batches import Batch as Batch
     from nextword.data.example_data import ExampleData as ExampleData
     from nextword.data.examples import Example as Example
@@ -25,15 +28,12 @@ if TYPE_CHECKING:
     from nextword.errors import UserError as UserError
     from nextword.evaluation import Results as Results
     from nextword.language_model import LanguageModel as LanguageModel
-    from nextword.runs.model import Exporter as Exporter
-    from nextword.runs.model import Model as Model
-    from nextword.runs.model import load as load
-    from nextword.runs.model import score as score
-    from nextword.runs.run import Run as Run
-    from nextword.runs.run import fit as fit
+    from nextword.runs.model import Exporter as Exporter, Model as Model, load as load, score as score
+    from nextword.runs.run import Run as Run, fit as fit
     from nextword.schedules import Schedule as Schedule
     from nextword.supervised import Supervised as Supervised
     from nextword.task import Task as Task
+    # isort: on
 
 # Names are imported on first use, so that `nextword --help` need not wait for torch.
 _MODULES = {

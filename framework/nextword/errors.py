@@ -7,14 +7,15 @@ from importlib.util import find_spec
 
 
 class UserError(ValueError):
-    """A mistake that the user can mend. The command line prints it without a traceback."""
+    """A mistake that the user can correct. The command line prints it without a traceback."""
 
 
 class Diverged(UserError):
-    """Training has left the finite numbers, and would do so again."""
+    """The loss or the weights are no longer finite, and the same settings would diverge again."""
 
 
 def require(condition: object, message: str) -> None:
+    """Raise a `UserError` with this message unless the condition is true."""
     if not condition:
         raise UserError(message)
 
@@ -35,13 +36,14 @@ def require_fraction(**settings: float | None) -> None:
 
 
 def require_package(module: str, extra: str) -> None:
-    """Say what to install, where an optional package is missing."""
+    """Tell the user which extra to install if an optional package is missing."""
     require(find_spec(module), f"This needs {module}, which is not installed: pip install 'nextword[{extra}]'")
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    said = re.search(r"out of memory|allocate memory|bad_alloc|size calculation overflow", str(error))
-    return isinstance(error, MemoryError) or bool(said and isinstance(error, RuntimeError))
+    """Return whether Python or torch failed to allocate memory."""
+    match = re.search(r"out of memory|allocate memory|bad_alloc|size calculation overflow", str(error))
+    return isinstance(error, MemoryError) or bool(match and isinstance(error, RuntimeError))
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
@@ -51,6 +53,11 @@ def suggest(name: str, known: Iterable[str]) -> str:
     return f" Did you mean {spellings[nearest[0]]}?" if nearest else ""
 
 
+def one_line(error: Exception) -> str:
+    """Return an error's message with its line breaks and indentation collapsed."""
+    return " ".join(str(error).split())
+
+
 def printable(text: str) -> str:
-    """Spell out control characters, so that users' text cannot steer a terminal."""
+    """Escape control characters, so that users' text cannot send commands to a terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: f"\\x{ord(match[0]):02x}", text)

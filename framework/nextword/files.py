@@ -30,13 +30,14 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
-    """Fill a folder that appears as `path` whole, or not at all."""
+    """Yield a temporary folder to fill, and rename it to `path` when it is complete."""
     if path.exists():
         raise UserError(f"{path} exists already.")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(".partial", ".", path.parent) as private:
-            (partial := Path(private, "folder")).mkdir()
+        with tempfile.TemporaryDirectory(".partial", ".", path.parent) as temporary:
+            partial = Path(temporary, "folder")
+            partial.mkdir()
             yield partial
             for file in filter(Path.is_file, partial.rglob("*")):
                 sync(file)
@@ -51,21 +52,21 @@ def sync(path: Path) -> None:
         os.fsync(file.fileno())
 
 
-def file_named(given: str, option: str) -> Path:
-    """Where an option says to write one file."""
-    path = Path(given).expanduser()
-    if given.endswith(("/", os.sep)) or path.is_dir():
-        raise UserError(f"{option} takes a file's name, and {given} is a folder's.")
+def file_named(name: str, option: str) -> Path:
+    """Return the output file that an option names. Refuse the name of a folder."""
+    path = Path(name).expanduser()
+    if name.endswith(("/", os.sep)) or path.is_dir():
+        raise UserError(f"{option} takes a file's name, and {name} is a folder's.")
     return path
 
 
 def losses_path(result: Path) -> Path:
-    """Where the loss of each line is kept beside a `test.json`, for paired comparisons."""
+    """Return the file beside a `test.json` that holds each line's loss, for paired comparisons."""
     return result.with_name(result.name.removesuffix(".json") + ".losses.npy")
 
 
 def digest(path: Path) -> str:
-    """The file's SHA-256."""
+    """Return the file's SHA-256. It is computed again only if the size or modification time has changed."""
     try:
         status = path.stat()
         return _digest(path.resolve(), status.st_size, status.st_mtime_ns)

@@ -15,20 +15,23 @@ from typing import Any
 
 from nextword.errors import UserError, suggest
 
-GROUP, DEFAULTS = "nextword.plugins", "nextword.defaults"
-HOME = {"nextword", "nextword_plugins", "torch", "lightning", *sys.stdlib_module_names}  # other packages are foreign
+GROUP = "nextword.plugins"
+DEFAULTS = "nextword.defaults"
+# Every package but these is a third party's.
+HOME = {"nextword", "nextword_plugins", "torch", "lightning", *sys.stdlib_module_names}
 
 
 @cache
 def installed() -> dict[str, list[EntryPoint]]:
-    """The entry points under each name; more than one means that two distributions clash."""
-    found: dict[str, list[EntryPoint]] = {}
+    """Return the entry points by name. A name has several if distributions clash."""
+    by_name: dict[str, list[EntryPoint]] = {}
     for entry in sorted(entry_points(group=GROUP), key=lambda entry: entry.name.lower()):
-        found.setdefault(entry.name, []).append(entry)
-    return found
+        by_name.setdefault(entry.name, []).append(entry)
+    return by_name
 
 
 def distribution(entry: EntryPoint) -> str:
+    """Return the name and version of the distribution that provides an entry point."""
     return f"{entry.dist.name} {entry.dist.version}" if entry.dist else "an unknown distribution"
 
 
@@ -38,30 +41,32 @@ def load(name: str) -> type:
         raise UserError(
             f"No plugin named {name} is installed.{suggest(name, installed())} `nextword plugins` lists them."
         )
-    entry, *rivals = installed()[name]
-    if rivals:
-        paths = " or ".join(f"{e.module}.{e.attr} ({distribution(e)})" for e in (entry, *rivals))
+    entries = installed()[name]
+    if len(entries) > 1:
+        paths = " or ".join(f"{clash.module}.{clash.attr} ({distribution(clash)})" for clash in entries)
         raise UserError(f"Several plugins are named {name}. Give the full path: {paths}.")
-    return load_entry(entry)
+    return load_entry(entries[0])
 
 
 def default(role: str) -> type:
-    """The plugin that stands in where none is named, such as the "lexicon"."""
+    """Return the plugin that is used for a role, such as "lexicon", when the user names none."""
     return entry_points(group=DEFAULTS)[role].load()
 
 
 def spelling(name: str) -> str:
-    """The installed name that differs from this one in letter case alone, or else the name itself."""
-    return name if name in installed() else next((n for n in installed() if n.lower() == name.lower()), name)
+    """Return the installed plugin's name that matches this one apart from letter case, or else the name itself."""
+    if name in installed():
+        return name
+    return next((known for known in installed() if known.lower() == name.lower()), name)
 
 
 def subclasses(base: type) -> list[Any]:
-    """All plugins of a kind. This imports every plugin, and passes over the broken ones."""
-    found = []
+    """Return all plugins of a kind. This imports every plugin, and skips the broken ones."""
+    plugins = []
     for name in installed():
         with suppress(UserError):
-            found.append(load(name))
-    return [plugin for plugin in found if issubclass(plugin, base)]
+            plugins.append(load(name))
+    return [plugin for plugin in plugins if issubclass(plugin, base)]
 
 
 def import_entry(entry: EntryPoint) -> Any:
@@ -69,83 +74,96 @@ def import_entry(entry: EntryPoint) -> Any:
     try:
         return entry.load()
     except (Exception, SystemExit) as error:
-        origin = f"Plugin {entry.name} from {distribution(entry)}"
-        raise UserError(f"{origin} failed to import: {type(error).__name__}: {error}") from error
+        raise UserError(
+            f"Plugin {entry.name} from {distribution(entry)} failed to import: {type(error).__name__}: {error}"
+        ) from error
 
 
 def load_entry(entry: EntryPoint) -> type:
+    """Import a plugin, and check that it is a class with its entry point's name."""
     plugin = import_entry(entry)
     if not isinstance(plugin, type) or plugin.__name__ != entry.name:
-        origin = f"Plugin {entry.name} from {distribution(entry)}"
-        raise UserError(f"{origin} must point to a class named {entry.name}, not to {entry.value}.")
+        raise UserError(
+            f"Plugin {entry.name} from {distribution(entry)} must point to a class named {entry.name}, "
+            f"not to {entry.value}."
+        )
     return plugin
 
 
 def is_third_party(value: object) -> bool:
-    """Whether a class is a stranger's."""
-    package = getattr(inspect.getmodule(value), "__name__", "builtins").partition(".")[0]
-    return package not in HOME
+    """Return whether a class comes from outside nextword, torch, Lightning and the standard library."""
+    return top_package(getattr(inspect.getmodule(value), "__name__", "builtins")) not in HOME
+
+
+def top_package(import_path: str) -> str:
+    return import_path.partition(".")[0]
 
 
 def source_file(module: str) -> Path | None:
-    """A module's file, found without importing it or the packages around it."""
-    top, *parts = module.split(".")
+    """Return a module's file, without importing the module or its parent packages."""
+    top, *submodules = module.split(".")
     if (loaded := sys.modules.get(module)) is not None:
         origin = getattr(loaded, "__file__", None)
     else:
         spec = find_spec(top) if top.isidentifier() and top != "__main__" else None
-        for part in parts:
-            spec = spec and PathFinder.find_spec(part, list(spec.submodule_search_locations or []))
+        for submodule in submodules:
+            spec = spec and PathFinder.find_spec(submodule, list(spec.submodule_search_locations or []))
         origin = spec and spec.origin
     return Path(origin) if origin and origin.endswith(".py") and Path(origin).is_file() else None
 
 
 def source_digest(plugin: type | str) -> str:
-    """A hash of a class's module, or the one of this name, and of all that it imports from its own package."""
-    first = plugin if isinstance(plugin, str) else plugin.__module__
-    waiting, sources = [first], {}
-    while waiting:
-        name = waiting.pop()
-        if name in sources or name.partition(".")[0] != first.partition(".")[0] or not (path := source_file(name)):
+    """Hash the source of a class's module (or a named module) and of what it imports from its own package."""
+    root = plugin if isinstance(plugin, str) else plugin.__module__
+    pending = [root]
+    sources = {}
+    while pending:
+        name = pending.pop()
+        if name in sources or top_package(name) != top_package(root):
             continue
-        sources[name] = path.read_bytes().replace(b"\r\n", b"\n")
-        package = name if path.name == "__init__.py" else name.rpartition(".")[0]
-        with suppress(SyntaxError, ImportError):  # importing it will say so
-            for node in ast.walk(ast.parse(sources[name])):
-                if isinstance(node, ast.Import):
-                    waiting += [alias.name for alias in node.names]
-                elif isinstance(node, ast.ImportFrom):
-                    module = resolve_name("." * node.level + (node.module or ""), package)
-                    waiting += [module, *(f"{module}.{alias.name}" for alias in node.names)]
-    return hashlib.sha256(b"\0".join(source for _, source in sorted(sources.items()))).hexdigest()[:16]
+        if path := source_file(name):
+            sources[name] = path.read_bytes().replace(b"\r\n", b"\n")
+            package = name if path.name == "__init__.py" else name.rpartition(".")[0]
+            with suppress(SyntaxError, ImportError):  # reported when the module is imported
+                for node in ast.walk(ast.parse(sources[name])):
+                    if isinstance(node, ast.Import):
+                        pending += [alias.name for alias in node.names]
+                    elif isinstance(node, ast.ImportFrom):
+                        module = resolve_name("." * node.level + (node.module or ""), package)
+                        pending += [module, *(f"{module}.{alias.name}" for alias in node.names)]
+    return hashlib.sha256(b"\0".join(sources[name] for name in sorted(sources))).hexdigest()[:16]
 
 
 def source(name: str) -> str | None:
-    """The version and the code of a stranger's class, by its name in a config. None for ours, or if it is gone."""
+    """Describe the version and source code of a third-party class, given its name in a config.
+
+    Return None if the class is not a third party's, or is no longer installed.
+    """
     module = full_path(name).rpartition(".")[0]
-    if module.partition(".")[0] in HOME or not source_file(module):
+    if top_package(module) in HOME or not source_file(module):
         return None
-    return f"{distribution(installed()[name][0]) if name in installed() else module}, source {source_digest(module)}"
+    origin = distribution(installed()[name][0]) if name in installed() else module
+    return f"{origin}, source {source_digest(module)}"
 
 
 def changes(sources: Mapping[str, str]) -> list[str]:
-    """A sentence for each class that is no longer what `source` once said."""
-    now = {name: source(name) for name in sources}
-    return [
-        f"{name} has changed since training, from {then} to {now[name]}"
-        for name, then in sources.items()
-        if now[name] not in (None, then)
-    ]
+    """Return a sentence for each class whose `source` differs from the recorded one."""
+    sentences = []
+    for name, recorded in sources.items():
+        current = source(name)
+        if current not in (None, recorded):
+            sentences.append(f"{name} has changed since training, from {recorded} to {current}")
+    return sentences
 
 
 def full_path(name: str) -> str:
-    """A plugin's import path, which no other class of its name can be taken for. Other names stay as they are."""
+    """Return a plugin's import path, which is unambiguous. Any other name is returned unchanged."""
     entries = installed().get(name, [])
     return f"{entries[0].module}.{entries[0].attr}" if len(entries) == 1 else name
 
 
 def short_name(class_path: str) -> str:
-    """A plugin's name in place of its import path, so that stored configs survive a moved file."""
+    """Return a plugin's name in place of its import path, so that stored configs survive a moved file."""
     name = class_path.rpartition(".")[2]
-    own = full_path(name) == class_path and not class_path.startswith("torch.")
-    return name if own or class_path.startswith("nextword.") else class_path
+    is_plugin = full_path(name) == class_path and not class_path.startswith("torch.")
+    return name if is_plugin or class_path.startswith("nextword.") else class_path

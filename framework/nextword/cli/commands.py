@@ -20,13 +20,13 @@ Command = Callable[[list[str], IO[str]], None]
 
 def summaries() -> dict[str, str]:
     """Return each command's summary by its name. They are read from the source, since importing torch takes seconds."""
-    found = {}
+    by_name = {}
     for entry in sorted(entry_points(group=GROUP)):
-        found[entry.name] = ""
+        by_name[entry.name] = ""
         for node in _statements(entry):
             if isinstance(node, ast.FunctionDef) and node.name == entry.attr:
-                found[entry.name] = (ast.get_docstring(node) or "").partition("\n")[0]
-    return found
+                by_name[entry.name] = (ast.get_docstring(node) or "").partition("\n")[0]
+    return by_name
 
 
 def load(name: str) -> Command:

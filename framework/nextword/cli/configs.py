@@ -13,12 +13,13 @@ def configs(arguments: list[str], out: IO[str]) -> None:
     """List the shipped configs, or print one."""
     parser = ArgumentParser("nextword configs", description=__doc__)
     parser.add_argument("name", nargs="?", help="the config to print")
-    name, known = parser.parse_args(arguments).name, shipped()
+    name = parser.parse_args(arguments).name
+    paths = shipped()
     if name:
-        require(name in known, f"No shipped config is named {name}.{suggest(name, known)}")
-        out.write(known[name].read_text(encoding="utf-8"))
+        require(name in paths, f"No shipped config is named {name}.{suggest(name, paths)}")
+        out.write(paths[name].read_text(encoding="utf-8"))
         return
-    width = max(map(len, known)) + 2
-    for name, path in known.items():
+    width = max(map(len, paths)) + 2
+    for name, path in paths.items():
         summary = path.read_text(encoding="utf-8").splitlines()[0].removeprefix("# ")
         print(f"{name:{width}}{summary}", file=out)

@@ -16,4 +16,5 @@ def generate(arguments: list[str], out: IO[str]) -> None:
     model, options = parse_and_load(parser, arguments)
     torch.seed()  # without --seed, each call gives another sample
     texts = model.generate_many(**options)
-    print(printable(("\n\n" if any("\n" in text for text in texts) else "\n").join(texts)), file=out)
+    separator = "\n\n" if any("\n" in text for text in texts) else "\n"
+    print(printable(separator.join(texts)), file=out)

@@ -3,8 +3,7 @@
 from pathlib import Path
 from typing import IO
 
-from nextword import machine
-from nextword.config.options import options_of
+from nextword.cli.loading import split_overrides
 from nextword.config.parser import Parser
 from nextword.runs.importing import import_run
 
@@ -15,8 +14,6 @@ def import_model(arguments: list[str], out: IO[str]) -> None:
     parser = Parser(prog="nextword import", description=__doc__, epilog=epilog)
     parser.add_argument("source", type=str, help="Such as openai-community/gpt2.")
     parser.add_argument("--run_dir", type=str | None, help="The run's folder. By default a new one under runs/.")
-    given = options_of(arguments)
-    overrides = [each for each in given if each.flag.startswith(("--model.", "--data."))]
-    options = parser.parse_args([str(each) for each in given if each not in overrides])
-    machine.tune()
-    print(import_run(options.source, options.run_dir and Path(options.run_dir).expanduser(), overrides), file=out)
+    options, overrides = split_overrides(parser, arguments)
+    run_dir = options.run_dir and Path(options.run_dir).expanduser()
+    print(import_run(options.source, run_dir, overrides), file=out)

@@ -58,16 +58,15 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 def _run(name: str, arguments: list[str], out: IO[str]) -> None:
     command = commands.load(name)
-    own_arguments = [argument for argument in arguments if argument not in TRUST_FLAGS]
-    with ExitStack() as stack:
-        stack.enter_context(diagnostics.new_job())
+    command_arguments = [argument for argument in arguments if argument not in TRUST_FLAGS]
+    with diagnostics.new_job(), ExitStack() as stack:
         if not any(map(_asks_for_help, arguments)):  # what libraries print must not mix with the results
             stack.enter_context(redirect_stdout(sys.stderr))
-        if own_arguments != arguments:  # trust is no part of a config, so a checkpoint cannot grant it to itself
+        if command_arguments != arguments:  # trust is no part of a config, so a checkpoint cannot grant it to itself
             from nextword.config.trust import trusting
 
             stack.enter_context(trusting())
-        command(own_arguments, out)
+        command(command_arguments, out)
 
 
 def _asks_for_help(argument: str) -> bool:

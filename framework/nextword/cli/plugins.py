@@ -23,13 +23,16 @@ def plugins(arguments: list[str], out: IO[str]) -> None:
     options = parser.parse_args(arguments)
     if options.check:
         check(options.check, options.settings, options.length, out)
-    else:
-        for name in ["settings"] * (options.settings != "{}") + ["length"] * (options.length is not None):
-            warn(f"--{name} has no effect: it belongs to --check.")
-        catalogue(out)
+        return
+    if options.settings != "{}":
+        warn("--settings has no effect: it belongs to --check.")
+    if options.length is not None:
+        warn("--length has no effect: it belongs to --check.")
+    catalogue(out)
 
 
 def catalogue(out: IO[str]) -> None:
+    """Print a table of the installed plugins, sorted by kind."""
     rows = []
     for name, entries in registry.installed().items():
         for entry in entries:
@@ -41,6 +44,7 @@ def catalogue(out: IO[str]) -> None:
 
 
 def check(name: str, settings: str, length: int | None, out: IO[str]) -> None:
+    """Print the result of each contract check on a plugin, and exit with status 1 if any fails."""
     from nextword import testing
 
     logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)

@@ -1,6 +1,5 @@
 """Analyse a trained model. Prints the findings, and writes them with their figures to RUN/probes."""
 
-import logging
 import os
 import re
 from pathlib import Path
@@ -8,15 +7,13 @@ from typing import IO
 
 from nextword import tables
 from nextword.cli.loading import model_parser, parse_apart
-from nextword.contracts import Probe
-from nextword.diagnostics import warn
+from nextword.contracts import Findings, Probe
+from nextword.diagnostics import inform, warn
 from nextword.errors import printable, require
 from nextword.runs import checkpoint, findings, folder
 from nextword.runs.importing import locate
 from nextword.runs.model import OF_A_PROBES_TEXT, from_checkpoint
 from nextword.training.loggers import WandbMode, finish_wandb, wandb_logger
-
-log = logging.getLogger(__name__)
 
 
 def probe(arguments: list[str], out: IO[str]) -> None:
@@ -35,7 +32,7 @@ def probe(arguments: list[str], out: IO[str]) -> None:
 
     path = locate(options.ckpt_path)
     saved = checkpoint.read(path)
-    home = Path(options.output).expanduser() if options.output else path.parent / "probes"
+    output = Path(options.output).expanduser() if options.output else path.parent / "probes"
     require(options.output or os.access(path.parent, os.W_OK), f"{path.parent} is read-only. Give --output a folder.")
     logger = None
     if options.output and options.wandb:
@@ -43,16 +40,8 @@ def probe(arguments: list[str], out: IO[str]) -> None:
     if not options.output and folder.takes_records(path.parent, saved.run_id):
         mode = options.wandb or os.environ.get("WANDB_MODE") or saved.config.get("wandb")
         logger = wandb_logger(path.parent, saved.run_id, mode, None)
-    found = from_checkpoint(saved, overrides, options.device, OF_A_PROBES_TEXT).probe(probe)
-
-    numbers = [{"measure": key, "value": value} for key, value in found.numbers.items()]
-    for title, rows in {**found.tables, "summary": numbers}.items():
-        if rows:
-            print(printable(title[:1].upper() + title[1:]), file=out)
-            tables.terminal(rows, out)
-            print(file=out)
-    for note in found.notes:
-        print(printable(note), file=out)
+    result = from_checkpoint(saved, overrides, options.device, OF_A_PROBES_TEXT).probe(probe)
+    _print_findings(result, out)
 
     facts = {
         "probe": type(probe).__name__,
@@ -60,9 +49,23 @@ def probe(arguments: list[str], out: IO[str]) -> None:
         "step": saved.global_step,
         "options": list(map(str, overrides)),
     }
-    images = findings.write(home, name, found, facts)
-    files = ", ".join([f"{findings.file_name(title)}.tsv" for title in found.sheets] + ["figures"] * bool(images))
-    log.info(f"Written to {home / name}.json" + (f", with {files} in {home / name}." if files else "."))
+    images = findings.write(output, name, result, facts)
+    files = [f"{findings.file_name(title)}.tsv" for title in result.sheets]
+    if images:
+        files.append("figures")
+    extras = f", with {', '.join(files)} in {output / name}" if files else ""
+    inform(f"Written to {output / name}.json{extras}.")
     if logger:
-        findings.publish([logger], name, found, images, saved.global_step)
+        findings.publish([logger], name, result, images, saved.global_step)
         finish_wandb()
+
+
+def _print_findings(result: Findings, out: IO[str]) -> None:
+    numbers = [{"measure": key, "value": value} for key, value in result.numbers.items()]
+    for title, rows in {**result.tables, "summary": numbers}.items():
+        if rows:
+            print(printable(title[:1].upper() + title[1:]), file=out)
+            tables.terminal(rows, out)
+            print(file=out)
+    for note in result.notes:
+        print(printable(note), file=out)

@@ -5,24 +5,23 @@ import gc
 import sys
 from importlib import import_module
 from types import ModuleType
-from typing import Any
 
 
-class _Later:
-    """A class of transformers, which is imported when somebody uses it."""
+class _LazyClass:
+    """Stands in for a class of transformers, and imports it on first use."""
 
     def __init__(self, name: str) -> None:
         self.name = name
 
-    def __getattr__(self, member: str) -> Any:
+    def __getattr__(self, member: str) -> object:
         return getattr(getattr(import_module("transformers"), self.name), member)
 
 
 def import_torchmetrics_alone() -> None:
-    """Lightning imports it, and it spends seconds on two modules that only its metrics of text and sound need."""
-    stand_ins: dict[str, dict[str, Any]] = {
-        "transformers": {name: _Later(name) for name in ("AutoModel", "AutoTokenizer")},
-        "scipy.signal": {"hamming": None},  # which it would add
+    """Import torchmetrics, which Lightning needs, without two slow modules that only its text and audio metrics use."""
+    stand_ins: dict[str, dict[str, object]] = {
+        "transformers": {name: _LazyClass(name) for name in ("AutoModel", "AutoTokenizer")},
+        "scipy.signal": {"hamming": None},  # torchmetrics would add this name
     }
     absent = [name for name in stand_ins if name not in sys.modules]
     for name in absent:
@@ -30,7 +29,7 @@ def import_torchmetrics_alone() -> None:
         vars(sys.modules[name]).update(stand_ins[name])
     try:
         import_module("torchmetrics")
-    except (ImportError, AttributeError):  # a release that wants more of them is imported the slow way, by Lightning
+    except (ImportError, AttributeError):  # this release needs more of them, so Lightning imports it the slow way
         pass
     finally:
         for name in absent:
@@ -38,8 +37,8 @@ def import_torchmetrics_alone() -> None:
 
 
 def import_lightning() -> None:
-    """Importing makes a million objects and no garbage, so the collector need not walk them."""
-    if "torch" in sys.modules:  # a caller's process, whose own objects must stay collectable
+    """Import Lightning with the garbage collector off, since importing makes a million objects and no garbage."""
+    if "torch" in sys.modules:  # we are in a caller's process, whose objects must stay collectable
         return import_torchmetrics_alone()
     gc.disable()
     try:

@@ -11,14 +11,14 @@ from nextword.runs import measuring
 from nextword.runs.fitting import train
 from nextword.runs.results import figures
 
-MEASURING = {
+EVALUATION_HELP = {
     "--ckpt_path RUN": "A run folder or a checkpoint",
     "--data.path PATH": "Other text than the run's own",
     "--data.segment N": "Tokens that are read at a time",
     "--model.adapters+=NAME": "A method for test time, such as NeuralCache",
     "--output FILE": "Write the result there, and leave the run alone",
 }
-COMMON = {
+COMMAND_HELP = {
     "fit": {
         "--config NAME": "A starter or recipe from `nextword configs`, or a file. By default lstm",
         "--data.path PATH": "A text file, a folder of splits, or a corpus such as ptb",
@@ -35,15 +35,15 @@ COMMON = {
         "--ckpt_path RUN": "Resume a run",
         "--init_from RUN": "Start a new run from another's weights",
     },
-    "validate": MEASURING,
-    "test": MEASURING,
+    "validate": EVALUATION_HELP,
+    "test": EVALUATION_HELP,
     "predict": {
         "--ckpt_path RUN": "A tagger's, translator's or classifier's run folder or checkpoint",
         "--input FILE": "What to tag, translate or label. By default standard input",
         "--raw": "Do not guard words such as =SUM(A1) against spreadsheets",
     },
 }
-MORE = {
+GENERAL_HELP = {
     "--print_config": "Show every setting, and stop",
     "--model.help NAME": "A class's options. Likewise --data.help, --model.backbone.help and so on",
     "--help all": "Every option, with the Trainer's",
@@ -72,17 +72,26 @@ def predict(arguments: list[str], out: IO[str]) -> None:
 
 def _run(command: str, arguments: list[str], out: IO[str]) -> None:
     options = options_of(arguments)
-    if asked := [option for option in options if option.name == "help"]:
-        if asked[0].value != "all":
+    if help_options := [option for option in options if option.name == "help"]:
+        if help_options[0].value != "all":
             return print(usage(command), file=out)
         options = [Option("--help")]
     machine.tune()
     if command == "predict":
         return measuring.predict(options, out)
-    result = train(options) if command == "fit" else json.dumps(figures(measuring.evaluate(command, options)), indent=2)
+    if command == "fit":
+        result = str(train(options))
+    else:
+        record = measuring.evaluate(command, options)
+        result = json.dumps(figures(record), indent=2)
     rank_zero_only(print)(result, file=out)
 
 
 def usage(command: str) -> str:
-    blocks = ("\n".join(f"  {flag:28}{text}" for flag, text in rows.items()) for rows in (COMMON[command], MORE))
-    return f"usage: nextword {command} [OPTION VALUE ...]\n\nLater options win.\n\n" + "\n\n".join(blocks)
+    """Return the short help, which lists only the options that most users need."""
+    text = f"usage: nextword {command} [OPTION VALUE ...]\n\nLater options win."
+    for section in COMMAND_HELP[command], GENERAL_HELP:
+        text += "\n"
+        for flag, description in section.items():
+            text += f"\n  {flag:28}{description}"
+    return text

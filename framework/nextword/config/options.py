@@ -2,33 +2,38 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
 from nextword.errors import require
+from nextword.types import Config
 
 SCALES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9, "t": 10**12, "p": 10**15}
 
-Settings = Mapping[str, Any] | Sequence[str]
-"""{"model.width": 300}, or the same as command-line arguments."""
-
 
 class Option(NamedTuple):
+    """A flag with its value, such as --model.width=300."""
+
     flag: str
     value: str | None = None  # a switch has none
 
     @property
     def name(self) -> str:
-        """As in `nextword.load`: model.width for --model.init_args.width."""
+        """The name in the form that `nextword.load` takes: model.width for --model.init_args.width."""
         return {"-c": "config", "-h": "help"}.get(self.flag, self.flag.removeprefix("--").replace("init_args.", ""))
 
     def __str__(self) -> str:
         return self.flag if self.value is None else f"{self.flag}={self.value}"
 
 
+Settings = Mapping[str, object] | Sequence[str | Option]
+"""A mapping such as {"model.width": 300}, or the equivalent command-line arguments."""
+
+
 def options_of(settings: Settings | None) -> list[Option]:
+    """Convert a mapping or command-line arguments to options, pairing each flag with its value."""
     if isinstance(settings, Mapping):
-        return [Option(f"--{name}", _spelt(value)) for name, value in settings.items()]
+        return [Option(f"--{name}", _as_text(value)) for name, value in settings.items()]
     options: list[Option] = []
     for word in map(str, settings or ()):
         flag, equals, value = word.partition("=")
@@ -37,29 +42,36 @@ def options_of(settings: Settings | None) -> list[Option]:
         elif options and options[-1].value is None:
             options[-1] = Option(options[-1].flag, word)
         else:
-            options.append(Option(word))  # the parser will name it
+            options.append(Option(word))  # the parser reports it as unrecognized
     return options
 
 
-def _spelt(value: Any) -> str:
-    value = f"{value.__module__}.{value.__qualname__}" if isinstance(value, type) else value
-    plain = json.loads(json.dumps(value, default=lambda x: x.tolist() if hasattr(x, "tolist") else str(x)))
-    return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
+def _as_text(value: object) -> str:
+    """Write a Python value as it would be typed on the command line."""
+    if isinstance(value, type):
+        return f"{value.__module__}.{value.__qualname__}"
+    text = json.dumps(value, default=_as_plain_data, ensure_ascii=False)
+    return json.loads(text) if text.startswith('"') else text  # a string loses its quotes
 
 
-def amount(name: str, value: Any, limit: int = 10**15) -> int:
-    """A count as people write it: 20M, 1.5B, 500k, 2e6 or 20,000."""
-    found = re.fullmatch(
-        r"(\d{1,3}(?:,\d{3})+|[\d_]{1,20}\.?\d*(?:e\+?\d\d?)?) ?([kmbgtp]?)", str(value).strip().lower()
-    )
-    count = round(float(re.sub("[,_]", "", "0" + found[1])) * SCALES[found[2]]) if found else 0
+def _as_plain_data(value: object) -> object:
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+def amount(name: str, value: object, limit: int = 10**15) -> int:
+    """Parse a count as people write it: 20M, 1.5B, 500k, 2e6 or 20,000."""
+    pattern = r"(\d{1,3}(?:,\d{3})+|[\d_]{1,20}\.?\d*(?:e\+?\d\d?)?) ?([kmbgtp]?)"
+    count = 0
+    if match := re.fullmatch(pattern, str(value).strip().lower()):
+        number = float("0" + re.sub("[,_]", "", match[1]))
+        count = round(number * SCALES[match[2]])
     require(0 < count < limit, f"{name} takes a count such as 500k, 20M or 1.5B, not {str(value)[:40]}.")
     return count
 
 
-def flattened(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """A config's settings under the names of their options. A part's own name has its class."""
-    flat: dict[str, Any] = {}
+def flattened(config: Mapping[str, object], prefix: str = "") -> Config:
+    """Return a config's settings by dotted option name. The name of a component maps to its class."""
+    flat: Config = {}
     for key, value in config.items():
         name = prefix.removesuffix(".") if key in ("class_path", "init_args") else f"{prefix}{key}"
         if isinstance(value, dict) and name != "at_test":
@@ -67,3 +79,8 @@ def flattened(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         elif value is not None:
             flat[name] = value
     return flat
+
+
+def without(config: Config, names: Collection[str]) -> Config:
+    """Return a copy of a mapping without these keys."""
+    return {name: value for name, value in config.items() if name not in names}

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from importlib import import_module
+from itertools import chain
 
 from jsonargparse import set_parsing_settings
 from jsonargparse._common import parsing_settings
@@ -17,7 +18,7 @@ from jsonargparse._common import parsing_settings
 from nextword import registry
 
 # The classes that a config may name besides plugins: those in these modules that derive from these bases.
-# That each is of the kind which its option takes is the parser's own check.
+# The parser itself checks that each class suits the option that names it.
 KINDS = {
     "nextword.language_model": "LanguageModel",
     "nextword.data.text_data": "TextData",
@@ -38,7 +39,7 @@ _trusted = ContextVar("trusted", default=False)
 
 @contextmanager
 def trusting(trusted: bool = True) -> Iterator[None]:
-    """Let the checkpoints that are opened within import whatever they name."""
+    """Within this, checkpoints may import any class that they name."""
     token = _trusted.set(trusted or _trusted.get())
     try:
         yield
@@ -47,42 +48,48 @@ def trusting(trusted: bool = True) -> Iterator[None]:
 
 
 def is_trusted() -> bool:
-    """Whether the user has allowed what is being opened to run code of its own."""
+    """Return whether the user has allowed the checkpoint or model that is being opened to run its own code."""
     return _trusted.get()
 
 
 @contextmanager
-def guarded(own_arguments: Sequence[str] = ()) -> Iterator[None]:
+def guarded(user_arguments: Sequence[str] = ()) -> Iterator[None]:
     """Within this, the parser imports only plugins, the classes of KINDS, and what the user has named."""
     before = dict(parsing_settings)  # jsonargparse has no public way to take a restriction back
     try:
         if not _trusted.get():
-            set_parsing_settings(
-                import_path_denylist=["*"], import_path_allowlist=[*_allowed(), *_named(own_arguments)]
-            )
+            allowed = _safe_paths() + _import_paths(user_arguments)
+            set_parsing_settings(import_path_denylist=["*"], import_path_allowlist=allowed)
         yield
     finally:
         parsing_settings.update(before)
 
 
-def _named(arguments: Sequence[str]) -> list[str]:
-    """The import paths among a user's arguments. A file's name is none, or it could vouch for the file."""
+def _import_paths(arguments: Sequence[str]) -> list[str]:
+    """Return the import paths among the user's arguments. File names are left out, or a file could allow itself."""
     words = re.split(r"""[\s"'=,:{}\[\]]+""", " ".join(arguments))
     dotted = [word for word in words if "." in word and all(map(str.isidentifier, word.split(".")))]
     return [path for path in dotted if not path.startswith("jsonargparse.") and not os.path.exists(path)]
 
 
-def _allowed() -> Iterator[str]:
-    yield from ["nextword.training.groups.Groups", "nextword.training.groups.Group"]
+def _safe_paths() -> list[str]:
+    """Return every import path of the plugins and of the classes that KINDS allows."""
+    paths = ["nextword.training.groups.Groups", "nextword.training.groups.Group"]
     classes = []
-    for name, base in KINDS.items():
-        module = import_module(name)
-        found = [x for x in vars(module).values() if isinstance(x, type) and issubclass(x, getattr(module, base))]
-        yield from (f"{name}.{each.__name__}" for each in found)
-        classes += found
-    for entry in (entry for entries in registry.installed().values() for entry in entries):
-        yield f"{entry.module}.{entry.attr}"
-        classes += [x for x in [getattr(sys.modules.get(entry.module), entry.attr or "", None)] if isinstance(x, type)]
-    for each in classes:  # the parser spells a class by the shortest of its paths
-        parts = each.__module__.split(".")
-        yield from (".".join([*parts[:end], each.__name__]) for end in range(1, len(parts) + 1))
+    for module_name, base_name in KINDS.items():
+        members = vars(import_module(module_name))
+        for member in members.values():
+            if isinstance(member, type) and issubclass(member, members[base_name]):
+                paths.append(f"{module_name}.{member.__name__}")
+                classes.append(member)
+    for entry in chain(*registry.installed().values()):
+        paths.append(f"{entry.module}.{entry.attr}")
+        plugin = getattr(sys.modules.get(entry.module), entry.attr or "", None)
+        if isinstance(plugin, type):
+            classes.append(plugin)
+    for cls in classes:  # the parser names a class by the shortest of its paths, which may be in any parent package
+        package = cls.__module__
+        while package:
+            paths.append(f"{package}.{cls.__name__}")
+            package = package.rpartition(".")[0]
+    return paths

@@ -2,30 +2,34 @@
 
 import logging
 from contextvars import ContextVar
-from typing import Any
+from typing import TypeVar
 
 import yaml
 from jsonargparse import get_loader, set_dumper, set_loader
 
 from nextword.config.configs import dump
 
+T = TypeVar("T")
+
 MODE = "nextword"
-_latest: ContextVar[tuple[Any, str]] = ContextVar("latest", default=(None, ""))
+# The value that was loaded last, with the text that it came from.
+_latest: ContextVar[tuple[object, str]] = ContextVar("latest", default=(None, ""))
 
 
-def _load(text: str) -> Any:
+def _load(text: str) -> object:
     value = get_loader("yaml")(text)
-    spelt_out = text.lstrip().startswith(("[", "{")) or text.endswith("\n")  # the latter comes from a file
-    if value is None or (isinstance(value, list) and not spelt_out):  # as YAML reads "#1.txt", "~" and "- no"
-        return text
+    is_explicit = text.lstrip().startswith(("[", "{")) or text.endswith("\n")  # text from a file ends in a newline
+    if value is None or (isinstance(value, list) and not is_explicit):
+        return text  # YAML would misread text such as "#1.txt", "~" and "- no"
     _latest.set((value, text))
     return value
 
 
-def as_typed(value: Any) -> Any:
-    """The text of a value that an outer parser has just parsed, and hands to a part as it is or printed.
+def as_typed(value: T) -> T | str:
+    """Return the original text of a list or mapping that an outer parser has just loaded, or else the value.
 
-    Only the part knows the option's type, and so whether "Note: it rains" is a mapping or a sentence.
+    The outer parser passes the value, or its `str`, to the parser of a class. Only that one knows the option's
+    type, and so whether "Note: it rains" is a mapping or a sentence.
     """
     parsed, text = _latest.get()
     if isinstance(parsed, list | dict) and value in (parsed, str(parsed)):

@@ -7,7 +7,7 @@ import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any, Self, cast, get_origin
+from typing import IO, Any, Self, cast, get_origin
 
 import torch
 from lightning.pytorch.plugins.io import TorchCheckpointIO
@@ -15,104 +15,119 @@ from torch import Tensor
 from torch.utils import serialization
 
 from nextword import registry
+from nextword.config.options import without
 from nextword.data import tokenizers
 from nextword.data.base import Data
+from nextword.diagnostics import warn
 from nextword.errors import UserError, is_out_of_memory, require
 from nextword.files import replacing
 from nextword.runs.upgrade import upgrade_checkpoint
 from nextword.task import Task
+from nextword.types import Config, StateDict
 
 FORMAT_VERSION = 1
 REQUIRED = ("state_dict", "config", "vocabulary", "tokenizer")
-FOR_TRAINING = ("optimizer", "schedule")  # the parts of a model's config that using it does not need
+FOR_TRAINING = ("optimizer", "schedule")  # the settings of a model that only training needs
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """Each field but the last two is a key of the file, beside `format_version`. The first four are enough."""
+    """A checkpoint's contents. Each field but the last two is a key of the file. The first four are required."""
 
     state_dict: dict[str, Tensor]
-    config: dict[str, Any]  # resolved
+    config: Config  # resolved
     vocabulary: list[str]  # the tokens, by id
-    tokenizer: dict[str, Any]  # its kind and settings
-    inventory: dict[str, Any] = field(default_factory=dict)  # what else the task took from its data, such as tags
+    tokenizer: Config  # its kind and settings
+    inventory: StateDict = field(default_factory=dict)  # what else the task took from its data, such as tags
     plugins: dict[str, str] = field(default_factory=dict)  # the distribution of each plugin that opening it needs
-    sources: dict[str, str] = field(default_factory=dict)  # the version and code of each class from outside
+    sources: dict[str, str] = field(default_factory=dict)  # the version and code of each third-party class
     run_id: str = ""  # names the run in wandb
     global_step: int = 0
     epoch: int = 0
     training_seconds: float = 0.0
-    best_cost: float = math.inf  # of the run's validations so far
+    best_cost: float = math.inf  # the lowest validation cost so far
     finished: bool = False  # whether the run has nothing left to do under `config`
-    progress: dict[str, Any] = field(default_factory=dict)  # the file's other keys: Lightning's, for a resume
+    progress: StateDict = field(default_factory=dict)  # the file's other keys: Lightning's, for a resume
     sha256: str = ""  # of the file that it was read from
 
     @classmethod
-    def of(cls, task: Task, config: dict[str, Any], **facts: Any) -> Self:
-        """The record of a built task, trained or not. Any fact that is no field goes into `progress`."""
-        parts = {k: v for k, v in config["model"].get("init_args", {}).items() if k not in FOR_TRAINING}
-        names = class_names([config["model"] | {"init_args": parts}, config["data"]]) + _own_tokenizer(task)
-        own = {
+    def of(cls, task: Task, config: Config, **facts: Any) -> Self:
+        """Make the checkpoint of a built task, trained or not. Facts that are not fields go into `progress`."""
+        model = config["model"] | {"init_args": without(config["model"].get("init_args", {}), FOR_TRAINING)}
+        installed = registry.installed()
+        names = _needed_classes(task, model, config["data"])
+        facts |= {
             "config": config,
             "vocabulary": task.tokenizer.tokens,
             "tokenizer": task.tokenizer.settings(),
             "inventory": task.inventory,
-            "plugins": {
-                name: registry.distribution(registry.installed()[name][0])
-                for name in names
-                if name in registry.installed()
-            },
+            "plugins": {name: registry.distribution(installed[name][0]) for name in names if name in installed},
         }
-        return cls._from_keys(facts | own | ({} if "state_dict" in facts else {"state_dict": task.state_dict()}))
+        if "state_dict" not in facts:
+            facts["state_dict"] = task.state_dict()
+        return cls._from_keys(facts)
 
     @classmethod
-    def _from_keys(cls, keys: dict[str, Any]) -> Self:
-        own = {each.name: keys[each.name] for each in fields(cls)[:-2] if keys.get(each.name) is not None}
-        return cls(**own, progress={name: value for name, value in keys.items() if name not in own})
+    def _from_keys(cls, keys: StateDict) -> Self:
+        values = {key.name: keys[key.name] for key in FILE_FIELDS if keys.get(key.name) is not None}
+        return cls(**values, progress=without(keys, values))
 
-    def as_keys(self) -> dict[str, Any]:
-        own = {each.name: getattr(self, each.name) for each in fields(self)[:-2]}
-        return self.progress | own | {"format_version": FORMAT_VERSION}
+    def as_keys(self) -> StateDict:
+        """Return the dictionary that the file holds."""
+        values = {key.name: getattr(self, key.name) for key in FILE_FIELDS}
+        return self.progress | values | {"format_version": FORMAT_VERSION}
 
     @property
-    def data_settings(self) -> dict[str, Any]:
+    def data_settings(self) -> Config:
         return self.config["data"]["init_args"]
 
     @property
+    def _meter(self) -> StateDict:
+        return self.progress.get("callbacks", {}).get("Meter", {})
+
+    @property
     def training_tokens(self) -> int | None:
-        return self.progress.get("callbacks", {}).get("Meter", {}).get("tokens")
+        return self._meter.get("tokens")
 
     @property
     def training_flops(self) -> float | None:
-        meter = self.progress.get("callbacks", {}).get("Meter", {})
-        return meter["tokens"] * meter["flops_per_token"] if meter.get("flops_per_token") else None
+        per_token = self._meter.get("flops_per_token")
+        return self._meter["tokens"] * per_token if per_token else None
 
     @property
-    def layout(self) -> dict[str, Any]:
-        """Of the training data, as `Data.layout` gave it."""
+    def layout(self) -> StateDict:
+        """The layout of the training data, from `Data.layout`."""
         return self.progress["loops"]["fit_loop"]["state_dict"]["combined_loader"][0]["layout"]
 
     def restore(self, task: Task) -> None:
-        """Build `task` for this vocabulary, and hand it these weights: the two then share their memory."""
+        """Build `task` for this vocabulary and load these weights, whose memory it then shares."""
         task.build(tokenizers.restore(self.vocabulary, self.tokenizer), self.inventory)
         load_weights(task, self.state_dict)
 
     def restore_data_state(self, data: Data) -> None:
-        """Tell `data` what these weights were trained on. Without a record of that, it is what the config names."""
+        """Tell `data` what these weights were trained on. If that was not recorded, assume the config's path."""
         path = self.data_settings.get("path")
-        named = {"path": path and str(Path(path).expanduser().absolute()), "digest": ""}
-        data.load_state_dict(self.progress.get(type(data).__qualname__) or named)
+        fallback = {"path": path and str(Path(path).expanduser().absolute()), "digest": ""}
+        data.load_state_dict(self.progress.get(type(data).__qualname__) or fallback)
+
+    def warn_of_changed_plugins(self) -> None:
+        for change in registry.changes(self.sources):
+            warn(f"{change}.")
+
+
+FILE_FIELDS = fields(Checkpoint)[:-2]
 
 
 def load_weights(task: Task, weights: dict[str, Tensor]) -> None:
     """Load weights without a second copy, which a large model has no room for."""
-    taken: set[int] = set()  # parameters that are apart must stay so
+    taken: set[int] = set()  # separate parameters must not end up sharing memory
     for name, parameter in task.named_parameters():
-        given = weights.get(name, parameter)
-        alike = (given.shape, given.dtype, given.stride()) == (parameter.shape, parameter.dtype, parameter.stride())
-        if alike and given.nbytes == given.untyped_storage().nbytes() and given.data_ptr() not in taken:
-            parameter.data = given
-            taken.add(given.data_ptr())
+        weight = weights.get(name, parameter)
+        alike = (weight.shape, weight.dtype, weight.stride()) == (parameter.shape, parameter.dtype, parameter.stride())
+        fills_storage = weight.nbytes == weight.untyped_storage().nbytes()
+        if alike and fills_storage and weight.data_ptr() not in taken:
+            parameter.data = weight
+            taken.add(weight.data_ptr())
     try:
         task.load_state_dict(weights)
     except RuntimeError as error:
@@ -121,41 +136,58 @@ def load_weights(task: Task, weights: dict[str, Tensor]) -> None:
 
 
 def read(path: Path) -> Checkpoint:
-    with open(path, "rb") as file:  # once, since a run may replace it meanwhile
+    """Read a checkpoint without running any code from it, and check that it is intact and usable here."""
+    with open(path, "rb") as file:  # only once, since a run may replace it meanwhile
         try:
-            with zipfile.ZipFile(file) as archive:  # torch itself reads no checksum, and skips what passes for a folder
-                whole = archive.testzip() is None and not any(entry.external_attr for entry in archive.infolist())
-            require(whole, "a checksum is wrong")
-            file.seek(0)
-            with warnings.catch_warnings(action="ignore"):  # about a foreign file's pickle protocol
-                keys = torch.load(file, map_location="cpu", weights_only=True)
-        except Exception as error:  # whatever the unpickler or a zip reader met
-            cause = (
-                "does not fit in memory" if is_out_of_memory(error) else "is damaged, or is not a nextword checkpoint"
-            )
-            raise UserError(f"{path} {cause}.") from error
+            keys = _load_verified(file)
+        except Exception as error:  # the unpickler and the zip readers can raise anything
+            if is_out_of_memory(error):
+                raise UserError(f"{path} does not fit in memory.") from error
+            raise UserError(f"{path} is damaged, or is not a nextword checkpoint.") from error
         file.seek(0)
         sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+    _check_keys(path, keys)
+    upgrade_checkpoint(keys)
+    keys["run_id"] = keys.get("run_id") or sha256[:12]
+    return replace(Checkpoint._from_keys(keys), sha256=sha256)
+
+
+def _load_verified(file: IO[bytes]) -> StateDict:
+    # torch verifies no checksums, and skips any entry whose attributes mark it as a folder.
+    with zipfile.ZipFile(file) as archive:
+        intact = archive.testzip() is None and not any(entry.external_attr for entry in archive.infolist())
+    require(intact, "a checksum is wrong")
+    file.seek(0)
+    with warnings.catch_warnings(action="ignore"):  # about a foreign file's pickle protocol
+        return torch.load(file, map_location="cpu", weights_only=True)
+
+
+def _check_keys(path: Path, keys: StateDict) -> None:
+    """Refuse a file that lacks something, or needs a newer nextword or a missing plugin. Add empty `init_args`."""
     version = keys.get("format_version") if isinstance(keys, dict) else None
     if not isinstance(version, int):
         raise UserError(f"{path} was not written by `nextword fit`, so it does not say how to build its model.")
     require(version <= FORMAT_VERSION, f"{path} has format {version}, from a newer nextword, so upgrade to open it.")
 
     lacks = f"{path} is not a whole nextword checkpoint: it has no"
-    for each in fields(Checkpoint)[:-2]:
-        kind: Any = int | float if each.type is float else get_origin(each.type) or each.type
-        value = keys.get(each.name)
-        require(isinstance(value, kind) or (value is None and each.name not in REQUIRED), f"{lacks} {each.name}.")
+    for key in FILE_FIELDS:
+        value = keys.get(key.name)
+        if value is not None or key.name in REQUIRED:
+            expected: Any = int | float if key.type is float else get_origin(key.type) or key.type
+            require(isinstance(value, expected), f"{lacks} {key.name}.")
     for name in "model", "data":
         require(isinstance(keys["config"].get(name), dict), f"{lacks} config for its {name}.")
         keys["config"][name].setdefault("init_args", {})
     for name, origin in (keys.get("plugins") or {}).items():
-        require(name in registry.installed(), f"{path} needs the plugin {name} from {origin}, which is not installed.")
-    upgrade_checkpoint(keys)
-    return replace(Checkpoint._from_keys(keys | {"run_id": keys.get("run_id") or sha256[:12]}), sha256=sha256)
+        require_plugin(path, name, origin)
+
+
+def require_plugin(path: Path | None, name: str, origin: str) -> None:
+    require(name in registry.installed(), f"{path} needs the plugin {name} from {origin}, which is not installed.")
 
 
 def write(path: Path, saved: Checkpoint) -> None:
+    """Write a checkpoint atomically, with the checksums that `read` verifies."""
     with replacing(path) as file, cast(Any, serialization.config).patch("save.compute_crc32", True):
         try:
             torch.save(saved.as_keys(), file)
@@ -163,37 +195,44 @@ def write(path: Path, saved: Checkpoint) -> None:
             raise error.__context__ if isinstance(error.__context__, OSError) else error from None
 
 
-def class_names(config: Any) -> list[str]:
-    """Of all the classes that a config names."""
-    if isinstance(config, dict):
-        own = [str(config["class_path"])] if "class_path" in config else []
-        return own + class_names([*config.values()])
-    return [name for part in config for name in class_names(part)] if isinstance(config, list) else []
+def class_names(config: object) -> list[str]:
+    """Return the names of all the classes in a config, at any depth."""
+    if isinstance(config, list):
+        return [name for item in config for name in class_names(item)]
+    if not isinstance(config, dict):
+        return []
+    names = [str(config["class_path"])] if "class_path" in config else []
+    return names + class_names(list(config.values()))
 
 
-def sources_of(task: Task, config: dict[str, Any]) -> dict[str, str]:
-    """As they are now. Ask before training, which does not see a file change."""
-    names = class_names([config["model"], config["data"]]) + _own_tokenizer(task)
-    return {name: source for name in names if (source := registry.source(name))}
+def sources_of(task: Task, config: Config) -> dict[str, str]:
+    """Describe the current source of each third-party class. Call it before training, as files may change later."""
+    sources = {name: registry.source(name) for name in _needed_classes(task, config["model"], config["data"])}
+    return {name: source for name, source in sources.items() if source}
 
 
-def _own_tokenizer(task: Task) -> list[str]:
-    return [type(task.tokenizer).__name__] if registry.is_third_party(type(task.tokenizer)) else []
+def _needed_classes(task: Task, *configs: Config) -> list[str]:
+    """Return the classes that these configs name, and the task's tokenizer if it is a third party's."""
+    names = class_names(list(configs))
+    if registry.is_third_party(type(task.tokenizer)):
+        names.append(type(task.tokenizer).__name__)
+    return names
 
 
 class TrainerIO(TorchCheckpointIO):
-    """Has a Trainer use `write`, and resume from the record that `read` gave.
+    """Makes a Trainer save with `write`, and resume from a checkpoint that has already been read.
 
-    Its own way of writing, through the temp folder, can destroy the old file.
+    Lightning's default, which writes through the temp folder, can destroy the old file.
     """
 
-    def __init__(self, record: Callable[..., Checkpoint], resumed: Checkpoint | None) -> None:
+    def __init__(self, make_checkpoint: Callable[..., Checkpoint], resumed: Checkpoint | None) -> None:
         super().__init__()
-        self.record, self.resumed = record, resumed
+        self.make_checkpoint = make_checkpoint
+        self.resumed = resumed
 
-    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        write(Path(path), self.record(**checkpoint))
+    def save_checkpoint(self, checkpoint: StateDict, path: str | Path, storage_options: object = None) -> None:
+        write(Path(path), self.make_checkpoint(**checkpoint))
 
-    def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
+    def load_checkpoint(self, path: str | Path, *_: object, **__: object) -> StateDict:
         assert self.resumed, f"Lightning asks for {path}, which nobody has named."
         return self.resumed.as_keys()

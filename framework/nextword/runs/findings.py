@@ -1,4 +1,4 @@
-"""A probe's findings in a run folder and in the loggers, after training or at each validation."""
+"""Writes a probe's findings to a run folder and to the loggers, after training or at each validation."""
 
 import codecs
 import json
@@ -7,7 +7,6 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -23,11 +22,12 @@ from nextword.files import replacing
 from nextword.runs.model import Model
 from nextword.runs.probing import run_probe
 from nextword.task import Task
+from nextword.types import Config, Record
 
 log = logging.getLogger(__name__)
 
 
-def write(folder: Path, name: str, findings: Findings, facts: dict[str, Any]) -> dict[str, Path]:
+def write(folder: Path, name: str, findings: Findings, facts: Record) -> dict[str, Path]:
     """Write NAME.json, and into NAME/ each sheet as TSV and each picture as SVG and PNG. Return the PNG files."""
     from nextword import plots
 
@@ -41,26 +41,29 @@ def write(folder: Path, name: str, findings: Findings, facts: dict[str, Any]) ->
     for title, rows in findings.sheets.items():
         with replacing(folder / name / f"{file_name(title)}.tsv") as file:
             write_row = tables.row_writer(codecs.getwriter("utf-8")(file, "replace"), "\t")  # type: ignore[arg-type]
-            for row in chain(rows[:1], (row.values() for row in rows)):
-                write_row(row)
+            if rows:
+                write_row(rows[0].keys())
+            for row in rows:
+                write_row(row.values())
     record = facts | as_data(findings) | {"figures": {title: f"{stems[title]}.svg" for title in findings.figures}}
     with replacing(folder / f"{name}.json") as file:
         file.write(json.dumps(record, indent=1, ensure_ascii=False).encode(errors="replace") + b"\n")
     return {title: folder / f"{stem}.png" for title, stem in stems.items()}
 
 
-def as_data(findings: Findings) -> dict[str, Any]:
-    """All but the figures and sheets, with None for a number that is not finite."""
+def as_data(findings: Findings) -> Record:
+    """Return the findings as plain data, without figures and sheets, and with None for non-finite numbers."""
 
-    def finite(value: Any) -> Any:
+    def finite(value: object) -> Any:
         if isinstance(value, dict):
             return {key: finite(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return [finite(item) for item in value]
         return None if isinstance(value, float) and not math.isfinite(value) else value
 
-    parts = asdict(replace(findings, figures={}, sheets={}))
-    return finite({name: part for name, part in parts.items() if name != "sheets"})
+    data = asdict(replace(findings, figures={}, sheets={}))
+    del data["sheets"]
+    return finite(data)
 
 
 def file_name(title: str) -> str:
@@ -72,7 +75,7 @@ def picture_key(name: str, title: str) -> str:
 
 
 def publish(loggers: Sequence[Logger], name: str, findings: Findings, images: dict[str, Path], step: int) -> None:
-    """Numbers go to every logger, and tables and pictures to wandb, all as probe/NAME/KEY."""
+    """Send numbers to every logger, and tables and pictures to wandb, all as probe/NAME/KEY."""
     numbers = {f"probe/{name}/{key}": float(value) for key, value in findings.numbers.items() if value is not None}
     for logger in loggers:
         logger.log_metrics(numbers, step)
@@ -90,7 +93,7 @@ class Probing(Callback):
 
     probes: Sequence[Probe]
     folder: Path
-    settings: Sequence[Any] = ()  # of each probe, for the record
+    settings: Sequence[Config] = ()  # each probe's settings, which are written with its findings
 
     def check(self, task: Task) -> None:
         names = [type(probe).__name__ for probe in self.probes]
@@ -102,20 +105,22 @@ class Probing(Callback):
         if trainer.sanity_checking or not trainer.is_global_zero:
             return
         for index, probe in enumerate(self.probes):
-            name, settings = type(probe).__name__, self.settings[index] if self.settings else {}
+            name = type(probe).__name__
+            settings = self.settings[index] if self.settings else {}
             try:
                 findings = run_probe(probe, task, task.data)
                 facts = {"probe": name, "settings": settings, "step": trainer.global_step}
-                publish(trainer.loggers, name, findings, write(self.folder, name, findings, facts), trainer.global_step)
-            except Exception as error:  # no analysis is worth a training run
+                images = write(self.folder, name, findings, facts)
+                publish(trainer.loggers, name, findings, images, trainer.global_step)
+            except Exception as error:  # a failed analysis must not end training
                 warn(f"{name} failed, and training goes on: {error}")
             else:
-                if numbers := [f"{key} {tables.cell(x)}" for key, x in findings.numbers.items() if x is not None]:
+                if numbers := [f"{key} {tables.cell(n)}" for key, n in findings.numbers.items() if n is not None]:
                     log.info(f"{name}: {', '.join(numbers)}")
 
 
 class Samples(Callback):
-    """Logs generated text to wandb after each validation. Its random numbers are its own."""
+    """Logs generated text to wandb after each validation, without touching training's random numbers."""
 
     def on_validation_epoch_end(self, trainer: Trainer, task: Task) -> None:
         for logger in trainer.loggers:

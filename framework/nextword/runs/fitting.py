@@ -1,6 +1,5 @@
-"""Trains a new run, or goes on with an old one."""
+"""Trains a new run, or resumes an old one."""
 
-import logging
 import math
 import os
 import uuid
@@ -13,8 +12,8 @@ from lightning.pytorch import Callback
 
 from nextword.config.options import Option
 from nextword.data.training import require_same
-from nextword.diagnostics import warn
-from nextword.errors import UserError, printable, require
+from nextword.diagnostics import inform, warn
+from nextword.errors import UserError, one_line, require
 from nextword.runs import checkpoint, folder
 from nextword.runs.checkpoint import Checkpoint
 from nextword.runs.findings import Probing, Samples
@@ -26,27 +25,25 @@ from nextword.training import cluster
 from nextword.training.budget import Budget
 from nextword.training.loggers import MetricsFile, run_loggers
 
-log = logging.getLogger(__name__)
-
 FINISHED = "This run had already finished. To train on, raise --trainer.max_epochs or --trainer.max_steps, or --tokens."
 
 
 def train(options: Sequence[Option], reuse: bool = False) -> Path:
-    """Return the run's folder. With `reuse`, one that holds the finished run of these settings is no mistake."""
-    with job("fit", options) as parts:
-        fitting = Fitting(parts, reuse or cluster.is_requeued())
+    """Train, and return the run's folder. With `reuse`, accept a folder that holds this same run, finished."""
+    with job("fit", options) as cli:
+        fitting = Fitting(cli, reuse or cluster.is_requeued())
         fitting.prepare()
         if fitting.finished:
-            require(not folder.in_use(fitting.folder), folder.BUSY.format(fitting.folder))
-            log.info(FINISHED)
-        elif parts.trainer.is_global_zero:
+            folder.require_not_in_use(fitting.folder)
+            inform(FINISHED)
+        elif cli.trainer.is_global_zero:
             try:
                 with folder.locked(fitting.folder):
                     fitting.open_folder()
                     fitting.run()
                     fitting.close_folder()
             finally:
-                if fitting.undone:
+                if fitting.discarded:
                     folder.discard(fitting.folder)
         else:
             fitting.run()
@@ -54,88 +51,125 @@ def train(options: Sequence[Option], reuse: bool = False) -> Path:
 
 
 class Fitting:
-    def __init__(self, parts: NextwordCLI, reuse: bool) -> None:
-        """Choose the folder."""
-        self.parts, self.request, self.config = parts, parts.request, parts.resolved
-        request, run_dir = self.request, parts.config.run_dir and Path(parts.config.run_dir).expanduser()
+    """The steps of one `fit`, in the order that `train` takes them."""
+
+    def __init__(self, cli: NextwordCLI, reuse: bool) -> None:
+        """Choose the run's id and its folder."""
+        self.cli = cli
+        self.request = request = cli.request
+        self.config = cli.resolved
+        self.discarded = False  # whether the run failed before its first step, and its files were removed
+
+        run_dir = cli.config.run_dir and Path(cli.config.run_dir).expanduser()
         if not run_dir and cluster.is_requeued():
             run_dir = folder.of_this_job(self.config)
-        if run_dir and not (request.resuming and request.path and request.path.parent.resolve() == run_dir.resolve()):
-            self._take_up(run_dir, reuse)
-        swept = os.environ.get("WANDB_SWEEP_ID") and os.environ.get("WANDB_RUN_ID")  # an agent has chosen the id
-        self.run_id, self.new_folder, self.undone = swept or uuid.uuid4().hex[:12], True, False
-        self.folder = run_dir or folder.new_name(request.label or "run", self.run_id)
-        self.resumed = saved = request.saved if request.resuming else None
-        if saved and request.path:
-            stateless = f"{request.path} holds no state of training. Start a run from its weights with --init_from."
-            require("loops" in saved.progress, stateless)
-            home = request.path.parent
-            if (run_dir or home).resolve() == home.resolve() and folder.resumes_in_place(request.path, saved.run_id):
-                self.run_id, self.new_folder, self.folder = saved.run_id, False, home
+        if run_dir and not self._resumes_from(run_dir):
+            self._resume_if_same_run(run_dir, reuse)
 
-    def _take_up(self, run_dir: Path, reuse: bool) -> None:
-        """The same request again goes on where it stopped."""
-        if not (last := run_dir / "last.ckpt").exists():
+        sweep_run_id = os.environ.get("WANDB_SWEEP_ID") and os.environ.get("WANDB_RUN_ID")  # chosen by a sweep agent
+        self.run_id = sweep_run_id or uuid.uuid4().hex[:12]
+        self.folder = run_dir or folder.new_name(request.label or "run", self.run_id)
+        self.new_folder = True
+        self.resumed = request.saved if request.resuming else None
+        if self.resumed and request.path:
+            require(
+                "loops" in self.resumed.progress,
+                f"{request.path} holds no state of training. Start a run from its weights with --init_from.",
+            )
+            same_folder = not run_dir or self._resumes_from(run_dir)
+            if same_folder and folder.resumes_in_place(request.path, self.resumed.run_id):
+                self.run_id = self.resumed.run_id
+                self.folder = request.path.parent
+                self.new_folder = False
+
+    def _resumes_from(self, run_dir: Path) -> bool:
+        path = self.request.path
+        return bool(self.request.resuming and path and path.parent.resolve() == run_dir.resolve())
+
+    def _resume_if_same_run(self, run_dir: Path, reuse: bool) -> None:
+        """Resume the run in `run_dir` if it has these settings, and refuse the folder if it holds another run."""
+        last = run_dir / "last.ckpt"
+        if not last.exists():
             return
         saved = checkpoint.read(last)
-        if (changed := folder.changes(saved.config, self.config)) or (saved.finished and not reuse):
-            require(not folder.in_use(run_dir), folder.BUSY.format(run_dir))
+        changed = folder.changes(saved.config, self.config)
+        if changed or (saved.finished and not reuse):
+            folder.require_not_in_use(run_dir)
             which = f"with another {' and '.join(changed[:3])}" if changed else "of these settings, which has finished"
             raise UserError(
                 f"{run_dir} already holds a run {which}. Choose another --run_dir, or resume with --ckpt_path {last}."
             )
-        self.request.path, self.request.saved, self.request.resuming = last, saved, True
+        self.request.path = last
+        self.request.saved = saved
+        self.request.resuming = True
 
     @property
     def finished(self) -> bool:
-        saved, kept = self.resumed, not self.new_folder and self.saver.best.exists()
-        return bool(saved and saved.finished and kept and not folder.changes(saved.config, self.config))
+        """Whether the folder already holds the result of these settings."""
+        if not self.resumed or self.new_folder or not self.saver.best.exists():
+            return False
+        return self.resumed.finished and not folder.changes(self.resumed.config, self.config)
 
     def prepare(self) -> None:
-        parts, task = self.parts, self.parts.model
-        settings = [probe.get("init_args", {}) for probe in self.config["probes"]]
-        probing = Probing(parts.config_init.probes, self.folder / "probes", settings)
-        callbacks: list[Callback] = [probing] if probing.probes else []
-        callbacks += [Budget(self.config["tokens"])] if self.config["tokens"] else []
-        requeue = cluster.requeue_signal(listed(parts.config_init.trainer.plugins))
-        self.saver = Saver(self.folder, parts.config.save_minutes, self.config["save_at_tokens"], requeue)
-        if parts.config.trainer.enable_checkpointing is not False:
-            callbacks += [Samples(), self.saver] if "text" in task.offers else [self.saver]
-        logging_on = parts.config.trainer.logger is not False
-        loggers = run_loggers(self.folder, self.run_id, parts.config.wandb, self.config) if logging_on else []
-        trainer = parts.build_trainer(callbacks, loggers)
+        """Build the Trainer and the model, and read the data. Nothing is written to the folder yet."""
+        cli = self.cli
+        task = cli.model
+        probe_settings = [probe.get("init_args", {}) for probe in self.config["probes"]]
+        probing = Probing(cli.config_init.probes, self.folder / "probes", probe_settings)
+        requeue_signal = cluster.requeue_signal(listed(cli.config_init.trainer.plugins))
+        self.saver = Saver(self.folder, cli.config.save_minutes, self.config["save_at_tokens"], requeue_signal)
+        loggers = []
+        if cli.config.trainer.logger is not False:
+            loggers = run_loggers(self.folder, self.run_id, cli.config.wandb, self.config)
+        trainer = cli.build_trainer(self._callbacks(probing), loggers)
         if self.new_folder and trainer.is_global_zero:
             folder.require_unused(self.folder, self.config)
-        parts.prepare("train", "valid")
-        probing.check(task)
-        task.meter.flops_per_token = flops_per_token(task, parts.datamodule)
-        sources = checkpoint.sources_of(task, self.config) | (self.resumed.sources if self.resumed else {})
-        record = partial(Checkpoint.of, task, self.config, run_id=self.run_id, sources=sources)
-        trainer.strategy.checkpoint_io = checkpoint.TrainerIO(record, self.resumed)
-        if self.resumed:
-            self._redistribute(len(self.resumed.progress["processes"]), self.resumed.data_settings["batch_size"])
-            require_same(parts.datamodule.layout(trainer.world_size), self.resumed.layout)
 
-    def _redistribute(self, before: int, batch_size: int) -> None:
+        cli.prepare("train", "valid")
+        probing.check(task)
+        task.meter.flops_per_token = flops_per_token(task, cli.datamodule)
+        sources = checkpoint.sources_of(task, self.config)
+        if self.resumed:
+            sources |= self.resumed.sources
+            self._redistribute(len(self.resumed.progress["processes"]), self.resumed.data_settings["batch_size"])
+            require_same(cli.datamodule.layout(trainer.world_size), self.resumed.layout)
+        make_checkpoint = partial(Checkpoint.of, task, self.config, run_id=self.run_id, sources=sources)
+        trainer.strategy.checkpoint_io = checkpoint.TrainerIO(make_checkpoint, self.resumed)
+
+    def _callbacks(self, probing: Probing) -> list[Callback]:
+        callbacks: list[Callback] = [probing] if probing.probes else []
+        if self.config["tokens"]:
+            callbacks.append(Budget(self.config["tokens"]))
+        if self.cli.config.trainer.enable_checkpointing is not False:
+            if "text" in self.cli.model.offers:
+                callbacks.append(Samples())
+            callbacks.append(self.saver)
+        return callbacks
+
+    def _redistribute(self, old_devices: int, batch_size: int) -> None:
         """Resume on another number of devices with the same global batch, and so at the same place in the data."""
-        now, data, rows = self.parts.trainer.world_size, self.parts.datamodule, before * batch_size
-        if now == before:
+        devices = self.cli.trainer.world_size
+        data = self.cli.datamodule
+        rows = old_devices * batch_size
+        if devices == old_devices:
             return
         require(
-            rows % now == 0,
-            f"This run's batch of {rows} does not divide among {now} devices, so it cannot keep its place in the data. "
-            "Use --init_from in place of --ckpt_path to start a new run from these weights.",
+            rows % devices == 0,
+            f"This run's batch of {rows} does not divide among {devices} devices, so it cannot keep its place in the "
+            "data. Use --init_from in place of --ckpt_path to start a new run from these weights.",
         )
         if data.batch_size == batch_size:
-            data.batch_size = self.config["data"]["init_args"]["batch_size"] = rows // now
+            data.batch_size = self.config["data"]["init_args"]["batch_size"] = rows // devices
         warn(
-            f"The device count goes from {before} to {now}, with batches of {data.batch_size} on each. The run cannot "
-            "keep its random numbers or the state carried into the next batch, so it will not be bit-identical."
+            f"The device count goes from {old_devices} to {devices}, with batches of {data.batch_size} on each. "
+            "The run cannot keep its random numbers or the state carried into the next batch, so it will not be "
+            "bit-identical."
         )
 
     def open_folder(self) -> None:
+        """Write config.yaml, and bring the folder's other files in line with the point that training starts from."""
         if self.new_folder:
-            folder.require_free(self.folder, self.config)  # again, now that no other run can come between
+            folder.require_free(self.folder, self.config)  # check again, now that we hold the lock
             if folder.is_false_start(self.folder):
                 folder.clear(self.folder)
             (self.folder / folder.STARTING).touch()
@@ -148,32 +182,34 @@ class Fitting:
             self.saver.best_cost = checkpoint.read(self.saver.best).best_cost
 
     def run(self) -> None:
-        trainer, task, data, saved = self.parts.trainer, self.parts.model, self.parts.datamodule, self.resumed
-        own = "the built-in corpus" if "text" in task.offers else f"what {type(data).__name__} draws"
-        corpus, size = data.path or own, f"{len(data.split('train')):,} targets"
-        log.info(
-            printable(f"Training in {self.folder} on {corpus}: {size}, with a vocabulary of {len(task.tokenizer):,}.")
-        )
+        """Train. Every process runs this, and only the first changes the folder."""
+        trainer = self.cli.trainer
+        task = self.cli.model
+        data = self.cli.datamodule
+        built_in = "the built-in corpus" if "text" in task.offers else f"what {type(data).__name__} draws"
+        size = f"{len(data.split('train')):,} targets, with a vocabulary of {len(task.tokenizer):,}"
+        inform(f"Training in {self.folder} on {data.path or built_in}: {size}.")
         try:
-            trainer.fit(task, datamodule=data, ckpt_path=self.request.path if saved else None, weights_only=True)
+            trainer.fit(task, datamodule=data, ckpt_path=self.request.path if self.resumed else None, weights_only=True)
         except SystemExit:
             if trainer.is_global_zero and self.saver.signal == self.saver.stop:
                 cluster.requeue()
             raise
         except Exception as error:
-            if self.new_folder and trainer.is_global_zero and not trainer.global_step:
-                folder.clear(self.folder)
-                self.undone = True
-            elif saved and not self.new_folder and trainer.is_global_zero and not task.meter.latest:
-                folder.write_config(self.folder, self.run_id, saved.config)
+            if trainer.is_global_zero:  # undo `open_folder` if nothing has been trained
+                if self.new_folder and not trainer.global_step:
+                    folder.clear(self.folder)
+                    self.discarded = True
+                elif self.resumed and not self.new_folder and not task.meter.latest:
+                    folder.write_config(self.folder, self.run_id, self.resumed.config)
             if isinstance(error, ValueError) and not task.meter.tokens:
-                raise UserError(" ".join(str(error).split())) from error  # the optimizer or the loop refuses a setting
+                raise UserError(one_line(error)) from error  # the optimizer or the loop refuses a setting
             raise
-        if saved and not task.meter.latest:
+        if self.resumed and not task.meter.latest:
             warn(FINISHED)
 
     def close_folder(self) -> None:
-        """A run can also end between two saves, as EarlyStopping ends it, or have nothing left to train."""
+        """Complete the checkpoints of a run that ended between two saves, as by EarlyStopping, or did not train."""
         if self.saver.last.exists():
             last = checkpoint.read(self.saver.last)
             if not self.saver.best.exists():

@@ -20,6 +20,7 @@ from nextword.errors import UserError, require
 from nextword.runs import checkpoint, folder
 from nextword.runs.checkpoint import Checkpoint
 from nextword.task import Task
+from nextword.types import Config
 
 log = logging.getLogger(__name__)
 
@@ -27,18 +28,21 @@ TOLERANCE = 2e-3  # nats, for float32 sums in another order
 
 
 def importer_of(name: str) -> tuple[Importer, str] | None:
-    """The importer and the source that a name such as hf:gpt2 stands for."""
-    found = re.fullmatch(r"(\w\w+):(.+)", name)
-    if found and (scheme := registry.spelling(found[1])) in registry.installed() and not Path(name).exists():
-        plugin = registry.load(scheme)
-        return (plugin(), found[2]) if issubclass(plugin, Importer) else None
-    return None
+    """Return the importer and the source that a name such as hf:gpt2 stands for, or None for an ordinary path."""
+    match = re.fullmatch(r"(\w\w+):(.+)", name)
+    if not match:
+        return None
+    scheme = registry.spelling(match[1])
+    if scheme not in registry.installed() or Path(name).exists():
+        return None
+    plugin = registry.load(scheme)
+    return (plugin(), match[2]) if issubclass(plugin, Importer) else None
 
 
 def locate(path: str | Path, default: str = "best.ckpt") -> Path:
     """Return the checkpoint's file. `path` may also be a run folder, or a model to import such as hf:gpt2."""
-    if found := importer_of(str(path)):
-        return cached_import(*found) / "best.ckpt"
+    if importable := importer_of(str(path)):
+        return cached_import(*importable) / "best.ckpt"
     path = Path(path).expanduser()
     if path.is_dir():
         path = path / default
@@ -47,52 +51,50 @@ def locate(path: str | Path, default: str = "best.ckpt") -> Path:
 
 
 def cached_import(importer: Importer, source: str) -> Path:
-    """The run folder of an import that nobody has named one for. It is made once, in the cache."""
+    """Return the run folder of an import in the cache, and make it on first use."""
     key = [type(importer).__name__, source, importer.version(source), registry.source(type(importer).__name__)]
-    return cached("imports", key, lambda home: _write(home, convert(importer.read(source))))
+    return cached("imports", key, lambda run_dir: _write(run_dir, convert(importer.read(source))))
 
 
 def import_run(name: str, run_dir: Path | None, options: Sequence[Option] = ()) -> Path:
-    importer, source = importer_of(name) or (_default_importer(), name)
-    home = run_dir or folder.new_name(re.split(r"[/:]", source.rstrip("/"))[-1], uuid.uuid4().hex)
-    folder.require_unused(home, {})
+    """Import a model into a new run folder, and return the folder."""
+    importer, source = importer_of(name) or (catalogue.defaults("importer")[0], name)
+    label = re.split(r"[/:]", source.rstrip("/"))[-1]
+    run_dir = run_dir or folder.new_name(label, uuid.uuid4().hex)
+    folder.require_unused(run_dir, {})
     saved = convert(importer.read(source), options)
-    with folder.locked(home):
-        _write(home, saved)
-    return home
+    with folder.locked(run_dir):
+        _write(run_dir, saved)
+    return run_dir
 
 
-def _default_importer() -> Importer:
-    plugins: list[Any] = list(map(registry.load, catalogue.names("importer")))
-    return next(plugin() for plugin in plugins if plugin.default)
-
-
-def _write(home: Path, saved: Checkpoint) -> None:
-    checkpoint.write(home / "best.ckpt", saved)
-    folder.write_config(home, saved.run_id, saved.config)
+def _write(run_dir: Path, saved: Checkpoint) -> None:
+    checkpoint.write(run_dir / "best.ckpt", saved)
+    folder.write_config(run_dir, saved.run_id, saved.config)
 
 
 def convert(imported: Imported, options: Sequence[Option] = ()) -> Checkpoint:
-    """Build the model as its checkpoint will, and hold it to the original before any option changes it."""
-    task, config = _built(imported, [])
+    """Make a checkpoint of an imported model. It is compared with the original before the options are applied."""
+    task, config = _build(imported, [])
     if imported.reference:
         _compare(task.eval(), *imported.reference)
     if options:
-        task, config = _built(imported, options)
+        task, config = _build(imported, options)
     return Checkpoint.of(task, config, run_id=uuid.uuid4().hex[:12], sources=checkpoint.sources_of(task, config))
 
 
-def _built(imported: Imported, options: Sequence[Option]) -> tuple[Task, dict[str, Any]]:
+def _build(imported: Imported, options: Sequence[Option]) -> tuple[Task, Config]:
     parser, parsed = parse_parts(imported.config | {"at_test": {}}, list(map(str, options)))
-    config = imported.config | {name: parser.resolved(parsed)[name] for name in ("model", "data")}
+    config = imported.config | parser.resolved(parsed)
     with torch.random.fork_rng(devices=[]):
-        parts = parser.instantiate(parsed)
-        task, data = parts.model, parts.data
+        objects = parser.instantiate(parsed)
+        task = objects.model
+        data = objects.data
         task.build(imported.tokenizer, imported.inventory)
     for name in data.vocabulary_options:
         changed = any(option.name == f"data.{name}" for option in options)
         require(not changed, f"--data.{name} cannot change: the model's weights belong to its vocabulary.")
-    if data.path and not data.standard:  # a text of its own is split as in training, to be compared with other runs
+    if data.path and not data.standard:  # the user's text is split as in training, so that runs can be compared
         config["data"]["init_args"]["path"] = str(data.location)
     checkpoint.load_weights(task, imported.state_dict)
     return task, config
@@ -100,11 +102,12 @@ def _built(imported: Imported, options: Sequence[Option]) -> tuple[Task, dict[st
 
 @torch.inference_mode()
 def _compare(task: Any, tokens: torch.Tensor, expected: torch.Tensor) -> None:
-    """Ours reads the text in pieces, and so also shows up an original that looks ahead."""
+    """Refuse a model whose log-probabilities differ. Reading in pieces also exposes an original that looks ahead."""
     cursor = Cursor.at_start(task, tokens.size(1), len(tokens))
-    hidden = torch.cat([cursor.read(piece) for piece in tokens.tensor_split([2, 3], 1) if piece.numel()], 1)
-    found = task.lexicon.log_probs(hidden)
-    gap = (found - expected).masked_fill(found == expected, 0).abs().max().item()
+    pieces = tokens.tensor_split([2, 3], 1)
+    hidden = torch.cat([cursor.read(piece) for piece in pieces if piece.numel()], 1)
+    actual = task.lexicon.log_probs(hidden)
+    gap = (actual - expected).masked_fill(actual == expected, 0).abs().max().item()
     if not gap <= TOLERANCE:
         raise UserError(
             f"The import is refused: its log-probabilities differ from the original's by up to {gap:.2g} nats, "

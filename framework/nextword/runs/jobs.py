@@ -1,4 +1,4 @@
-"""What every job with a Trainer goes through. It leaves the process as it found it."""
+"""The set-up that `fit`, `validate`, `test` and `predict` share. It leaves the process as it found it."""
 
 import logging
 import os
@@ -14,34 +14,38 @@ from lightning.pytorch.utilities.seed import isolate_rng
 from nextword import diagnostics, machine
 from nextword.config.options import Option
 from nextword.config.parser import opening
-from nextword.errors import UserError
+from nextword.errors import UserError, one_line
 from nextword.runs.lightning_cli import NextwordCLI
 from nextword.runs.request import gather
 from nextword.training.loggers import finish_wandb
 
-NOISE = ".*(than the logging interval|LeafSpec|in eval mode at the start|with no optimizer|`srun` command is available)"
+IGNORED_WARNINGS = (
+    ".*(than the logging interval|LeafSpec|in eval mode at the start|with no optimizer|`srun` command is available)"
+)
 
 
 @contextmanager
 def job(command: str, options: Sequence[Option]) -> Iterator[NextwordCLI]:
-    request = gather(command, options)
-    with ExitStack() as stack:
-        stack.enter_context(diagnostics.new_job())
-        for context in machine.arithmetic(command == "fit"), warnings.catch_warnings():
-            stack.enter_context(context)
-        warnings.filterwarnings("ignore", NOISE)
-        _put_back_later(stack)
-        if request.stored:
-            stack.enter_context(opening(request.stored, request.own))
+    """Parse the options and yield the result. Use it within this block, which applies the job's global settings."""
+    with diagnostics.new_job(), ExitStack() as stack:
+        request = gather(command, options)
+        stack.enter_context(machine.arithmetic(command == "fit"))
+        stack.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", IGNORED_WARNINGS)
+        _restore_process_on_exit(stack)
+        if request.stored_config:
+            stack.enter_context(opening(request.stored_config, request.user_arguments))
         try:
             yield NextwordCLI(request)
         except MisconfigurationException as error:
-            raise UserError(" ".join(str(error).split())) from error
+            raise UserError(one_line(error)) from error
 
 
-def _put_back_later(stack: ExitStack) -> None:
-    (generators := isolate_rng()).__enter__()
-    stack.callback(generators.__exit__, None, None, None)  # told of an error, it would restore nothing
+def _restore_process_on_exit(stack: ExitStack) -> None:
+    """Quieten Lightning, and have `stack` restore the random state, log levels, signal handlers and environment."""
+    generators = isolate_rng()
+    generators.__enter__()
+    stack.callback(generators.__exit__, None, None, None)  # if it were passed an error, it would restore nothing
     for logger in map(logging.getLogger, ["lightning.pytorch", "lightning.fabric"]):
         stack.callback(logger.setLevel, logger.level)
         logger.setLevel(logging.WARNING)
@@ -55,7 +59,8 @@ def _put_back_later(stack: ExitStack) -> None:
                 signal.signal(number, handler)
         for name, value in seeds.items():
             os.environ.pop(name, None)
-            os.environ.update({name: value} if value else {})
+            if value:
+                os.environ[name] = value
 
     if getattr(sys.modules.get("wandb"), "run", None) is None:  # a run that the caller has opened is theirs to close
         stack.callback(finish_wandb)

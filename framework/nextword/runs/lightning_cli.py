@@ -16,8 +16,8 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities import rank_zero_only
 
-from nextword import advice, registry
-from nextword.config.options import amount
+from nextword import advice
+from nextword.config.options import amount, without
 from nextword.config.parser import Parser, parse_parts, refusal
 from nextword.contracts import Probe
 from nextword.data import overlap
@@ -26,13 +26,14 @@ from nextword.diagnostics import warn
 from nextword.errors import UserError, require, require_not_negative, require_positive
 from nextword.machine import NO_MPS, has_bfloat16
 from nextword.runs import option_warnings
+from nextword.runs.checkpoint import Checkpoint
 from nextword.runs.progress import Progress
 from nextword.runs.request import Request
 from nextword.task import Task
 from nextword.training import cluster
 from nextword.training.loggers import WandbMode
 
-FOR_FIT: dict[str, tuple[Any, Any, str]] = {
+FIT_OPTIONS: dict[str, tuple[object, object, str]] = {  # type, default and help
     "--run_dir": (str | None, None, "The folder of a new run. By default a new one under runs/."),
     "--init_from": (str | None, None, "Start a new run from this checkpoint's weights and settings."),
     "--tokens": (int | float | str | None, None, "Train on this many tokens, such as 20M, in place of max_epochs."),
@@ -41,9 +42,13 @@ FOR_FIT: dict[str, tuple[Any, Any, str]] = {
     "--save_at_tokens": (list[PositiveInt], [], "Also keep a checkpoint at each of these counts of training tokens."),
     "--probes": (list[Probe], [], "Analyses to run at each validation. Append with +=NAME."),
 }
-COUNTS = ("accumulate_grad_batches", "check_val_every_n_epoch", "num_nodes")  # which Lightning would divide by
-AMOUNTS = ("save_minutes", "trainer.log_every_n_steps", "trainer.gradient_clip_val")
-TRAINER = {
+POSITIVE_TRAINER_OPTIONS = (
+    "accumulate_grad_batches",
+    "check_val_every_n_epoch",
+    "num_nodes",
+)  # Lightning divides by these
+NON_NEGATIVE_OPTIONS = ("save_minutes", "trainer.log_every_n_steps", "trainer.gradient_clip_val")
+TRAINER_DEFAULTS = {
     "devices": 1,
     "num_sanity_val_steps": 0,
     "enable_model_summary": False,
@@ -61,6 +66,7 @@ class NextwordCLI(LightningCLI):
 
     def __init__(self, request: Request) -> None:
         self.request = request
+        self.fitting = request.command == "fit"
         super().__init__(
             Task,
             Data,
@@ -71,7 +77,7 @@ class NextwordCLI(LightningCLI):
             auto_configure_optimizers=False,
             load_from_checkpoint_support=False,
             seed_everything_default=1,
-            trainer_defaults=TRAINER,
+            trainer_defaults=TRAINER_DEFAULTS,
         )
 
     def init_parser(self, **kwargs: Any) -> Parser:
@@ -80,92 +86,101 @@ class NextwordCLI(LightningCLI):
         return parser
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        add, command = parser.add_argument, self.request.command
+        add = parser.add_argument
+        command = self.request.command
         add("--ckpt_path", type=str | None, help="A checkpoint or a run folder. `fit` resumes it.")
-        for flag, (kind, default, text) in FOR_FIT.items():  # the others accept these, since stored configs have them
+        # The other commands accept these without listing them, since stored configs have them.
+        for flag, (kind, default, text) in FIT_OPTIONS.items():
             add(flag, type=kind, default=default, help=text if command == "fit" else SUPPRESS)
         add("--compile", type=bool, default=False, help="Run the backbone through torch.compile.")
         add("--wandb", type=WandbMode | None, help="By default WANDB_MODE, or offline.")
-        at_test = "Options for test, and for the commands that use a model."
-        add("--at_test", type=dict[str, int | float | bool | str | None], default={}, help=at_test)
+        add(
+            "--at_test",
+            type=dict[str, int | float | bool | str | None],
+            default={},
+            help="Options for test, and for the commands that use a model.",
+        )
         if command == "predict":
             add("--input", type=str, default="-", help="What to tag, translate or label. By default standard input.")
             add("--raw", type=bool, default=False, help="Do not guard words such as =SUM(A1) against spreadsheets.")
         elif command != "fit":
             add("--output", type=str | None, help=f"The result's file. By default {command}.json by the checkpoint.")
 
-    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
-        self.config = config = parser.parse_args([*self.request.base, *self.request.own])
+    def parse_arguments(self, parser: LightningArgumentParser, args: object) -> None:
+        self.config = config = parser.parse_args(self.request.base_arguments + self.request.user_arguments)
         seed = config.seed_everything
         require(0 <= seed < 2**32, f"--seed_everything must be from 0 to {2**32 - 1}, not {seed}.")
-        require_not_negative(**{f"--{name}": config[name] for name in AMOUNTS})
-        clock = config.trainer.max_time
+        require_not_negative(**{f"--{name}": config[name] for name in NON_NEGATIVE_OPTIONS})
+        max_time = config.trainer.max_time
         require(
-            not isinstance(clock, str) or re.fullmatch(r"\s*\d+(:\d+){3}\s*", clock),
-            f"--trainer.max_time is days:hours:minutes:seconds, such as 00:01:30:00, not {clock}.",
+            not isinstance(max_time, str) or re.fullmatch(r"\s*\d+(:\d+){3}\s*", max_time),
+            f"--trainer.max_time is days:hours:minutes:seconds, such as 00:01:30:00, not {max_time}.",
         )
-        require_positive(**{f"--trainer.{name}": config.trainer[name] for name in COUNTS})
+        require_positive(**{f"--trainer.{name}": config.trainer[name] for name in POSITIVE_TRAINER_OPTIONS})
 
     def instantiate_classes(self) -> None:
+        """Record every setting in `resolved`, and make the task and its data."""
         request = self.request
-        self.resolved = {
-            k: v for k, v in self.parser.resolved(self.config).items() if k not in ("run_dir", "ckpt_path", "output")
-        }
+        self.resolved = without(self.parser.resolved(self.config), ["run_dir", "ckpt_path", "output"])
         data = self.resolved["data"]["init_args"]
-        if data["path"] and Path(data["path"]).expanduser().exists():  # so that `test` works from any folder
-            data["path"] = str(Path(data["path"]).expanduser().absolute())
-        if request.command == "fit":
-            if self.resolved["at_test"]:  # a mistake in it must not wait until the model is trained
-                parse_parts(self.resolved)
-            if request.path and not request.resuming:
-                self.resolved["init_from"] = str(request.path.absolute())
+        path = Path(data["path"] or "").expanduser()
+        if data["path"] and path.exists():
+            data["path"] = str(path.absolute())  # so that `test` works from any folder
+        if self.fitting and self.resolved["at_test"]:
+            parse_parts(self.resolved)  # report a mistake in at_test now, and not after training
+        if self.fitting and request.path and not request.resuming:
+            self.resolved["init_from"] = str(request.path.absolute())
 
         strategy = self.config.trainer.strategy
         if getattr(strategy, "class_path", str(strategy)).endswith("ModelParallelStrategy"):
-            settings = getattr(strategy, "init_args", Namespace())
             self.config.trainer.strategy = Namespace(
-                class_path="nextword.training.strategy.Sharded", init_args=settings
+                class_path="nextword.training.strategy.Sharded", init_args=getattr(strategy, "init_args", Namespace())
             )
         self.config_init = self.parser.instantiate(self.config)
-        self.model, self.datamodule = self.config_init.model, self.config_init.data
-        if request.command == "fit" and self.config.tokens is not None:
-            self._settle_length(amount("--tokens", self.config.tokens))
+        self.model = self.config_init.model
+        self.datamodule = self.config_init.data
+        if self.fitting and self.config.tokens is not None:
+            self._choose_run_length(amount("--tokens", self.config.tokens))
 
-    def _settle_length(self, tokens: int) -> None:
-        """Of --tokens and max_epochs, the one that was given later says how long the run is."""
+    def _choose_run_length(self, tokens: int) -> None:
+        """Let the later of --tokens and --trainer.max_epochs decide how long the run is."""
         layers = [layer for layer in self.request.layers if layer.settings.keys() & {"tokens", "trainer.max_epochs"}]
+        self.resolved["tokens"] = None
         if not self.model.automatic_optimization:
-            loser, reason = "tokens", f"{type(self.model).__name__} reads its text once"
+            unused = {"tokens": f"{type(self.model).__name__} reads its text once"}
         elif "tokens" in layers[-1].settings:
-            loser, reason = "trainer.max_epochs", "--tokens says how long the run is"
+            unused = {"trainer.max_epochs": "--tokens says how long the run is"}
+            self.resolved["tokens"] = tokens
             self.resolved["trainer"]["max_epochs"] = self.config_init.trainer.max_epochs = -1
         else:
-            loser, reason = "tokens", "--trainer.max_epochs comes later"
-        self.resolved["tokens"] = None if loser == "tokens" else tokens
-        option_warnings.warn_unused(
-            (name for layer in layers if layer.typed and not layer.whole for name in layer.settings), {loser: reason}
-        )
+            unused = {"tokens": "--trainer.max_epochs comes later"}
+        for layer in layers:
+            if layer.from_user and not layer.is_config:
+                option_warnings.warn_unused(layer.settings, unused)
 
     def build_trainer(self, callbacks: Sequence[Callback] = (), loggers: Sequence[Logger] = ()) -> Trainer:
-        """With these after the user's own callbacks and loggers."""
+        """Make the Trainer, with these callbacks and loggers after the user's."""
         options = self.config_init.trainer
-        given: list[Callback] = listed(options.callbacks)
-        if options.enable_progress_bar is not False and not any(isinstance(each, ProgressBar) for each in given):
-            given.append(Progress())
-        logger = options.logger is not False and [*listed(options.logger), *loggers]
-        on_cpu = options.accelerator == "auto" and not torch.cuda.is_available()  # not Apple's MPS: it has no float64
-        alone = options.devices in (1, "1") and options.num_nodes == 1 and options.strategy == "auto"
+        user_callbacks = listed(options.callbacks)
+        has_bar = any(isinstance(callback, ProgressBar) for callback in user_callbacks)
+        if options.enable_progress_bar is not False and not has_bar:
+            user_callbacks.append(Progress())
+        all_loggers = [] if options.logger is False else [*listed(options.logger), *loggers]
+        accelerator = options.accelerator
+        if accelerator == "auto" and not torch.cuda.is_available():
+            accelerator = "cpu"  # never Apple's MPS, which has no float64
         precision = options.precision
-        if precision is None and self.config.native_bf16 and self.request.command == "fit":
-            device = torch.device("cpu" if on_cpu or options.accelerator == "cpu" else "cuda")
+        if precision is None and self.config.native_bf16 and self.fitting:
+            device = torch.device("cpu" if accelerator == "cpu" else "cuda")
             precision = "bf16-mixed" if has_bfloat16(device) else None
+        single_process = options.devices in (1, "1") and options.num_nodes == 1 and options.strategy == "auto"
         try:
             self.trainer = self.instantiate_trainer(
-                plugins=cluster.environments(listed(options.plugins), alone),
-                callbacks=[*given, *callbacks],
-                logger=logger or False,
+                plugins=cluster.environments(listed(options.plugins), single_process),
+                callbacks=[*user_callbacks, *callbacks],
+                logger=all_loggers or False,
                 precision=precision,
-                accelerator="cpu" if on_cpu else options.accelerator,
+                accelerator=accelerator,
             )
         except ValueError as error:
             raise refusal(error) from error
@@ -173,49 +188,63 @@ class NextwordCLI(LightningCLI):
             if "`devices`" not in str(error):
                 raise
             raise UserError(f"--trainer.devices cannot be {options.devices} here: {error}") from error
-        # Left to itself, Lightning would load any hpc_ckpt_N.ckpt that lies about under SLURM.
+        # Under SLURM, Lightning would otherwise load any hpc_ckpt_N.ckpt that it finds.
         self.trainer._checkpoint_connector._parse_ckpt_path = lambda _, path, *__, **___: path  # type: ignore
         rank_zero_only.rank = self.trainer.global_rank  # type: ignore[attr-defined]
-        self._remark()
+        self._warn_about_options()
         require(not isinstance(self.trainer.accelerator, MPSAccelerator), NO_MPS)
         return self.trainer
 
-    def _remark(self) -> None:
+    def _warn_about_options(self) -> None:
         request = self.request
         idle = option_warnings.idle_options(request, self.resolved)
-        idle |= {f"data.{name}": why for name, why in self.datamodule.idle_options(request.command).items()}
+        idle |= {f"data.{name}": reason for name, reason in self.datamodule.idle_options(request.command).items()}
         idle |= self.model.idle_options(request.command)
-        option_warnings.warn_unused((name for layer in request.layers if layer.typed for name in layer.settings), idle)
+        for layer in request.layers:
+            if layer.from_user:
+                option_warnings.warn_unused(layer.settings, idle)
         option_warnings.warn_overruled(request, self.resolved)
-        if request.command == "fit":
+        if self.fitting:
             option_warnings.warn_inherited(request, self.resolved)
-        for change in registry.changes(request.saved.sources if request.saved else {}):
-            warn(f"{change}.")
+        if request.saved:
+            request.saved.warn_of_changed_plugins()
 
     def prepare(self, *splits: str) -> None:
         """Build the model and read these splits now, so that a mistake is found before anything is written."""
-        task, data, saved = self.model, self.datamodule, self.request.saved
-        fitting = self.request.command == "fit"
+        task = self.model
+        data = self.datamodule
+        saved = self.request.saved
         if saved:
-            for name in data.vocabulary_options:
-                given, stored = self.resolved["data"]["init_args"][name], saved.data_settings.get(name)
-                fits = f"data.{name}" not in self.request.named or given in (stored, saved.tokenizer["kind"])
-                require(fits, f"--data.{name} cannot change: the checkpoint's weights belong to its vocabulary.")
+            self._require_same_vocabulary(saved)
             saved.restore(task)
-            if not fitting:
+            if not self.fitting:
                 saved.restore_data_state(data)
         task.attach(data)
         if self.config.compile:
             task.compile_parts()
         for name in splits:
             data.split(name)
-        if saved and fitting:  # only now: a new text is to be split, not scored whole
+        if saved and self.fitting:  # only after the splits are read: a new text must be split, not scored whole
             saved.restore_data_state(data)
-        for name in splits[-1:]:
-            if (share := data.seen_in_training(name, fitting) or 0) >= overlap.NOTABLE:
+        if splits:
+            name = splits[-1]
+            share = data.seen_in_training(name, self.fitting) or 0
+            if share >= overlap.NOTABLE:
                 warn(f"About {share:.0%} of the {name} split is also in the training text, which flatters it.")
-            advice.review(task, data, name, fitting, inherited=bool(saved) and not self.request.resuming)
+            advice.review(task, data, name, self.fitting, inherited=bool(saved) and not self.request.resuming)
+
+    def _require_same_vocabulary(self, saved: Checkpoint) -> None:
+        for name in self.datamodule.vocabulary_options:
+            if f"data.{name}" in self.request.user_settings:
+                require(
+                    self.resolved["data"]["init_args"][name]
+                    in (saved.data_settings.get(name), saved.tokenizer["kind"]),
+                    f"--data.{name} cannot change: the checkpoint's weights belong to its vocabulary.",
+                )
 
 
-def listed(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [] if isinstance(value, bool | None) else [value]
+def listed(value: object) -> list[Any]:
+    """Return the objects in a Trainer option that may hold a list, one object, a bool or None."""
+    if isinstance(value, list | tuple):
+        return list(value)
+    return [] if isinstance(value, bool | None) else [value]

@@ -2,9 +2,10 @@
 
 import io
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -38,17 +39,20 @@ from nextword.supervised import gathered
 from nextword.surprisal import Scoring, Surprisal, frames
 from nextword.surprisal.table import ModelLoader
 from nextword.task import Task
+from nextword.types import Config
 
+# The options under --data that apply to the text that a probe reads.
 OF_A_PROBES_TEXT = ("path", "encoding", "column", "verbatim", "context", "segment")
+FRAME_OPTIONS = {"column", "group", "order", "measures", "top", "totals"}
 
 NO_ANSWERS = "predict tags, translates or labels. For a language model, use `score` or `generate`."
 
 
 class Exporter(ABC):
-    """Writes a trained model, and leaves it as it was."""
+    """Writes a trained model in another format, without changing the model."""
 
     default = False
-    """Whether `export` takes it, for a model that it suits, where no --format is given."""
+    """Whether `export` uses it when no --format is given, provided that it supports the model."""
 
     writes_folder = False
     """Whether it makes a folder, and not a file."""
@@ -57,7 +61,7 @@ class Exporter(ABC):
     """The backbone, model or task on which `nextword.testing` tries it, if not a small recurrent one."""
 
     def objection(self, task: Task) -> str | None:
-        """Why this format cannot hold `task`."""
+        """Return the reason why this format cannot hold `task`, or None if it can."""
         return None
 
     @abstractmethod
@@ -69,7 +73,7 @@ class Exporter(ABC):
 class Model:
     """A trained model with the way that it reads text. `task` is the LightningModule."""
 
-    task: Any
+    task: Any  # a Task, whose callers know which subclass it is
     context: str = "stream"
     segment: int = 35
     data: Data | None = None  # what it was trained on, which is read only if a probe asks
@@ -82,7 +86,7 @@ class Model:
         return self.task
 
     def probe(self, probe: Probe | str) -> Findings:
-        """What an analysis finds, given itself or its name. Nothing is written."""
+        """Run a probe, given as an object or by name, and return its findings. Nothing is written."""
         analysis = registry.load(probe)() if isinstance(probe, str) else probe
         data = self.data or TextData(
             context="sentence" if self.context == "sentence" else "stream", segment=self.segment
@@ -103,30 +107,29 @@ class Model:
         )
 
     def default_format(self) -> Exporter:
-        """The exporter that is meant where none is named."""
-        installed: list[Any] = list(map(registry.load, catalogue.names("exporter")))
-        defaults: list[Exporter] = [each() for each in installed if each.default]
-        suited = [each for each in defaults if not each.objection(self.task)]
-        found = " and ".join(type(each).__name__ for each in suited) or "no format"
-        require(len(suited) == 1, f"{type(self.task).__name__} has {found} to export to by default. Name a --format.")
-        return suited[0]
+        """Return the exporter to use when none is named."""
+        suitable = [exporter for exporter in catalogue.defaults("exporter") if not exporter.objection(self.task)]
+        names = " and ".join(type(exporter).__name__ for exporter in suitable) or "no format"
+        require(len(suitable) == 1, f"{type(self.task).__name__} has {names} to export to by default. Name a --format.")
+        return suitable[0]
 
     @torch.no_grad()
     @machine.float32()
     def predict(self, sources: Iterable[Any]) -> list[Any]:
-        """The answer of a tagger, a translator or a classifier for each source: a sentence, its words, or a pair."""
+        """Return a tagger's, translator's or classifier's answer for each source: a sentence, its words, or a pair."""
         if not isinstance(self.data, ExampleData):
             raise UserError(NO_ANSWERS)
         require(not isinstance(sources, str), "predict takes a list of sentences, not one string.")
         self.task.attach(self.data)
-        examples = [Example(self.data.as_source(source), lines=[n]) for n, source in enumerate(sources, 1)]
+        examples = [Example(self.data.as_source(source), lines=[line]) for line, source in enumerate(sources, 1)]
         if not examples:
             return []
         batches = ExampleBatches(self.data.encoded(examples), self.data.batch_size)
-        return list(gathered(self.task.predict_step(batch.to(self.task.device)) for batch in batches).values())
+        answers = gathered(self.task.predict_step(batch.to(self.task.device)) for batch in batches)
+        return list(answers.values())
 
     def score(self, text: Any, carry: bool = False, base: float = 2, blank_lines: bool = False, **options: Any) -> Any:
-        """A `Row` for each word of each line, then one for the line's end. A data frame gives a data frame.
+        """Return a `Row` for each word of each line and for the line's end. A data frame gives a data frame.
 
         Args:
             text: A string, its lines, or a pandas DataFrame.
@@ -138,16 +141,16 @@ class Model:
         """
         options |= {"carry": carry, "base": base}
         if frames.is_frame(text):
-            return frames.scored_frame(text, {"": self._reader}, False, blank_lines=blank_lines, **options)
-        for name in sorted(options.keys() & {"column", "group", "order", "measures", "top", "totals"}):
-            raise UserError(f'{name} needs a data frame, as in score(DataFrame({{"text": lines}}), column="text").')
-        lines = split_lines(io.StringIO(text)) if isinstance(text, str) else text
-        scored = Surprisal(*self._reader(), Scoring(**options)).of_lines(
-            (line.rstrip("\r\n") for line in lines), blank_lines
-        )
-        return [Row(*map(row.__getitem__, Row._fields)) for rows in scored for row in rows]
+            return frames.scored_frame(text, {"": self._with_segment}, False, blank_lines=blank_lines, **options)
+        if misplaced := options.keys() & FRAME_OPTIONS:
+            raise UserError(
+                f'{min(misplaced)} needs a data frame, as in score(DataFrame({{"text": lines}}), column="text").'
+            )
+        surprisal = Surprisal(self.language_model, self.segment, Scoring(**options))
+        rows = chain.from_iterable(surprisal.of_lines(_lines(text), blank_lines))
+        return [Row(*(row[name] for name in Row._fields)) for row in rows]
 
-    def _reader(self) -> tuple[LanguageModel, int]:
+    def _with_segment(self) -> tuple[LanguageModel, int]:
         return self.language_model, self.segment
 
     def embed(
@@ -158,7 +161,7 @@ class Model:
         pooling: Pooling = "mean",
         center: bool = False,
     ) -> dict[str, np.ndarray]:
-        """The arrays of `nextword embed`: "vectors" [rows,width], and the "line" and "word" that each row is.
+        """Return the arrays of `nextword embed`: "vectors" [rows,width], and each row's "line" and "word".
 
         Args:
             text: A string, or its lines.
@@ -167,12 +170,11 @@ class Model:
             pooling: The mean over a unit's tokens, or its last token.
             center: Take away the mean of all the rows.
         """
-        lines = split_lines(io.StringIO(text)) if isinstance(text, str) else text
         embedder = Embedder(self.language_model, self.segment, unit, pooling)
-        return embed(embedder, (line.rstrip("\r\n") for line in lines), layer, center)
+        return embed(embedder, _lines(text), layer, center)
 
     def generate(self, prompt: str = "", **options: Any) -> str:
-        """The prompt and one continuation. The options are those of `generate_many`."""
+        """Return the prompt with one continuation. The options are those of `generate_many`."""
         return self.generate_many(1, prompt, **options)[0]
 
     @machine.float32()
@@ -210,52 +212,61 @@ class Model:
         require_positive(count=count, max_tokens=max_tokens, beams=beams)
         task = self.language_model
         tokenizer = task.tokenizer if self.context == "sentence" else task.tokenizer.in_stream()
-        given = Prompt(prompt, tokenizer)
-        tokens = torch.tensor([tokenizer.bos, *given.tokens], device=task.device)
-        single_line = self.context == "sentence" if single_line is None else single_line
-        stop, banned = tokenizer.eos if single_line else None, None if allow_unknown else tokenizer.unk
+        encoded = Prompt(prompt, tokenizer)
+        tokens = torch.tensor([tokenizer.bos, *encoded.tokens], device=task.device)
+        if single_line is None:
+            single_line = self.context == "sentence"
+        constraints: dict[str, Any] = {
+            "stop": tokenizer.eos if single_line else None,
+            "banned": None if allow_unknown else tokenizer.unk,
+            "opening": encoded.opening,
+        }
         sampler = Sampler(0 if greedy else temperature, top_k, top_p)
         require(seed is None or -(2**63) <= seed < 2**64, f"seed must fit in 64 bits, and is {seed}.")
-        drawing = {"temperature": greedy and temperature not in (0, 1), "top_k": top_k, "top_p": top_p}
-        for name, is_set in (drawing | {"seed": seed is not None, "count": count > 1 and not beams}).items():
-            if is_set and (sampler.temperature == 0 or (beams and name == "seed")):
-                warn(f"--{name} has no effect: nothing is drawn at random.")
-        if length_penalty and not beams:
-            warn("--length_penalty has no effect: it ranks the results of --beams.")
+        if sampler.temperature == 0:
+            _warn_not_random(
+                temperature=temperature not in (0, 1),
+                top_k=top_k,
+                top_p=top_p,
+                seed=seed is not None,
+                count=count > 1 and not beams,
+            )
 
-        cursor = Cursor.at_start(task, self.segment, 1 if beams else count)
         if beams:
+            _warn_not_random(seed=seed is not None)
             require(
                 sampler == Sampler(), "Beam search does not sample: leave out greedy, temperature, top_k and top_p."
             )
             require(count <= beams, f"{beams} beams cannot give {count} results.")
-            found = beam_search(
-                cursor,
-                tokens,
-                max_tokens,
-                beams,
-                length_penalty=length_penalty,
-                stop=stop,
-                banned=banned,
-                opening=given.opening,
-            )
-            rows = [hypothesis.tokens for hypothesis in found[:count]]
+            cursor = Cursor.at_start(task, self.segment, 1)
+            hypotheses = beam_search(cursor, tokens, max_tokens, beams, length_penalty=length_penalty, **constraints)
+            rows = [hypothesis.tokens for hypothesis in hypotheses[:count]]
         else:
+            if length_penalty:
+                warn("--length_penalty has no effect: it ranks the results of --beams.")
+            cursor = Cursor.at_start(task, self.segment, count)
             generator = None if seed is None else torch.Generator(task.device).manual_seed(seed)
-            rows = sample(
-                cursor,
-                tokens.expand(count, -1),
-                max_tokens,
-                sampler,
-                stop=stop,
-                banned=banned,
-                generator=generator,
-                opening=given.opening,
-            )
-        if not task.fitting:  # the samples that training logs are nobody's request
-            advice.warn_of_forgetting(task, self.segment, len(given.tokens) + max(map(len, rows)))
-        texts = map(given.continued, rows)  # a pretrained model can also end a line within a token
-        return [prompt + text[len(prompt) :].partition("\n")[0] if single_line else text for text in texts]
+            rows = sample(cursor, tokens.expand(count, -1), max_tokens, sampler, generator=generator, **constraints)
+
+        if not task.fitting:  # the user did not ask for the samples that training logs
+            advice.warn_of_forgetting(task, self.segment, len(encoded.tokens) + max(map(len, rows)))
+        texts = [encoded.continued(row) for row in rows]
+        if single_line:  # a pretrained model can also end a line within a token
+            return [prompt + text[len(prompt) :].partition("\n")[0] for text in texts]
+        return texts
+
+
+def _warn_not_random(**options: object) -> None:
+    """Warn about each sampling option that is set, when decoding is greedy or by beam search."""
+    for name, is_set in options.items():
+        if is_set:
+            warn(f"--{name} has no effect: nothing is drawn at random.")
+
+
+def _lines(text: str | Iterable[str]) -> Iterator[str]:
+    """Return the lines of a string, or the given lines, without their line breaks."""
+    lines = split_lines(io.StringIO(text)) if isinstance(text, str) else text
+    return (line.rstrip("\r\n") for line in lines)
 
 
 def load(path: str | Path, options: Settings = (), device: str | torch.device = "cpu", trust: bool = False) -> Model:
@@ -263,7 +274,7 @@ def load(path: str | Path, options: Settings = (), device: str | torch.device = 
 
     Args:
         path: The checkpoint or run folder, or a pretrained model as hf:NAME.
-        options: Settings that beat the stored ones, such as {"model.backbone.memory": 1600}, or the same
+        options: Settings that override the stored ones, such as {"model.backbone.memory": 1600}, or the same
             as command-line arguments.
         device: Where to put the model.
         trust: Let the checkpoint import any class that it names, and so run any code.
@@ -279,61 +290,60 @@ def load(path: str | Path, options: Settings = (), device: str | torch.device = 
 def model_loaders(
     paths: Sequence[str | Path], options: Settings = (), device: str | torch.device = "cpu"
 ) -> dict[str, ModelLoader]:
-    """A way to open each of these language models, by its name as given. All are found before any is opened."""
+    """Return a function that loads each language model, by name. A missing one is reported before any is loaded."""
     names = [*map(str, paths)]
     require(names and len(set(names)) == len(names), "Name one or more models, and each of them once.")
-    return {name: partial(_opened, locate(name), options, device) for name in names}
+    return {name: partial(_load_with_segment, locate(name), options, device) for name in names}
 
 
-def _opened(path: Path, options: Settings, device: str | torch.device) -> tuple[LanguageModel, int]:
-    return load(path, options, device)._reader()
+def _load_with_segment(path: Path, options: Settings, device: str | torch.device) -> tuple[LanguageModel, int]:
+    return load(path, options, device)._with_segment()
 
 
 def score(frame: Any, models: Sequence[str | Path], device: str | torch.device = "cpu", **options: Any) -> Any:
-    """`Model.score` on a data frame for each of several checkpoints, in one long frame with the column `model`."""
-    named = [models] if isinstance(models, str | Path) else models
-    return frames.scored_frame(frame, model_loaders(named, device=device), True, **options)
+    """Apply `Model.score` to a data frame for several checkpoints. Return one long frame with a `model` column."""
+    paths = [models] if isinstance(models, str | Path) else models
+    return frames.scored_frame(frame, model_loaders(paths, device=device), True, **options)
 
 
 def require_meaningful(names: Sequence[str], data_options: Sequence[str]) -> None:
     """Refuse the options that a loaded model has no use for."""
     for name in names:
         require(not name.startswith("model.adapters"), "Adapters act in `validate` and `test` alone.")
-        require(
-            not name.startswith("data.") or name.removeprefix("data.") in data_options,
-            f"--{name} means nothing here."
-            + " The context rule is set by score's carry and generate's single_line." * (name == "data.context"),
-        )
+        if name.startswith("data.") and name.removeprefix("data.") not in data_options:
+            hint = " The context rule is set by score's carry and generate's single_line."
+            raise UserError(f"--{name} means nothing here.{hint if name == 'data.context' else ''}")
 
 
 def from_checkpoint(
     saved: Checkpoint, options: list[Option], device: str | torch.device, data_options: Sequence[str] = ("segment",)
 ) -> Model:
-    """Of the options about the data, only `data_options` mean something."""
+    """Build a checkpoint's model with these options on top. Under --data, only `data_options` are accepted."""
     machine.require_usable(device)
     names = [option.name for option in options]
     require_meaningful(names, data_options)
     option_warnings.warn_unused(names, option_warnings.TRAINING)
-    for change in registry.changes(saved.sources):
-        warn(f"{change}.")
+    saved.warn_of_changed_plugins()
     with torch.random.fork_rng(devices=[]):  # initialising weights must not disturb the caller's random numbers
         config = stored.for_other_text(saved.config) if "data.path" in names else saved.config
-        task, data, settings = _parts(config, options)
+        task, data, settings = _instantiate(config, options)
         saved.restore(task)
     saved.restore_data_state(data)
     return Model(task.to(device).eval(), data.context, data.segment, data, Origin(settings, saved.training_tokens))
 
 
-def _parts(config: dict[str, Any], options: Sequence[Option] = ()) -> tuple[Task, Data, dict[str, Any]]:
-    config, given = stored.for_use(config), list(map(str, options))
-    with opening(config, given):
-        parser, parsed = parse_parts(config, given)
-        parts = parser.instantiate(parsed)
-    return parts.model, parts.data, parser.resolved(parsed)["model"]
+def _instantiate(config: Config, options: Sequence[Option] = ()) -> tuple[Task, Data, Config]:
+    """Return a stored config's task, which is not built yet, its data, and the task's resolved settings."""
+    config = stored.for_use(config)
+    arguments = list(map(str, options))
+    with opening(config, arguments):
+        parser, parsed = parse_parts(config, arguments)
+        objects = parser.instantiate(parsed)
+    return objects.model, objects.data, parser.resolved(parsed)["model"]
 
 
-def blueprint(path: str | Path) -> dict[str, Any]:
-    """Plain data from which `blank` builds a checkpoint's model again, for a task that takes it in as a part."""
+def blueprint(path: str | Path) -> Config:
+    """Return plain data from which `blank` rebuilds a checkpoint's model, for a task that contains that model."""
     saved = checkpoint.read(locate(path))
     config = {"model": saved.config["model"], "data": saved.config["data"], "at_test": {}}
     return {
@@ -344,8 +354,8 @@ def blueprint(path: str | Path) -> dict[str, Any]:
     }
 
 
-def blank(plan: dict[str, Any]) -> Task:
-    """The model of a `blueprint`, with untrained weights."""
-    task, *_ = _parts(plan["config"])
+def blank(plan: Config) -> Task:
+    """Build the model of a `blueprint`, with untrained weights."""
+    task, *_ = _instantiate(plan["config"])
     task.build(tokenizers.restore(plan["vocabulary"], plan["tokenizer"]), plan["inventory"])
     return task

@@ -3,31 +3,33 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
 
+from nextword.config.options import without
 from nextword.runs import checkpoint
 from nextword.task import Task
+from nextword.types import Config, Record
 
-BESIDE = (*checkpoint.FOR_TRAINING, "regularizers", "groups", "adapters")  # no part of what a loaded model computes
+# The settings that do not affect what a loaded model computes.
+NOT_IN_NETWORK = (*checkpoint.FOR_TRAINING, "regularizers", "groups", "adapters")
 
 
 @dataclass
 class Origin:
-    """It holds no weights, which would double a model's memory."""
+    """A loaded model's settings and checkpoint. It holds no weights, which would double the model's memory."""
 
-    settings: dict[str, Any]  # the config's "model" as it was built: with `at_test` and the options on top
+    settings: Config  # the config's "model" as it was built: with `at_test` and the options on top
     training_tokens: int | None = None
     path: Path | None = None  # of the checkpoint
 
     @property
-    def network(self) -> dict[str, Any]:
-        """The settings on which its outputs depend."""
+    def network(self) -> Config:
+        """The settings on which the model's outputs depend."""
         return _network(self.settings)
 
-    def blueprint(self, task: Task) -> dict[str, Any]:
-        """What `blank` needs for this language model. It names none of the user's files."""
+    def blueprint(self, task: Task) -> Config:
+        """Return what `blank` needs to rebuild this language model. It names none of the user's files."""
         return {
             "config": {"model": self.network, "data": {"class_path": "TextData", "init_args": {}}},
             "vocabulary": task.tokenizer.tokens,
@@ -35,19 +37,21 @@ class Origin:
             "inventory": task.inventory,
         }
 
-    def test_record(self, task: Task) -> dict[str, Any] | None:
-        """The run's test.json, if it is about the weights that `task` has now. Its "model" is cut like `network`."""
+    def test_record(self, task: Task) -> Record | None:
+        """Return the run's test.json, if it measured the current weights. Its "model" is cut like `network`."""
         if not self.path or not self.path.is_file():
             return None
         try:
             record = json.loads(self.path.with_name("test.json").read_bytes())
-            tested, model = record["checkpoint"]["sha256"], _network(record["model"])
+            tested_sha256 = record["checkpoint"]["sha256"]
+            record["model"] = _network(record["model"])
         except (OSError, ValueError, KeyError, TypeError):
             return None
-        saved, now = checkpoint.read(self.path), task.state_dict()
-        same = saved.sha256 == tested and all(torch.equal(now[k].cpu(), v) for k, v in saved.state_dict.items())
-        return record | {"model": model} if same else None
+        saved = checkpoint.read(self.path)
+        current = task.state_dict()
+        unchanged = (torch.equal(current[name].cpu(), weight) for name, weight in saved.state_dict.items())
+        return record if saved.sha256 == tested_sha256 and all(unchanged) else None
 
 
-def _network(model: dict[str, Any]) -> dict[str, Any]:
-    return model | {"init_args": {k: v for k, v in model.get("init_args", {}).items() if k not in BESIDE}}
+def _network(model: Config) -> Config:
+    return model | {"init_args": without(model.get("init_args", {}), NOT_IN_NETWORK)}

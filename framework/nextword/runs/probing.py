@@ -23,12 +23,12 @@ def run_probe(probe: Probe, task: Task, data: Data) -> Findings:
         task.check_compatible(probe)
         if "text" in task.offers and data.context != "sentence":
             advice.warn_of_forgetting(task, data.segment, data.segment)
-        return cast(Any, probe).measure(task, data)  # `check_compatible` has held the task to the probe's needs
+        return cast(Any, probe).measure(task, data)  # `check_compatible` has checked the task's type
 
 
 @contextmanager
 def isolated_eval(task: Task) -> Iterator[None]:
-    """In evaluation mode, without gradients, and with random numbers of its own."""
+    """Within this, the task is in evaluation mode, without gradients, and with separate, seeded random numbers."""
     modes = {module: module.training for module in task.modules()}
     try:
         with (

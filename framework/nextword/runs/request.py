@@ -1,145 +1,183 @@
-"""Gathers what a Trainer's job is to parse, in rising priority: the checkpoint, then configs and options in order."""
+"""Collects the arguments of a Trainer's job, in rising priority: the checkpoint, then configs and options in order."""
 
-import logging
 import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import yaml
 
-from nextword import registry
 from nextword.config import catalogue, configs
-from nextword.config.options import Option, flattened
+from nextword.config.options import Option, flattened, without
 from nextword.config.parser import as_arguments
-from nextword.errors import UserError, printable, require
+from nextword.diagnostics import inform
+from nextword.errors import UserError, require
 from nextword.runs import checkpoint, folder, stored
 from nextword.runs.checkpoint import FOR_TRAINING, Checkpoint
 from nextword.runs.importing import locate
-
-log = logging.getLogger(__name__)
+from nextword.types import Config
 
 DEFAULT_CONFIG = "lstm"
 
 
 class Layer(NamedTuple):
-    settings: dict[str, Any]  # by dotted name
-    typed: bool  # by the user, and not shipped or stored
-    whole: bool = True  # a config, and not one option
+    """The settings that one config or one option contributes."""
+
+    settings: Config  # by dotted name
+    from_user: bool  # False for a shipped or stored config
+    is_config: bool = True  # False for a single option
 
 
 @dataclass
 class Request:
+    """What a job has been asked to do, before its arguments are parsed."""
+
     command: str  # fit, validate, test or predict
-    base: list[str] = field(default_factory=list)  # the parser's arguments that come from a checkpoint or by default
-    own: list[str] = field(default_factory=list)  # the user's, with every config spelt out
-    named: dict[str, Any] = field(default_factory=dict)  # what those set, by dotted name
-    layers: list[Layer] = field(default_factory=list)  # the same step by step, after what `base` sets
+    base_arguments: list[str] = field(default_factory=list)  # from a checkpoint or the default config
+    user_arguments: list[str] = field(default_factory=list)  # with each config's contents in place of its name
+    user_settings: Config = field(default_factory=dict)  # what `user_arguments` set, by dotted name
+    layers: list[Layer] = field(default_factory=list)  # the base's and then the user's, in rising priority
     label: str = ""  # names a new run folder
-    stored: dict[str, Any] | None = None  # the config in `base`, where it comes from a run and not from the user
-    path: Path | None = None  # of the checkpoint that is resumed, tested or started from
-    saved: Checkpoint | None = None  # its contents
+    stored_config: Config | None = None  # the config in `base_arguments`, if it comes from an earlier run
+    path: Path | None = None  # the checkpoint that is resumed, tested or started from
+    saved: Checkpoint | None = None  # that checkpoint's contents
     resuming: bool = False
 
 
 def gather(command: str, options: Sequence[Option]) -> Request:
+    """Read the configs and the checkpoint that these options name."""
     request = Request(command)
     for option in options:
         if option.name == "config":
             _add_config(request, option.value)
-        else:
-            request.own.append(str(option))
-            request.layers.append(Layer(_settings_of(option), typed=True, whole=False))
-    named = request.named = {name: value for layer in request.layers for name, value in layer.settings.items()}
+            continue
+        layer = Layer(_settings_of(option), from_user=True, is_config=False)
+        request.user_arguments.append(str(option))
+        request.user_settings |= layer.settings
+        request.layers.append(layer)
 
-    base: list[dict[str, Any]] = [{"data": {"class_path": "TextData"}}]
-    resumed, start = named.get("ckpt_path"), named.get("init_from") if command == "fit" else None
-    if command == "fit" and resumed and (home := _false_start(str(resumed))):  # it has nothing to resume: begin again
-        request.stored, resumed = folder.read_config(home), None
-        start = request.stored.get("init_from")
-        base += [request.stored, {"run_dir": str(home)}]
-    if resumed or start:
-        request.resuming = command == "fit" and bool(resumed)
-        request.path = locate(str(resumed or start), "last.ckpt" if request.resuming else "best.ckpt")
-        request.saved = checkpoint.read(request.path)
-        if request.stored is None:
-            request.stored = request.saved.config
-            base.append(_still_applying(request, request.stored))
-    elif command != "fit" and not any("help" in name or name == "print_config" for name in named):
-        raise UserError(f"`nextword {command}` needs a trained model: --ckpt_path RUN/best.ckpt.")
-    elif "model" not in named and "model.class_path" not in named and not request.stored:
-        base += configs.read(DEFAULT_CONFIG)
-        request.label = request.label or DEFAULT_CONFIG
-    elif not request.stored:
-        first = next(layer for layer in request.layers if any(name.startswith("model") for name in layer.settings))
-        (name, *_), knows_class = (
-            first.settings,
-            first.whole or "model" in first.settings or "help" in str(first.settings),
-        )
-        require(
-            knows_class or name == "model.class_path", f"Give --{name} after the --config or --model that it changes."
-        )
-    at_test: Any = {}
-    if request.stored and command in ("test", "predict"):
-        at_test = named.get("at_test", request.stored.get("at_test"))
-        with suppress(yaml.YAMLError):  # the parser will name the fault
-            at_test = yaml.safe_load(at_test) if isinstance(at_test, str) else at_test
-    request.base = as_arguments(base, at_test if isinstance(at_test, dict) else {})
-    request.layers[:0] = [Layer(flattened(config), typed=False) for config in base]
+    base = [{"data": {"class_path": "TextData"}}, *(_earlier_run(request) or _default_configs(request))]
+    request.base_arguments = as_arguments(base, _at_test_options(request))
+    request.layers = [Layer(flattened(config), from_user=False) for config in base] + request.layers
     return request
 
 
-def _settings_of(option: Option) -> dict[str, Any]:
-    """A part may be given whole, as {"class_path": ..., "init_args": ...}."""
-    with suppress(yaml.YAMLError, RecursionError):
-        if "class_path" in (option.value or "") and isinstance(part := yaml.safe_load(str(option.value)), dict):
-            return flattened({option.name: part})
+def _earlier_run(request: Request) -> list[Config]:
+    """Open the run that --ckpt_path or --init_from names, if there is one, and return the configs to inherit."""
+    fitting = request.command == "fit"
+    ckpt_path = request.user_settings.get("ckpt_path")
+    init_from = request.user_settings.get("init_from") if fitting else None
+    run_dir = _false_start(str(ckpt_path)) if fitting and ckpt_path else None
+    if run_dir:  # the run has nothing to resume from, so it starts again
+        request.stored_config = folder.read_config(run_dir)
+        if init_from := request.stored_config.get("init_from"):
+            _read_checkpoint(request, init_from)
+        return [request.stored_config, {"run_dir": str(run_dir)}]
+    if not (ckpt_path or init_from):
+        return []
+    request.resuming = fitting and bool(ckpt_path)
+    saved = _read_checkpoint(request, ckpt_path or init_from)
+    request.stored_config = saved.config
+    return [_inherited_config(request, saved)]
+
+
+def _read_checkpoint(request: Request, name: object) -> Checkpoint:
+    request.path = locate(str(name), "last.ckpt" if request.resuming else "best.ckpt")
+    request.saved = checkpoint.read(request.path)
+    return request.saved
+
+
+def _default_configs(request: Request) -> list[Config]:
+    """Return the configs to start from when there is no earlier run: none if the user has chosen a model."""
+    names = request.user_settings.keys()
+    wants_help = any("help" in name or name == "print_config" for name in names)
+    require(
+        request.command == "fit" or wants_help,
+        f"`nextword {request.command}` needs a trained model: --ckpt_path RUN/best.ckpt.",
+    )
+    if names.isdisjoint(["model", "model.class_path"]):
+        request.label = request.label or DEFAULT_CONFIG
+        return configs.read(DEFAULT_CONFIG)
+    # The parser must know the model's class before it meets one of the model's options.
+    first = next(layer for layer in request.layers if any(name.startswith("model") for name in layer.settings))
+    name = next(iter(first.settings))
+    names_class = first.is_config or "model" in first.settings or name == "model.class_path"
+    require(
+        names_class or "help" in str(first.settings), f"Give --{name} after the --config or --model that it changes."
+    )
+    return []
+
+
+def _at_test_options(request: Request) -> Config:
+    if not request.stored_config or request.command not in ("test", "predict"):
+        return {}
+    at_test = request.user_settings.get("at_test", request.stored_config.get("at_test"))
+    if isinstance(at_test, str):
+        with suppress(yaml.YAMLError):  # the parser reports it later
+            at_test = yaml.safe_load(at_test)
+    return at_test if isinstance(at_test, dict) else {}
+
+
+def _settings_of(option: Option) -> Config:
+    """Return what one option sets. Its value may be a whole component: {"class_path": ..., "init_args": ...}."""
+    if option.value and "class_path" in option.value:
+        with suppress(yaml.YAMLError, RecursionError):
+            component = yaml.safe_load(option.value)
+            if isinstance(component, dict):
+                return flattened({option.name: component})
     return {option.name: option.value}
 
 
 def _add_config(request: Request, name: str | None) -> None:
     if not name:
         raise UserError("--config needs a file or a name. `nextword configs` lists the names.")
-    files, path = configs.read(name), Path(name).expanduser()
-    typed = path.is_file() and not (path.name == "config.yaml" and folder.holds(path.parent, ""))
+    files = configs.read(name)
+    path = Path(name).expanduser()
+    written_by_run = path.name == "config.yaml" and folder.holds(path.parent)
+    from_user = path.is_file() and not written_by_run
     request.label = path.stem
-    if _lends_its_backbone(request, files):
+    if _gives_only_backbone(request, files):
         backbones = (file.get("model", {}).get("init_args", {}).get("backbone") for file in files)
         files = [{"model": {"init_args": {"backbone": backbone}}} for backbone in backbones if backbone]
-        log.info(printable(f"{name} is a language model's config, so it gives this task its backbone alone."))
-    request.own += as_arguments(files)
-    request.layers += [Layer(flattened(file), typed and file is files[-1]) for file in files]
+        inform(f"{name} is a language model's config, so it gives this task its backbone alone.")
+    request.user_arguments += as_arguments(files)
+    for file in files:
+        request.user_settings |= flattened(file)
+        request.layers.append(Layer(flattened(file), from_user and file is files[-1]))
 
 
-def _lends_its_backbone(request: Request, files: list[dict[str, Any]]) -> bool:
-    """Whether these files make a language model, after a config whose data no language model can read."""
-    before = {name: value for layer in request.layers for name, value in layer.settings.items()}
-    own = {name: value for file in files for name, value in flattened(file).items()}
-    other_data = "data" in before and before["data"] in catalogue.names("data")
-    if not other_data or "data" in own:
+def _gives_only_backbone(request: Request, files: list[Config]) -> bool:
+    """Return whether these files define a language model, after a config whose data no language model can read."""
+    settings = {name: value for file in files for name, value in flattened(file).items()}
+    earlier_data = request.user_settings.get("data")
+    if not earlier_data or "data" in settings or earlier_data not in catalogue.names("data"):
         return False
-    model = str(own.get("model"))
-    return model.endswith("LanguageModel") or ("model.backbone" in own and model in catalogue.names("model"))
+    model = str(settings.get("model"))
+    return model.endswith("LanguageModel") or ("model.backbone" in settings and model in catalogue.names("model"))
 
 
-def _false_start(resumed: str) -> Path | None:
-    path = Path(resumed).expanduser()
-    home = path.parent if path.name == "last.ckpt" else path
-    return home if folder.is_false_start(home) else None
+def _false_start(ckpt_path: str) -> Path | None:
+    """Return the run folder that --ckpt_path names, if that run stopped before it could be resumed."""
+    path = Path(ckpt_path).expanduser()
+    run_dir = path.parent if path.name == "last.ckpt" else path
+    return run_dir if folder.is_false_start(run_dir) else None
 
 
-def _still_applying(request: Request, config: dict[str, Any]) -> dict[str, Any]:
-    dropped = {"wandb"} if "WANDB_MODE" in os.environ else set()
+def _inherited_config(request: Request, saved: Checkpoint) -> Config:
+    """Return the checkpoint's config without the settings that do not apply to this job."""
+    config = saved.config
+    dropped = ["wandb"] if "WANDB_MODE" in os.environ else []
     if request.command != "fit":  # a model that was trained on eight GPUs must test on a laptop
-        config, dropped = stored.for_use(config), dropped | {"trainer", "compile", "probes"}
-    elif not request.resuming:  # a new run needs only the parts that it keeps
-        config = stored.for_use(config, [name for name in FOR_TRAINING if f"model.{name}" in request.named])
-    config = {name: value for name, value in config.items() if name not in dropped}
+        config = stored.for_use(config)
+        dropped += ["trainer", "compile", "probes"]
+    elif not request.resuming:  # a new run does not need an optimizer or schedule that the user replaces
+        config = stored.for_use(config, [name for name in FOR_TRAINING if f"model.{name}" in request.user_settings])
+    config = without(config, dropped)
     for name in checkpoint.class_names(config):
-        origin = request.saved.sources.get(name, "").partition(",")[0] if request.saved else ""
-        missing = origin and "." not in name and name not in registry.installed()
-        require(not missing, f"{request.path} needs the plugin {name} from {origin}, which is not installed.")
-    other_files = request.command == "predict" or ("data.path" in request.named and not request.resuming)
-    return stored.for_other_text(config) if other_files else config
+        origin = saved.sources.get(name, "").partition(",")[0]
+        if origin and "." not in name:
+            checkpoint.require_plugin(request.path, name, origin)
+    reads_other_text = request.command == "predict" or ("data.path" in request.user_settings and not request.resuming)
+    return stored.for_other_text(config) if reads_other_text else config

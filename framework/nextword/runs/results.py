@@ -4,7 +4,6 @@ import json
 import math
 from itertools import takewhile
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -17,34 +16,21 @@ from nextword.runs.settings import fingerprint
 from nextword.runs.upgrade import comparable
 from nextword.task import Task
 from nextword.training.groups import without_embeddings
+from nextword.types import Config, Record
 
 
-def describe(task: Task, data: Data, split: str, config: dict[str, Any], saved: Checkpoint) -> dict[str, Any]:
-    """The record of the task's latest pass, under `config`, with the weights of the checkpoint `saved`."""
-    text, outcome = data.split(split), task.outcome
-    trained_with = {k: v for k, v in saved.config["model"]["init_args"].items() if k in FOR_TRAINING}
+def describe(task: Task, data: Data, split: str, config: Config, saved: Checkpoint) -> Record:
+    """Return the record of the task's latest evaluation, made under `config` with the weights of `saved`."""
+    outcome = task.outcome
+    trained_with = {name: value for name, value in saved.config["model"]["init_args"].items() if name in FOR_TRAINING}
     model = config["model"] | {"init_args": config["model"]["init_args"] | trained_with}
-    adapters = model["init_args"].get("adapters") or []
-    return {
-        **{name: value if math.isfinite(value) else None for name, value in task.results.items()},
-        **({"headline": outcome.headline, "tables": outcome.tables} if outcome.headline else {}),
-        "protocol": {
-            "split": split,
-            "complete": task.results["tokens"] == len(text),
-            **data.protocol(split),
-            **outcome.protocol,
-            "precision": task.trainer.precision,
-            "adapters": [
-                {"name": adapter["class_path"], **adapter.get("init_args", {}), **fitted}
-                for adapter, fitted in zip(adapters, outcome.protocol.get("adapters", []), strict=True)
-            ],
-            "text": text.fingerprint,
-            "seen_in_training": data.seen_in_training(split),
-            "vocabulary": task.tokenizer.fingerprint,
-            "vocabulary_size": len(task.tokenizer),
-            "tokenizer": task.tokenizer.kind,
-        },
-        **({"sources": saved.sources, "changed_plugins": registry.changes(saved.sources)} if saved.sources else {}),
+    record: Record = {name: value if math.isfinite(value) else None for name, value in task.results.items()}
+    if outcome.headline:
+        record |= {"headline": outcome.headline, "tables": outcome.tables}
+    record["protocol"] = _protocol(task, data, split, model["init_args"].get("adapters") or [])
+    if saved.sources:
+        record |= {"sources": saved.sources, "changed_plugins": registry.changes(saved.sources)}
+    return record | {
         "data": config["data"]["init_args"]["path"],
         "model": model,
         "parameters": sum(parameter.numel() for parameter in task.parameters()),
@@ -61,17 +47,39 @@ def describe(task: Task, data: Data, split: str, config: dict[str, Any], saved: 
     }
 
 
-def figures(record: dict[str, Any]) -> dict[str, Any]:
-    """The numbers with which a record begins."""
+def _protocol(task: Task, data: Data, split: str, adapters: list[Config]) -> Record:
+    """Return the conditions of the evaluation, which decide whether two results can be compared."""
+    text = data.split(split)
+    return {
+        "split": split,
+        "complete": task.results["tokens"] == len(text),
+        **data.protocol(split),
+        **task.outcome.protocol,
+        "precision": task.trainer.precision,
+        "adapters": [
+            {"name": adapter["class_path"], **adapter.get("init_args", {}), **fitted}
+            for adapter, fitted in zip(adapters, task.outcome.protocol.get("adapters", []), strict=True)
+        ],
+        "text": text.fingerprint,
+        "seen_in_training": data.seen_in_training(split),
+        "vocabulary": task.tokenizer.fingerprint,
+        "vocabulary_size": len(task.tokenizer),
+        "tokenizer": task.tokenizer.kind,
+    }
+
+
+def figures(record: Record) -> Record:
+    """Return the numbers at the start of a record."""
     return dict(takewhile(lambda item: item[0] not in ("headline", "protocol"), record.items()))
 
 
 def by_line(outcome: Results) -> np.ndarray:
-    """Each line's loss and tokens, and where the task says how, the headline that the other lines would give.
+    """Return each line's loss and token count and, if the task has a formula, the headline without that line.
 
-    That is worked out here, so that `compare` needs neither the task nor its formula.
+    The last is computed here, so that `compare` needs neither the task nor its formula.
     """
-    lines, formula = outcome.lines.numpy(), outcome.formula
+    lines = outcome.lines.numpy()
+    formula = outcome.formula
     if outcome.counts is None or formula is None or not outcome.headline or lines.shape[1] < 2:
         return lines
     counts = np.asarray(outcome.counts)
@@ -79,11 +87,13 @@ def by_line(outcome: Results) -> np.ndarray:
     # A subclass may have put another headline before the one that was counted.
     if len(counts) != lines.shape[1] or not math.isclose(formula(total), outcome.numbers[outcome.headline]):
         return lines
-    distinct, places = np.unique(counts, axis=0, return_inverse=True)
-    return np.vstack([lines, np.array([formula(total - row) for row in distinct])[places.ravel()]])
+    distinct, inverse = np.unique(counts, axis=0, return_inverse=True)
+    leave_one_out = np.array([formula(total - row) for row in distinct])
+    return np.vstack([lines, leave_one_out[inverse.ravel()]])
 
 
-def write(path: Path, record: dict[str, Any], lines: np.ndarray) -> None:
+def write(path: Path, record: Record, lines: np.ndarray) -> None:
+    """Write the record, and each line's losses beside it."""
     with replacing(losses_path(path)) as file:
         np.save(file, lines)
     with replacing(path) as file:

@@ -13,7 +13,6 @@ import threading
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Checkpoint
@@ -22,37 +21,49 @@ from nextword.diagnostics import warn
 from nextword.sharding import whole
 from nextword.task import Task
 from nextword.training.meter import diverged
+from nextword.types import StateDict
 
 
 class Saver(Checkpoint):
+    """Saves the run's checkpoints. After a signal, it stops training at the next point that can be resumed."""
+
     def __init__(self, folder: Path, minutes: float, milestones: Sequence[int] = (), stop: int | None = None) -> None:
         """`stop` is one more signal on which to save and stop."""
-        self.best, self.last, self.next = (folder / name for name in ("best.ckpt", "last.ckpt", ".last.next"))
-        self.minutes, self.milestones, self.stop = minutes, sorted(set(milestones)), stop
+        self.best = folder / "best.ckpt"
+        self.last = folder / "last.ckpt"
+        self.next = folder / ".last.next"  # becomes last.ckpt once the other files are written
+        self.minutes = minutes
+        self.milestones = sorted(set(milestones))  # the token counts at which a checkpoint is still to be kept
+        self.stop = stop
         self.best_cost = math.inf
-        self.signal = 0
+        self.signal = 0  # the signal that has been received, if any
         self._waiting = False  # whether `next` holds the run's end, and waits for the last validation
 
-    def on_save_checkpoint(self, trainer: Trainer, task: Task, saved: dict[str, Any]) -> None:
-        saved |= {"best_cost": self.best_cost, "training_seconds": task.meter.seconds, "finished": _ending(trainer)}
+    def on_save_checkpoint(self, trainer: Trainer, task: Task, saved: StateDict) -> None:
+        saved |= {
+            "best_cost": self.best_cost,
+            "training_seconds": task.meter.seconds,
+            "finished": _run_is_ending(trainer),
+        }
 
     def on_train_start(self, trainer: Trainer, task: Task) -> None:
         self.best_cost = trainer.strategy.broadcast(self.best_cost)
-        self._saved_at, self._on_terminal = time.monotonic(), sys.stderr.isatty()
+        self._saved_at = time.monotonic()
+        self._on_terminal = sys.stderr.isatty()
         self.milestones = [count for count in self.milestones if count > task.meter.tokens]
         if threading.current_thread() is threading.main_thread():
-            others = [
-                getattr(signal, "SIGHUP", None),
-                getattr(signal, "SIGUSR1", None),
-            ]  # unless nohup or the caller has them
-            free = [number for number in others if number and signal.getsignal(number) == signal.SIG_DFL]
-            for number in filter(None, [signal.SIGINT, signal.SIGTERM, self.stop, *free]):
+            numbers = [signal.SIGINT, signal.SIGTERM, self.stop]
+            for name in "SIGHUP", "SIGUSR1":  # unless the system lacks them, or nohup or the caller handles them
+                number = getattr(signal, name, None)
+                if number and signal.getsignal(number) == signal.SIG_DFL:
+                    numbers.append(number)
+            for number in filter(None, numbers):
                 signal.signal(number, self._note_signal)
 
-    def on_train_batch_end(self, trainer: Trainer, task: Task, *_: Any) -> None:
-        if _validation_due(trainer) or not _updated(trainer):
+    def on_train_batch_end(self, trainer: Trainer, task: Task, *_: object) -> None:
+        if _validation_due(trainer) or not _weights_updated(trainer):
             return
-        if _ending(trainer):
+        if _run_is_ending(trainer):
             # Validate the final weights too, so that they can be the best. An unbroken run would not
             # have validated here, so nothing that this changes may reach last.ckpt.
             self._prepare_last(trainer, task)
@@ -60,7 +71,8 @@ class Saver(Checkpoint):
             trainer.check_val_every_n_epoch = None
             return
         wanted = bool(self.signal) or time.monotonic() - self._saved_at > 60 * self.minutes
-        if trainer.strategy.reduce_boolean_decision(wanted, all=False) or _ends_epoch(trainer) or self._reached(task):
+        wanted = trainer.strategy.reduce_boolean_decision(wanted, all=False)
+        if wanted or _ends_epoch(trainer) or self._at_milestone(task):
             self._prepare_last(trainer, task)
             self._save_last(trainer, task)
 
@@ -70,9 +82,9 @@ class Saver(Checkpoint):
         if task.outcome.cost < self.best_cost:
             self.best_cost = task.outcome.cost
             _save(trainer, task, self.best)
-        if _updated(trainer) and not self._waiting:
+        if _weights_updated(trainer) and not self._waiting:
             self._prepare_last(trainer, task)
-            self._waiting = _ending(trainer)
+            self._waiting = _run_is_ending(trainer)
             if not self._waiting:
                 self._save_last(trainer, task)
 
@@ -85,7 +97,7 @@ class Saver(Checkpoint):
             warn(f"Training ended at {task.meter.tokens:,} tokens, before --save_at_tokens {' and '.join(missed)}.")
 
     def _prepare_last(self, trainer: Trainer, task: Task) -> None:
-        while self._reached(task):
+        while self._at_milestone(task):
             _save(trainer, task, self.last.with_name(f"tokens-{self.milestones.pop(0)}.ckpt"))
         _save(trainer, task, self.next)
 
@@ -97,10 +109,10 @@ class Saver(Checkpoint):
             warn(f"Stopped at step {trainer.global_step}. Resume with: nextword fit --ckpt_path {self.last}")
             raise SystemExit(128 + (self.signal or signal.SIGTERM))
 
-    def _reached(self, task: Task) -> bool:
+    def _at_milestone(self, task: Task) -> bool:
         return bool(self.milestones) and self.milestones[0] <= task.meter.tokens
 
-    def _note_signal(self, number: int, frame: Any) -> None:
+    def _note_signal(self, number: int, frame: object) -> None:
         if self.signal == number == signal.SIGINT:  # the second Ctrl-C does not wait
             raise KeyboardInterrupt
         self.signal = number
@@ -123,21 +135,22 @@ def _ends_epoch(trainer: Trainer) -> bool:
     return _batches_done(trainer) == trainer.num_training_batches
 
 
-def _ending(trainer: Trainer) -> bool:
+def _run_is_ending(trainer: Trainer) -> bool:
     at_last_epoch_end = _ends_epoch(trainer) and trainer.current_epoch + 1 == trainer.max_epochs
     stopping = trainer.should_stop and trainer.fit_loop._can_stop_early  # not before min_epochs and min_steps
     return stopping or trainer.global_step == trainer.max_steps or at_last_epoch_end
 
 
-def _updated(trainer: Trainer) -> bool:
-    """Whether no accumulated gradient is waiting; a checkpoint would lose it."""
+def _weights_updated(trainer: Trainer) -> bool:
+    """Return whether the optimizer has just stepped. Otherwise a checkpoint would lose accumulated gradients."""
     return _batches_done(trainer) % trainer.accumulate_grad_batches == 0 or _ends_epoch(trainer)
 
 
 def _validation_due(trainer: Trainer) -> bool:
-    every, batches = trainer.check_val_every_n_epoch, trainer.val_check_batch
-    if not trainer.enable_validation or not batches:
+    epoch_interval = trainer.check_val_every_n_epoch
+    batch_interval = trainer.val_check_batch
+    if not trainer.enable_validation or not batch_interval:
         return False
-    if every is None:
-        return (trainer.fit_loop.epoch_loop.total_batch_idx + 1) % batches == 0
-    return (trainer.current_epoch + 1) % every == 0 and _batches_done(trainer) % batches == 0
+    if epoch_interval is None:
+        return (trainer.fit_loop.epoch_loop.total_batch_idx + 1) % batch_interval == 0
+    return (trainer.current_epoch + 1) % epoch_interval == 0 and _batches_done(trainer) % batch_interval == 0

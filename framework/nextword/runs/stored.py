@@ -6,38 +6,45 @@ from typing import Any
 
 from jsonargparse import ArgumentError
 
+from nextword.config.options import without
 from nextword.config.parser import Parser, opening
 from nextword.data.base import Data
 from nextword.data.example_data import ExampleData
 from nextword.data.text_data import TextData
 from nextword.errors import UserError
-from nextword.registry import HOME, full_path
+from nextword.registry import HOME, full_path, top_package
 from nextword.runs.checkpoint import FOR_TRAINING
 from nextword.schedules import Schedule
 from nextword.task import OptimizerFactory
+from nextword.types import Config
+
+TRAINING_TYPES = {"optimizer": OptimizerFactory, "schedule": Schedule}
 
 
-def for_use(config: dict[str, Any], parts: Sequence[str] = FOR_TRAINING) -> dict[str, Any]:
-    """Without a stranger's optimizer or schedule that cannot be had here, since only training needs those."""
+def for_use(config: Config, optional: Sequence[str] = FOR_TRAINING) -> Config:
+    """Drop a third-party optimizer or schedule that is unavailable here, since only training needs those."""
     config = copy.deepcopy(config)
     settings = config["model"]["init_args"]
-    for name, kind in zip(FOR_TRAINING, (OptimizerFactory, Schedule), strict=True):
-        part = settings.get(name) if name in parts else None
-        path = full_path(str(part.get("class_path") if isinstance(part, dict) else part))
-        if part and path.partition(".")[0] not in HOME and _parsed(part, kind) is None:
-            del settings[name]
+    for name in optional:
+        if component := settings.get(name):
+            class_path = component.get("class_path") if isinstance(component, dict) else component
+            is_third_party = top_package(full_path(str(class_path))) not in HOME
+            if is_third_party and _parse_or_none(component, TRAINING_TYPES[name]) is None:
+                del settings[name]
     return config
 
 
-def for_other_text(config: dict[str, Any]) -> dict[str, Any]:
-    """Without the settings that describe the training files."""
+def for_other_text(config: Config) -> Config:
+    """Drop the data's settings that describe the training files."""
     data = config["data"]
     name = data.get("class_path", "TextData")
-    own = (TextData if name == "TextData" else _parsed(full_path(name), type[Data]) or ExampleData).file_options
-    return config | {"data": data | {"init_args": {k: v for k, v in data["init_args"].items() if k not in own}}}
+    data_class = TextData if name == "TextData" else _parse_or_none(full_path(name), type[Data])
+    file_options = (data_class or ExampleData).file_options
+    return config | {"data": data | {"init_args": without(data["init_args"], file_options)}}
 
 
-def _parsed(value: Any, kind: Any) -> Any:
+def _parse_or_none(value: object, kind: object) -> Any:
+    """Parse a value from a checkpoint as this type. Return None if it is invalid or may not be imported."""
     parser = Parser()
     parser.add_argument("--value", type=kind)
     try:
