@@ -1,4 +1,4 @@
-"""A model's files on the Hugging Face hub or in a folder, opened by `transformers`, with errors of one sentence."""
+"""Opens a model on the Hugging Face hub or in a folder, and turns the library's errors into one sentence each."""
 
 import hashlib
 import json
@@ -16,43 +16,48 @@ from nextword.errors import require, require_package
 class Source:
     """A folder, or NAME or NAME@REVISION on the hub. Downloads go into the hub's own cache."""
 
-    def __init__(self, given: str) -> None:
+    def __init__(self, source: str) -> None:
         require_package("transformers", "huggingface")
-        folder = Path(given).expanduser()
-        self.folder = folder.absolute() if folder.is_dir() else None
-        self.name, _, self.branch = (str(self.folder), "", "") if self.folder else given.partition("@")
-        require(self.folder or not (given.startswith((".", "/", "~")) or folder.exists()), f"{given} is no folder.")
+        folder = Path(source).expanduser()
+        self.folder = None
+        self.name, _, self.branch = source.partition("@")
+        if folder.is_dir():
+            self.folder = folder.absolute()
+            self.name = str(self.folder)
+            self.branch = ""
+        else:
+            require(not (source.startswith((".", "/", "~")) or folder.exists()), f"{source} is not a folder.")
 
     def file(self, name: str) -> Path:
+        """Return the path of one of the model's files, which is downloaded if need be."""
         from huggingface_hub import hf_hub_download
 
-        with self.explained():
-            path = (
-                self.folder / name
-                if self.folder
-                else Path(hf_hub_download(self.name, name, revision=self.branch or None))
-            )
-        require(path.is_file(), f"{self.name} has no {name}, so it is no model of the transformers library.")
+        if self.folder:
+            path = self.folder / name
+        else:
+            with self.explained():
+                path = Path(hf_hub_download(self.name, name, revision=self.branch or None))
+        require(path.is_file(), f"{self.name} has no {name}, so it is not a transformers model.")
         return path
 
     @cached_property
     def revision(self) -> str:
         """The hub's commit, or a hash of the sizes and times of a folder's files."""
-        home = self.file("config.json").parent
+        folder = self.file("config.json").parent
         if not self.folder:
-            return home.name
-        files = sorted(
-            (path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in home.iterdir() if path.is_file()
-        )
+            return folder.name
+        stats = {path.name: path.stat() for path in folder.iterdir() if path.is_file()}
+        files = sorted((name, stat.st_size, stat.st_mtime_ns) for name, stat in stats.items())
         return hashlib.sha256(json.dumps(files).encode()).hexdigest()[:16]
 
     def load(self, loader: Any, **options: Any) -> Any:
-        """`loader.from_pretrained`, which runs the model's own code only if the user has asked for that."""
+        """Call `loader.from_pretrained`. The model's own code runs only if the user has asked for that."""
         revision = {} if self.folder else {"revision": self.revision}
         with self.explained():
             return loader.from_pretrained(self.name, trust_remote_code=is_trusted(), **revision, **options)
 
     def tokenizer(self) -> Any:
+        """Return the model's `transformers` tokenizer, which has a `backend_tokenizer` of the `tokenizers` library."""
         from transformers import AutoTokenizer
 
         tokenizer = self.load(AutoTokenizer)
@@ -62,29 +67,32 @@ class Source:
 
     @contextmanager
     def explained(self) -> Iterator[None]:
-        from huggingface_hub import errors
-
+        """Turn any error in the block into a UserError that names the model and the cause."""
         try:
             yield
         except UserError:
             raise
         except Exception as error:
-            causes: list[BaseException] = [error]
-            while cause := causes[-1].__cause__:
-                causes.append(cause)
-            said = " ".join(str(error).split())
-            reasons = {
-                errors.GatedRepoError: "is gated: accept its terms on huggingface.co, and run `hf auth login`",
-                errors.RevisionNotFoundError: f"has no revision {self.branch}",
-                (
-                    errors.RepositoryNotFoundError,
-                    errors.HFValidationError,
-                ): "is neither a folder nor a model on the hub",
-                errors.RemoteEntryNotFoundError: "lacks a model's files on the hub",
-                errors.HfHubHTTPError: "was refused by the hub: check its name",
-                (errors.LocalEntryNotFoundError, ConnectionError): "is not in the cache, and the hub cannot be reached",
-            }
-            reason = next((text for kind, text in reasons.items() if any(isinstance(c, kind) for c in causes)), None)
-            if "trust_remote_code" in said:
-                reason = "would run code of its own. If you trust it, pass --trust_remote_code, or trust=True in Python"
-            raise UserError(f"{self.name} {reason or 'cannot be loaded: ' + said.partition('. ')[0][:300]}.") from error
+            raise UserError(f"{self.name} {self._reason(error)}.") from error
+
+    def _reason(self, error: BaseException) -> str:
+        from huggingface_hub import errors
+
+        message = " ".join(str(error).split())
+        if "trust_remote_code" in message:
+            return "would run code of its own. If you trust it, pass --trust_remote_code, or trust=True in Python"
+        causes = [error]
+        while cause := causes[-1].__cause__:
+            causes.append(cause)
+        reasons = {  # the most specific first
+            errors.GatedRepoError: "is gated: accept its terms on huggingface.co, and run `hf auth login`",
+            errors.RevisionNotFoundError: f"has no revision {self.branch}",
+            errors.RepositoryNotFoundError | errors.HFValidationError: "is neither a folder nor a model on the hub",
+            errors.RemoteEntryNotFoundError: "lacks a model's files on the hub",
+            errors.HfHubHTTPError: "was refused by the hub: check its name",
+            errors.LocalEntryNotFoundError | ConnectionError: "is not in the cache, and the hub cannot be reached",
+        }
+        for error_type, reason in reasons.items():
+            if any(isinstance(cause, error_type) for cause in causes):
+                return reason
+        return "cannot be loaded: " + message.partition(". ")[0][:300]

@@ -15,7 +15,7 @@ class ARPA(Exporter):
 
     def objection(self, task: Task) -> str | None:
         backs_off = isinstance(getattr(task, "lexicon", None), Backoff)
-        return None if backs_off else f"{type(task).__name__} is no back-off n-gram model."
+        return None if backs_off else f"{type(task).__name__} is not a back-off n-gram model."
 
     def write(self, model: Model, path: Path) -> None:
         arpa.write(path, model.task.lexicon, model.task.tokenizer)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
 
@@ -10,6 +10,9 @@ from nextword import Imported
 from nextword.errors import require
 from nextword_plugins.importers.hf import HF
 from nextword_plugins.importers.llama_layout import layout
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
 
 
 class HFLlama(HF):
@@ -26,36 +29,40 @@ class HFLlama(HF):
         LlamaForCausalLM(LlamaConfig(vocab_size=size, num_hidden_layers=2, **sizes)).save_pretrained(folder)
         return str(folder)
 
-    def converted(self, original: Any, imported: Imported) -> Imported:
-        stated = original.config
+    def converted(self, original: "PreTrainedModel", imported: Imported) -> Imported:
+        hf_config = original.config
         require(
-            stated.model_type == "llama", f"This is a {stated.model_type} model and no Llama. Import it as hf:NAME."
+            hf_config.model_type == "llama",
+            f"This is a {hf_config.model_type} model, not a Llama. Import it as hf:NAME.",
         )
-        plain = stated.rope_parameters["rope_type"] == "default" and stated.hidden_act == "silu"
+        plain = hf_config.rope_parameters["rope_type"] == "default" and hf_config.hidden_act == "silu"
         require(
-            plain and not (stated.attention_bias or stated.mlp_bias),
+            plain and not (hf_config.attention_bias or hf_config.mlp_bias),
             "This Llama has scaled positions, biases or another activation, which ours lacks. Import it as hf:NAME.",
         )
         tied = original.lm_head.weight is original.model.embed_tokens.weight
         backbone = {
-            "layers": stated.num_hidden_layers,
-            "heads": stated.num_attention_heads,
-            "key_heads": stated.num_key_value_heads,
-            "head_width": stated.head_dim,
-            "inner": stated.intermediate_size,
-            "window": stated.max_position_embeddings,
-            "theta": float(stated.rope_parameters["rope_theta"]),
-            "eps": stated.rms_norm_eps,
+            "layers": hf_config.num_hidden_layers,
+            "heads": hf_config.num_attention_heads,
+            "key_heads": hf_config.num_key_value_heads,
+            "head_width": hf_config.head_dim,
+            "inner": hf_config.intermediate_size,
+            "window": hf_config.max_position_embeddings,
+            "theta": float(hf_config.rope_parameters["rope_theta"]),
+            "eps": hf_config.rms_norm_eps,
         }
-        settings = {name: imported.config["model"]["init_args"][name] for name in ("regularizers", "optimizer")} | {
-            "width": stated.hidden_size,
+        training = imported.config["model"]["init_args"]
+        settings = {
+            "regularizers": training["regularizers"],
+            "optimizer": training["optimizer"],
+            "width": hf_config.hidden_size,
             "backbone": {"class_path": "Llama", "init_args": backbone},
             "lexicon": {"class_path": "Softmax", "init_args": {"tied": tied, "bias": False}},
         }
-        theirs = original.state_dict()
+        hf_weights = original.state_dict()
         weights = {
-            ours: torch.cat([theirs[name] for name in names])
-            for ours, names in layout(stated.num_hidden_layers, tied).items()
+            our_name: torch.cat([hf_weights[name] for name in names])
+            for our_name, names in layout(hf_config.num_hidden_layers, tied).items()
         }
         config = imported.config | {"model": {"class_path": "LanguageModel", "init_args": settings}}
         return replace(imported, config=config, state_dict=weights, inventory={})

@@ -2,7 +2,7 @@
 Translate": which source tokens the decoder weighs while it writes each token of its own translation.
 """
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
@@ -11,7 +11,10 @@ from nextword.advice import warn_of_unknown
 from nextword.errors import require, require_positive
 from nextword_plugins.probes.passages import SplitName, spread
 
-LONGEST = 150  # tokens that a picture can hold
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+MAX_TOKENS = 150  # tokens that a picture can hold
 
 
 class Attention(Probe):
@@ -30,31 +33,43 @@ class Attention(Probe):
             split: Where to take them from.
         """
         require_positive(count=count)
-        self.texts, self.count, self.split = [text] if isinstance(text, str) else text, count, split
+        self.texts = [text] if isinstance(text, str) else text
+        self.count = count
+        self.split = split
 
     def check(self, task: Any) -> None:
-        require(task.backbone.attends, "Attention draws where a translator looks in its source, and this one does not.")
+        require(
+            task.backbone.attends, "Attention needs a translator that attends to its source, and this one does not."
+        )
 
     def measure(self, task: Any, data: Any) -> Findings:
-        examples = [] if self.texts else data.examples(self.split)
-        texts = self.texts or [examples[index].source for index in spread(range(len(examples)), self.count)]
-        warn_of_unknown(task, map(data.as_source, texts), "the sentences", data)
-        found, labels, entropies = Findings(), task.tokenizer.labels(), []
-        for number, text in enumerate(map(data.as_source, texts), 1):
+        texts = self.texts
+        if not texts:
+            examples = data.examples(self.split)
+            texts = [examples[index].source for index in spread(range(len(examples)), self.count)]
+        texts = [data.as_source(text) for text in texts]
+        warn_of_unknown(task, texts, "the sentences", data)
+        findings = Findings()
+        labels = task.tokenizer.labels()
+        entropies = []
+        for number, text in enumerate(texts, 1):
             source = data.encoded([Example(text)]).batch([0]).given["source"][0].to(task.device)
-            require(len(source) <= LONGEST, f"A picture holds {LONGEST} tokens, and sentence {number} has more.")
+            require(
+                len(source) <= MAX_TOKENS, f"Sentence {number} is too long to draw: the limit is {MAX_TOKENS} tokens."
+            )
             tokens = task.search(source)[0].tokens
             batch = task.conditioned(source, tokens)
             weights = task.predict(batch, task.start(batch)).extras["attention"][0].float().cpu()  # [T,S]
             names = [[labels[token] for token in side] for side in (source.tolist(), tokens)]
-            found.figures[f"sentence {number}"] = draw(weights, *names)
-            found.tables.setdefault("translations", []).append({"source": text, "translation": task.text(tokens)})
+            findings.figures[f"sentence {number}"] = draw(weights, *names)
+            findings.tables.setdefault("translations", []).append({"source": text, "translation": task.text(tokens)})
             entropies += (-weights.xlogy(weights).sum(1)).tolist()
-        found.numbers["attention_entropy"] = sum(entropies) / len(entropies)
-        return found
+        findings.numbers["attention_entropy"] = sum(entropies) / len(entropies)
+        return findings
 
 
-def draw(weights: Tensor, source: list[str], target: list[str]) -> Any:
+def draw(weights: Tensor, source: list[str], target: list[str]) -> "Figure":
+    """Draw the attention weights [T,S] as a heat map, with the source along the top."""
     from nextword import plots
 
     figure, axes = plots.canvas(2.2 + 0.22 * len(source), 1.4 + 0.22 * len(target))

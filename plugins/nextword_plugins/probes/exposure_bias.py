@@ -5,7 +5,7 @@ second model judges the continuations. If errors compound, those after its own p
 """
 
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -14,7 +14,7 @@ from nextword import Chart, Findings, LanguageModel, Model, Probe, TextData
 from nextword.advice import warn_of_forgetting, warn_of_unknown_in_split
 from nextword.decoding import Cursor, Sampler, sample
 from nextword.errors import require, require_positive
-from nextword_plugins.probes.passages import SplitName, companion, losses, passages
+from nextword_plugins.probes.passages import SplitName, load_companion, losses, passages
 
 
 class ExposureBias(Probe):
@@ -39,14 +39,18 @@ class ExposureBias(Probe):
             prompt: The gold tokens before each prefix.
             continuation: The tokens that are judged after it.
             samples: How many passages to use.
-            temperature: Of the sampling; 0 is greedy.
+            temperature: The temperature of sampling; 0 is greedy.
             split: The text to read.
         """
         self.lengths = sorted(set(lengths or [5, 10, 20, 40]))
         require_positive(prompt=prompt, continuation=continuation, samples=samples, lengths=self.lengths[0])
         require(self.lengths[-1] >= 4, "Repetition is counted in 4-grams, so one of the lengths must be at least 4.")
-        self.path, self.prompt, self.continuation, self.samples = judge, prompt, continuation, samples
-        self.sampler, self.split = Sampler(temperature), split
+        self.judge_path = judge
+        self.prompt = prompt
+        self.continuation = continuation
+        self.samples = samples
+        self.sampler = Sampler(temperature)
+        self.split = split
         self.judge: Model | None = None
 
     @classmethod
@@ -54,41 +58,45 @@ class ExposureBias(Probe):
         return cls(lengths=[4], prompt=2)
 
     def check(self, task: LanguageModel) -> None:
-        if self.path:
-            self.judge = companion(self.path, task, self.judge)
+        if self.judge_path:
+            self.judge = load_companion(self.judge_path, task, self.judge)
 
     def measure(self, task: LanguageModel, data: TextData) -> Findings:
-        model, found = Model(task, data.context, data.segment), Findings()
+        model = Model(task, data.context, data.segment)
+        findings = Findings()
         gold = passages(data, self.split, self.samples, self.prompt + self.lengths[-1], data.context == "sentence")
         warn_of_unknown_in_split(task, data, self.split)
-        warn_of_forgetting(task, data.segment, gold.size(1) - 1 + self.continuation * bool(self.judge))
+        judged_tokens = self.continuation if self.judge else 0
+        warn_of_forgetting(task, data.segment, gold.size(1) - 1 + judged_tokens)
         texts = {"gold": gold, "own": self.extend(model, gold[:, : self.prompt], self.lengths[-1])}
-        variety = {
-            name: {"repetition": repetition(text[:, self.prompt :]), "diversity": diversity(text[:, self.prompt :])}
-            for name, text in texts.items()
-        }
-        found.tables["variety"] = [{"text": name, **row} for name, row in variety.items()]
-        found.numbers |= variety["own"]
+        variety = {}
+        for name, text in texts.items():
+            prefixes = text[:, self.prompt :]
+            variety[name] = {"repetition": repetition(prefixes), "diversity": diversity(prefixes)}
+        findings.tables["variety"] = [{"text": name, **row} for name, row in variety.items()]
+        findings.numbers |= variety["own"]
         if not self.judge:
-            found.notes.append("No continuation was judged. Name a second run with --probe.judge.")
-            return found
+            findings.notes.append("No continuation was judged. Name a second run with --probe.judge.")
+            return findings
 
-        rows = found.tables["continuations"] = [self.compare(model, self.judge, texts, n) for n in self.lengths]
-        found.numbers |= {
+        rows = [self.compare(model, self.judge, texts, length) for length in self.lengths]
+        findings.tables["continuations"] = rows
+        findings.numbers |= {
             "judged_loss": rows[-1]["loss, own"],
             "divergence": rows[-1]["divergence, own"],
             "bias": sum(row["bias"] for row in rows) / len(rows),
         }
         for measure, label in ("loss", "the judge's loss, nats"), ("divergence", "divergence from the judge, nats"):
-            lines: Any = {
-                f"{k} prefix": (self.lengths, [row[f"{measure}, {k}"] for row in rows]) for k in ("own", "gold")
-            }
-            found.charts[f"{measure} by prefix length"] = Chart("tokens of prefix", label, lines)
-        return found
+            chart = Chart("tokens of prefix", label, {})
+            for name in "own", "gold":
+                chart.lines[f"{name} prefix"] = [*self.lengths], [row[f"{measure}, {name}"] for row in rows]
+            findings.charts[f"{measure} by prefix length"] = chart
+        return findings
 
     def compare(self, model: Model, judge: Model, texts: dict[str, Tensor], length: int) -> dict[str, float]:
-        """The judge's loss also depends on how open a prefix is, so the model's own loss is taken from it.
+        """Return the table's row for prefixes of this length.
 
+        The judge's loss also depends on how predictable a prefix is, so the model's own loss is subtracted from it.
         At temperature 1 what is left estimates KL(model ‖ judge) per token. The bias is its rise from gold to own.
         """
         row: dict[str, float] = {"prefix": length}
@@ -102,23 +110,24 @@ class ExposureBias(Probe):
         return row | {"bias": bias.mean().item(), "standard error": (bias.std(correction=0) / len(bias) ** 0.5).item()}
 
     def extend(self, model: Model, tokens: Tensor, count: int, seed: int = 0) -> Tensor:
-        """[rows,T] -> [rows,T+count]. A model of single sentences is kept from ending its line."""
-        task, drawn = model.task, []
+        """[rows,T] -> [rows,T+count]. Sample more tokens. A model of single sentences may not end its line."""
+        task = model.task
+        sampled = []
         generator = torch.Generator(task.device).manual_seed(seed)
         banned = task.tokenizer.eos if model.context == "sentence" else None
         for rows in tokens.to(task.device).split(128):
             cursor = Cursor.at_start(task, model.segment, len(rows))
-            drawn += sample(cursor, rows, count, self.sampler, banned=banned, generator=generator)
-        return torch.cat([tokens, torch.tensor(drawn)], 1)
+            sampled += sample(cursor, rows, count, self.sampler, banned=banned, generator=generator)
+        return torch.cat([tokens, torch.tensor(sampled)], 1)
 
 
 def repetition(texts: Tensor) -> float:
-    """The share of 4-grams that occurred earlier in their own row of [rows,T] (Welleck et al., 2020)."""
-    grams = texts.unfold(1, 4, 1)
-    return 1 - sum(len(row.unique(dim=0)) for row in grams) / (grams.size(0) * grams.size(1))
+    """Return the share of 4-grams that occurred earlier in their own row of [rows,T] (Welleck et al., 2020)."""
+    ngrams = texts.unfold(1, 4, 1)
+    return 1 - sum(len(row.unique(dim=0)) for row in ngrams) / (ngrams.size(0) * ngrams.size(1))
 
 
 def diversity(texts: Tensor) -> float:
-    """The share of bigrams that are distinct, over all rows (Li et al., 2016)."""
-    grams = texts.unfold(1, 2, 1).flatten(0, 1)
-    return len(grams.unique(dim=0)) / len(grams)
+    """Return the share of bigrams that are distinct, over all rows (Li et al., 2016)."""
+    ngrams = texts.unfold(1, 2, 1).flatten(0, 1)
+    return len(ngrams.unique(dim=0)) / len(ngrams)

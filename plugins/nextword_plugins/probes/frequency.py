@@ -1,13 +1,11 @@
 """Perplexity by the target's frequency. The rare words are a small share of the tokens, so the total hides them."""
 
-from itertools import pairwise
-
 import numpy as np
 
 from nextword import Chart, Findings, LanguageModel, Probe, TextData
 from nextword.advice import warn_of_unknown_in_split
 from nextword.evaluation import token_losses
-from nextword_plugins.probes.cones import UNSEEN, borders
+from nextword_plugins.probes.cones import UNSEEN, rank_bands
 from nextword_plugins.probes.passages import SplitName
 from nextword_plugins.probes.vocabularies import by_count
 
@@ -28,19 +26,24 @@ class Frequency(Probe):
     def measure(self, task: LanguageModel, data: TextData) -> Findings:
         warn_of_unknown_in_split(task, data, self.split)
         ranked = by_count(data.split("train").tokens, np.arange(len(task.tokenizer)))
-        targets, losses = data.split(self.split).tokens, token_losses(task, data, self.split).cpu().numpy()
-        found, rows, line = Findings(), [], dict[float, float]()
-        for start, end in pairwise(borders(len(ranked))):
-            if len(own := losses[np.isin(targets, ranked[start:end])]):
-                line[end] = float(own.mean())
-                perplexity = float(np.exp(line[end]))
-                rows.append({"ranks": f"{start + 1:,}–{end:,}", "tokens": len(own), "perplexity": perplexity})
-                found.numbers[f"perplexity_of_ranks_{start + 1}_to_{end}"] = perplexity
-        if rows:  # under one name for every vocabulary
-            found.numbers["rarest_perplexity"] = perplexity
-        if len(own := losses[~np.isin(targets, ranked)]):
-            rows.append({"ranks": UNSEEN, "tokens": len(own), "perplexity": float(np.exp(own.mean()))})
-        found.tables["perplexity by frequency"] = rows
-        lines = {"loss": ([*line], [*line.values()])}
-        found.charts["loss by frequency"] = Chart("last rank of the band", "loss, nats", lines, log_x=True)
-        return found
+        targets = data.split(self.split).tokens
+        losses = token_losses(task, data, self.split).cpu().numpy()
+        findings = Findings()
+        rows = []
+        curve: dict[float, float] = {}
+        for label, band in rank_bands(len(ranked)).items():
+            in_band = losses[np.isin(targets, ranked[band])]
+            if len(in_band):
+                curve[band.stop] = float(in_band.mean())
+                perplexity = float(np.exp(curve[band.stop]))
+                rows.append({"ranks": label, "tokens": len(in_band), "perplexity": perplexity})
+                findings.numbers[f"perplexity_of_ranks_{band.start + 1}_to_{band.stop}"] = perplexity
+        if rows:  # the last band again, under a name that does not depend on the vocabulary's size
+            findings.numbers["rarest_perplexity"] = perplexity
+        unseen = losses[~np.isin(targets, ranked)]
+        if len(unseen):
+            rows.append({"ranks": UNSEEN, "tokens": len(unseen), "perplexity": float(np.exp(unseen.mean()))})
+        findings.tables["perplexity by frequency"] = rows
+        lines = {"loss": (list(curve), list(curve.values()))}
+        findings.charts["loss by frequency"] = Chart("last rank of the band", "loss, nats", lines, log_x=True)
+        return findings

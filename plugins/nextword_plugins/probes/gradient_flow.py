@@ -5,7 +5,7 @@ In a tanh network, a recurrent matrix of spectral norm below 1 forces it to vani
 """
 
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -13,6 +13,7 @@ from torch import Tensor
 from nextword import Batch, Chart, Findings, LanguageModel, Probe, TextData
 from nextword.advice import warn_of_forgetting, warn_of_unknown_in_split
 from nextword.errors import require, require_positive
+from nextword.types import Record
 from nextword_plugins.probes.passages import SplitName, passages
 
 
@@ -30,7 +31,9 @@ class GradientFlow(Probe):
             split: The text to read.
         """
         require_positive(distance=distance, samples=samples)
-        self.distance, self.samples, self.split = distance, samples, split
+        self.distance = distance
+        self.samples = samples
+        self.split = split
 
     @classmethod
     def example(cls, folder: Path) -> Self:
@@ -39,7 +42,10 @@ class GradientFlow(Probe):
     def check(self, task: LanguageModel) -> None:
         with torch.enable_grad():
             embedded = task.lexicon.embed(torch.zeros(1, 1, dtype=torch.long, device=task.device))
-        require(embedded.requires_grad, f"{type(task).__name__} looks its context up, so no gradient flows into it.")
+        require(
+            embedded.requires_grad,
+            f"{type(task).__name__} has no trainable embedding, so no gradient flows into its input.",
+        )
 
     def measure(self, task: LanguageModel, data: TextData) -> Findings:
         # Whole segments, so that a model that reads in windows has a full one before the target.
@@ -48,21 +54,23 @@ class GradientFlow(Probe):
         warn_of_unknown_in_split(task, data, self.split)
         warn_of_forgetting(task, length, length)
         norms = torch.cat([input_gradients(task, rows) for rows in tokens.split(16)])[:, : self.distance + 1]
-        mean, median = norms.mean(0), norms.quantile(0.5, 0)
+        mean = norms.mean(0)
+        median = norms.quantile(0.5, 0)
         distances = list(range(self.distance + 1))
         shown = [k for k in distances if k in (0, 1, 2, 5, self.distance) or k % 10 == 0]
 
-        found = Findings()
-        found.tables["gradient"] = [
+        findings = Findings()
+        findings.tables["gradient"] = [
             {"distance": k, "mean norm": mean[k].item(), "median norm": median[k].item()} for k in shown
         ]
-        found.charts["gradient by distance"] = Chart(
+        findings.charts["gradient by distance"] = Chart(
             "tokens back", "mean gradient norm", {"mean": ([*distances], mean.tolist())}, log_y=True
         )
-        found.numbers["far_over_near"] = (mean[-1] / mean[0]).item()
-        found.numbers["reach"] = max(k for k in distances if not mean[k] < mean[0] / 100)  # the last with 1% left
+        findings.numbers["far_over_near"] = (mean[-1] / mean[0]).item()
+        # The reach is the greatest distance at which 1% of the gradient is left.
+        findings.numbers["reach"] = max(k for k in distances if not mean[k] < mean[0] / 100)
 
-        spectra: list[dict[str, Any]] = [
+        spectra: list[Record] = [
             {
                 "matrix": name,
                 "spectral radius": torch.linalg.eigvals(matrix.double()).abs().max().item(),
@@ -71,17 +79,19 @@ class GradientFlow(Probe):
             for name, matrix in task.backbone.transitions().items()
         ]
         if spectra:
-            found.tables["recurrent matrices"] = spectra
-            found.numbers["spectral_radius"] = max(row["spectral radius"] for row in spectra)
+            findings.tables["recurrent matrices"] = spectra
+            findings.numbers["spectral_radius"] = max(row["spectral radius"] for row in spectra)
         else:
-            found.notes.append(f"{type(task.backbone).__name__} has no recurrent matrix, and so no spectral radius.")
-        return found
+            findings.notes.append(f"{type(task.backbone).__name__} has no recurrent matrix, and so no spectral radius.")
+        return findings
 
 
 def input_gradients(task: LanguageModel, tokens: Tensor) -> Tensor:
-    """[B,T+1] -> [B,T]: ‖∂ loss of the last token / ∂ embedding‖, from the latest input backwards."""
+    """[B,T+1] -> [B,T]. Return ‖∂ loss of the last token / ∂ embedding‖, from the latest input backwards."""
     start = task.start(Batch.of(tokens.tolist(), task.tokenizer.bos).to(task.device))
     x = task.lexicon.embed(tokens[:, :-1]).detach().requires_grad_()
     with torch.enable_grad(), torch.backends.cudnn.flags(enabled=False):  # cuDNN differentiates only in training
-        loss = task.lexicon.nll(task.backbone(x, start).hidden[:, -1], tokens[:, -1]).sum()
-    return torch.autograd.grad(loss, x)[0].double().norm(dim=2).flip(1).cpu()
+        hidden = task.backbone(x, start).hidden
+        loss = task.lexicon.nll(hidden[:, -1], tokens[:, -1]).sum()
+    (gradient,) = torch.autograd.grad(loss, x)
+    return gradient.double().norm(dim=2).flip(1).cpu()

@@ -9,29 +9,31 @@ EXACT = 20_000  # up to this many vectors every pair is counted; beyond it, the 
 
 
 def mean_cosine(vectors: Tensor) -> float:
-    """Over all pairs of different vectors: the sum of their cosines is ‖Σ ŵ‖² − Σ ‖ŵ‖²."""
+    """Return the mean cosine of all pairs of different vectors. The cosines sum to ‖Σ ŵ‖² − Σ ‖ŵ‖²."""
     unit = F.normalize(vectors.double(), dim=1)
     return ((unit.sum(0).square().sum() - unit.square().sum()) / (len(unit) * (len(unit) - 1))).item()
 
 
 def positive_share(vectors: Tensor) -> float:
-    """The share of pairs at an acute angle."""
+    """Return the share of pairs at an acute angle."""
     vectors = vectors[torch.randperm(len(vectors))[:EXACT]]
-    positive, rows = 0, 256
+    positive = 0
+    rows = 256
     for start in range(0, len(vectors), rows):
-        positive += int((vectors[start : start + rows] @ vectors[start:].T > 0).triu(1).count_nonzero())
+        products = vectors[start : start + rows] @ vectors[start:].T
+        positive += int((products > 0).triu(1).count_nonzero())
     return positive / (len(vectors) * (len(vectors) - 1) / 2)
 
 
 def spectrum(vectors: Tensor) -> tuple[Tensor, Tensor]:
-    """The singular values [K], largest first, and their directions [D,K], each turned towards the vectors' mean."""
+    """Return the singular values [K], largest first, and their directions [D,K], turned towards the vectors' mean."""
     vectors = vectors.double()
     squares, directions = (part.flip(-1)[..., : len(vectors)] for part in torch.linalg.eigh(vectors.T @ vectors))
     return squares.clamp(min=0).sqrt(), directions * torch.where(vectors.mean(0) @ directions < 0, -1, 1)
 
 
 def isotropy(vectors: Tensor, directions: Tensor) -> tuple[float, float]:
-    """With Z(a) = Σ exp(a·w) along ± each direction: min Z / max Z (Mu & Viswanath, 2018), and std Z / mean Z."""
+    """Return min Z / max Z (Mu & Viswanath, 2018) and std Z / mean Z, with Z(a) = Σ exp(a·w) along ± each direction."""
     along = vectors.double() @ directions  # [N,K]
     log_z = torch.cat([along.logsumexp(0), (-along).logsumexp(0)])
     z = (log_z - log_z.max()).exp()
@@ -39,7 +41,7 @@ def isotropy(vectors: Tensor, directions: Tensor) -> tuple[float, float]:
 
 
 def negative_margin(vectors: Tensor) -> float:
-    """The largest m for which some direction has a cosine of at most −m with every vector; 0 if there is none.
+    """Return the largest m for which some direction has a cosine of at most −m with every vector, or else 0.
 
     That direction points away from the point of the unit vectors' convex hull that is nearest to the origin.
     """

@@ -9,10 +9,9 @@ import re
 from collections import defaultdict
 from functools import cached_property
 from itertools import chain
-from operator import itemgetter
 from pathlib import Path
 from statistics import fmean
-from typing import Any, Self
+from typing import Self
 
 import torch
 
@@ -22,6 +21,7 @@ from nextword.data.text import normalize
 from nextword.decoding import Cursor, read_shared
 from nextword.errors import require_positive
 from nextword.scoring import by_prefix
+from nextword.types import Record
 from nextword_plugins.probes.accuracy import draw_accuracy, with_interval
 from nextword_plugins.probes.pairs import Pair, read_pairs
 from nextword_plugins.probes.trees import penn_spelling
@@ -58,7 +58,10 @@ class MinimalPairs(Probe):
             phenomenon_column: The column that groups the constructions, as BLiMP's linguistics_term does.
         """
         require_positive(limit=limit)
-        self.path, self.limit, self.normalize, self.encoding = Path(path).expanduser(), limit, normalize, encoding
+        self.path = Path(path).expanduser()
+        self.limit = limit
+        self.normalize = normalize
+        self.encoding = encoding
         self.columns = good_column, bad_column, construction_column, phenomenon_column
 
     @classmethod
@@ -68,89 +71,99 @@ class MinimalPairs(Probe):
 
     @cached_property
     def constructions(self) -> dict[str, list[Pair]]:
+        """The pairs of each construction, sampled down to `limit`."""
         groups = defaultdict(list)
         for pair in read_pairs(self.path, self.encoding, *self.columns):
             groups[pair.construction].append(pair)
-        draw = random.Random(0)
-
-        def sample(pairs: list[Pair]) -> list[Pair]:
-            return [pairs[n] for n in sorted(draw.sample(range(len(pairs)), min(len(pairs), self.limit or len(pairs))))]
-
-        return {name: sample(pairs) for name, pairs in groups.items()}
+        rng = random.Random(0)
+        samples = {}
+        for name, pairs in groups.items():
+            count = min(len(pairs), self.limit or len(pairs))
+            samples[name] = [pairs[index] for index in sorted(rng.sample(range(len(pairs)), count))]
+        return samples
 
     def check(self, task: LanguageModel) -> None:
-        assert self.constructions  # so that a fault in the files shows before training
+        assert self.constructions  # reads the files, so that an error in them shows before training
+
+    def _spell(self, text: str) -> str:
+        text = normalize(text)
+        return " ".join(penn_words(text) if self.normalize else text.split())
+
+    def _score_pairs(self, task: LanguageModel, segment: int) -> list[Record]:
+        """Return a row for each pair, with its surprisals in bits and whether the model is right."""
+        tokenizer = task.tokenizer
+        pairs = list(chain(*self.constructions.values()))
+        texts = [self._spell(text) for pair in pairs for text in (pair.good, pair.bad)]
+        encoded = [(*tokenizer.encode(text).tolist(), tokenizer.eos) for text in texts]
+        loss = sentence_losses(task, segment, set(encoded))
+        warn_of_unknown(task, texts, "the pairs")
+        warn_of_forgetting(task, segment, max(map(len, encoded)))
+        rows = []
+        for pair, good, bad in zip(pairs, encoded[::2], encoded[1::2], strict=True):
+            margin = loss[bad] - loss[good]
+            nats = {"good_surprisal": loss[good], "bad_surprisal": loss[bad], "margin": margin}
+            bits = {key: round(value / math.log(2), 6) for key, value in nats.items()}
+            flags = {"correct": margin > TIE, "tied": abs(margin) <= TIE, "unknown": tokenizer.unk in good + bad}
+            rows.append(pair._asdict() | bits | {key: int(flag) for key, flag in flags.items()})
+        return rows
 
     def measure(self, task: LanguageModel, data: TextData) -> Findings:
-        tokenizer = task.tokenizer
-
-        def spell(text: str) -> str:
-            return " ".join(penn_words(normalize(text)) if self.normalize else normalize(text).split())
-
-        def encode(text: str) -> tuple[int, ...]:
-            return (*tokenizer.encode(spell(text)).tolist(), tokenizer.eos)
-
-        encoded = {name: [(encode(p.good), encode(p.bad)) for p in pairs] for name, pairs in self.constructions.items()}
-        loss = sentence_losses(
-            task, data.segment, {row for pairs in encoded.values() for pair in pairs for row in pair}
-        )
-        texts = (spell(text) for pairs in self.constructions.values() for p in pairs for text in (p.good, p.bad))
-        warn_of_unknown(task, texts, "the pairs")
-        warn_of_forgetting(task, data.segment, max(map(len, loss)))
-        judged: dict[str, list[dict[str, Any]]] = {name: [] for name in encoded}
-        for name, pairs in encoded.items():
-            for pair, (good, bad) in zip(self.constructions[name], pairs, strict=True):
-                margin = loss[bad] - loss[good]
-                bits = {"good_surprisal": loss[good], "bad_surprisal": loss[bad], "margin": margin}
-                flags = {"correct": margin > TIE, "tied": abs(margin) <= TIE, "unknown": tokenizer.unk in good + bad}
-                figures = {key: round(nats / math.log(2), 6) for key, nats in bits.items()}
-                judged[name].append(pair._asdict() | figures | {key: int(flag) for key, flag in flags.items()})
-
-        rows = [{"construction": name, **summary([pairs])} for name, pairs in judged.items()]
-        found = Findings(tables={"constructions": rows}, sheets={"pairs": [*chain(*judged.values())]})
-        found.figures["accuracy"] = draw_accuracy(rows, "construction", "pairs", chance=0.5)
-        groups: dict[str, dict[str, list[dict[str, Any]]]] = defaultdict(lambda: defaultdict(list))
-        for row in filter(itemgetter("phenomenon"), found.sheets["pairs"]):
-            groups[row["phenomenon"]][row["construction"]].append(row)
-        if groups:
-            found.tables["phenomena"] = [{"phenomenon": x, **summary([*groups[x].values()])} for x in sorted(groups)]
+        pairs = self._score_pairs(task, data.segment)
+        rows = [{"construction": name, **summarize(group)} for name, group in _group_by(pairs, "construction").items()]
+        findings = Findings(tables={"constructions": rows}, sheets={"pairs": pairs})
+        findings.figures["accuracy"] = draw_accuracy(rows, "construction", "pairs", chance=0.5)
+        phenomena = _group_by([pair for pair in pairs if pair["phenomenon"]], "phenomenon")
+        for name in sorted(phenomena):
+            findings.tables.setdefault("phenomena", []).append({"phenomenon": name, **summarize(phenomena[name])})
         names = {"low": "accuracy_low", "high": "accuracy_high", "accuracy where covered": "accuracy_where_covered"}
-        found.numbers = {names.get(name, name): x for name, x in summary([*judged.values()]).items() if name != "pairs"}
-        found.notes.append(
+        findings.numbers = {names.get(key, key): value for key, value in summarize(pairs).items() if key != "pairs"}
+        findings.notes.append(
             "All figures are shares of the pairs, and means over constructions, with a 95% interval over the pairs. "
             "A tie counts as wrong. Coverage is the share without an unknown word."
         )
-        return found
+        return findings
 
 
-def summary(constructions: list[list[dict[str, Any]]]) -> dict[str, Any]:
-    def share(name: str, groups: list[list[dict[str, Any]]]) -> float:
-        return fmean(fmean(pair[name] for pair in pairs) for pairs in groups)
+def _group_by(rows: list[Record], key: str) -> dict[str, list[Record]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[row[key]].append(row)
+    return groups
 
-    covered = [known for pairs in constructions if (known := [pair for pair in pairs if not pair["unknown"]])]
+
+def summarize(pairs: list[Record]) -> Record:
+    """Return the accuracy, ties and coverage of scored pairs. Each construction has the same weight."""
+    constructions = _group_by(pairs, "construction").values()
+    covered = [pair for pair in pairs if not pair["unknown"]]
     return {
-        "pairs": sum(map(len, constructions)),
-        **with_interval([(sum(pair["correct"] for pair in pairs), len(pairs)) for pairs in constructions]),
-        "ties": share("tied", constructions),
-        "coverage": 1 - share("unknown", constructions),
-        "accuracy where covered": share("correct", covered) if covered else None,
+        "pairs": len(pairs),
+        **with_interval([(sum(pair["correct"] for pair in group), len(group)) for group in constructions]),
+        "ties": _mean_share(pairs, "tied"),
+        "coverage": 1 - _mean_share(pairs, "unknown"),
+        "accuracy where covered": _mean_share(covered, "correct") if covered else None,
     }
 
 
+def _mean_share(pairs: list[Record], flag: str) -> float:
+    """Return the share of pairs that have this flag, as a mean over constructions."""
+    return fmean(fmean(pair[flag] for pair in group) for group in _group_by(pairs, "construction").values())
+
+
 def penn_words(text: str) -> list[str]:
+    """Split and spell a sentence as Mikolov's Penn Treebank text does."""
     spaced = re.sub(r"(n't|'s|'re|'ve|'ll|'d|'m)\b", r" \1", text.replace("’", "'").lower())
     return [penn_spelling(word) for word in re.findall(r"'?\w+(?:['.&-]\w+)*", spaced)]
 
 
 def sentence_losses(task: LanguageModel, segment: int, rows: set[tuple[int, ...]]) -> dict[tuple[int, ...], float]:
-    """Each distinct sentence is scored once, so two that read the same tie exactly."""
+    """Return each sentence's loss in nats. A sentence is scored once, so two with the same tokens tie exactly."""
     totals: dict[tuple[int, ...], float] = {}
     for group, shared in by_prefix(sorted(rows), lambda row: (task.tokenizer.bos, *row[:-1])):
         batch = Batch.of(group, task.tokenizer.bos).to(task.device)
         if shared:
             inputs = [(task.tokenizer.bos, *row[:-1]) for row in group]
-            different, places = read_shared(Cursor.at_start(task, segment, 1), inputs)
-            hidden = different[torch.tensor([*chain(*places)], device=task.device)]
+            distinct, indices = read_shared(Cursor.at_start(task, segment, 1), inputs)
+            hidden = distinct[torch.tensor([*chain(*indices)], device=task.device)]
         else:
             hidden = batch.real(Cursor(task, segment, task.start(batch)).read(batch.inputs))
         nll = batch.spread(task.lexicon.nll(hidden, batch.real(batch.targets)))

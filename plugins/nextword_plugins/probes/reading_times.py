@@ -8,7 +8,7 @@ from collections import Counter
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
@@ -19,10 +19,22 @@ from nextword.data.text import normalize
 from nextword.diagnostics import warn
 from nextword.errors import require
 from nextword.surprisal import Scoring, Surprisal
+from nextword.types import Record
 from nextword_plugins.probes import readings
-from nextword_plugins.probes.regression import FEWEST_CLUSTERS, Regression, held_out_log_likelihood
+from nextword_plugins.probes.regression import MIN_CLUSTERS, Regression, held_out_log_likelihood
 
-SPILLS_OVER = ("length", "frequency", "surprisal")
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+SPILLOVER_TERMS = ("length", "frequency", "surprisal")
+
+
+class Corpus(NamedTuple):
+    """All that is known about the words without a model."""
+
+    header: list[str]
+    texts: list[list[readings.Reading]]
+    values: dict[str, np.ndarray]  # the time and each term of the baseline, for all words in order
 
 
 class ReadingTimes(Probe):
@@ -64,19 +76,25 @@ class ReadingTimes(Probe):
             known_to: Drop the words that any of these runs does not know. Give each model the same list.
             respell: For a word model, spell the text as its vocabulary does: marks apart, lower case, N for numbers.
             boundary: Charge a subword model's word for its own end, and not the next word.
-            sheet: Of an Excel workbook. By default the first.
+            sheet: The sheet of an Excel workbook. By default the first.
             encoding: The file's encoding, where that is not UTF-8 or UTF-16.
         """
         require(0 <= spillover <= 10, f"spillover must be from 0 to 10 words, not {spillover}.")
         require(
             group or order, "Say which text each word is in with --probe.group, or for one text give --probe.order."
         )
-        self.path, self.file = Path(path).expanduser(), {"encoding": encoding, "sheet": sheet}
-        self.baseline, self.spillover, self.known_to = [*filter(None, listed(baseline))], spillover, known_to or []
-        self.log_frequency, self.language = log_frequency, language
+        self.path = Path(path).expanduser()
+        self.encoding = encoding
+        self.sheet = sheet
+        self.baseline = [name for name in listed(baseline) if name]
+        self.spillover = spillover
+        self.known_to = known_to or []
+        self.log_frequency = log_frequency
+        self.language = language
         self.scoring = Scoring(respell=respell, boundary=boundary)
         self.roles = [*Stimuli.roles(column, group, order, "--probe."), Role("time", "--probe.time", time)]
-        self.roles += [Role("frequency", "--probe.frequency", frequency)] * bool(frequency)
+        if frequency:
+            self.roles.append(Role("frequency", "--probe.frequency", frequency))
         others = [name for name in self.baseline if name not in ("length", "frequency", "position")]
         require("surprisal" not in others, "A column named surprisal cannot be in the baseline. Rename it.")
         self.roles += [Role(f"baseline {name}", "--probe.baseline", name) for name in others]
@@ -92,88 +110,102 @@ class ReadingTimes(Probe):
         return cls(str(folder / "times.tsv"), "ms", group="item", baseline="position")
 
     @cached_property
-    def corpus(self) -> tuple[list[str], list[list[readings.Reading]], dict[str, np.ndarray]]:
-        """The header, the texts, and all that no model decides, for each word of them in turn."""
-        stimuli = Stimuli.read(self.path, self.roles, "--probe.", **self.file)
+    def corpus(self) -> Corpus:
+        stimuli = Stimuli.read(self.path, self.roles, "--probe.", encoding=self.encoding, sheet=self.sheet)
         texts = readings.read_texts(stimuli)
-        words = [*chain(*texts)]
+        words = list(chain(*texts))
         require(words, f"{self.path} has no rows.")
-        known: dict[str, Any] = {"time": [word.values["time"] for word in words]}
-        for name in self.baseline:
-            if name == "length":
-                known[name] = [len(normalize(word.text)) for word in words]
-            elif name == "position":
-                known[name] = [place for text in texts for place in range(1, len(text) + 1)]
-            elif name != "frequency":
-                known[name] = [word.values[f"baseline {name}"] for word in words]
-            elif name not in stimuli.places:
-                known[name] = readings.zipf_frequencies(words, self.language)
-            else:
-                given = [word.values[name] for word in words]
-                known[name] = given if self.log_frequency else readings.log_counts(stimuli, words)
-        return stimuli.header, texts, {name: np.array(values, float) for name, values in known.items()}
+
+        def values(term: str) -> list[float]:
+            if term == "length":
+                return [len(normalize(word.text)) for word in words]
+            if term == "position":
+                return [position for text in texts for position in range(1, len(text) + 1)]
+            if term != "frequency":
+                return [word.values[f"baseline {term}"] for word in words]
+            if term not in stimuli.places:
+                return readings.zipf_frequencies(words, self.language)
+            if self.log_frequency:
+                return [word.values[term] for word in words]
+            return readings.log_counts(stimuli, words)
+
+        times = np.array([word.values["time"] for word in words], float)
+        terms = {term: np.array(values(term), float) for term in self.baseline}
+        return Corpus(stimuli.header, texts, {"time": times} | terms)
 
     def check(self, task: LanguageModel) -> None:
-        assert self.corpus  # so that a fault in the file shows before training
+        assert self.corpus  # reads the file, so that an error in it shows before training
 
     def _scored(self, task: LanguageModel, segment: int) -> tuple[np.ndarray, np.ndarray]:
-        """Each word's surprisal, and whether it is unknown."""
-        texts = ([word.text for word in text] for text in self.corpus[1])
-        rows = [*chain(*Surprisal(task, segment, self.scoring).of_pieces(texts))]
+        """Return each word's surprisal, and whether the model lacks the word."""
+        texts = ([word.text for word in text] for text in self.corpus.texts)
+        rows = list(chain(*Surprisal(task, segment, self.scoring).of_pieces(texts)))
         return np.array([row["surprisal"] for row in rows]), np.array([row["unknown"] for row in rows])
 
     @cached_property
     def unknown_elsewhere(self) -> np.ndarray:
-        models = map(load, self.known_to)
-        tokenizers = ((model.language_model, model.segment) for model in models if model.task.tokenizer.unk is not None)
-        return np.any(
-            [np.zeros(len(self.corpus[2]["time"]), bool), *(self._scored(*each)[1] for each in tokenizers)], 0
-        )
+        """For each word, whether any model of `known_to` lacks it."""
+        unknown = np.zeros_like(self.corpus.values["time"], bool)
+        for model in map(load, self.known_to):
+            if model.task.tokenizer.unk is not None:
+                unknown |= self._scored(model.language_model, model.segment)[1] > 0
+        return unknown
 
     def measure(self, task: LanguageModel, data: TextData) -> Findings:
-        _, texts, known = self.corpus
+        _, texts, values = self.corpus
         surprisal, unknown = self._scored(task, data.segment)
-        require(np.isfinite(surprisal).all(), "The model gives some words no probability, so there is no regression.")
-        earlier = _earlier(texts, self.spillover)  # [1+spillover,n]
-        columns = {
-            f"{name}_{lag}" if lag else name: np.where(places < 0, np.nan, values[places])
-            for name, values in [*((name, known[name]) for name in self.baseline), ("surprisal", surprisal)]
-            for lag, places in enumerate(earlier if name in SPILLS_OVER else earlier[:1])
-        }
-        faults = {
-            "it is empty": earlier[0] < 0,
-            "it has no reading time": np.isnan(known["time"]),
-            "it has too few words before it for the spillover": earlier[-1] < 0,
+        require(
+            np.isfinite(surprisal).all(),
+            "The model gives some words zero probability, so the regression cannot be fitted.",
+        )
+        lagged = _lagged_indices(texts, self.spillover)  # [1+spillover,n]
+        terms = {name: values[name] for name in self.baseline} | {"surprisal": surprisal}
+        columns = {}
+        for name, term in terms.items():
+            for lag, indices in enumerate(lagged):
+                if lag == 0 or name in SPILLOVER_TERMS:
+                    columns[f"{name}_{lag}" if lag else name] = np.where(indices < 0, np.nan, term[indices])
+
+        exclusions = {
+            "it is empty": lagged[0] < 0,
+            "it has no reading time": np.isnan(values["time"]),
+            "it has too few words before it for the spillover": lagged[-1] < 0,
             "it or a spillover word lacks a value of the baseline": np.isnan([*columns.values()]).any(0),
-            "it or a spillover word is unknown to a model of known_to": self.unknown_elsewhere[earlier].any(0),
+            "it or a spillover word is unknown to a model of known_to": self.unknown_elsewhere[lagged].any(0),
         }
-        reasons = np.select([*faults.values()], [*faults], "")
-        used, dropped = reasons == "", Counter(reasons[reasons != ""].tolist())
+        reasons = np.select([*exclusions.values()], [*exclusions], "")  # the first that applies to each word
+        used = reasons == ""
+        dropped = Counter(reasons[~used].tolist())
         why = "".join(f" A word is dropped when {reason}: {count:,}." for reason, count in dropped.items())
         require(used.sum() > len(columns) + 2, f"{self.path} has only {used.sum()} words for the regression.{why}")
 
-        numbered = np.repeat(np.arange(len(texts)), [*map(len, texts)])
-        found = self._regress({n: x[used] for n, x in columns.items()}, known["time"][used], numbered[used])
-        found.numbers |= {"rows": int(used.sum()), "dropped": dropped.total(), "unknown": int(unknown[used].sum())}
-        found.tables["dropped"] = [{"a word is dropped because": x, "words": n} for x, n in dropped.items()]
-        found.sheets["rows"] = self._joined(columns | {"unknown": unknown.astype(int), "dropped": reasons})
+        text_ids = np.repeat(np.arange(len(texts)), [*map(len, texts)])
+        used_columns = {name: column[used] for name, column in columns.items()}
+        findings = self._regress(used_columns, values["time"][used], text_ids[used])
+        findings.numbers |= {"rows": int(used.sum()), "dropped": dropped.total(), "unknown": int(unknown[used].sum())}
+        findings.tables["dropped"] = [{"a word is dropped because": x, "words": n} for x, n in dropped.items()]
+        findings.sheets["rows"] = self._annotated_rows(columns | {"unknown": unknown.astype(int), "dropped": reasons})
         if any(len(word.rows) > 1 for word in chain(*texts)):
-            found.notes.append("A word's time is the mean over its readers' rows.")
+            findings.notes.append("A word's time is the mean over its readers' rows.")
         if unknown[used].any():
-            found.notes.append("Unknown words are kept at the surprisal of <unk>. --probe.known_to drops them.")
-        return found
+            findings.notes.append("Unknown words are kept at the surprisal of <unk>. --probe.known_to drops them.")
+        return findings
 
     def _regress(self, columns: dict[str, np.ndarray], times: np.ndarray, texts: np.ndarray) -> Findings:
+        """Fit the times with and without surprisal, and compare the fits. `texts` has each word's text's number."""
         require(np.ptp(times), f"All the reading times in {self.path} are {times[0]:g}.")
-        texts, lags = np.unique(texts, return_inverse=True)[1], self.spillover + 1
+        texts = np.unique(texts, return_inverse=True)[1]  # numbered without gaps
+        lags = self.spillover + 1
         x = np.column_stack([np.ones(len(times)), *columns.values()])  # the surprisals come last
-        full, baseline = Regression(x, times), Regression(x[:, :-lags], times)
-        gain = full.log_likelihood(x, times) - baseline.log_likelihood(x[:, :-lags], times)
-        with_it, without = (held_out_log_likelihood(each.x, times, texts) for each in (full, baseline))
+        full = Regression(x, times)
+        baseline = Regression(x[:, :-lags], times)
+        gain = full.log_likelihood(x, times) - baseline.log_likelihood(baseline.x, times)
+        with_it = held_out_log_likelihood(x, times, texts)
+        without = held_out_log_likelihood(baseline.x, times, texts)
         contrasts = np.eye(x.shape[1])
         slope, low, high = full.interval(contrasts[-lags:].sum(0), texts)
-        found, clustered = Findings(), texts.max() + 1 >= FEWEST_CLUSTERS
-        found.numbers = {
+        findings = Findings()
+        findings.numbers = {
             "delta_log_likelihood": gain,
             "delta_log_likelihood_cross_validated": None if with_it is None or without is None else with_it - without,
             "delta_log_likelihood_per_word": gain / len(times),
@@ -181,56 +213,66 @@ class ReadingTimes(Probe):
             "ms_per_bit_low": low,
             "ms_per_bit_high": high,
         }
-        found.tables["coefficients"] = [
+        findings.tables["coefficients"] = [
             {"term": name, **dict(zip(["estimate", "low", "high"], full.interval(contrast, texts), strict=True))}
             for name, contrast in zip(["intercept", *columns], contrasts, strict=True)
         ]
-        found.figures["shape"] = _draw_shape(full, lags)
+        findings.figures["shape"] = _draw_shape(full, lags)
+        clustered = texts.max() + 1 >= MIN_CLUSTERS
         errors = "clustered by text" if clustered else "that take the words as independent, since there are few texts"
-        found.notes.append(f"ms_per_bit sums this word's and the spillover. Intervals are 95%, with errors {errors}.")
+        findings.notes.append(
+            f"ms_per_bit sums this word's and the spillover. Intervals are 95%, with errors {errors}."
+        )
         if full.rank < x.shape[1]:
-            found.notes.append("Some terms are constant or repeat others, so their own coefficients mean nothing.")
-        return found
+            findings.notes.append("Some terms are constant or repeat others, so their own coefficients mean nothing.")
+        return findings
 
-    def _joined(self, columns: dict[str, np.ndarray]) -> list[dict[str, Any]]:
-        """Every row of the file, in its order, with the regression's terms."""
-        header, texts, _ = self.corpus
+    def _annotated_rows(self, columns: dict[str, np.ndarray]) -> list[Record]:
+        """Return every row of the file, in its order, with the regression's terms added."""
         names: list[str] = []
-        for name in header:
+        for name in self.corpus.header:
             while name in columns or name in names:
                 name = f"input_{name}"
             names.append(name)
-        rows: dict[int, dict[str, Any]] = {}
-        for word, *values in zip(chain(*texts), *(column.tolist() for column in columns.values()), strict=True):
-            shown = ["NA" if math.isnan(x) else round(x, 6) for x in values[:-1]] + values[-1:]
-            rows |= {row.number: dict(zip([*names, *columns], row.cells + shown, strict=True)) for row in word.rows}
+        names += columns
+        rows = {}
+        lists = [column.tolist() for column in columns.values()]
+        for word, *numbers, reason in zip(chain(*self.corpus.texts), *lists, strict=True):
+            cells = ["NA" if math.isnan(number) else round(number, 6) for number in numbers]
+            for row in word.rows:
+                rows[row.number] = dict(zip(names, [*row.cells, *cells, reason], strict=True))
         return [rows[number] for number in sorted(rows)]
 
 
-def _earlier(texts: list[list[readings.Reading]], spillover: int) -> np.ndarray:
-    """[1+spillover,n]: where each word and those just before it stand among all the words, or -1."""
-    places: list[list[int]] = []
+def _lagged_indices(texts: list[list[readings.Reading]], spillover: int) -> np.ndarray:
+    """Return [1+spillover,n]: the index among all words of each word and those just before it, or -1 for none."""
+    indices: list[list[int]] = []
+    missing = [-1] * (spillover + 1)
     for text in texts:
-        latest = nothing = [-1] * (spillover + 1)
+        recent = missing
         for word in text:
-            latest = nothing if word.follows_gap else latest
-            latest = [len(places), *latest[:-1]] if word.text else latest
-            places.append(latest if word.text else nothing)
-    return np.array(places).T
+            if word.follows_gap:
+                recent = missing
+            if word.text:
+                recent = [len(indices), *recent[:-1]]
+            indices.append(recent if word.text else missing)
+    return np.array(indices).T
 
 
-def _draw_shape(fit: Regression, lags: int) -> Any:
-    """What is left of the times when all other terms are taken out, in bins of equally many words."""
+def _draw_shape(fit: Regression, lags: int) -> "Figure":
+    """Draw the partial residuals of the times against surprisal, in bins of equally many words."""
     from nextword import plots
 
     figure, axes = plots.canvas()
-    for lag in range(min(lags, 3)):
-        bits, slope, colour = fit.x[:, lag - lags], fit.weights[lag - lags], plots.COLOURS[lag]
+    for lag, label in enumerate(["this word", "the word before", "two words before"][:lags]):
+        bits = fit.x[:, lag - lags]
+        slope = fit.weights[lag - lags]
+        colour = plots.COLOURS[lag]
         effect = fit.residuals + slope * bits
         bins = np.array_split(bits.argsort(kind="stable"), int(np.clip(len(bits) // 50, 2, 15)))
-        xs, ys = (np.array([each[own].mean() for own in bins]) for each in (bits, effect))
-        errors = [1.96 * effect[own].std(ddof=1) / math.sqrt(len(own)) for own in bins]
-        label = ["this word", "the word before", "two words before"][lag]
+        xs = np.array([bits[words].mean() for words in bins])
+        ys = [effect[words].mean() for words in bins]
+        errors = [1.96 * effect[words].std(ddof=1) / math.sqrt(len(words)) for words in bins]
         axes.errorbar(xs, ys, errors, fmt="os^"[lag], color=colour, markersize=3.5, elinewidth=0.8, label=label)
         axes.plot(xs, slope * xs, color=colour, linewidth=0.8)
     axes.set(xlabel="surprisal (bits)", ylabel="slowdown (ms)")

@@ -1,7 +1,6 @@
 """The word vectors of a model as a `Space`: a run's own, or those of any model of the `transformers` library."""
 
 import re
-from typing import Any
 
 import numpy as np
 import torch
@@ -15,49 +14,56 @@ from nextword_plugins.tokenizers.pretrained import HFTokenizer
 
 
 def unsorted_space(tokenizer: Tokenizer, vectors: Tensor, text: np.ndarray | None = None) -> Space:
-    """For ids that say nothing of frequency. Only the tokens in `text` get a rank, and padding ids are left out."""
-    tokens, labels = tokenizer.tokens, tokenizer.labels()
+    """Return the space of a vocabulary whose ids are not sorted by frequency.
+
+    Only the tokens in `text` get a rank. Ids that only pad the table are left out.
+    """
+    tokens = tokenizer.tokens
+    labels = tokenizer.labels()
     if any(token == f"##{label}" for token, label in zip(tokens, labels, strict=True)):
         # WordPiece marks the pieces, and not the words. Without its mark, a piece would be rated as a word.
         labels = [token if token.isprintable() else label for token, label in zip(tokens, labels, strict=True)]
     kept = [n for n, token in enumerate(tokens[: len(vectors)]) if not re.fullmatch(r"<unused \d+>", token)]
     ranked = by_count(np.zeros(0, int) if text is None else text, np.array(kept))
-    vectors = vectors if len(kept) == len(vectors) else vectors.detach().cpu()[kept]
+    if len(kept) < len(vectors):
+        vectors = vectors.detach().cpu()[kept]
     return Space([labels[n] for n in kept], vectors, torch.from_numpy(ranked))
 
 
 def by_count(text: np.ndarray, ids: np.ndarray) -> np.ndarray:
-    """The places in `ids` of those that occur in the text, the most frequent first."""
+    """Return the indices into `ids` of those that occur in the text, the most frequent first."""
     counts = np.zeros(len(ids), np.int64)
-    for block in np.array_split(text, len(text) // (1 << 24) + 1):
+    for block in np.array_split(text, len(text) // (1 << 24) + 1):  # `bincount` copies its input as int64
         counts += np.bincount(block, minlength=ids.max() + 1)[ids]
     return np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
 
 
 def pretrained_space(name: str) -> Space:
-    """The output layer's vectors, as for a run. A model that predicts no words gives those of its input."""
+    """Return a `transformers` model's output vectors, or its input vectors if it predicts no words."""
     files = Source(name)
     with torch.random.fork_rng(devices=[]):  # parts that the files lack are initialised at random
-        table = _table(files)
-    theirs = files.tokenizer()
-    return unsorted_space(HFTokenizer.of(theirs.backend_tokenizer, len(table), eos_token=theirs.eos_token), table)
+        table = _load_word_vectors(files)
+    hf_tokenizer = files.tokenizer()
+    tokenizer = HFTokenizer.of(hf_tokenizer.backend_tokenizer, len(table), eos_token=hf_tokenizer.eos_token)
+    return unsorted_space(tokenizer, table)
 
 
-def _table(files: Source) -> Tensor:
+def _load_word_vectors(files: Source) -> Tensor:
     files.file("config.json")  # a wrong name is refused before the slow import
     import transformers
 
-    kinds = files.load(transformers.AutoConfig).architectures or []
-    loader = next((getattr(transformers, k) for k in kinds if hasattr(transformers, k)), transformers.AutoModel)
+    architectures = files.load(transformers.AutoConfig).architectures or []
+    classes = (getattr(transformers, name) for name in architectures if hasattr(transformers, name))
+    loader = next(classes, transformers.AutoModel)
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()  # its report is about other weights than the table, which is checked
     try:
-        model, found = files.load(loader, output_loading_info=True)
+        model, loading_info = files.load(loader, output_loading_info=True)
     finally:
         transformers.logging.set_verbosity(verbosity)
     with files.explained():
-        layer: Any = model.get_output_embeddings() or model.get_input_embeddings()
+        layer = model.get_output_embeddings() or model.get_input_embeddings()
     require(isinstance(layer, nn.Embedding | nn.Linear), f"{files.name} has no table of word vectors.")
     names = {name for name, weight in model.named_parameters(remove_duplicate=False) if weight is layer.weight}
-    require(names - set(found["missing_keys"]), f"The files of {files.name} lack its word vectors.")
+    require(names - set(loading_info["missing_keys"]), f"The files of {files.name} lack its word vectors.")
     return layer.weight.detach().to(torch.float32, copy=True)

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from nextword.data.tokenizers import EOS, by_frequency
 from nextword.errors import require
+from nextword.types import Config
 from nextword_plugins.tokenizers.byte import Byte
 
 LETTER = r"[^\W\d_]"
@@ -17,15 +18,16 @@ JOINERS = "\u200c\u200d\u2060"
 
 
 @cache
-def _mark() -> str:
-    """A pattern for a combining mark or a joiner. To `re` these are no part of a word."""
+def _mark_pattern() -> str:
+    """Return a pattern for a combining mark or a joiner, which `re` does not count as part of a word."""
     planes = map(chr, chain(range(0x20000), range(0xE0000, 0xE1000)))  # the others have no marks
-    marks = "".join(each for each in planes if unicodedata.category(each)[0] == "M")
+    marks = "".join(character for character in planes if unicodedata.category(character)[0] == "M")
     return rf"(?:(?=[^\0-\u02ff])[{marks}{JOINERS}])"  # looking ahead spares Latin text the long list
 
 
 def _has_marks(text: str) -> bool:
-    return not text.isascii() and bool(re.search(f"{_mark()}(?<={LETTER}.)", text))
+    """Return whether any letter in the text is followed by a combining mark or a joiner."""
+    return not text.isascii() and bool(re.search(f"{_mark_pattern()}(?<={LETTER}.)", text))
 
 
 class BPE(Byte):
@@ -34,21 +36,22 @@ class BPE(Byte):
     reads_bytes = fixed_vocabulary = False
 
     def __init__(
-        self, tokens: Sequence[str], lowercase: bool = False, merges: Sequence[Any] = (), marks: bool = False
+        self, tokens: Sequence[str], lowercase: bool = False, merges: Sequence[Sequence[str]] = (), marks: bool = False
     ) -> None:
         """With `marks`, combining marks and joiners belong to their letter. `learn` sets it for a text that has any."""
         super().__init__(tokens, lowercase)
-        self.merges, self.marks = [list(pair) for pair in merges], marks
-        letter = f"(?:{LETTER}{_mark()}{{0,8}})" if marks else LETTER
-        self._chunks = re.compile(
-            rf" ?{letter}{{1,32}}| ?\d{{1,32}}| ?(?:[^\w\s]|_){{1,32}}|\s"
-        )  # no merge crosses these
+        self.merges = [list(pair) for pair in merges]
+        self.marks = marks
+        letter = f"(?:{LETTER}{_mark_pattern()}{{0,8}})" if marks else LETTER
+        # No merge crosses the border between two chunks.
+        self._chunks = re.compile(rf" ?{letter}{{1,32}}| ?\d{{1,32}}| ?(?:[^\w\s]|_){{1,32}}|\s")
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.tokens, self.lowercase, self.merges, self.marks)
 
     @cached_property
     def _pieces(self) -> Callable[[str], list[str]]:
+        """A function from a chunk to its tokens, which remembers recent chunks."""
         from tokenizers import models
 
         model = models.BPE(self.index, [(left, right) for left, right in self.merges])
@@ -57,9 +60,11 @@ class BPE(Byte):
     def split(self, text: str) -> Sequence[str]:
         return list(chain.from_iterable(map(self._pieces, self._chunks.findall(text))))
 
-    def settings(self) -> dict[str, Any]:
-        # Without marks the key is absent, so that the fingerprint equals that of a stored run which lacks it.
-        return super().settings() | {"merges": self.merges} | ({"marks": True} if self.marks else {})
+    def settings(self) -> Config:
+        settings = super().settings() | {"merges": self.merges}
+        if self.marks:  # otherwise the key is absent, so that the fingerprint equals that of a stored run without it
+            settings["marks"] = True
+        return settings
 
     @classmethod
     def learn(
@@ -79,7 +84,8 @@ class BPE(Byte):
             settings["marks"] = True
         chunks = cls([EOS], **settings)._chunks
         learner = tokenizers.Tokenizer(tokenizers.models.BPE())
-        learner.train_from_iterator((list(map(cls.spell, chunks.findall(fold(block)))) for block in blocks()), trainer)
+        spelled = (list(map(cls.spell, chunks.findall(fold(block)))) for block in blocks())
+        learner.train_from_iterator(spelled, trainer)
         model = json.loads(learner.to_str())["model"]
         unsorted = cls(list(model["vocab"]), merges=model["merges"], **settings)
         return cls(by_frequency(unsorted.tokens, unsorted.count(blocks)), merges=model["merges"], **settings)

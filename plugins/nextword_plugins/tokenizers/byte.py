@@ -25,7 +25,7 @@ class Byte(Tokenizer):
         return self.spell(text)
 
     def decode(self, ids: Iterable[int]) -> str:
-        """Bytes that spell no character are left out: a model may draw any, and a sample may stop within one."""
+        """Leave out bytes that form no character: a model may draw any, and a sample may stop within one."""
         return super().decode(ids).encode("latin-1").decode(errors="ignore")
 
     def ends_word(self, token: str) -> bool:
@@ -38,4 +38,5 @@ class Byte(Tokenizer):
     def learn(
         cls, blocks: Callable[[], Iterable[str]], size: int | None, min_count: int | None, **settings: Any
     ) -> Self:
-        return cls(by_frequency(map(chr, range(256)), cls([EOS], **settings).count(blocks)), **settings)
+        counts = cls([EOS], **settings).count(blocks)
+        return cls(by_frequency(map(chr, range(256)), counts), **settings)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from itertools import accumulate, chain, groupby
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -16,8 +16,14 @@ from nextword import Tokenizer, UserError
 from nextword.data.tokenizers import EOS
 from nextword.diagnostics import warn
 from nextword.errors import require
+from nextword.types import Config
 
-CHUNK = re.compile(r"(?s).{1,50000}(?:\Z|(?<=\S\n)(?=\S))|.{1,50000}(?<=\S)(?= \S)|.{1,50000}")  # encoded at a time
+if TYPE_CHECKING:
+    import tokenizers
+
+# A long text is encoded in chunks, which end after a line or else before a word, if they can.
+CHUNK = re.compile(r"(?s).{1,50000}(?:\Z|(?<=\S\n)(?=\S))|.{1,50000}(?<=\S)(?= \S)|.{1,50000}")
+CHUNKS_AT_ONCE = 8
 
 
 class HFTokenizer(Tokenizer):
@@ -34,41 +40,43 @@ class HFTokenizer(Tokenizer):
         eos_token: str = EOS,
         bos_token: str | None = None,
     ) -> None:
-        """`definition` is the text of a tokenizer.json. `tokens` may go on past its own."""
-        self.definition, self.eos_token, self.bos_token = definition, eos_token, bos_token
+        """`definition` is the text of a tokenizer.json. `tokens` may have more entries than its vocabulary."""
+        self.definition = definition
+        self.eos_token = eos_token
+        self.bos_token = bos_token
         super().__init__(tokens, lowercase)
         model = json.loads(definition)["model"]
         self.unk = model["unk_id"] if "unk_id" in model else self.index.get(model.get("unk_token"))
-        self.raw = False  # whether line ends are left to the original, and not each made into `eos`
-        self.met: set[str] = set()  # characters
+        self.raw = False  # whether the library encodes line feeds. Otherwise each becomes `eos`.
+        self.seen_characters: set[str] = set()  # those that have been checked for being dropped
 
     @classmethod
-    def of(cls, library: Any, size: int = 0, lowercase: bool = False, **markers: Any) -> Self:
-        """From a `tokenizers.Tokenizer`, with at least `size` ids. By default its own line feed ends a line."""
+    def of(cls, library: "tokenizers.Tokenizer", size: int = 0, lowercase: bool = False, **markers: Any) -> Self:
+        """Wrap a tokenizer of the library, padded to at least `size` ids. By default its line feed ends a line."""
         library.no_truncation()
         library.no_padding()
-        own = max(library.get_vocab().values()) + 1
-        tokens = [library.id_to_token(n) or f"<unused {n}>" for n in range(max(size, own))]
+        vocabulary_size = max(library.get_vocab().values()) + 1
+        tokens = [library.id_to_token(n) or f"<unused {n}>" for n in range(max(size, vocabulary_size))]
         if not markers.get("eos_token"):
-            feed = _line_feed(library)
-            tokens += [EOS] * (feed is None)
-            markers["eos_token"] = tokens[-1 if feed is None else feed]
+            line_feed = _line_feed_id(library)
+            if line_feed is None:
+                line_feed = len(tokens)
+                tokens.append(EOS)
+            markers["eos_token"] = tokens[line_feed]
         return cls(tokens, lowercase, library.to_str(), **markers)
 
     @classmethod
     def learn(
         cls, blocks: Callable[[], Iterable[str]], size: int | None, min_count: int | None, **settings: Any
     ) -> Self:
-        return HFTokenizer.of(_library(cls.source) if cls.source else _tiny(blocks()), **settings)  # type: ignore[return-value]
+        library = _load_library(cls.source) if cls.source else _learn_tiny(blocks())
+        return HFTokenizer.of(library, **settings)  # type: ignore[return-value]
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return (
-            type(self),
-            (self.tokens, self.lowercase, self.definition, self.eos_token, self.bos_token),
-            {"raw": self.raw},
-        )
+    def __reduce__(self) -> tuple[object, ...]:
+        arguments = self.tokens, self.lowercase, self.definition, self.eos_token, self.bos_token
+        return type(self), arguments, {"raw": self.raw}
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> Config:
         return super().settings() | {
             "definition": self.definition,
             "eos_token": self.eos_token,
@@ -77,7 +85,7 @@ class HFTokenizer(Tokenizer):
 
     @cached_property
     def fingerprint(self) -> str:
-        """A model that was trained here on a pretrained model's vocabulary has the same."""
+        """A hash of the vocabulary, which a pretrained model shares with any that was trained here on its tokens."""
         return hashlib.sha256(f"{len(self)} {self.lowercase} {self.definition}".encode()).hexdigest()[:16]
 
     @cached_property
@@ -85,7 +93,7 @@ class HFTokenizer(Tokenizer):
         return f"{self.fingerprint} {self.eos} {self.bos} {self.raw}"
 
     @cached_property
-    def library(self) -> Any:
+    def library(self) -> "tokenizers.Tokenizer":
         import tokenizers
 
         library = tokenizers.Tokenizer.from_str(self.definition)
@@ -97,96 +105,117 @@ class HFTokenizer(Tokenizer):
 
     @cached_property
     def _streaming(self) -> Self:
-        if (feed := _line_feed(self.library)) is None:
+        """A copy for running text, whose `eos` is the vocabulary's line feed, if it has one."""
+        line_feed = _line_feed_id(self.library)
+        if line_feed is None:
             return self
         bos = self.bos_token or self.eos_token
-        streaming = type(self)(self.tokens, self.lowercase, self.definition, self.tokens[feed], bos)
-        streaming.raw, streaming.met, streaming.library = True, self.met, self.library
+        streaming = type(self)(self.tokens, self.lowercase, self.definition, self.tokens[line_feed], bos)
+        streaming.raw = True
+        streaming.seen_characters = self.seen_characters
+        streaming.library = self.library
         return streaming
 
     # From text to ids
 
-    def _encodings(self, texts: Sequence[str]) -> list[Any]:
-        for character in set().union(*texts) - self.met:
-            self.met.add(character)
+    def _encodings(self, texts: Sequence[str]) -> list["tokenizers.Encoding"]:
+        """Encode texts with the library, and warn of each character that it drops."""
+        for character in set().union(*texts) - self.seen_characters:
+            self.seen_characters.add(character)
             if not character.isspace() and not self.library.encode(character, add_special_tokens=False).ids:
                 warn(f"The tokenizer drops the character {character!r}, so it costs nothing.")
         return self.library.encode_batch(list(texts), add_special_tokens=False)
 
     def _ids(self, text: str) -> list[int]:
         chunks = CHUNK.findall(text)
-        parts = (self._encodings(chunks[first : first + 8]) for first in range(0, len(chunks), 8))
-        return [number for part in parts for each in part for number in each.ids]
+        ids = []
+        for start in range(0, len(chunks), CHUNKS_AT_ONCE):
+            for encoding in self._encodings(chunks[start : start + CHUNKS_AT_ONCE]):
+                ids += encoding.ids
+        return ids
+
+    def _lines(self, text: str) -> list[str]:
+        """Fold a text and split it where `eos` belongs."""
+        text = self.fold(text)
+        return [text] if self.raw else text.split("\n")
 
     def encode(self, text: str) -> np.ndarray:
-        text = self.fold(text)
-        lines = [self._ids(text)] if self.raw else map(self._ids, text.split("\n"))
-        return np.fromiter(chain.from_iterable([*line, self.eos] for line in lines), np.int32)[:-1]
+        lines = ([*self._ids(line), self.eos] for line in self._lines(text))
+        return np.fromiter(chain.from_iterable(lines), np.int32)[:-1]
 
     def split(self, text: str) -> Sequence[str]:
         return [self.tokens[number] for number in self.encode(text)]
 
     def encode_pieces(self, pieces: Sequence[str]) -> list[list[int]]:
-        """A word's tokens can depend on its neighbours. Each goes to the piece in which it ends."""
+        """Encode the pieces as one text, since tokens depend on their neighbours. Each goes to the piece it ends in."""
         folded = list(map(self.fold, pieces))
-        (whole,), ends = self._encodings(["".join(folded)]), list(accumulate(map(len, folded)))
-        shared: list[list[int]] = [[] for _ in pieces]
+        (whole,) = self._encodings(["".join(folded)])
+        ends = list(accumulate(map(len, folded)))
+        ids_by_piece: list[list[int]] = [[] for _ in pieces]
         for number, (_, end) in zip(whole.ids, whole.offsets, strict=True):
-            shared[min(bisect_left(ends, end), len(ends) - 1)].append(number)
-        return shared
+            ids_by_piece[min(bisect_left(ends, end), len(ends) - 1)].append(number)
+        return ids_by_piece
 
     def offsets(self, text: str) -> list[tuple[int, int]]:
-        owners = [index for index, character in enumerate(text) for _ in self.fold(character)] + [len(text)]
-        spans, first = [], 0
-        for line in [self.fold(text)] if self.raw else self.fold(text).split("\n"):
-            spans += [(first + start, first + end) for start, end in self._encodings([line])[0].offsets]
-            spans.append((first + len(line), first := first + len(line) + 1))
-        return [(owners[start], owners[end - 1] + 1 if end > start else owners[start]) for start, end in spans[:-1]]
+        # Folding can make several characters of one. This maps the folded text's positions back to the original's.
+        origins = [index for index, character in enumerate(text) for _ in self.fold(character)] + [len(text)]
+        spans = []
+        position = 0
+        for line in self._lines(text):
+            spans += [(position + start, position + end) for start, end in self._encodings([line])[0].offsets]
+            position += len(line) + 1
+            spans.append((position - 1, position))  # the line feed
+        return [(origins[start], origins[end - 1] + 1 if end > start else origins[start]) for start, end in spans[:-1]]
 
     # From ids to text
 
     @cached_property
     def _texts(self) -> dict[str, str]:
-        """What each token adds after a word: a decoder drops the space before a text's first."""
+        """The text that each token adds after a word. Decoded alone, it would lose its leading space."""
         anchor = self.library.encode("a", add_special_tokens=False).ids
         texts = self.library.decode_batch([[*anchor, number] for number in range(len(self))], skip_special_tokens=False)
         return {token: text[len(self.library.decode(anchor)) :] for token, text in zip(self.tokens, texts, strict=True)}
 
     def decode(self, ids: Iterable[int]) -> str:
-        runs = ((ends, [*run]) for ends, run in groupby(ids, {self.eos, self.bos}.__contains__))
-        text = "".join("\n" * len(run) if ends else self.library.decode(run) for ends, run in runs)
-        return text.replace("\ufffd", "")  # for bytes that make no character
+        text = ""
+        for is_marker, run in groupby(ids, lambda number: number in (self.eos, self.bos)):
+            numbers = list(run)
+            text += "\n" * len(numbers) if is_marker else self.library.decode(numbers)
+        return text.replace("\ufffd", "")  # which stands for bytes that make no character
 
     def readable(self, token: str) -> str:
         text = self._texts[token]
         return token if not text or "\ufffd" in text else text
 
     def ends_word(self, token: str) -> bool:
-        """As in Pimentel & Meister (2024), a space or the end of the text. In a stream, also a line feed."""
+        """As in Pimentel & Meister (2024), a space or the text's end ends a word. In a stream, so does a line feed."""
         return token == self.eos_token or self._texts[token].startswith((" ", "\n") if self.raw else " ")
 
 
-def _line_feed(library: Any) -> int | None:
+def _line_feed_id(library: "tokenizers.Tokenizer") -> int | None:
+    """Return the id of the token that is a line feed alone, if there is one."""
     ids = library.encode("a\n", add_special_tokens=False).ids
     return ids[-1] if ids and library.decode(ids[-1:]) == "\n" else None
 
 
-def _library(source: str) -> Any:
+def _load_library(source: str) -> "tokenizers.Tokenizer":
+    """Load the tokenizer of hf:NAME, of a model's folder or of a tokenizer.json."""
     import tokenizers
 
-    if source.lower().startswith("hf:") or Path(source).expanduser().is_dir():
+    path = Path(source).expanduser()
+    if source.lower().startswith("hf:") or path.is_dir():
         from nextword_plugins import hub
 
         return hub.Source(re.sub("(?i)^hf:", "", source)).tokenizer().backend_tokenizer
-    require(Path(source).expanduser().is_file(), f"{source} does not exist. A tokenizer from the hub is named hf:NAME.")
+    require(path.is_file(), f"{source} does not exist. A tokenizer from the hub is named hf:NAME.")
     try:
-        return tokenizers.Tokenizer.from_str(json.dumps(json.loads(Path(source).expanduser().read_bytes())))
+        return tokenizers.Tokenizer.from_str(json.dumps(json.loads(path.read_bytes())))
     except Exception as error:  # the library raises nothing more specific
-        raise UserError(f"{source} is no tokenizer.json: {str(error)[:200]}") from None
+        raise UserError(f"{source} is not a valid tokenizer.json: {str(error)[:200]}") from None
 
 
-def _tiny(texts: Iterable[str]) -> Any:
-    """Without a source, byte-level BPE is learned from the text, as the contract's checks need."""
+def _learn_tiny(texts: Iterable[str]) -> "tokenizers.Tokenizer":
+    """Learn a small byte-level BPE from the text. The contract's checks need this, since they name no source."""
     import tokenizers
 
     library = tokenizers.ByteLevelBPETokenizer()

@@ -3,7 +3,6 @@
 import json
 from itertools import takewhile
 from textwrap import indent
-from typing import Any
 
 from nextword import Model
 
@@ -29,8 +28,9 @@ WRAPPED = "It needs nextword installed, with the plugins named below. It reads a
 
 
 def text(model: Model, window: int | None) -> str:
-    """Only a model of the library's own has a `window`."""
-    task, origin = model.task, model.origin
+    """Return the card's Markdown. Only a model of one of the library's own classes has a `window`."""
+    task = model.task
+    origin = model.origin
     assert origin
     needs = NATIVE.format(window) if window else WRAPPED.format(model.segment)
     facts = {
@@ -41,30 +41,34 @@ def text(model: Model, window: int | None) -> str:
         "context": model.context,
         "model": origin.network,
     }
-    parts = [HEAD.format(needs=needs, remote="" if window else ", trust_remote_code=True"), "## Model", _code(facts)]
-    return "\n\n".join([*parts, "## Test", *_test(model)]) + "\n"
+    sections = [
+        HEAD.format(needs=needs, remote="" if window else ", trust_remote_code=True"),
+        "## Model",
+        _code_block(facts),
+    ]
+    return "\n\n".join([*sections, "## Test", *_test_sections(model)]) + "\n"
 
 
-def _test(model: Model) -> list[str]:
+def _test_sections(model: Model) -> list[str]:
     assert model.origin
     record = model.origin.test_record(model.task)
     if record is None:
         return ["These weights have not been tested."]
     protocol = record["protocol"]
-    parts = [
-        _code(dict(takewhile(lambda item: item[0] != "protocol", record.items()))),
+    sections = [
+        _code_block(dict(takewhile(lambda item: item[0] != "protocol", record.items()))),
         "`nextword test` measured these weights by this protocol:",
-        _code(protocol),
+        _code_block(protocol),
     ]
     if not protocol["complete"]:
-        parts.append("**Only a part of the text was scored.**")
+        sections.append("**Only a part of the text was scored.**")
     if protocol["adapters"]:
-        parts.append("**The test used adapters, which this folder lacks. It will give other figures.**")
+        sections.append("**The test used adapters, which this folder lacks. It will give other figures.**")
     if record["model"] != model.origin.network or protocol["segment"] != model.segment:
-        parts.append("**The test used other settings than this folder, which will give other figures:**")
-        parts.append(_code({"segment": protocol["segment"], "model": record["model"]}))
-    return parts
+        sections.append("**The test used other settings than this folder, which will give other figures:**")
+        sections.append(_code_block({"segment": protocol["segment"], "model": record["model"]}))
+    return sections
 
 
-def _code(value: Any) -> str:
+def _code_block(value: object) -> str:
     return indent(json.dumps(value, indent=2), "    ")

@@ -1,4 +1,4 @@
-"""The folder that Hugging Face's `transformers` loads."""
+"""Exports a folder that Hugging Face's `transformers` loads."""
 
 from pathlib import Path
 
@@ -17,7 +17,7 @@ class HuggingFace(Exporter):
 
     def objection(self, task: Task) -> str | None:
         if "text" not in task.offers:
-            return f"{type(task).__name__} is no model of running text."
+            return f"{type(task).__name__} is not a model of running text."
         if isinstance(getattr(task, "lexicon", None), NgramLexicon):
             return f"{type(task).__name__} is an n-gram model, and this format is for neural ones."
         return None
@@ -28,7 +28,7 @@ class HuggingFace(Exporter):
 
         with new_folder(path) as partial, torch.random.fork_rng(devices=[]):
             try:
-                require(model.origin, "it does not say how it is built. Open its checkpoint with nextword.load.")
+                require(model.origin, "the model has no stored config. Open its checkpoint with nextword.load.")
                 require(not model.task.training, "it is in training mode. Call model.task.eval() first.")
                 folder.write(model, partial)
             except UserError as error:

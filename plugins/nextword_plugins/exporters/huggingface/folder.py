@@ -1,4 +1,4 @@
-"""Writes the model and its tokenizer, and then holds what was written to the original."""
+"""Writes a model and its tokenizer, and checks that they give the same ids and probabilities when loaded again."""
 
 import logging
 import shutil
@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import CONFIG_MAPPING, AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
+from transformers import CONFIG_MAPPING, AutoModelForCausalLM, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerFast
 
 from nextword import Model, Tokenizer
 from nextword.data.text import normalize
@@ -17,7 +17,7 @@ from nextword_plugins.exporters.huggingface.modeling_nextword import NextwordCon
 from nextword_plugins.models.pretrained import Pretrained
 
 TOLERANCE = 1e-4
-AWKWARD = [
+AWKWARD_TEXTS = [
     "The owl's well-known  call,\tin 1984: “Who?!” (U.S.A.) ",
     "  a <unk> b<unk>c snake_case x² ½ ٣ " + "long" * 20,
     "Ċ Café cafe\u0301 İstanbul Straße ΟΔΟΣ Σ हिन्दी می\u200cروم 中文 👩\u200d🔬",
@@ -31,35 +31,38 @@ AUTO_MAP = {
 
 
 def write(model: Model, folder: Path) -> None:
+    """Write the model as one of the library's own classes if it fits one, and otherwise wrapped in ours."""
     task = model.task
-    original: Any = None  # a model of the library's own
+    native: Any = None  # a model of one of the library's classes
+    window = None
     if isinstance(task, Pretrained):
-        original, window = task.original, task.window
-        require(original.config.model_type in CONFIG_MAPPING, "it runs code that is not in transformers.")
+        native = task.original
+        window = task.window
+        require(native.config.model_type in CONFIG_MAPPING, "it runs code that is not in transformers.")
     elif llama.is_plain(task):
-        original = llama.network(task)
-        window = original.config.max_position_embeddings
-    native = original is not None
-    vocabulary.write(task.tokenizer, folder, own_padding=not native, longest=window if native else None)
-    if original is not None:
-        original.save_pretrained(folder)
+        native = llama.network(task)
+        window = native.config.max_position_embeddings
+    vocabulary.write(task.tokenizer, folder, own_padding=native is None, longest=window)
+    if native is not None:
+        native.save_pretrained(folder)
         network = AutoModelForCausalLM.from_pretrained(folder, trust_remote_code=False)
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     else:
         _wrapped(model).save_pretrained(folder)
         network = NextwordForCausalLM.from_pretrained(folder)  # the Auto classes would fill the user's module cache
         tokenizer = PreTrainedTokenizerFast.from_pretrained(folder)
-        require(tokenizer.pad_token_id == len(model.task.tokenizer), "its tokenizer would have another size.")
-    _check_ids(model.task.tokenizer, tokenizer, across_lines=not isinstance(task, Pretrained))
-    # A native model reads a text in one window. Ours must also forget at the same borders.
-    _check_probabilities(model, network, min(window, 64) if native else 2 * model.segment + 3)
-    (folder / "README.md").write_text(card.text(model, window if native else None), encoding="utf-8")
+        require(tokenizer.pad_token_id == len(task.tokenizer), "its tokenizer would have another size.")
+    _check_ids(task.tokenizer, tokenizer, across_lines=not isinstance(task, Pretrained))
+    # A native model reads a text in one window. A wrapped one must also forget at the same borders as the original.
+    _check_probabilities(model, network, min(window, 64) if window else 2 * model.segment + 3)
+    (folder / "README.md").write_text(card.text(model, window), encoding="utf-8")
     for weights in folder.glob("*.safetensors"):  # which that library leaves readable by their owner alone
         shutil.copymode(folder / "README.md", weights)
 
 
-def _wrapped(model: Model) -> Any:
-    task, tokenizer = model.task, model.task.tokenizer
+def _wrapped(model: Model) -> NextwordForCausalLM:
+    task = model.task
+    tokenizer = model.task.tokenizer
     assert model.origin
     config = NextwordConfig(
         blueprint=model.origin.blueprint(task),
@@ -80,28 +83,35 @@ def _wrapped(model: Model) -> Any:
     return network
 
 
-def _check_ids(ours: Tokenizer, theirs: Any, across_lines: bool) -> None:
-    """On awkward text, and on the vocabulary's own tokens."""
-    ids = [number for number in range(len(ours)) if number not in (ours.bos, ours.eos)]
-    spelt = "\n".join(ours.decode(ids[start : start + 20]) for start in range(0, len(ids), 20))
-    texts = [*AWKWARD, *spelt.split("\n"), *["\n".join(AWKWARD) + "\n\n a\n"] * across_lines]
+def _check_ids(original: Tokenizer, exported: PreTrainedTokenizerFast, across_lines: bool) -> None:
+    """Require the same ids from both tokenizers, on awkward text and on the vocabulary's own tokens."""
+    ids = [number for number in range(len(original)) if number not in (original.bos, original.eos)]
+    texts = list(AWKWARD_TEXTS)
+    for start in range(0, len(ids), 20):
+        texts += original.decode(ids[start : start + 20]).split("\n")
+    if across_lines:
+        texts.append("\n".join(AWKWARD_TEXTS) + "\n\n a\n")
     level = logging.root.manager.disable
     logging.disable(logging.WARNING)  # about characters that are dropped from a text which is not the user's
     try:
-        expected = [[ours.bos, *ours.in_stream().encode(normalize(text)).tolist()] for text in texts]
+        expected = [[original.bos, *original.in_stream().encode(normalize(text)).tolist()] for text in texts]
     finally:
         logging.disable(level)
-    for text, found, right in zip(texts, theirs(texts, verbose=False)["input_ids"], expected, strict=True):
-        require(found == right, f"its tokenizer would give other ids for {text[:80]!r}.")
+    actual = exported(texts, verbose=False)["input_ids"]
+    for text, actual_ids, expected_ids in zip(texts, actual, expected, strict=True):
+        require(actual_ids == expected_ids, f"its tokenizer would give other ids for {text[:80]!r}.")
 
 
 @torch.no_grad()
-def _check_probabilities(model: Model, network: Any, length: int) -> None:
-    task, size = model.task, len(model.task.tokenizer)
+def _check_probabilities(model: Model, network: PreTrainedModel, length: int) -> None:
+    """Require the same log-probabilities from the model and the exported `network`, on random tokens."""
+    task = model.task
+    size = len(model.task.tokenizer)
     ids = torch.randint(size, (1, length), generator=torch.Generator().manual_seed(0)).to(task.device)
     ids[0, 0] = task.tokenizer.bos
     hidden = Cursor.at_start(task, model.segment, 1).read(ids)[:, -256:]
     logits = network.to(task.device)(ids, use_cache=False).logits[:, -256:]
-    ours, theirs = task.lexicon.log_probs(hidden), logits.float().log_softmax(-1)[..., :size]
-    gap = (ours - theirs).masked_fill(ours == theirs, 0).abs().max().item()
+    expected = task.lexicon.log_probs(hidden)
+    actual = logits.float().log_softmax(-1)[..., :size]
+    gap = (expected - actual).masked_fill(expected == actual, 0).abs().max().item()  # both may be -inf
     require(gap <= TOLERANCE, f"loaded again, its log-probabilities differ by {gap:.2g}, which is over {TOLERANCE}.")

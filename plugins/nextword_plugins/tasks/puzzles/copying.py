@@ -13,20 +13,21 @@ from nextword_plugins.tasks.puzzles.data import Drawn, Puzzle
 
 
 class Copy(Puzzle):
-    """A few symbols among blanks, which are asked in their order at the end (Gu & Dao, 2024)."""
+    """A few symbols among blanks, which the model must repeat in order at the end (Gu & Dao, 2024)."""
 
     def __init__(self, items: int = 4, symbols: int = 16, **kwargs: Any) -> None:
         """
         Args:
             items: The symbols to copy. A longer puzzle has only more blanks.
-            symbols: How many different ones there are.
+            symbols: How many different symbols there are.
         """
         super().__init__(**kwargs)
         require_positive(items=items, symbols=symbols)
         require(self.length >= 2 * items, f"{items} items and their questions need a --data.length of {2 * items}.")
-        self.items, self.symbols = items, symbols
+        self.items = items
+        self.symbols = symbols
 
-    def draw(self, chance: random.Random, length: int) -> Drawn:
-        places = chance.sample(range(length - self.items), self.items)
-        shown = [f"s{chance.randrange(self.symbols)}" if n in places else "_" for n in range(length - self.items)]
+    def draw(self, rng: random.Random, length: int) -> Drawn:
+        positions = rng.sample(range(length - self.items), self.items)
+        shown = [f"s{rng.randrange(self.symbols)}" if n in positions else "_" for n in range(length - self.items)]
         return shown + ["=?"] * self.items, [symbol for symbol in shown if symbol != "_"]

@@ -21,8 +21,8 @@ from nextword.errors import require, require_positive
 
 Drawn = tuple[list[str], list[str]]  # the symbols and the answers
 ROLES = [
-    Role("symbols", "the header", None, "symbols | puzzle, input, source", "text"),
-    Role("answers", "the header", None, "answers | answer, output, target", "text"),
+    Role("symbols", "the header", None, "symbols | puzzle, input, source"),
+    Role("answers", "the header", None, "answers | answer, output, target"),
 ]
 
 
@@ -42,21 +42,24 @@ class Puzzle(ExampleData):
     ) -> None:
         """
         Args:
-            length: The symbols in a puzzle of training.
+            length: The number of symbols in a training puzzle.
             longer: Also test at these multiples of that length. By default 2 and 4.
             draws: How many puzzles to draw for training.
             held_out: How many for validation, and for each length of the test. None of them is trained on.
-            seed: Of the puzzles. They stay the same under every --seed_everything, so that runs can be compared.
+            seed: The puzzles' seed. They stay the same under every --seed_everything, so that runs can be compared.
         """
         super().__init__(**kwargs)
         require_positive(length=length, draws=draws, held_out=held_out)
         self.longer = sorted({2, 4} if longer is None else set(longer))
         require(all(factor > 1 for factor in self.longer), f"longer takes multiples above 1, not {longer}.")
-        self.length, self.draws, self.held_out, self.seed = length, draws, held_out, seed
+        self.length = length
+        self.draws = draws
+        self.held_out = held_out
+        self.seed = seed
 
-    def draw(self, chance: random.Random, length: int) -> Drawn:
-        """One puzzle of this many symbols."""
-        raise UserError("Give --data.path your own puzzles, or --data a kind to draw, such as Recall.")
+    def draw(self, rng: random.Random, length: int) -> Drawn:
+        """Draw one puzzle of this many symbols, and return its symbols and its answers."""
+        raise UserError("Name your own puzzles with --data.path, or a kind to generate with --data, such as Recall.")
 
     @classmethod
     def example(cls, folder: Path) -> Self:
@@ -72,23 +75,25 @@ class Puzzle(ExampleData):
     def locate(self) -> Path:
         if self.path:
             return super().locate()
-        splits = {name: "".join(lines) for name, lines in self._drawn().items()}
+        splits = {name: "".join(lines) for name, lines in self._draw_splits().items()}
 
         def fill(folder: Path) -> None:
             for name, text in splits.items():
                 (folder / f"{name}.tsv").write_text("symbols\tanswers\n" + text, "utf-8")
 
-        return cached("puzzles", splits, fill)  # by their content, which a stranger's `draw` may change at any time
+        return cached("puzzles", splits, fill)  # keyed by content, since a plugin's `draw` may change at any time
 
-    def _drawn(self) -> dict[str, list[str]]:
+    def _draw_splits(self) -> dict[str, list[str]]:
+        """Draw each split's lines. No held-out puzzle is among those for training."""
+
         def lines(name: str, length: int, count: int) -> list[str]:
-            chance = random.Random(f"{self.seed} {name} {length}")
-            return ["\t".join(map(" ".join, self.draw(chance, length))) + "\n" for _ in range(count)]
+            rng = random.Random(f"{self.seed} {name} {length}")
+            return ["\t".join(map(" ".join, self.draw(rng, length))) + "\n" for _ in range(count)]
 
         test = [line for factor in (1, *self.longer) for line in lines("test", factor * self.length, self.held_out)]
         valid = lines("valid", self.length, self.held_out)
-        unseen = {*test, *valid}
-        train = [line for line in lines("train", self.length, self.draws) if line not in unseen]
+        held_out = {*test, *valid}
+        train = [line for line in lines("train", self.length, self.draws) if line not in held_out]
         require(
             len(train) >= self.draws / 2,
             f"There are too few puzzles of length {self.length} to hold {self.held_out:,} out. "
@@ -97,8 +102,12 @@ class Puzzle(ExampleData):
         return {"train": train, "valid": valid, "test": test}
 
     def alphabet(self) -> list[Example]:
-        """Where the symbols and the answers are taken from. A few drawn puzzles need not show them all in training."""
-        return [example for name in (["train"] if self.path else self.files) for example in self.in_files(name)]
+        """Return the examples that define the symbols and the answers.
+
+        Of drawn puzzles these are all splits, since a small training set need not show every symbol.
+        """
+        splits = ["train"] if self.path else self.files
+        return [example for name in splits for example in self.in_files(name)]
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
@@ -112,11 +121,13 @@ class Puzzle(ExampleData):
     def read_input(self, path: Path | str) -> Iterator[Example]:
         for number, line in enumerate(read_lines(path, self.encoding), 1):
             symbols = squeeze(line.partition("\t")[0])
-            if symbols and (number, symbols) != (1, "symbols"):
+            is_header = number == 1 and symbols == "symbols"
+            if symbols and not is_header:
                 yield Example(symbols, None, str(path), [number])
 
 
 def unmarked(symbols: str) -> str:
+    """Remove the question mark from the end of each symbol."""
     return f"{symbols} ".replace("? ", " ")[:-1]
 
 

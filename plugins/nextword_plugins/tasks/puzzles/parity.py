@@ -12,8 +12,8 @@ from nextword_plugins.tasks.puzzles.data import Drawn, Puzzle
 
 
 class Parity(Puzzle):
-    """Bits, after each of which is asked whether the ones so far are odd or even in number."""
+    """Bits, after each of which the model must say whether the number of ones so far is odd or even."""
 
-    def draw(self, chance: random.Random, length: int) -> Drawn:
-        bits = chance.choices([0, 1], k=length)
+    def draw(self, rng: random.Random, length: int) -> Drawn:
+        bits = rng.choices([0, 1], k=length)
         return [f"{bit}?" for bit in bits], ["odd" if ones % 2 else "even" for ones in accumulate(bits)]

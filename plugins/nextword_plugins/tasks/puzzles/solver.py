@@ -3,8 +3,9 @@
 scores = linear(backbone(embedding(symbols)))        at the symbols that are asked; [B,questions,labels]
 """
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Callable, Sequence
+from operator import eq
 from typing import IO, Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from nextword_plugins.architectures.lstm import LSTM
 from nextword_plugins.kernels.cross_entropy import log_softmax
 from nextword_plugins.tasks.puzzles.data import Puzzle, unmarked
 
-LONGEST = 100_000  # symbols in a puzzle
+MAX_SYMBOLS = 100_000  # symbols in a puzzle
 
 
 class Solver(Supervised):
@@ -35,22 +36,29 @@ class Solver(Supervised):
         """
         super().__init__(**kwargs)
         require_positive(width=width)
-        self.make_backbone, self.width = backbone, width
+        self.make_backbone = backbone
+        self.width = width
 
     def begin(self, data: Puzzle) -> None:
         labels = sorted({answer for example in data.alphabet() for answer in example.target.split()})
-        self.build(data.tokenizer, {"labels": labels, "longest": max(map(length_of, data.examples("train")))})
+        longest = max(map(length_of, data.examples("train")))
+        self.build(data.tokenizer, {"labels": labels, "longest": longest})
 
     def build_modules(self) -> None:
         self.labels = {label: number for number, label in enumerate(self.inventory["labels"])}
-        self.embedding, self.backbone = nn.Embedding(len(self.tokenizer), self.width), self.make_backbone(self.width)
+        self.embedding = nn.Embedding(len(self.tokenizer), self.width)
+        self.backbone = self.make_backbone(self.width)
         self.output = nn.Linear(self.backbone.output_width or self.width, len(self.labels))
         self.roles = {"output.weight": "tables"}
 
     def encode(self, example: Example) -> Encoding:
-        symbols, answers, place = example.source.split(), (example.target or "").split(), example.place()
+        symbols = example.source.split()
+        answers = (example.target or "").split()
+        place = example.place()
         asked = [index for index, symbol in enumerate(symbols) if symbol[-1] == "?"]
-        require(len(symbols) <= LONGEST, f"{place}: {len(symbols):,} symbols, and a puzzle may have {LONGEST:,}.")
+        require(
+            len(symbols) <= MAX_SYMBOLS, f"{place}: {len(symbols):,} symbols, and a puzzle may have {MAX_SYMBOLS:,}."
+        )
         require(
             asked and "?" not in symbols, f"{place}: end each symbol that is asked with a question mark, as in k3?."
         )
@@ -60,7 +68,7 @@ class Solver(Supervised):
         return {"symbols": ids, "asked": np.array(asked), "targets": label_ids(answers, self.labels, example)}
 
     def forward(self, given: dict[str, Tensor]) -> Tensor:
-        """The log-probabilities [B,questions,labels]."""
+        """Return the log-probabilities [B,questions,labels]."""
         hidden = self.backbone(self.embedding(given["symbols"].clamp(min=0))).hidden  # [B,T,H]
         asked = given["asked"].clamp(min=0)[..., None].expand(-1, -1, hidden.size(2))
         return log_softmax(self.output(hidden.gather(1, asked)))
@@ -71,34 +79,40 @@ class Solver(Supervised):
         return Prediction(log_probs, batch=batch, nll=nll, total=nll.sum(), initial=state)
 
     def answer(self, batch: Batch) -> list[list[str]]:
-        rows = zip(self(batch.given).argmax(2).tolist(), (batch.given["asked"] >= 0).sum(1).tolist(), strict=True)
-        return [[self.inventory["labels"][number] for number in best[:count]] for best, count in rows]
+        best = self(batch.given).argmax(2).tolist()
+        counts = (batch.given["asked"] >= 0).sum(1).tolist()
+        labels = self.inventory["labels"]
+        return [[labels[index] for index in row[:count]] for row, count in zip(best, counts, strict=True)]
 
     def judge(self, examples: Sequence[Example], answers: Sequence[list[str]]) -> Results:
-        """`accuracy` is at the lengths of training, and `accuracy_beyond` at all greater ones."""
-        by_length: dict[int, np.ndarray] = defaultdict(lambda: np.zeros(3, int))
-        counts, longest = [], self.inventory["longest"]
-        for example, given in zip(examples, answers, strict=True):
-            right = sum(map(str.__eq__, given, example.target.split()))
-            by_length[length_of(example)] += right, len(given), 1
-            counts.append((right, len(given)) if length_of(example) <= longest else (0, 0))
-        within, every = np.sum(counts, 0), np.sum([*by_length.values()], 0)[:2]
-        require(within[1], f"Every puzzle here is longer than training's {longest} symbols. Add some that are not.")
-        results = Results({"accuracy": percentage(within.tolist())}, counts=counts, formula=percentage)
-        if every[1] > within[1]:
-            results.numbers["accuracy_beyond"] = percentage((every - within).tolist())
-        results.tables["by length"] = [
-            {"length": length, "examples": int(own[2]), "accuracy": percentage(own.tolist())}
-            for length, own in sorted(by_length.items())
-        ]
-        return results
+        """Report `accuracy` at the lengths of training, and `accuracy_beyond` at all greater ones."""
+        longest = self.inventory["longest"]
+        lengths = np.array([length_of(example) for example in examples])
+        counts = np.zeros((len(examples), 2), int)  # each puzzle's right answers and questions
+        for row, example, answer in zip(counts, examples, answers, strict=True):
+            row[:] = sum(map(eq, answer, example.target.split())), len(answer)
 
-    def write(self, examples: Sequence[Example], answers: Sequence[Any], out: IO[str], raw: bool = False) -> None:
+        def accuracy(selected: np.ndarray) -> float:
+            return percentage(counts[selected].sum(0).tolist())
+
+        within = lengths <= longest
+        require(within.any(), f"All these puzzles are longer than the {longest} symbols of training. Add shorter ones.")
+        numbers = {"accuracy": accuracy(within)}
+        if not within.all():
+            numbers["accuracy_beyond"] = accuracy(~within)
+        table = [
+            {"length": length, "examples": count, "accuracy": accuracy(lengths == length)}
+            for length, count in sorted(Counter(lengths.tolist()).items())
+        ]
+        return Results(numbers, {"by length": table}, counts=(counts * within[:, None]).tolist(), formula=percentage)
+
+    def write(self, examples: Sequence[Example], answers: Sequence[list[str]], out: IO[str], raw: bool = False) -> None:
         write = row_writer(out, "\t", raw)
         write(["symbols", "answers"])
-        for example, given in zip(examples, answers, strict=True):
-            write([example.source, " ".join(given)])
+        for example, answer in zip(examples, answers, strict=True):
+            write([example.source, " ".join(answer)])
 
 
 def length_of(example: Example) -> int:
+    """Return a puzzle's number of symbols."""
     return example.source.count(" ") + 1

@@ -13,7 +13,7 @@ FORBIDDEN = -1e9  # not −∞, whose gradient is not a number where a tag canno
 
 
 class CRF(nn.Module):
-    """Tag K stands for the sentence's edge, so one matrix [K+1,K+1] holds the start, the transitions and the end."""
+    """A CRF over K tags. Tag K stands for the sentence's edge, so one matrix holds start, transitions and end."""
 
     allowed: Tensor
 
@@ -25,35 +25,37 @@ class CRF(nn.Module):
 
     def nll(self, emissions: Tensor, tags: Tensor, mask: Tensor) -> Tensor:
         """[B,T,K], [B,T], [B,T] -> −log p(tags) [B], by the forward algorithm. A row without tags has 0."""
-        emissions, start, moves, end = self._scores(emissions, mask)
+        emissions, start, transitions, end = self._scores(emissions, mask)
         tags = tags.masked_fill(~mask, 0)
-        steps = torch.cat([start[tags[:, :1]], moves[tags[:, :-1], tags[:, 1:]]], 1)  # [B,T]
+        steps = torch.cat([start[tags[:, :1]], transitions[tags[:, :-1], tags[:, 1:]]], 1)  # [B,T]
         steps = (steps + emissions.gather(2, tags[..., None])[..., 0]).masked_fill(~mask, 0)
-        gold = steps.sum(1) + end[tags[torch.arange(len(tags)), mask.sum(1) - 1]]
+        last_tags = tags[torch.arange(len(tags)), mask.sum(1) - 1]
+        gold = steps.sum(1) + end[last_tags]
 
         first, *later = emissions.unbind(1)
         alpha = start + first  # [B,K]: the log of the summed score of all paths so far, by their last tag
-        for scores, real in zip(later, mask[:, 1:, None].unbind(1), strict=True):
-            alpha = (scores + (alpha[:, :, None] + moves).logsumexp(1)).where(real, alpha)
+        for scores, is_token in zip(later, mask[:, 1:, None].unbind(1), strict=True):
+            alpha = (scores + (alpha[:, :, None] + transitions).logsumexp(1)).where(is_token, alpha)
         return ((alpha + end).logsumexp(1) - gold).masked_fill(~mask[:, 0], 0)
 
     @torch.no_grad()
     def viterbi(self, emissions: Tensor, mask: Tensor) -> Tensor:
         """[B,T,K], [B,T] -> the best tags [B,T]. On the padding a row repeats its last."""
-        emissions, start, moves, end = self._scores(emissions, mask)
-        best, pointers = start + emissions[:, 0], []
+        emissions, start, transitions, end = self._scores(emissions, mask)
+        best = start + emissions[:, 0]
+        backpointers = []
         stay = torch.arange(len(start), device=start.device)
         for time in range(1, emissions.size(1)):
-            scores, previous = (best[:, :, None] + moves).max(1)  # [B,K] each
+            scores, previous = (best[:, :, None] + transitions).max(1)  # [B,K] each
             best = (scores + emissions[:, time]).where(mask[:, time, None], best)
-            pointers.append(previous.where(mask[:, time, None], stay))
+            backpointers.append(previous.where(mask[:, time, None], stay))
         path = [(best + end).argmax(1, keepdim=True)]
-        for previous in reversed(pointers):
+        for previous in reversed(backpointers):
             path.append(previous.gather(1, path[-1]))
         return torch.cat(path[::-1], 1)
 
     def _scores(self, emissions: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The emissions, start [K], transitions [K,K] and end [K], in at least float32."""
+        """Return the emissions, start [K], transitions [K,K] and end [K], in at least float32."""
         require((mask[:, 1:] <= mask[:, :-1]).all(), "A CRF's mask may have no holes: padding comes after the tags.")
         dtype = torch.promote_types(emissions.dtype, torch.float32)
         scores = self.transitions.to(dtype).masked_fill(~self.allowed, FORBIDDEN)

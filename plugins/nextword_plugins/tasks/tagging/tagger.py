@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import chain
 from operator import eq
 from pathlib import Path
 from typing import IO, Any, cast
@@ -19,6 +20,7 @@ from nextword.errors import UserError, printable, require, require_fraction, req
 from nextword.runs.model import blank, blueprint
 from nextword.supervised import describe_labels, label_ids, percentage
 from nextword.tables import row_writer
+from nextword.types import Record
 from nextword_plugins.encoders.bidirectional import Bidirectional
 from nextword_plugins.kernels.cross_entropy import log_softmax
 from nextword_plugins.kernels.dropout import Dropout
@@ -27,7 +29,7 @@ from nextword_plugins.tasks.tagging.crf import CRF
 from nextword_plugins.tasks.tagging.data import TaggedData
 from nextword_plugins.tasks.tagging.spans import Scheme
 
-LONGEST = 10_000  # words in a sentence
+MAX_WORDS = 10_000  # words in a sentence
 
 
 class Tagger(Supervised):
@@ -52,7 +54,7 @@ class Tagger(Supervised):
         """
         Args:
             backbone: The architecture of both directions. `nextword plugins` lists them.
-            encoder: What reads the sentence, in place of that.
+            encoder: What reads the sentence. By default the backbone in both directions.
             width: The width of the word embedding, and of the encoder's input.
             crf: Score whole tag sequences, and allow only well-formed spans. Otherwise each word has a softmax.
             characters: The width of the features of a word's spelling; 0 for none. A segmenter has none.
@@ -67,8 +69,13 @@ class Tagger(Supervised):
         require_fraction(dropout=dropout)
         require(characters >= 0 and (bigrams or 0) >= 0, "characters and bigrams are widths, and cannot be negative.")
         self.make_encoder = encoder or partial(Bidirectional, backbone=backbone)
-        self.width, self.use_crf, self.characters, self.bigrams = width, crf, characters, bigrams
-        self.vectors, self.language_model, self.dropout = vectors, language_model, Dropout(dropout)
+        self.width = width
+        self.use_crf = crf
+        self.characters = characters
+        self.bigrams = bigrams
+        self.vectors = vectors
+        self.language_model = language_model
+        self.dropout = Dropout(dropout)
         self.vectors_encoding = vectors_encoding
 
     # Building
@@ -79,17 +86,16 @@ class Tagger(Supervised):
         tags = sorted({tag for example in data.in_files("train") for tag in example.target})
         scheme = Scheme("BIES") if data.segments else Scheme.of(tags)
         if not scheme:
-            _refuse_strays(data.in_files("train"))
+            _refuse_stray_tags(data.in_files("train"))
         describe_labels(tags, "tags")
-        inventory: dict[str, Any] = {"tags": scheme.complete(tags) if scheme else tags, "segments": data.segments}
+        inventory: Record = {"tags": scheme.complete(tags) if scheme else tags, "segments": data.segments}
         if self.characters and not data.segments:
-            inventory["alphabet"] = _repeated(Counter(letter for words in sentences for letter in "".join(words)))
+            inventory["alphabet"] = _repeated(map("".join, sentences))
         if self.bigrams or (self.bigrams is None and data.segments):
-            inventory["bigrams"] = _repeated(Counter(b for words in sentences for b in features.Bigrams.of(words)))
+            inventory["bigrams"] = _repeated(map(features.Bigrams.of, sentences))
         if self.vectors:
-            words, vectors = read_vectors(
-                Path(self.vectors).expanduser(), self.vectors_encoding or data.encoding, "--model.vectors_encoding"
-            )
+            encoding = self.vectors_encoding or data.encoding
+            words, vectors = read_vectors(Path(self.vectors).expanduser(), encoding, "--model.vectors_encoding")
             inventory["vectors"] = {"words": words, "width": vectors.size(1)}
         if self.language_model:
             inventory["language_model"] = blueprint(self.language_model)
@@ -100,18 +106,18 @@ class Tagger(Supervised):
             self.features["context"].load_state_dict(load(self.language_model).task.state_dict())
 
     def build_modules(self) -> None:
-        known = self.inventory
-        self.tags = {tag: number for number, tag in enumerate(known["tags"])}
+        inventory = self.inventory
+        self.tags = {tag: number for number, tag in enumerate(inventory["tags"])}
         self.scheme = Scheme.of(self.tags)
         self.features: Any = nn.ModuleDict({"words": features.Words(self.tokenizer, self.width)})
-        if "alphabet" in known:
-            self.features["spelling"] = features.Spelling(known["alphabet"], self.characters)
-        if "bigrams" in known:
-            self.features["bigrams"] = features.Bigrams(known["bigrams"], self.bigrams or self.width)
-        if "vectors" in known:
-            self.features["vectors"] = features.Vectors(**known["vectors"])
-        if "language_model" in known:
-            model: Any = blank(known["language_model"])
+        if "alphabet" in inventory:
+            self.features["spelling"] = features.Spelling(inventory["alphabet"], self.characters)
+        if "bigrams" in inventory:
+            self.features["bigrams"] = features.Bigrams(inventory["bigrams"], self.bigrams or self.width)
+        if "vectors" in inventory:
+            self.features["vectors"] = features.Vectors(**inventory["vectors"])
+        if "language_model" in inventory:
+            model: Any = blank(inventory["language_model"])
             require(
                 "text" in model.offers and [*model.backbone.parameters()],
                 f"A tagger starts from a neural language model, and not from {type(model).__name__}.",
@@ -120,8 +126,8 @@ class Tagger(Supervised):
         self.join = nn.Linear(sum(cast(int, feature.width) for feature in self.features.values()), self.width)
         self.encoder = self.make_encoder(self.width)
         self.output = nn.Linear(self.encoder.output_width, len(self.tags))
-        ends = [*self.tags, None]
-        allowed = [[not self.scheme or self.scheme.may_follow(before, tag) for tag in ends] for before in ends]
+        states = [*self.tags, None]  # None is the sentence's edge
+        allowed = [[not self.scheme or self.scheme.may_follow(before, tag) for tag in states] for before in states]
         self.crf = CRF(torch.tensor(allowed)) if self.use_crf else None
 
     def attach(self, data: Any) -> None:
@@ -133,21 +139,28 @@ class Tagger(Supervised):
     def encode(self, example: Example) -> Encoding:
         words = example.source
         require(
-            len(words) <= LONGEST,
-            f"{example.place()}: this sentence has {len(words):,} tokens, and may have {LONGEST:,}.",
+            len(words) <= MAX_WORDS,
+            f"{example.place()}: this sentence has {len(words):,} tokens, and may have {MAX_WORDS:,}.",
         )
         label_ids(example.target or [], self.tags, example)  # so that an unknown tag is named as it was written
         tags = self.gold(example) if example.target else []
-        if self.scheme and (fault := self.scheme.first_fault(tags)) is not None:
-            raise UserError(f"{example.place(fault)}: {tags[fault]} leaves a span ill-formed in {self.scheme.name}.")
-        given = {name: ids for feature in self.features.values() for name, ids in feature.encode(words).items()}
-        return given | {"targets": label_ids(tags, self.tags, example)}
+        if self.scheme:
+            index = self.scheme.first_invalid(tags)
+            if index is not None:
+                raise UserError(
+                    f"{example.place(index)}: {tags[index]} makes an invalid span in the {self.scheme.name} scheme."
+                )
+        encoding = {"targets": label_ids(tags, self.tags, example)}
+        for feature in self.features.values():
+            encoding |= feature.encode(words)
+        return encoding
 
     def gold(self, example: Example) -> Sequence[str]:
-        return self.scheme.mend(example.target) if self.scheme else example.target
+        """Return the example's right tags, with IOB1 converted to BIO."""
+        return self.scheme.repair(example.target) if self.scheme else example.target
 
     def forward(self, given: dict[str, Tensor]) -> Tensor:
-        """Each tag's score at each word [B,T,K]."""
+        """Return each tag's score at each word [B,T,K]."""
         x = torch.cat([feature(given) for feature in self.features.values()], 2)
         return self.output(self.encoder(self.join(self.dropout(x)), given["words"] >= 0))
 
@@ -160,50 +173,58 @@ class Tagger(Supervised):
         return Prediction(scores, batch=batch, nll=nll, total=nll.sum(), initial=state)
 
     def answer(self, batch: Batch) -> list[list[str]]:
-        scores, mask = self(batch.given), batch.given["words"] >= 0
+        scores = self(batch.given)
+        mask = batch.given["words"] >= 0
         best = self.crf.viterbi(scores, mask) if self.crf else scores.argmax(2)
         rows = zip(best.tolist(), mask.sum(1).tolist(), strict=True)
         return [[self.inventory["tags"][number] for number in row[:length]] for row, length in rows]
 
     def judge(self, examples: Sequence[Example], answers: Sequence[list[str]]) -> Results:
         gold = list(map(self.gold, examples))
-        pairs = Counter(pair for tags in zip(gold, answers, strict=True) for pair in zip(*tags, strict=True))
-        counts = Counter(tag for tags in gold for tag in tags)
-        accuracy = {"accuracy": 100 * sum(pairs[tag, tag] for tag in counts) / counts.total()}
+        totals = Counter(chain(*gold))
+        correct = Counter(tag for tag, guess in zip(chain(*gold), chain(*answers), strict=True) if tag == guess)
+        accuracy = {"accuracy": 100 * correct.total() / totals.total()}
         if not self.scheme:
-            rows = [
-                {"tag": tag, "words": n, "accuracy": 100 * pairs[tag, tag] / n} for tag, n in sorted(counts.items())
-            ]
-            hits = [(sum(map(eq, truth, guess)), len(truth)) for truth, guess in zip(gold, answers, strict=True)]
-            return Results(accuracy, {"by tag": rows}, counts=hits, formula=percentage)
+            rows = [{"tag": tag, "words": n, "accuracy": 100 * correct[tag] / n} for tag, n in sorted(totals.items())]
+            counts = [(sum(map(eq, truth, guess)), len(truth)) for truth, guess in zip(gold, answers, strict=True)]
+            return Results(accuracy, {"by tag": rows}, counts=counts, formula=percentage)
         scores = self.scheme.scores(gold, answers)
         tables = {"by type": [{"type": kind, **row} for kind, row in scores.items() if kind]}
-        protocol, spans = {"spans": f"strict {self.scheme.name}"}, list(map(self.scheme.counts, gold, answers))
-        return Results(scores[None] | accuracy, tables, protocol, counts=spans, formula=percentage)
+        protocol = {"spans": f"strict {self.scheme.name}"}
+        counts = list(map(self.scheme.counts, gold, answers))
+        return Results(scores[None] | accuracy, tables, protocol, counts=counts, formula=percentage)
 
-    def write(self, examples: Sequence[Example], answers: Sequence[Any], out: IO[str], raw: bool = False) -> None:
-        """What the tagger would read: a word and its tag on each line, or a line of words with spaces between them."""
-        line, write = 0, row_writer(out, "\t", raw)
+    def write(self, examples: Sequence[Example], answers: Sequence[list[str]], out: IO[str], raw: bool = False) -> None:
+        """Write in the training format: a word and its tag on each line, or a segmenter's words with spaces between."""
+        write = row_writer(out, "\t", raw)
+        last_line = 0
         for example, tags in zip(examples, answers, strict=True):
             pairs = zip(example.source, tags, strict=True)
-            if self.inventory["segments"]:  # blank lines stay, so that the output is parallel to the input
-                text = "".join(" " * (tag in "BS") + character for character, tag in pairs).strip()
-                print("\n" * (example.lines[0] - line - 1) + (text if raw else printable(text)), file=out)
-                line = example.lines[0]
+            if self.inventory["segments"]:
+                text = "".join(f" {character}" if tag in "BS" else character for character, tag in pairs).strip()
+                blank_lines = example.lines[0] - last_line - 1  # they stay, so that the output is parallel to the input
+                print("\n" * blank_lines + (text if raw else printable(text)), file=out)
+                last_line = example.lines[0]
             else:
-                for row in *pairs, ():
+                for row in pairs:
                     write(row)
+                write(())
 
 
-def _refuse_strays(examples: Sequence[Example]) -> None:
-    """A few other tags among span tags are slips, which would turn span F1 into accuracy."""
-    strays = [(e, i) for e in examples for i, tag in enumerate(e.target) if not re.fullmatch(r"O|[BIESMLU]-.+", tag)]
-    tags = [tag for example in examples for tag in example.target]
+def _refuse_stray_tags(examples: Sequence[Example]) -> None:
+    """Refuse a few other tags among span tags. They are typing errors, which would turn span F1 into accuracy."""
+    tags = []
+    strays = []
+    for example in examples:
+        tags += example.target
+        strays += [(example, i) for i, tag in enumerate(example.target) if not re.fullmatch(r"O|[BIESMLU]-.+", tag)]
     if 0 < len(strays) < min(len(tags) / 20, len(tags) - tags.count("O")):
         example, index = strays[0]
-        raise UserError(f"{example.place(index)}: {example.target[index]} is no span tag, unlike nearly all others.")
+        tag = example.target[index]
+        raise UserError(f"{example.place(index)}: {tag} is not a span tag such as B-PER, but nearly all others are.")
 
 
-def _repeated(counts: Counter[str]) -> list[str]:
-    """What occurs once is left unknown, so that the model learns what to do with the unknown."""
-    return sorted(key for key, count in counts.items() if count > 1)
+def _repeated(sentences: Iterable[Iterable[str]]) -> list[str]:
+    """Return the items that occur more than once. The rest stay unknown, so that the model learns to handle those."""
+    counts = Counter(chain.from_iterable(sentences))
+    return sorted(item for item, count in counts.items() if count > 1)

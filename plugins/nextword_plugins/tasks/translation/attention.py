@@ -34,17 +34,17 @@ class Conditioned(Backbone):
         self.dropout = Dropout(dropout)
 
     def begin(self, source: Tensor, mask: Tensor, summary: Tensor) -> State:
-        """The state before the first word, from the encoder's output [B,S,M] and its summary [B,M]."""
+        """Return the state before the first word, from the encoder's output [B,S,M] and its summary [B,M]."""
         return summary, None
 
     def forward(self, x: Tensor, state: Any = None) -> Output:
-        summary, inner = state
-        output = self.inner(x + self.feed(summary)[:, None], inner)
+        summary, inner_state = state
+        output = self.inner(x + self.feed(summary)[:, None], inner_state)
         contexts = summary[:, None].expand(-1, x.size(1), -1)
         return Output(self.read_out(output.hidden, x, contexts), (summary, output.state))
 
     def read_out(self, hidden: Tensor, x: Tensor, contexts: Tensor) -> Tensor:
-        """[B,T,H], [B,T,D], [B,T,M] -> [B,T,D]"""
+        """[B,T,H], [B,T,D], [B,T,M] -> [B,T,D], by a maxout layer."""
         joined = torch.cat([hidden, self.dropout(x), self.dropout(contexts)], 2)
         return self.dropout(torch.maximum(*self.readout(joined).chunk(2, 2)))
 
@@ -57,21 +57,26 @@ class Attending(Conditioned):
     def __init__(self, width: int, source_width: int, backbone: Callable[[int], Backbone], dropout: float) -> None:
         super().__init__(width, source_width, backbone, dropout)
         self.first = nn.Linear(source_width, self.hidden)
-        self.query, self.key = nn.Linear(self.hidden, width, bias=False), nn.Linear(source_width, width)
+        self.query = nn.Linear(self.hidden, width, bias=False)
+        self.key = nn.Linear(source_width, width)
         self.energy = nn.Linear(width, 1, bias=False)
 
     def begin(self, source: Tensor, mask: Tensor, summary: Tensor) -> State:
-        return (source, self.key(source), self.feed(source), mask), self.first(summary).tanh(), None
+        encoded = source, self.key(source), self.feed(source), mask
+        return encoded, self.first(summary).tanh(), None
 
     def forward(self, x: Tensor, state: Any = None) -> Output:
-        (source, keys, values, mask), last, inner = state  # [B,S,M], [B,S,D], [B,S,D], [B,S]
-        hidden, weights = [], []
+        encoded, previous, inner_state = state  # `previous` is s₋
+        source, keys, values, mask = encoded  # [B,S,M], [B,S,D], [B,S,D], [B,S]
+        hidden = []
+        weights = []
         for word in x.split(1, 1):
-            energies = self.energy((keys + self.query(last)[:, None]).tanh_())[..., 0]  # [B,S]
+            energies = self.energy((keys + self.query(previous)[:, None]).tanh_())[..., 0]  # [B,S]
             weights.append(energies.masked_fill(~mask, -math.inf).softmax(1)[:, None])
-            output = self.inner(word + weights[-1] @ values, inner)
-            last, inner = output.extras.get("undropped", output.hidden)[:, 0], output.state
+            output = self.inner(word + weights[-1] @ values, inner_state)
+            previous = output.extras.get("undropped", output.hidden)[:, 0]
+            inner_state = output.state
             hidden.append(output.hidden)
         attention = torch.cat(weights, 1)
         top = self.read_out(torch.cat(hidden, 1), x, attention @ source)
-        return Output(top, (state[0], last, inner), {"attention": attention})
+        return Output(top, (encoded, previous, inner_state), {"attention": attention})

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from typing import Any
+
+import numpy as np
 
 from nextword import Example, Results
 from nextword.data.text import normalize
@@ -11,7 +12,7 @@ from nextword.errors import require
 
 TOKENIZERS = ("none", "13a", "intl", "char", "zh")  # sacrebleu's others need a download or another package
 BORDERS = (8, 12, 16, 20, 30, 50)  # between the bands of source length, in words
-FEWEST = 20  # sentences beyond a border; with fewer, they join the band before it
+MIN_SENTENCES = 20  # sentences beyond a border; with fewer, they join the band before it
 
 
 def check_tokenizer(name: str | None) -> None:
@@ -19,7 +20,7 @@ def check_tokenizer(name: str | None) -> None:
 
 
 def changes(source: str, reference: str) -> set[str]:
-    """What reading does to a pair that sacrebleu has no option for, as fields of a signature."""
+    """Return the signature fields for what reading does to this pair and sacrebleu has no option for."""
     if bool(source.strip()) != bool(reference.strip()):
         return {"half-pairs:dropped"}
     return {"unicode:nfc"} if normalize(reference) != reference else set()
@@ -32,12 +33,17 @@ def judge(
     lowercase: bool = False,
     changed: Iterable[str] = (),
 ) -> Results:
-    """`lowercase` and `changed` say what was done to the references, so that the signatures fit the user's file."""
+    """Return BLEU and chrF, in all and by the source's length.
+
+    `lowercase` and `changed` say what was done to the references, so that the signatures fit the user's file.
+    """
     from sacrebleu import BLEU, CHRF
 
     references = [example.target for example in examples]
-    tokenizer = tokenizer or ("zh" if is_unspaced("".join(references)) else "13a")
-    metrics = {"bleu": BLEU(lowercase, force=True, tokenize=tokenizer), "chrf": CHRF(lowercase=lowercase)}
+    if not tokenizer:
+        tokenizer = "zh" if is_unspaced("".join(references)) else "13a"
+    bleu = BLEU(lowercase, force=True, tokenize=tokenizer)
+    metrics = {"bleu": bleu, "chrf": CHRF(lowercase=lowercase)}
 
     def scores(rows: Sequence[int]) -> dict[str, float]:
         texts = [translations[row] for row in rows], [[references[row] for row in rows]]
@@ -45,23 +51,26 @@ def judge(
 
     # A Chinese character counts as a word.
     lengths = [len(UNSPACED.sub(" x ", example.source).split()) for example in examples]
-    borders = [border for border in BORDERS if sum(length > border for length in lengths) >= FEWEST]
+    borders = [border for border in BORDERS if sum(length > border for length in lengths) >= MIN_SENTENCES]
     bands = []
     for low, high in pairwise([0, *borders, max(lengths)]):
-        if rows := [row for row, length in enumerate(lengths) if low < length <= high]:
+        rows = [row for row, length in enumerate(lengths) if low < length <= high]
+        if rows:
             mean = round(sum(lengths[row] for row in rows) / len(rows), 1)
             bands.append({"source words": mean, "band": f"{low + 1}–{high}", "examples": len(rows), **scores(rows)})
     numbers = scores(range(len(examples)))
     fields = sorted(changed)
     signatures = {name: "|".join([str(metric.get_signature()), *fields]) for name, metric in metrics.items()}
-    single = BLEU(lowercase, force=True, tokenize=tokenizer)
-    each = (single.corpus_score([ours], [[theirs]]) for ours, theirs in zip(translations, references, strict=True))
-    counts = [[*score.counts, *score.totals, score.sys_len, score.ref_len] for score in each]
-    return Results(numbers, {"by length": bands}, signatures, counts=counts, formula=_bleu)
+
+    counts = []  # of each sentence, from which `compare` resamples BLEU
+    for translation, reference in zip(translations, references, strict=True):
+        score = bleu.corpus_score([translation], [[reference]])
+        counts.append([*score.counts, *score.totals, score.sys_len, score.ref_len])
+    return Results(numbers, {"by length": bands}, signatures, counts=counts, formula=_bleu_from_counts)
 
 
-def _bleu(counts: Any) -> float:
-    """From the matching n-grams and all n-grams of each order, and the lengths of translations and references."""
+def _bleu_from_counts(counts: np.ndarray) -> float:
+    """Return BLEU from the matching and total n-grams of each order, and the translations' and references' lengths."""
     from sacrebleu import BLEU
 
     *ngrams, length, reference_length = counts.tolist()

@@ -31,8 +31,10 @@ class Translator(EncoderDecoder):
         """
         require_fraction(dropout=dropout)
 
+        decoder_class = Attending if attention else Conditioned
+
         def decoder(width: int) -> Backbone:
-            return (Attending if attention else Conditioned)(width, self.encoder.output_width, backbone, dropout)
+            return decoder_class(width, self.encoder.output_width, backbone, dropout)
 
         super().__init__(backbone=decoder, **kwargs)
         self.make_encoder = encoder or partial(Bidirectional, backbone=backbone)

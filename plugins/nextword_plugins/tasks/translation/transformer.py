@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from nextword import Backbone, Output, State
+from nextword.types import Config
 from nextword_plugins.architectures.block import Block
 from nextword_plugins.encoders.transformer import TransformerEncoder, stack, with_positions
 from nextword_plugins.kernels.dropout import Dropout
@@ -28,7 +29,7 @@ class TransformerTranslator(EncoderDecoder):
             inner: The width of the feed-forward layers. By default 4 × width.
             dropout: The rate on the input and within the blocks.
         """
-        self.shape: dict[str, Any] = {"layers": layers, "heads": heads, "inner": inner, "dropout": dropout}
+        self.shape: Config = {"layers": layers, "heads": heads, "inner": inner, "dropout": dropout}
         super().__init__(backbone=partial(Decoder, **self.shape), **kwargs)
 
     def build_modules(self) -> None:
@@ -37,7 +38,7 @@ class TransformerTranslator(EncoderDecoder):
 
 
 class Decoder(Backbone):
-    """Its state is the source's mask [B,S], and each layer's keys and values of the source and of the words so far.
+    """The decoder. Its state is the source's mask [B,S], and each layer's keys and values of source and past words.
 
     `extras["attention"]` [B,T,S] is the last layer's attention to the source, averaged over its heads.
     """
@@ -47,15 +48,18 @@ class Decoder(Backbone):
     def __init__(self, width: int, layers: int, heads: int, inner: int | None, dropout: float) -> None:
         super().__init__()
         self.blocks: Any = stack(DecoderBlock, width, layers, heads, inner, dropout)
-        self.norm, self.dropout = nn.LayerNorm(width), Dropout(dropout)
+        self.norm = nn.LayerNorm(width)
+        self.dropout = Dropout(dropout)
 
     def begin(self, source: Tensor, mask: Tensor, summary: Tensor) -> State:
         encoded = tuple(block.by_head(block.source_key_value(source)) for block in self.blocks)  # [B,2n,S,e] each
-        return mask, encoded, tuple(each[:, :, :0] for each in encoded)
+        pasts = tuple(layer[:, :, :0] for layer in encoded)  # empty
+        return mask, encoded, pasts
 
     def forward(self, x: Tensor, state: Any = None) -> Output:
         mask, encoded, pasts = state
-        x, extended = self.dropout(with_positions(x, pasts[0].size(2))), []
+        x = self.dropout(with_positions(x, pasts[0].size(2)))
+        extended = []
         for block, source, past in zip(self.blocks, encoded, pasts, strict=True):
             x, past, attention = block(x, past, source, mask)
             extended.append(past)
@@ -67,16 +71,19 @@ class DecoderBlock(Block):
 
     def __init__(self, width: int, *settings: Any) -> None:
         super().__init__(width, *settings)
-        self.source_query, self.source_merge = (nn.Linear(width, width, bias=False) for _ in range(2))
-        self.source_key_value, self.source_norm = nn.Linear(width, 2 * width, bias=False), nn.LayerNorm(width)
+        self.source_query = nn.Linear(width, width, bias=False)
+        self.source_merge = nn.Linear(width, width, bias=False)
+        self.source_key_value = nn.Linear(width, 2 * width, bias=False)
+        self.source_norm = nn.LayerNorm(width)
 
     def forward(self, x: Tensor, past: Tensor, source: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """x [B,T,D] after m words -> the output, all keys and values [B,2n,m+T,e], and the attention [B,n,T,S]."""
-        z, m = self.norm1(x), past.size(2)
-        past = torch.cat([past, self.by_head(self.key_value(z))], 2)
-        visible = torch.ones(x.size(1), past.size(2), dtype=torch.bool, device=x.device).tril(m)
+        normed = self.norm1(x)
+        past_length = past.size(2)
+        past = torch.cat([past, self.by_head(self.key_value(normed))], 2)
+        visible = torch.ones(x.size(1), past.size(2), dtype=torch.bool, device=x.device).tril(past_length)
         key, value = past.chunk(2, 1)
-        heads = F.scaled_dot_product_attention(self.by_head(self.query(z)), key, value, visible)
+        heads = F.scaled_dot_product_attention(self.by_head(self.query(normed)), key, value, visible)
         x = x + self.dropout(self.merge(heads.transpose(1, 2).flatten(2)))
 
         key, value = source.chunk(2, 1)
