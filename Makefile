@@ -2,27 +2,34 @@ PYTHON ?= python3
 EXTRAS ?= dev
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PYTEST = $(BIN)/pytest --numprocesses 2 --dist worksteal tests examples
 
 # The tests' packages are compiled as they are imported, since most of their modules never are.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: quickstart test test-thorough lint
+.PHONY: quickstart test test-thorough lint style
 
 quickstart: .venv/installed
 	run=$$($(BIN)/nextword fit --config pointer --trainer.max_epochs 5) && \
 	$(BIN)/nextword test --ckpt_path $$run/best.ckpt && \
 	$(BIN)/nextword generate --ckpt_path $$run/best.ckpt --prompt "The value of" --temperature 0.8 --allow_unknown false
 
-test: lint
-	$(BIN)/pytest --numprocesses 2 tests examples
+# mypy runs beside the tests, and its report follows theirs.
+test test-thorough: style
+	@report=$$(mktemp); $(BIN)/mypy > $$report 2>&1 & \
+	$(PYTEST); tests=$$?; \
+	wait $$!; types=$$?; \
+	echo "mypy:"; cat $$report; rm $$report; \
+	[ $$tests = 0 ] && [ $$types = 0 ]
 
-test-thorough: lint
-	$(BIN)/pytest --numprocesses 2 --thorough tests examples
+test-thorough: PYTEST += --thorough
 
-lint: .venv/installed-$(EXTRAS)
+lint: style
+	$(BIN)/mypy
+
+style: .venv/installed-$(EXTRAS)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
 	$(BIN)/lint-imports
 
 $(BIN)/python:

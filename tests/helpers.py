@@ -5,16 +5,19 @@ import csv
 import io
 import json
 import multiprocessing
+import multiprocessing.forkserver
 import os
 import random
 import re
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 import warnings
-from functools import partial
+from functools import cache, partial
 from importlib.metadata import distribution
+from itertools import cycle, product
 from pathlib import Path
 
 import pytest
@@ -72,6 +75,18 @@ BACKBONES = {
 def slow(*values):
     """A case that only `make test-thorough` runs."""
     return pytest.param(*values, marks=pytest.mark.thorough)
+
+
+def quick(cases, *kept):
+    """Parameters of which `make test` runs only those that are kept. A tuple holds several arguments."""
+    cases = list(cases)
+    assert all(case in cases for case in kept)
+    return [case if case in kept else slow(*case) if isinstance(case, tuple) else slow(case) for case in cases]
+
+
+def alternating(rows, columns):
+    """Parameters for every pair. `make test` runs each row once, and takes the columns in turn."""
+    return quick(product(rows, columns), *zip(rows, cycle(columns)))
 
 
 def shared(name):
@@ -165,12 +180,38 @@ def process(*arguments, check=True, **options):
     return done
 
 
-def _forked(arguments, environment, log, prepare):
+@cache
+def fork_server():
+    """The multiprocessing context whose processes are forked with their imports done."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["preloaded"])
+    with pytest.MonkeyPatch.context() as patch:  # the server does not inherit sys.path
+        patch.setenv("PYTHONPATH", str(ROOT / "tests"), prepend=os.pathsep)
+        multiprocessing.forkserver.ensure_running()
+    return context
+
+
+def adopt(environment):
+    """Give a forked process the test's environment, in place of the fork server's."""
     os.environ.clear()
     os.environ.update(environment)
+    if "PYTHONPATH" in environment:
+        sys.path[:0] = [path for path in environment["PYTHONPATH"].split(os.pathsep) if path not in sys.path]
+    registry.installed.cache_clear()
+    torch.set_num_threads(1)
+
+
+def skip_pictures():
+    """Make this process, for good, write empty files in place of figures."""
+    from nextword import plots
+
+    plots.render = lambda *_, **__: b""
+
+
+def _forked(arguments, environment, log, prepare):
+    adopt(environment)
     for descriptor in 1, 2:
         os.dup2(os.open(f"{log}.{descriptor}", os.O_WRONLY | os.O_CREAT | os.O_TRUNC), descriptor)
-    torch.set_num_threads(1)
     if prepare:
         prepare()
     main(arguments)
@@ -178,9 +219,8 @@ def _forked(arguments, environment, log, prepare):
 
 def start(*arguments, log="log", prepare=None, **environment):
     """Start the command in a process that is forked with its imports done. It writes to LOG.1 and LOG.2."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["torch._dynamo", "torch.distributed.fsdp", "nextword.cli.training", "pytest"])
-    running = context.Process(target=_forked, args=(list(map(str, arguments)), os.environ | environment, log, prepare))
+    call = list(map(str, arguments)), os.environ | environment, log, prepare
+    running = fork_server().Process(target=_forked, args=call)
     running.start()
     return running
 
@@ -193,6 +233,21 @@ def finish(running, status=0, log="log"):
     assert running.exitcode == status, err
     assert "Traceback" not in err, err
     return out, err
+
+
+def _read_stdin_from(path):
+    sys.stdin = open(path, encoding="utf-8")  # noqa: SIM115
+
+
+def forked(*arguments, check=True, env=None, input=""):
+    """Like `process`, without the seconds that a fresh interpreter spends on imports."""
+    with tempfile.TemporaryDirectory() as folder:
+        log = f"{folder}/log"
+        Path(f"{log}.0").write_text(input, "utf-8")
+        running = start(*arguments, log=log, prepare=partial(_read_stdin_from, f"{log}.0"), **env or {})
+        running.join(200)
+        out, err = finish(running, 0 if check else running.exitcode, log)
+    return subprocess.CompletedProcess(arguments, running.exitcode, out, err)
 
 
 def wait_until(condition, running):
@@ -208,17 +263,17 @@ def free_port():
         return str(listener.getsockname()[1])
 
 
-def start_two(*arguments):
+def start_two(*arguments, prepare=None):
     """Two ranks, as a launcher starts them. They write to the logs rank0 and rank1."""
     world = {"WORLD_SIZE": "2", "GROUP_RANK": "0", "LOCAL_WORLD_SIZE": "2", "TORCHELASTIC_RUN_ID": "test"}
     world |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
     options = [*arguments, "--trainer.devices=2", "--trainer.accelerator=cpu"]
-    return [start(*options, log=f"rank{rank}", RANK=rank, LOCAL_RANK=rank, **world) for rank in "01"]
+    return [start(*options, log=f"rank{rank}", prepare=prepare, RANK=rank, LOCAL_RANK=rank, **world) for rank in "01"]
 
 
-def on_two(*arguments):
+def on_two(*arguments, prepare=None):
     """Run the command on two ranks, and return the first's stdout and stderr."""
-    ranks = start_two(*arguments)
+    ranks = start_two(*arguments, prepare=prepare)
     try:
         return [finish(running, log=f"rank{rank}") for rank, running in enumerate(ranks)][0]  # noqa: RUF015
     finally:

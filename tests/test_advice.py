@@ -15,6 +15,7 @@ from helpers import (
     nextword,
     probe,
     sentences,
+    slow,
     write_corpus,
     write_examples,
 )
@@ -41,6 +42,7 @@ def said(caplog, monkeypatch):
     return since
 
 
+@pytest.mark.usefixtures("no_pictures")
 def test_a_segment_beyond_the_window(trained, said):
     run = trained(*WINDOW)
     measure(run)
@@ -87,6 +89,7 @@ def test_a_line_or_a_sample_beyond_what_is_kept(backbone, settings, segment, kep
     assert [f" {kept} tokens" in message for message in said()] == [True] * bool(kept)
 
 
+@pytest.mark.usefixtures("no_pictures")
 def test_probes_speak_of_their_own_text(trained, said):
     run = trained(*WINDOW)
     Path("pairs.tsv").write_text(f"{LONG.upper()}\t{LONG}\n")
@@ -142,7 +145,7 @@ def test_fine_tuning_and_testing_on_another_language(trained, said):
     assert load(trained("lstm", "--data.tokenizer=byte")).score("die eule") and not said()
 
 
-@pytest.mark.parametrize("task", ["tagger", "translation", "logic"])
+@pytest.mark.parametrize("task", ["tagger", "translation", slow("logic")])
 def test_the_other_tasks(task, said):
     data = write_examples("data", task)
     nextword("fit", *TASKS[task], "--data.path", data, "--data.lowercase=false", "--run_dir=run")

@@ -3,7 +3,7 @@ import torch
 from lightning.pytorch import seed_everything
 from torch import nn
 
-from helpers import BACKBONES, assert_identical, built_model, new_model, plugin, trainer, write_corpus
+from helpers import BACKBONES, alternating, assert_identical, built_model, new_model, plugin, trainer, write_corpus
 from nextword import Batch, TextData, UserError
 from nextword.decoding import Cursor
 from nextword.evaluation import token_losses
@@ -104,8 +104,7 @@ def test_the_vanilla_transformer_carries_nothing_in_training():
     assert model.carry(model.step(torch.zeros(1, 3).long()).state) is None
 
 
-@pytest.mark.parametrize("lexicon", ["Softmax", "AdaptiveSoftmax"])
-@pytest.mark.parametrize("backbone", BACKBONES)
+@pytest.mark.parametrize(("backbone", "lexicon"), alternating(BACKBONES, ["Softmax", "AdaptiveSoftmax"]))
 def test_bf16_training_follows_float32(backbone, lexicon, corpus):
     losses = []
     for precision in "32-true", "bf16-mixed":

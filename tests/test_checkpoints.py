@@ -20,6 +20,7 @@ from helpers import (
     measure,
     mentions,
     nextword,
+    quick,
     refusal,
     write_corpus,
     write_examples,
@@ -39,7 +40,11 @@ class Mine(LSTM):
 """
 
 
-@pytest.mark.parametrize("path", KEPT, ids=lambda path: f"{path.parent.name}/{path.stem}")
+# The next test scores the other language models too.
+RESUMED = [path for path in KEPT if path.stem in ("lstm", "transformer-xl", "kneser-ney", *TASKS)]
+
+
+@pytest.mark.parametrize("path", quick(KEPT, *RESUMED), ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_a_stored_checkpoint_scores_as_it_did_and_resumes(path):
     expected = json.loads(path.with_name("expected.json").read_text())[path.stem]
     data = write_examples("data", path.stem) if path.stem in TASKS else write_corpus("data")

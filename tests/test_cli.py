@@ -15,7 +15,6 @@ from helpers import (
     measure,
     mentions,
     nextword,
-    process,
     read_table,
     refusal,
     sentences,
@@ -25,12 +24,12 @@ from helpers import (
 from nextword import load
 
 
-def test_a_run_folder_and_the_two_streams(corpus):
-    fitted = process("fit", *TINY["lstm"], "--data.path", corpus)
+def test_a_run_folder_and_the_two_streams(corpus, launch):
+    fitted = launch("fit", *TINY["lstm"], "--data.path", corpus)
     run = Path(fitted.stdout.strip())
     assert "loss" in fitted.stderr
     assert "tokens/s" in fitted.stderr
-    printed = json.loads(process("test", "--ckpt_path", run / "best.ckpt").stdout)
+    printed = json.loads(launch("test", "--ckpt_path", run / "best.ckpt").stdout)
     assert {file.name for file in run.iterdir()} >= {
         "config.yaml",
         "metrics.csv",

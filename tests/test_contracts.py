@@ -10,10 +10,11 @@ from torch.nn import functional as F
 from broken_plugins import BROKEN, HundredPlaces, HundredPositions, MixesRows, Peeks, Plain
 from helpers import mentions, nextword, refusal, slow
 from nextword import Backbone, Output, registry, testing
+from nextword.config import catalogue
 from nextword.config.catalogue import kind
 
-# 70 tokens are past the window or the chunk of these.
-COSTLY = ["Transformer", "TransformerXL", "Mogrifier", "Mamba2", "GatedDeltaNet", "MLSTM", "Pointer"]
+# These are checked on a long text. `make test` gives them 70 tokens, which are past the usual window or chunk.
+COSTLY = [name for role in ("backbone", "lexicon", "model", "adapter", "encoder") for name in catalogue.names(role)]
 # Another plugin holds each of these, or is much like it.
 WITHIN = ["Stack", "Copy", "Permutation", *(name for name in registry.installed() if name.endswith("Layer"))]
 
@@ -22,7 +23,7 @@ WITHIN = ["Stack", "Copy", "Permutation", *(name for name in registry.installed(
     "arguments",
     [
         *(name + " --length=70" * (name in COSTLY) for name in registry.installed() if name not in WITHIN),
-        *map(slow, COSTLY + WITHIN),
+        *map(slow, dict.fromkeys(COSTLY + WITHIN)),
     ],
 )
 def test_installed_plugin(arguments):
@@ -54,7 +55,10 @@ def test_other_settings(name, settings):
 
 
 @pytest.mark.parametrize(("plugin", "check", "words", "options"), BROKEN, ids=[row[0].__name__ for row in BROKEN])
-def test_a_broken_plugin_is_caught(plugin, check, words, options):
+def test_a_broken_plugin_is_caught(plugin, check, words, options, monkeypatch):
+    suite = testing.SUITES[kind(plugin)]
+    named = [function for function in suite.checks if function.__name__.replace("_", " ") == check]
+    monkeypatch.setitem(testing.SUITES, kind(plugin), suite._replace(checks=named))
     problem = dict(testing.check(plugin, 10, **options))[check]
     assert problem
     assert re.search(words, problem)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from helpers import BACKBONES, TINY, built_model, mentions, nextword, refusal
+from helpers import BACKBONES, TINY, alternating, built_model, mentions, nextword, refusal
 from nextword import Model, load
 from nextword.decoding import Cursor, Sampler, beam_search, sample
 
@@ -37,8 +37,7 @@ def test_generation_draws_from_the_vocabulary_not_the_hidden_units():
     assert Model(model).generate(max_tokens=3) == "w17 w17 w17"
 
 
-@pytest.mark.parametrize("length_penalty", [0, 1])
-@pytest.mark.parametrize("backbone", BACKBONES)
+@pytest.mark.parametrize(("backbone", "length_penalty"), alternating(BACKBONES, [0, 1]))
 def test_a_wide_beam_equals_exhaustive_search(backbone, length_penalty):
     model, prompt = built_model(backbone, size=4, init_range=0.7), [3, 1]
     scored = []

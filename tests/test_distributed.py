@@ -20,11 +20,13 @@ from helpers import (
     nextword,
     on_two,
     process,
+    skip_pictures,
     slow,
     weights,
     write_examples,
 )
 
+DDP = "--trainer.strategy=ddp"
 SHARDED = "--trainer.strategy=ModelParallelStrategy"
 PLAIN = ["--model.backbone.dropout=0", "--model.optimizer=SGD", "--model.optimizer.lr=1"]
 
@@ -33,24 +35,28 @@ def assert_same_weights(one, other):
     torch.testing.assert_close(weights(f"{one}/last.ckpt"), weights(f"{other}/last.ckpt"), atol=1e-5, rtol=0)
 
 
-@pytest.mark.parametrize("strategy", ["--trainer.strategy=ddp", slow(SHARDED)])
-def test_training_equals_one_process_on_the_same_global_batch(strategy, corpus):
+@pytest.mark.parametrize(
+    ("strategy", "launcher"), [(DDP, "external"), slow(DDP, "lightning"), slow(SHARDED, "external")]
+)
+def test_training_equals_one_process_on_the_same_global_batch(strategy, launcher, corpus):
     # The last cluster holds one rare word, so most batches never use it.
     lexicon = "--model.lexicon={class_path: AdaptiveSoftmax, init_args: {cutoffs: [5, 15]}}"
     options = [*TINY["lstm"], lexicon, *PLAIN, "--data.path", corpus, "--trainer.accumulate_grad_batches=2"]
     nextword("fit", *options, "--data.batch_size=6", "--run_dir=one")
     options += ["--data.batch_size=3", strategy]
-    if strategy == SHARDED:
+    if launcher == "external":
         two = on_two("fit", *options)[0].strip()
-        on_two("fit", "--ckpt_path", two, "--trainer.max_epochs=2", "--run_dir=longer")
-        assert ending("longer")[0] == 2 * ending(two)[0]
     else:  # Lightning starts the second process itself
         two = process("fit", *options, "--trainer.devices=2", "--trainer.accelerator=cpu").stdout.strip()
+    if strategy == SHARDED:
+        on_two("fit", "--ckpt_path", two, "--trainer.max_epochs=2", "--run_dir=longer")
+        assert ending("longer")[0] == 2 * ending(two)[0]
     assert list(Path("runs").iterdir()) == [Path(two)]
     assert_same_weights(two, "one")
     assert measure(two)["nll"] == pytest.approx(measure("one")["nll"], abs=1e-5)
 
 
+@pytest.mark.usefixtures("no_pictures")
 def test_a_stack_is_sharded_layer_by_layer_and_trains_as_one_process_does(corpus):
     watch = "--trainer.callbacks+=test_distributed.OneLayerAtATime"
     options = [*MODERN["hybrid"], "--model.backbone.dropout=0", "--model.optimizer=SGD", "--model.optimizer.lr=0.1"]
@@ -62,7 +68,7 @@ def test_a_stack_is_sharded_layer_by_layer_and_trains_as_one_process_does(corpus
         "--probes+=Geometry",
     ]
     nextword("fit", *options, "--data.batch_size=6", "--run_dir=one")
-    on_two("fit", *options, "--data.batch_size=3", SHARDED, watch, "--run_dir=two")
+    on_two("fit", *options, "--data.batch_size=3", SHARDED, watch, "--run_dir=two", prepare=skip_pictures)
     assert_same_weights("two", "one")
     assert set(Path("whole-layers").read_text().split()) == {"1"}
     assert Path("two/probes/Geometry.json").exists()
@@ -100,7 +106,8 @@ def test_two_nodes_under_torchrun_agree_with_one_process(corpus):
     assert (two["tokens"], two["nll"]) == (one["tokens"], pytest.approx(one["nll"], abs=1e-5))
 
 
-@pytest.mark.parametrize("config", ["transformer-xl", slow("translation"), slow("tagger")])
+@pytest.mark.parametrize("config", ["transformer-xl", "translation", "tagger"])
+@pytest.mark.thorough
 def test_a_sharded_run_resumes_exactly_and_leaves_an_ordinary_checkpoint(config, corpus):
     data = write_examples("data", config) if config in TASKS else corpus
     options = [*(TINY | TASKS)[config], "--data.path", data, SHARDED, "--trainer.max_epochs=2"]
@@ -120,7 +127,7 @@ def test_a_sharded_run_resumes_exactly_and_leaves_an_ordinary_checkpoint(config,
     assert ending("whole")[0] > ending("resumed")[0]
 
 
-@pytest.mark.parametrize(("lines", "context"), [(5, "sentence"), (1, "sentence"), (5, "stream")])
+@pytest.mark.parametrize(("lines", "context"), [slow(5, "sentence"), (1, "sentence"), (5, "stream")])
 def test_testing_repeats_no_sentence(lines, context, trained):
     Path("text.txt").write_text("".join(f"the {'old ' * number}owl\n" for number in range(lines)))
     options = ["--data.path=text.txt", "--data.context", context]

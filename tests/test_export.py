@@ -71,7 +71,7 @@ def scored(run, line):
     "config",
     [
         ("lstm",),
-        ("transformer",),
+        slow(("transformer",)),
         ("transformer-xl", RECALL, *ADAPTIVE),
         slow(("transformer", '--at_test={"model.backbone.stride": 2}', "--model.backbone.window=8")),
         *(slow((name,)) for name in ["rnn", "gru", "onlstm", "nplm"]),

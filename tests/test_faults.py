@@ -25,6 +25,7 @@ from helpers import (
     read_table,
     refusal,
     sentences,
+    slow,
     start,
     start_two,
     wait_until,
@@ -46,7 +47,7 @@ def other_filesystem():
 
 @pytest.fixture
 def kills(request):
-    return 50 if request.config.getoption("thorough") else 6
+    return 50 if request.config.getoption("thorough") else 4
 
 
 def written(path):
@@ -60,7 +61,7 @@ def resumes_exactly(options, run="broken"):
     assert_identical(ending(run), ending("whole"))
 
 
-@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
+@pytest.mark.parametrize("stop", [signal.SIGTERM, slow(signal.SIGINT), slow(signal.SIGHUP)])
 def test_a_signal_saves_and_the_run_resumes(stop, corpus):
     options = [
         *ENDLESS,
@@ -210,7 +211,7 @@ def break_wandb(name):
     setattr(wandb.Run if name == "log" else wandb, name, fail)
 
 
-@pytest.mark.parametrize("name", ["init", "log", "finish"])
+@pytest.mark.parametrize("name", [slow("init"), "log", slow("finish")])
 def test_a_wandb_error_does_not_end_training(name, corpus, trained):
     options = [*TINY["lstm"], "--data.path", corpus, "--run_dir=run"]
     _, said = finish(start("fit", *options, prepare=partial(break_wandb, name), WANDB_MODE="offline"))

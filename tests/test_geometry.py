@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
-from helpers import built_model, mentions, nextword, probe, refusal, shared
+from helpers import built_model, mentions, nextword, probe, refusal, shared, slow
 from nextword import Model, UserError, load
 from nextword.data.vectors import read_vectors, write_vectors
 from nextword_plugins.probes import isotropy
@@ -128,7 +128,8 @@ def test_the_public_ratings_are_read_whole():
     assert [len(read_ratings(shared("wordsim") / name)) for name in ("wordsim353.tsv", "simlex999.txt")] == [353, 999]
 
 
-@pytest.mark.parametrize("arguments", [(), ("--data.tokenizer=char",), ("--data.tokenizer=bpe",)])
+@pytest.mark.parametrize("arguments", [(), slow(("--data.tokenizer=char",)), ("--data.tokenizer=bpe",)])
+@pytest.mark.usefixtures("no_pictures")
 def test_exported_vectors_stand_beside_the_run(trained, arguments):
     run = trained("lstm", *arguments)
     nextword("export", "--ckpt_path", run, "--output=theirs.vec.gz")
@@ -162,6 +163,7 @@ def test_damaged_vectors(text, message):
         read_vectors("v.txt")
 
 
+@pytest.mark.usefixtures("no_pictures")
 def test_without_its_text_a_checkpoint_still_shows_its_vectors(trained):
     found = probe(trained("lstm"), "Geometry", "--data.path=gone")
     assert "mean_cosine" in found["numbers"]

@@ -8,8 +8,7 @@ import yaml
 from torch import nn
 
 from helpers import TINY, assert_identical, built_model, ending, mentions, nextword, plugin, refusal, weights
-from nextword.task import Group, Groups
-from nextword.training.groups import roles
+from nextword.training.groups import Group, Groups, roles
 
 
 def role_of(model):

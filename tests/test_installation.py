@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers import ROOT, TINY, measure, mentions, nextword, process
+from helpers import ROOT, TINY, measure, mentions, nextword
 from nextword import registry
 
 
@@ -19,7 +19,8 @@ def run(*command, **options):
     return done.stdout
 
 
-@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.thorough)])
+@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.thorough
 def test_it_trains_when_installed_outside_the_checkout(source, corpus, tmp_path):
     for name in "framework", "plugins", "configs":
         shutil.copytree(ROOT / name, tmp_path / "source" / name)
@@ -81,15 +82,15 @@ def broken_plugin(tmp_path):
     return os.environ | {"PYTHONPATH": str(info.parent)}
 
 
-def test_a_broken_plugin_breaks_no_other(broken_plugin, corpus):
-    process("fit", *TINY["lstm"], "--data.path", corpus, env=broken_plugin)
+def test_a_broken_plugin_breaks_no_other(broken_plugin, corpus, launch):
+    launch("fit", *TINY["lstm"], "--data.path", corpus, env=broken_plugin)
     assert not Path("imported").exists()
 
-    listing = {line.split()[1]: line for line in process("plugins", env=broken_plugin).stdout.splitlines()}
+    listing = {line.split()[1]: line for line in launch("plugins", env=broken_plugin).stdout.splitlines()}
     assert listing["Wormy"].startswith("broken")
     assert listing["LSTM"].startswith("backbone")
 
-    failed = process("fit", "--model.backbone=Wormy", env=broken_plugin, check=False)
+    failed = launch("fit", "--model.backbone=Wormy", env=broken_plugin, check=False)
     assert (failed.returncode, len(failed.stderr.splitlines())) == (2, 1)
     assert mentions(failed.stderr, "Wormy", "bad-apple 1.0")
     assert "a_missing_library" in failed.stderr

@@ -11,7 +11,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from helpers import measure, mentions, nextword, plugin, refusal, sentences, shared, trainer, write_corpus
+from helpers import measure, mentions, nextword, plugin, refusal, sentences, shared, slow, trainer, write_corpus
 from nextword import Batch, Model, TextData, load
 from nextword.data.tokenizers import Word
 from nextword_plugins.models.kneser_ney import estimate
@@ -102,7 +102,7 @@ def test_neither_context_rule_nor_segment_changes_the_figure(trained):
     assert measure(run, "--data.context=sentence", "--data.segment=3")["nll"] == pytest.approx(measure(run)["nll"])
 
 
-@pytest.mark.parametrize(("order", "valid", "test"), [(5, 148.01, 141.19), (3, 157.77, 148.28)])
+@pytest.mark.parametrize(("order", "valid", "test"), [slow(5, 148.01, 141.19), (3, 157.77, 148.28)])
 def test_ptb_equals_kenlm(order, valid, test):
     nextword("fit", "--config=kneser-ney", "--model.order", order, "--data.path", shared("ptb"), "--run_dir=run")
     assert measure("run", command="validate")["perplexity"] == pytest.approx(valid, abs=0.05)

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from helpers import TINY, finish, measure, mentions, nextword, probe, read_table, refusal, start
+from helpers import TINY, finish, measure, mentions, nextword, probe, quick, read_table, refusal, slow, start
 from nextword import load
 from nextword.data.text import read_lines
 from nextword_plugins.tasks.translation.data import ParallelData
@@ -34,7 +34,7 @@ AWKWARD = [
 ]
 
 
-@pytest.mark.parametrize("name", AWKWARD)
+@pytest.mark.parametrize("name", quick(AWKWARD, "#1.txt", "null", "1e3", "[a]", "a: b"))
 def test_a_path_is_no_yaml(name, capsys):
     Path(name).write_text("the owl\n" * 40)
     nextword("fit", "--config=kneser-ney", f"--data.path={name}", "--run_dir=run")
@@ -54,7 +54,10 @@ def test_nor_is_a_folder_to_write_or_a_path_in_a_config(name):
     assert "owl" in load(name).task.tokenizer.tokens
 
 
-@pytest.mark.parametrize("text", ["# the owl", "- the owl", "the owl: a fox", "the owl # a fox", "~", "1.50"])
+@pytest.mark.parametrize(
+    "text", ["# the owl", "1.50", *map(slow, ["- the owl", "the owl: a fox", "the owl # a fox", "~"])]
+)
+@pytest.mark.usefixtures("no_pictures")
 def test_a_text_is_no_yaml(text, trained):
     assert nextword("generate", "--ckpt_path", trained("lstm"), "--prompt", text).startswith(text)
     (row,) = probe(trained("translation"), "Attention", "--probe.text", text)["tables"]["translations"]

@@ -3,12 +3,8 @@
 import pytest
 import torch
 import transformers
-from minGRU_pytorch import minGRU
-from mlstm_kernels.torch.chunkwise.native import mlstm_chunkwise__native_autograd
-from mogrifier import Mogrifier
 from torch import nn
 from torch.nn import functional as F
-from transformers.models.qwen3_next.modeling_qwen3_next import Qwen3NextGatedDeltaNet
 
 from helpers import plugin
 from nextword_plugins.architectures import mlstm
@@ -95,6 +91,8 @@ def test_mamba2(reference):
 
 @pytest.mark.parametrize("reference", [False, True])
 def test_gated_deltanet(reference):
+    from transformers.models.qwen3_next.modeling_qwen3_next import Qwen3NextGatedDeltaNet
+
     sizes = {f"linear_num_{name}_heads": 2 for name in ("key", "value")}
     sizes |= {f"linear_{name}_head_dim": 8 for name in ("key", "value")}
     theirs = shaken(Qwen3NextGatedDeltaNet(transformers.Qwen3NextConfig(hidden_size=32, **sizes), 0))
@@ -150,6 +148,8 @@ def test_mlstm(reference):
 
 
 def test_the_mlstms_cell_equals_its_authors_kernel_in_float64():
+    from mlstm_kernels.torch.chunkwise.native import mlstm_chunkwise__native_autograd
+
     q, k, v = torch.randn(3, 2, 2, 96, 8, dtype=torch.float64)
     i, f = 3 * torch.randn(2, 2, 2, 96, dtype=torch.float64)
     start = q.new_zeros(2, 2, 8, 9), q.new_zeros(2, 2)
@@ -160,6 +160,8 @@ def test_the_mlstms_cell_equals_its_authors_kernel_in_float64():
 
 @pytest.mark.parametrize("reference", [False, True])
 def test_mingru(reference):
+    from minGRU_pytorch import minGRU
+
     theirs = shaken(minGRU(16, expansion_factor=2))
     weights = {"project.weight": theirs.to_hidden_and_gate.weight, "merge.weight": theirs.to_out.weight}
     assert_agree(fill(plugin("MinGRULayer", expansion=2, reference=reference)(16), weights), theirs, 16)
@@ -168,6 +170,8 @@ def test_mingru(reference):
 @pytest.mark.parametrize("rounds", [0, 5])
 def test_mogrifier(rounds):
     """That package gives all rounds one Q and one R, so ours are given the same, before torch's own cell."""
+    from mogrifier import Mogrifier
+
     gating, cell = shaken(Mogrifier(16, iters=5)), nn.LSTMCell(16, 16)
 
     def theirs(inputs):

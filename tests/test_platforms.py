@@ -2,7 +2,6 @@
 
 import builtins
 import os
-from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -31,12 +30,12 @@ def flatten_as_cudnn_does():
     nn.RNNBase.flatten_parameters = flatten
 
 
-def test_a_sharded_rnn_learns_where_cudnn_would_move_its_weights(corpus, monkeypatch):
-    monkeypatch.setattr(helpers, "start", partial(helpers.start, prepare=flatten_as_cudnn_does))
+def test_a_sharded_rnn_learns_where_cudnn_would_move_its_weights(corpus):
     options = [*TINY["lstm"], "--data.path", corpus, "--model.backbone.dropout=0"]
     options += ["--model.optimizer=SGD", "--model.optimizer.lr=1"]
     nextword("fit", *options, "--data.batch_size=6", "--run_dir=one")
-    on_two("fit", *options, "--data.batch_size=3", "--run_dir=two", "--trainer.strategy=ModelParallelStrategy")
+    options += ["--data.batch_size=3", "--trainer.strategy=ModelParallelStrategy"]
+    on_two("fit", *options, "--run_dir=two", prepare=flatten_as_cudnn_does)
     torch.testing.assert_close(weights("two/last.ckpt"), weights("one/last.ckpt"), atol=1e-5, rtol=0)
 
 
@@ -140,6 +139,7 @@ FIGURES = {
 
 
 @pytest.mark.parametrize("way", FIGURES)
+@pytest.mark.usefixtures("no_pictures")
 def test_no_figure_is_computed_in_tf32(way, trained, precisions):
     CALLERS["new"]()
     before = new_flags()
@@ -148,6 +148,7 @@ def test_no_figure_is_computed_in_tf32(way, trained, precisions):
     assert precisions[False] == {EXACT}
 
 
+@pytest.mark.usefixtures("no_pictures")
 def test_fit_trains_in_tf32_and_validates_without(corpus, precisions, monkeypatch):
     with_gpu = SimpleNamespace(**vars(torch) | {"cuda": SimpleNamespace(is_available=lambda: True)})
     monkeypatch.setattr(machine, "torch", with_gpu)
@@ -193,7 +194,7 @@ def test_mps_is_refused_in_one_sentence(trained, corpus, monkeypatch):
 
 @pytest.mark.parametrize("device", ["gpu", "hpu", "cuda:99"])
 def test_load_refuses_a_device_that_is_not_there(device, trained):
-    with pytest.raises(UserError, match=device):
+    with pytest.raises(UserError, match="--device"):
         library.load(trained("lstm"), device=device)
 
 

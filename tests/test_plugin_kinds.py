@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from helpers import TINY, assert_identical, ending, measure, mentions, nextword, read_table, refusal, weights
+from helpers import TINY, assert_identical, ending, measure, mentions, nextword, read_table, refusal, slow, weights
 from nextword import TextData, load, registry
 from nextword.data.tokenizers import Tokenizer, tokenizer_class
 
@@ -100,7 +100,7 @@ def test_exporters(third_party, trained):
     assert mentions(refusal("export", "--ckpt_path", trained("tagger"), "--output=x"), "Tagger", "format")
 
 
-@pytest.mark.parametrize("name", ["Signs", "third_party.Signs"])
+@pytest.mark.parametrize("name", ["Signs", slow("third_party.Signs")])
 def test_an_untyped_optimizer_keeps_its_state_resumes_and_is_not_needed_afterwards(name, third_party, corpus):
     if "." in name:  # then it is no plugin
         __import__("third_party")

@@ -64,6 +64,7 @@ def test_in_training_the_vocabulary_learns_from_its_own_loss():
         )
 
 
+@pytest.mark.usefixtures("no_pictures")
 def test_vectors_probes_and_the_cache_see_the_states_without_the_ids(trained):
     run = trained("pointer")
     for layer in 0, 1, -1:

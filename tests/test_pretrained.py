@@ -3,9 +3,9 @@
 import json
 import math
 import re
-import subprocess
 import sys
 import threading
+from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
@@ -17,15 +17,17 @@ import transformers
 from helpers import (
     TASKS,
     TINY,
+    finish,
     measure,
     mentions,
     nextword,
     probe,
+    quick,
     read_table,
     refusal,
     sentences,
     shared,
-    slow,
+    start,
     weights,
     write_examples,
 )
@@ -99,7 +101,7 @@ def their_losses(model, ids, window=32, stride=16):
     return losses
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", quick(FAMILIES, "gpt2", "gemma2", "mamba2", "llama"))
 def test_each_family_scores_and_generates_as_the_original(family):
     model, tokenizer = write_model("original", family)
     assert nextword("import", "original", "--run_dir=run", "--model.window=32") == "run\n"
@@ -262,9 +264,8 @@ def test_remote_code_runs_only_when_asked_for(monkeypatch, tmp_path):
     assert "--trust_remote_code" in refusal("import", "own")
     assert not Path("ran").exists()
     monkeypatch.setenv("HF_MODULES_CACHE", str(tmp_path / "modules"))
-    script = "import nextword.cli.main as m; m.main('import own --run_dir run --trust_remote_code'.split());"
-    script += "m.main('generate --ckpt_path run --trust_remote_code'.split())"
-    subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, timeout=200)
+    importing = partial(nextword, "import", "own", "--run_dir=run", "--trust_remote_code")
+    finish(start("generate", "--ckpt_path=run", "--trust_remote_code", prepare=importing))
     Path("ran").unlink()
     with pytest.raises(UserError, match="trust=True"):
         load("run")
@@ -300,9 +301,10 @@ def test_the_hubs_refusals_get_one_sentence(status, code, expected, monkeypatch,
 
 
 def test_other_commands_never_import_the_extras_and_without_them_import_says_what_to_install(trained, monkeypatch):
-    script = f"import nextword.cli.main as m, sys; m.main(['export', '--ckpt_path={trained('lstm')}', '--output=x'])\n"
+    script = "import sys, nextword.cli.main as m\n"
+    script += f"m.main(['export', '--ckpt_path={trained('lstm')}', '--output=x'])\n"
     script += "m.main(['workspace', '--print']); assert not {'transformers', 'lm_eval'} & {*sys.modules}"
-    subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, timeout=200)
+    finish(start("--version", prepare=partial(exec, script, {})))
     monkeypatch.setitem(sys.modules, "transformers", None)
     assert "pip install 'nextword[huggingface]'" in refusal("import", "someone/model")
 
@@ -318,8 +320,9 @@ def from_the_hub(name, scheme="hf"):
 
 @pytest.mark.parametrize(
     ("scheme", "name"),
-    [("hf", "distilbert/distilgpt2"), *(slow(each, "HuggingFaceTB/SmolLM2-135M") for each in ("hf", "hfllama"))],
+    [("hf", "distilbert/distilgpt2"), *((each, "HuggingFaceTB/SmolLM2-135M") for each in ("hf", "hfllama"))],
 )
+@pytest.mark.thorough
 def test_a_real_model(scheme, name):
     ours, text = from_the_hub(name, scheme), "It was 1984, and the café's keys were lost."
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32, use_kernels=False)

@@ -4,6 +4,7 @@ import json
 import random
 import re
 import shutil
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -18,9 +19,11 @@ from helpers import (
     nextword,
     plugin,
     probe,
+    quick,
     read_table,
     refusal,
     shared,
+    slow,
     weights,
     write_corpus,
 )
@@ -65,8 +68,13 @@ def on(corpus, backbone, segment=8):
     return Model(task.double(), "stream", segment, data)
 
 
-@pytest.mark.parametrize("config", TINY)
-@pytest.mark.parametrize("name", SHORT)
+QUICK = [("Geometry", "lstm"), ("Geometry", "kneser-ney"), ("Frequency", "maxent"), ("Frequency", "rnn")]
+QUICK += [("GradientFlow", "gru"), ("GradientFlow", "transformer-xl"), ("GradientFlow", "maxent")]
+QUICK += [("Context", "nplm"), ("Context", "kneser-ney"), ("ExposureBias", "transformer")]
+QUICK += [("MinimalPairs", "transformer-xl"), ("Parsing", "onlstm"), ("Parsing", "lstm")]
+
+
+@pytest.mark.parametrize(("name", "config"), quick(product(SHORT, TINY), *QUICK))
 def test_every_probe_works_on_every_model_or_says_why_not(trained, config, name):
     counts = config in ("kneser-ney", "maxent") and name in ("Geometry", "GradientFlow")
     if counts or (name == "Parsing" and config != "onlstm"):
@@ -131,6 +139,7 @@ def test_each_gate_has_its_own_matrix(name, gate, rows):
 # Context
 
 
+@pytest.mark.usefixtures("no_pictures")
 def test_a_fixed_window_gains_nothing_beyond_it(trained):
     run = trained("nplm", "--model.backbone.order=4", "--trainer.max_epochs=8")
     found = probe(run, "Context", "--probe.step=1", "--probe.longest=6")
@@ -186,6 +195,7 @@ def test_recl_by_hand():
     assert recl(table, [10, 20, 30, 40], 1.0) == [20, None]
 
 
+@pytest.mark.usefixtures("no_pictures")
 def test_a_group_needs_one_vocabulary(trained):
     arguments = ["Context", *SHORT["Context"], "--probe.group"]
     assert len(probe(trained("lstm"), *arguments, f"[{trained('kneser-ney')}]")["tables"]["RECL"]) == 2
@@ -214,6 +224,7 @@ def test_a_model_that_falls_into_a_rut():
     assert found.numbers["repetition"] > gold == pytest.approx((42 * 3 + 2) / (43 * 9))
 
 
+@pytest.mark.usefixtures("no_pictures")
 def test_a_model_does_not_diverge_from_itself(trained):
     found = probe(trained("lstm"), "ExposureBias", *SHORT["ExposureBias"], "--probe.judge", trained("lstm"))
     assert (found["numbers"]["divergence"], found["numbers"]["bias"]) == (0, 0)
@@ -228,6 +239,7 @@ def test_repetition_and_diversity_by_hand():
 
 
 @pytest.mark.parametrize("config", ["kneser-ney", "lstm"])
+@pytest.mark.usefixtures("no_pictures")
 def test_accuracy_agrees_with_score_and_ties_are_not_wins(trained, config):
     model, draw = load(trained(config)), random.Random(0)
     pairs = [
@@ -309,7 +321,9 @@ def test_findings_go_into_the_run_folder(trained):
     assert "Geometry?" in refusal("probe", "--ckpt_path=run", "--probe=Geometri")
 
 
-@pytest.mark.parametrize(("config", "names"), [("onlstm", SHORT), ("transformer-xl", ["GradientFlow", "ExposureBias"])])
+@pytest.mark.parametrize(
+    ("config", "names"), [("onlstm", SHORT), slow("transformer-xl", ["GradientFlow", "ExposureBias"])]
+)
 def test_probes_during_fit_change_nothing_and_see_the_validated_weights(corpus, config, names, monkeypatch):
     monkeypatch.setattr("nextword.plots.render", lambda *_: b"")  # drawing is most of the time
     common = ["fit", *TINY[config], "--data.path", corpus, "--trainer.max_epochs=2"]

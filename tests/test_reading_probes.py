@@ -10,8 +10,6 @@ from pathlib import Path
 import numpy as np
 import pandas
 import pytest
-import statsmodels.formula.api as smf
-import wordfreq
 from scipy import stats
 
 from helpers import mentions, nextword, probe, read_table, refusal, sentences, shared
@@ -45,6 +43,9 @@ def measured(trained, **options):
 
 @pytest.mark.parametrize("texts", [6, 2])
 def test_the_regression_is_that_of_statsmodels(texts, times, trained):
+    import statsmodels.formula.api as smf
+    import wordfreq
+
     frame = times.assign(surprisal=times.bits, length=times.word.str.len(), position=times.zone)[times.item < texts]
     frame[["item", "zone", "word", "ms"]].sample(frac=1, random_state=0).to_csv("times.csv", index=False)
     frame["frequency"] = [wordfreq.zipf_frequency(word, "en") for word in frame.word]
@@ -79,6 +80,7 @@ def test_a_row_for_each_reader_gives_the_result_of_their_means(times, trained):
         load(trained("kneser-ney")).probe(ReadingTimes("times.csv", "ms", group="item"))
 
 
+@pytest.mark.usefixtures("no_pictures")
 def test_repeated_texts_and_codes_for_missing_times_get_a_warning(times, trained, capsys):
     probe(trained("kneser-ney"), "ReadingTimes", *OPTIONS)
     assert not re.search(r"--probe.group|\bNA\b", capsys.readouterr().err)
@@ -88,6 +90,7 @@ def test_repeated_texts_and_codes_for_missing_times_get_a_warning(times, trained
     assert re.search(r"(?s)\b6 of the 12 .*--probe.group.*line 4: 2 .*\bNA\b", capsys.readouterr().err)
 
 
+@pytest.mark.usefixtures("no_pictures")
 def test_runs_that_were_only_probed_can_be_compared(times, trained):
     for name in "ab":
         Path(name).mkdir()

@@ -7,7 +7,7 @@ import torch
 from lightning.pytorch import Callback, seed_everything
 from torch.nn import functional as F
 
-from helpers import BACKBONES, assert_identical, built_model, new_model, plugin, slow, trainer
+from helpers import BACKBONES, assert_identical, built_model, new_model, plugin, quick, trainer
 from nextword import Batch, Regularizer, TextData, UserError, registry
 from nextword.decoding import Sampler, roll_in
 from nextword_plugins.regularizers.cosreg import mean_cosine
@@ -52,9 +52,7 @@ def test_the_table_above_has_every_built_in_regularizer():
     assert {name for name in built_in if issubclass(registry.load(name), Regularizer)} == set(REGULARIZERS)
 
 
-@pytest.mark.parametrize(
-    "backbone", [slow(name) if name in (*STACKS[1:], "Mogrifier", "GRU", "RNN") else name for name in BACKBONES]
-)
+@pytest.mark.parametrize("backbone", quick(BACKBONES, "LSTM", "ONLSTM", "Transformer"))
 def test_every_backbone_trains_with_every_regularizer(backbone, corpus):
     plain = fit(corpus, backbone=backbone, max_epochs=2)
     for name, settings in REGULARIZERS.items():

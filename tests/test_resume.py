@@ -14,6 +14,7 @@ from helpers import (
     mentions,
     nextword,
     on_two,
+    quick,
     read_table,
     refusal,
     slow,
@@ -47,8 +48,8 @@ CASES = {
 
 @pytest.fixture
 def stride(request):
-    """`make test` resumes from every third step."""
-    return 1 if request.config.getoption("thorough") else 3
+    """`make test` resumes from every fourth step."""
+    return 1 if request.config.getoption("thorough") else 4
 
 
 def validations(run):
@@ -57,7 +58,7 @@ def validations(run):
     ]
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", quick(CASES, "kit", "sentences", "translation"))
 def test_from_every_step(case, stride, corpus, monkeypatch):
     def save_and_keep(self, trainer, task):
         save(self, trainer, task)

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from helpers import TINY, built_model, measure, nextword, process, read_table, refusal, sentences
+from helpers import TINY, built_model, measure, nextword, quick, read_table, refusal, sentences
 from nextword import Model, load
 from nextword.scoring import scorer
 from nextword_plugins.tokenizers.bpe import BPE
@@ -12,18 +12,20 @@ from nextword_plugins.tokenizers.char import Char
 
 LINES = [*sentences(6, 5), "an  unheard owl ", " ".join(sentences(14, 6))]  # the last outruns every context
 TOKENIZED = [("lstm", f"--data.tokenizer={kind}") for kind in ("char", "byte", "bpe")]
+RUNS = [*TINY, *map(" ".join, TOKENIZED), "kneser-ney --data.tokenizer=bpe"]
 
 
 @pytest.mark.parametrize(
-    "run", [*((name,) for name in TINY), *TOKENIZED, ("kneser-ney", "--data.tokenizer=bpe")], ids=" ".join
+    "run", quick(RUNS, "lstm", "transformer", "transformer-xl", "maxent", "lstm --data.tokenizer=char", RUNS[-1])
 )
 def test_rows_sum_to_what_test_measures(run, trained, monkeypatch):
     monkeypatch.setattr(scorer, "READ_AHEAD", 20)
     monkeypatch.setattr(scorer, "BATCH", 30)
     Path("text.txt").write_text("\n".join(LINES), encoding="utf-8")
-    model = load(trained(*run))
+    folder = trained(*run.split())
+    model = load(folder)
     for context in "sentence", "stream":
-        result = measure(trained(*run), "--data.path=text.txt", "--data.context", context)
+        result = measure(folder, "--data.path=text.txt", "--data.context", context)
         rows = model.score(LINES, carry=context == "stream", base=math.e)
         assert sum(row.surprisal for row in rows) == pytest.approx(result["nll"] * result["tokens"], rel=1e-6)
     alone = [row.surprisal for line in LINES for row in model.score(line)]
@@ -70,12 +72,12 @@ def score(trained):
     return run
 
 
-def test_the_table(score, trained):
+def test_the_table(score, trained, launch):
     text = score("the owl\n\na fox\n")
     assert text.splitlines()[0] == "line\tword\tstart\tend\tsurprisal\tentropy\tunknown"
     assert [(row["line"], row["word"]) for row in read_table(text)][2:4] == [("1", "<eos>"), ("3", "a")]
     assert score("the owl\r\n\r\na fox".encode("utf-16")) == text
-    assert process("score", "--ckpt_path", trained("kneser-ney"), input="the owl\n\na fox\n").stdout == text
+    assert launch("score", "--ckpt_path", trained("kneser-ney"), input="the owl\n\na fox\n").stdout == text
     assert score("café".encode("cp1252"), "--encoding", "cp1252") == score("café")
     assert len(read_table(score("the owl\n\na fox\n", "--blank_lines"))) == 7
 

@@ -2,7 +2,6 @@
 
 import inspect
 import json
-import multiprocessing
 import os
 import re
 from concurrent.futures import ProcessPoolExecutor
@@ -26,9 +25,13 @@ from helpers import (
     SMALL,
     TASKS,
     TINY,
+    adopt,
+    fork_server,
     nextword,
     plugin,
+    quick,
     read_table,
+    skip_pictures,
     slow,
     trainer,
     write_corpus,
@@ -49,6 +52,12 @@ def plugins(*kinds):
     return [name for kind in kinds for name in catalogue.names(kind)]
 
 
+def _install(environment):
+    adopt(environment)
+    skip_pictures()
+    second_device.install()
+
+
 def _call(folder, function, *arguments):
     os.chdir(folder)
     return function(second_device.NAME, *arguments)
@@ -56,7 +65,7 @@ def _call(folder, function, *arguments):
 
 @pytest.fixture(scope="module")
 def worker(sealed_environment):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), second_device.install) as pool:
+    with ProcessPoolExecutor(1, fork_server(), _install, [dict(os.environ)]) as pool:
         yield pool
 
 
@@ -68,8 +77,9 @@ def there(worker, tmp_path):
 
 
 @pytest.fixture
-def agree(there):
+def agree(there, monkeypatch):
     """Holds the texts that a function gives on the device to those that it gives in this process, on the CPU."""
+    monkeypatch.setattr("nextword.plots.render", lambda *_, **__: b"")
 
     def compare(function, *arguments):
         expected, found = function("cpu", *arguments), there(function, *arguments)
@@ -205,10 +215,7 @@ def test_every_command_and_kind_of_plugin_is_tried_or_needs_no_device():
 
 
 # The quick tests try their parts and their tasks in other ways.
-ALIKE = {*MODERN, *PUZZLES, "rnn", "gru", "nplm", "transformer", "lstm", "tagger", "translation-transformer"} - {
-    "pointer",
-    "recall",
-}
+ALIKE = {*MODERN, *PUZZLES, *TINY, "tagger", "translation-transformer"} - {"pointer", "recall", "kneser-ney", "maxent"}
 
 
 @pytest.mark.parametrize("starter", [slow(name) if name in ALIKE else name for name in STARTERS])
@@ -216,7 +223,7 @@ def test_a_starter_trains_and_is_used(starter, agree):
     agree(in_use, starter)
 
 
-@pytest.mark.parametrize("starter", [name if name in ("lstm", "tagger") else slow(name) for name in STARTERS])
+@pytest.mark.parametrize("starter", quick(STARTERS, "lstm"))
 def test_a_starter_under_every_command(starter, agree):
     agree(through_commands, starter)
 
@@ -387,6 +394,7 @@ def with_companions(device, run):
     return figures | {"probe": found_by_probe(device, run, *judged)}
 
 
+@pytest.mark.thorough
 def test_a_probes_other_runs_follow_the_device(trained, agree):
     agree(with_companions, trained("lstm"))
 
@@ -408,7 +416,7 @@ def with_mix_up(device, run, name):
     return model.score("the owl")
 
 
-@pytest.mark.parametrize("name", MIX_UPS)
+@pytest.mark.parametrize("name", quick(MIX_UPS, "sum", "generator", "layer on the host"))
 def test_the_device_catches_a_mix_up_that_the_cpu_lets_pass(name, trained, there):
     assert len(with_mix_up("cpu", trained("lstm"), name)) == 3
     with pytest.raises(MixUp):

@@ -18,6 +18,7 @@ from helpers import (
     measure,
     nextword,
     plugin,
+    quick,
     refusal,
     slow,
     write_examples,
@@ -128,10 +129,6 @@ def test_a_hybrid_may_hold_a_third_partys_backbone(trained):
     assert model.embed("the owl", layer=5)["vectors"].shape == (1, 16)
 
 
-def quick(names, *kept):
-    return [name if name in kept else slow(name) for name in names]
-
-
 @pytest.mark.parametrize("starter", quick(MODERN, "hybrid"))
 def test_a_starter_resumes_exactly_under_the_whole_recipe(starter, corpus):
     options = [*MODERN[starter], "--data.path", corpus, "--tokens=500", "--model.regularizers+=EMA"]
@@ -158,7 +155,7 @@ def test_a_starter_under_every_regularizer_adapter_and_probe(starter, trained):
     assert "distances" in refusal("probe", "--ckpt_path", run, "--probe=Parsing", "--probe.text=the owl")
 
 
-@pytest.mark.parametrize("task", ["tagger", "translation", "logic"])
+@pytest.mark.parametrize("task", ["tagger", slow("translation"), slow("logic")])
 @pytest.mark.parametrize("starter", quick(MODERN, "hybrid"))
 def test_a_starter_lends_its_backbone_to_another_task(starter, task):
     options = [*TASKS[task], "--config", starter, "--data.path", write_examples("data", task), "--trainer.max_steps=2"]

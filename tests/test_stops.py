@@ -19,8 +19,10 @@ from helpers import (
     measure,
     mentions,
     nextword,
+    quick,
     read_table,
     refusal,
+    slow,
     start,
     wait_until,
     weights,
@@ -96,7 +98,7 @@ def outcome(run):
     return last.global_step, last.finished, files, validations
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", quick(CASES, "cut short", "counts", "tagger"))
 def test_stops_at_random_hooks(case, corpus, request, monkeypatch):
     write = checkpoint.write
     monkeypatch.setattr(checkpoint, "write", lambda *given: (write(*given), Fuse.burn()))
@@ -144,7 +146,7 @@ def test_a_false_start_gives_way_and_weights_never_do(corpus, trained):
         assert mentions(refusal(*options), "already", "--run_dir")
 
 
-@pytest.mark.parametrize("named", [True, False], ids=["with a run_dir", "without"])
+@pytest.mark.parametrize("named", [slow(True), False], ids=["with a run_dir", "without"])
 def test_slurms_requeue_signal_saves_and_the_same_command_goes_on(named, corpus, tmp_path):
     Path("scontrol").write_text(f'#!/bin/sh\necho "$@" > {tmp_path}/asked\n')
     Path("scontrol").chmod(0o755)

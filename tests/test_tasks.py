@@ -7,7 +7,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from helpers import BACKBONES, TASKS, measure, mentions, nextword, plugin, read_table, refusal, write_examples
+from helpers import (
+    BACKBONES,
+    TASKS,
+    alternating,
+    measure,
+    mentions,
+    nextword,
+    plugin,
+    quick,
+    read_table,
+    refusal,
+    slow,
+    write_examples,
+)
 from nextword import registry, testing
 from nextword.data.examples import ExampleBatches, Examples
 
@@ -15,20 +28,19 @@ GENERAL = ["WeightDrop", "EmbeddingDropout", "NTASGD", "GaussianPrior"]
 FOR_WORDS = ["CosReg", "ScheduledSampling", "DAgger", "LabelSmoothing", "AR", "TAR"]
 
 
-@pytest.mark.parametrize("backbone", BACKBONES)
-@pytest.mark.parametrize("task", ["Tagger", "Translator", "PairClassifier"])
+@pytest.mark.parametrize(("backbone", "task"), alternating(BACKBONES, ["Tagger", "Translator", "PairClassifier"]))
 def test_every_backbone_serves_every_task(task, backbone):
     settings = {"beams": 2} if task == "Translator" else {}
     testing.assert_conforms(registry.load(task), 8, backbone=plugin(backbone, **BACKBONES[backbone]), **settings)
 
 
-@pytest.mark.parametrize("config", ["tagger", "translation"])
+@pytest.mark.parametrize("config", [slow("tagger"), "translation"])
 def test_an_encoder_can_replace_the_bidirectional_backbone(config, trained):
     result = measure(trained(config, "--model.encoder=TransformerEncoder", "--model.encoder.layers=1"))
     assert result["parameters"] != measure(trained(config))["parameters"]
 
 
-@pytest.mark.parametrize("config", TASKS)
+@pytest.mark.parametrize("config", quick(TASKS, "tagger", "translation"))
 def test_regularizers_work_unchanged_and_no_figure_depends_on_the_batch(config, trained):
     names = [*GENERAL[config.endswith("transformer") :], *(FOR_WORDS if "translation" in config else [])]
     added = [f"--model.regularizers+={name}" for name in names]

@@ -53,6 +53,7 @@ def compiled():
         assert triton.compile(triton.compiler.ASTSource(kernel, types, shape), GPUTarget("cuda", 90, 32)).asm["cubin"]
 
 
+@pytest.mark.thorough
 def test_the_kernel_equals_the_reference_with_its_gradients():
     in_a_process(interpreted, "1")
 

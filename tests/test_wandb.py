@@ -16,7 +16,7 @@ from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 from wandb.sdk.lib.wbauth import write_netrc_auth
 from wandb_workspaces.workspaces import Workspace
 
-from helpers import ROOT, TINY, mentions, nextword, process, refusal
+from helpers import ROOT, TINY, mentions, nextword, refusal
 from nextword import Probe, registry
 from nextword.training.loggers import has_wandb_key
 from nextword_plugins.probes.reading_times import ReadingTimes
@@ -163,7 +163,7 @@ def test_the_workspace_is_saved_by_one_command(logged_out, monkeypatch):
     assert [(view.entity, view.project) for view in saved] == [("team", "nextword")]
 
 
-def test_a_trial_of_the_sweep_as_an_agent_starts_it(corpus, monkeypatch):
+def test_a_trial_of_the_sweep_as_an_agent_starts_it(corpus, monkeypatch, launch):
     sweep = yaml.safe_load((ROOT / "examples/sweep.yaml").read_text())
     trial = {name: {"value": rule.get("values", [rule.get("max")])[0]} for name, rule in sweep["parameters"].items()}
     program, *fixed, macro = sweep["command"]
@@ -176,7 +176,7 @@ def test_a_trial_of_the_sweep_as_an_agent_starts_it(corpus, monkeypatch):
         f"--data.path={corpus}",
         "--wandb=offline",
     ]
-    run = process(*arguments, "--trainer.max_epochs=1").stdout.strip()
+    run = launch(*arguments, "--trainer.max_epochs=1").stdout.strip()
     ids, history = history_of(run)
     assert ids == {"trial1"} == {torch.load(Path(run, "last.ckpt"))["run_id"]}
     assert any(sweep["metric"]["name"] in row for row in history)
