@@ -1,4 +1,4 @@
-"""One pass over a split, and what it finds."""
+"""Evaluation: one pass over a split, and its results."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from nextword.contracts import Adapter, State
 from nextword.data.batches import Batch
 from nextword.data.text_data import TextData
 from nextword.training.metrics import Likelihood
+from nextword.types import Record
 
 if TYPE_CHECKING:
     from nextword.language_model import LanguageModel
@@ -24,69 +25,73 @@ if TYPE_CHECKING:
 class Results:
     """The figures of a validation or a test."""
 
-    numbers: dict[str, Any]
-    tables: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # the same by length, or by label
-    protocol: dict[str, Any] = field(default_factory=dict)  # how the task has counted
+    numbers: Record
+    tables: dict[str, list[Record]] = field(default_factory=dict)  # breakdowns, such as by length or by label
+    protocol: Record = field(default_factory=dict)  # the settings that the figures depend on
     headline: str | None = None  # the number by which models are ranked, highest first; without one, the loss
-    lines: Tensor = field(default_factory=lambda: torch.zeros(2, 0))  # each line's loss and number of tokens
-    counts: Sequence[Sequence[float]] | None = None  # a row for each example, from which `compare` gets its interval
-    formula: Callable[[Any], float] | None = None  # the headline, from the sum of any of those rows
+    lines: Tensor = field(default_factory=lambda: torch.zeros(2, 0))  # [2,lines]: each line's loss and token count
+    counts: Sequence[Sequence[float]] | None = None  # a row for each example; `compare` gets its interval from them
+    formula: Callable[[Any], float] | None = None  # computes the headline from the sum of any rows of `counts`
 
     @property
     def cost(self) -> float:
-        """Lowest for the best model."""
+        """The figure to minimize: the negated headline, or else the loss."""
         return -self.numbers[self.headline] if self.headline else self.numbers["nll"]
 
 
 class Evaluation(ABC):
-    """Is shown this process's batches of a split, in order."""
+    """Measures a model on one split. `Task` calls `update` with this process's batches in order, then `finish`."""
 
     @abstractmethod
     def update(self, batch: Batch) -> None: ...
 
     @abstractmethod
     def finish(self) -> Results:
-        """The figures over all processes."""
+        """Return the figures, combined over all processes."""
 
 
 class Perplexity(Evaluation):
-    """The likelihood of running text."""
+    """Measures the loss, perplexity and bits of running text."""
 
     def __init__(self, task: LanguageModel, data: TextData, split: str, adapters: Sequence[Adapter]) -> None:
+        # Each adapter is calibrated on the validation losses under the adapters before it.
         self.calibrations = [
             adapter.calibrate(task, data, partial(token_losses, task, data, "valid", adapters[:index]))
             for index, adapter in enumerate(adapters)
         ]
         self.likelihood = Likelihood(data.split(split), task.tokenizer.unk).to(task.device)
-        self.reading = Pass(task, data, split, adapters)
+        self.scorer = Pass(task, data, split, adapters)
         self.tokens_per_word = None if task.fitting else len(data.split(split)) / max(data.words(split), 1)
 
     def update(self, batch: Batch) -> None:
-        self.likelihood.update(self.reading.score(batch), batch)
+        self.likelihood.update(self.scorer.score(batch), batch)
 
     def finish(self) -> Results:
-        self.reading.close()
+        self.scorer.close()
         totals = dict(self.likelihood.compute())
         lines = totals.pop("lines").cpu().view(2, -1)
         if self.tokens_per_word:
             totals["perplexity_per_word"] = (totals["nll"] * self.tokens_per_word).exp()
         numbers = {name: value.item() for name, value in totals.items()}
-        protocol = self.reading.task.backbone.protocol() | {"adapters": self.calibrations}
+        protocol = self.scorer.task.backbone.protocol() | {"adapters": self.calibrations}
         return Results(numbers, protocol=protocol, lines=lines)
 
 
 class Pass:
-    """Scores a split's batches in order, and lets adapters have their say. Its state is apart from training's."""
+    """Scores a split's batches in order, and applies the adapters. Its state is separate from training's."""
 
     def __init__(self, task: LanguageModel, data: TextData, split: str, adapters: Sequence[Adapter] = ()) -> None:
-        self.task, self.adapters = task, adapters
+        self.task = task
+        self.adapters = adapters
         self.state: State = None
         for adapter in adapters:
             adapter.begin(task, data, split)
 
     def score(self, batch: Batch) -> Tensor:
-        """[B,T] losses in nats; 0 on padding."""
-        output = self.task.predict(batch, self.task.start(batch) if batch.fresh else self.state)
+        """Return the losses [B,T] in nats, with 0 on padding."""
+        if batch.fresh:
+            self.state = self.task.start(batch)
+        output = self.task.predict(batch, self.state)
         self.state = self.task.carry(output.state)
         for adapter in self.adapters:
             output.nll = adapter.adapt(self.task, output).masked_fill(~batch.mask, 0)
@@ -101,11 +106,11 @@ class Pass:
 
 @torch.no_grad()
 def token_losses(task: LanguageModel, data: TextData, split: str, adapters: Sequence[Adapter] = ()) -> Tensor:
-    """[N]: the loss of every token of a split in text order, in float64, on this process alone."""
+    """Return the loss of every token of a split, [N] in text order and float64. Only this process takes part."""
     losses = torch.zeros(len(data.split(split)), dtype=torch.float64, device=task.device)
-    reading = Pass(task, data, split, adapters)
+    scorer = Pass(task, data, split, adapters)
     for batch in data.evaluation_batches(split):
         batch = batch.to(task.device)
-        losses[batch.real(batch.positions)] = batch.real(reading.score(batch)).double()
-    reading.close()
+        losses[batch.real(batch.positions)] = batch.real(scorer.score(batch)).double()
+    scorer.close()
     return losses

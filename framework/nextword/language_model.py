@@ -1,4 +1,4 @@
-"""The language-modelling task: a lexicon on both ends of a backbone."""
+"""The language-modelling task: the lexicon embeds tokens, the backbone reads them, the lexicon predicts the next."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +9,7 @@ from nextword import registry
 from nextword.contracts import Backbone, Lexicon, Output, Prediction, State
 from nextword.data.batches import Batch
 from nextword.errors import require_positive
-from nextword.task import Task
+from nextword.task import Task, Weights
 
 
 class LanguageModel(Task):
@@ -32,12 +32,14 @@ class LanguageModel(Task):
             backbone: The architecture. `nextword plugins` lists them.
             lexicon: The embedding and the output layer. By default a tied Softmax.
             width: The width of the embedding.
-            init_range: Start every parameter uniform within ± this, in place of the parts' own rules.
+            init_range: Initialize every parameter uniformly within ± this, instead of by each module's default.
         """
         super().__init__(**kwargs)
         require_positive(width=width, init_range=init_range)
-        self.make_backbone, self.make_lexicon = backbone, lexicon or registry.default("lexicon")
-        self.width, self.init_range = width, init_range
+        self.make_backbone = backbone
+        self.make_lexicon = lexicon or registry.default("lexicon")
+        self.width = width
+        self.init_range = init_range
 
     def build_modules(self) -> None:
         self.backbone = self.make_backbone(self.width)
@@ -47,11 +49,11 @@ class LanguageModel(Task):
             for parameter in self.parameters():
                 nn.init.uniform_(parameter, -self.init_range, self.init_range)
 
-    def embeddings(self) -> dict[str, Tensor]:
+    def embeddings(self) -> Weights:
         return {name: table for name, table in super().embeddings().items() if name.startswith("lexicon.")}
 
     def step(self, tokens: Tensor, state: State = None) -> Output:
-        """Read `tokens` [B,T]. The lexicon turns the output into predictions of the tokens that follow."""
+        """Embed `tokens` [B,T] and run the backbone. The lexicon turns the output into next-token predictions."""
         return self.backbone(self.lexicon.embed(tokens), state)
 
     def forward(self, tokens: Tensor, state: State = None) -> Output:
@@ -60,8 +62,10 @@ class LanguageModel(Task):
     def carry(self, state: State) -> State:
         return self.backbone.carry(state)
 
-    def predict(self, batch: Batch, state: State, weights: dict[str, Tensor] | None = None) -> Prediction:
+    def predict(self, batch: Batch, state: State, weights: Weights | None = None) -> Prediction:
         # Padding follows a row's text, so a causal model's real positions never see it.
-        output = self.using(weights, self.step, batch.inputs.masked_fill(~batch.mask, self.tokenizer.eos), state)
-        nll, total = self.lexicon.losses(batch.real(output.hidden), batch.real(batch.targets))
+        inputs = batch.inputs.masked_fill(~batch.mask, self.tokenizer.eos)  # [B,T]
+        output = self.using(weights, self.step, inputs, state)  # hidden is [B,T,H]
+        # The output layer is the costly part, so it sees only the N real positions.
+        nll, total = self.lexicon.losses(batch.real(output.hidden), batch.real(batch.targets))  # [N], and its sum
         return Prediction(**vars(output), batch=batch, nll=batch.spread(nll), total=total, initial=state)

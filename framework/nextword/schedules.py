@@ -1,4 +1,4 @@
-"""Learning-rate schedules. They touch the rate of each parameter group, and nothing else.
+"""Learning-rate schedules. They change the learning rate of each parameter group, and nothing else.
 
 They are callbacks that set the rate before each batch. Unlike Lightning's own stepping of schedulers,
 this gives the same rates wherever a run is stopped and resumed.
@@ -7,14 +7,15 @@ this gives the same rates wherever a run is stopped and resumed.
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from lightning.pytorch import Callback, Trainer
 
 from nextword.diagnostics import warn
-from nextword.errors import require, require_fraction, require_positive
+from nextword.errors import require, require_fraction, require_not_negative, require_positive
 from nextword.training.budget import planned_steps
 from nextword.training.groups import groups_of
+from nextword.types import StateDict
 
 if TYPE_CHECKING:
     from nextword.task import Task
@@ -28,60 +29,69 @@ class Schedule(Callback):
         Args:
             warmup: Optimizer steps over which the rate rises from zero.
         """
-        require(warmup >= 0, f"warmup must not be negative, and is {warmup}.")
+        require_not_negative(warmup=warmup)
         self.warmup = warmup
 
     def decay(self, trainer: Trainer) -> float:
-        """The share of the optimizer's rate to use now, once the warm-up is over."""
+        """Return the fraction of the optimizer's learning rate to use now. Called only after the warm-up."""
         return 1.0
 
     def on_fit_start(self, trainer: Trainer, task: Task) -> None:
-        self._rates = [group.get("lr") for group in groups_of(trainer)]  # before a checkpoint restores decayed ones
+        # Read the base rates now, before a checkpoint restores decayed ones.
+        self._base_rates = [group.get("lr") for group in groups_of(trainer)]
 
     def on_train_start(self, trainer: Trainer, task: Task) -> None:
-        if self.warmup and 0 < (steps := trainer.estimated_stepping_batches) < self.warmup:
+        if not self.warmup:
+            return
+        steps = trainer.estimated_stepping_batches
+        if 0 < steps < self.warmup:
             warn(f"The run ends at step {steps:,}, within its --model.schedule.warmup of {self.warmup:,}.")
 
-    def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
+    def on_train_batch_start(self, trainer: Trainer, *_: object) -> None:
         share = self.share(trainer)
-        for group, rate in zip(groups_of(trainer), self._rates, strict=True):
+        for group, rate in zip(groups_of(trainer), self._base_rates, strict=True):
             if rate is not None:
                 group["lr"] = rate * share
 
     def share(self, trainer: Trainer) -> float:
-        step = trainer.global_step
-        return (step + 1) / self.warmup if step < self.warmup else self.decay(trainer)
+        """Return the fraction of the optimizer's learning rate to use now, including the warm-up."""
+        if trainer.global_step < self.warmup:
+            return (trainer.global_step + 1) / self.warmup
+        return self.decay(trainer)
 
 
 class Constant(Schedule):
-    """The optimizer's own rate throughout."""
+    """Keeps the optimizer's learning rate throughout."""
 
 
 class Annealing(Schedule):
-    """Spans the run, and ends at `floor`. Subclasses give the `shape`."""
+    """Lowers the learning rate to `floor` over the whole run. A subclass implements `shape`."""
 
     def __init__(self, warmup: int = 0, steps: int | None = None, floor: float = 0.0) -> None:
         """
         Args:
             warmup: Optimizer steps over which the rate rises from zero.
-            steps: Where it ends. By default at --tokens or the trainer's max_epochs, or without them its max_steps.
-            floor: The share of the rate that is left at the end.
+            steps: The step at which it ends. By default set by --tokens or the trainer's max_epochs, or else max_steps.
+            floor: The fraction of the rate that is left at the end.
         """
         super().__init__(warmup)
         require_positive(steps=steps)
         require_fraction(floor=floor)
-        self.steps, self.floor = steps, floor
-        self.total = 0
+        self.steps = steps
+        self.floor = floor
+        self.total = 0  # the step at which it ends, known once training starts
 
     def shape(self, done: float) -> float:
-        """From 1 down to 0, as the share of the steps that are `done` goes from 0 to 1."""
+        """Return a value that falls from 1 to 0 as `done`, the fraction of the steps taken, goes from 0 to 1."""
         raise NotImplementedError
 
     def on_train_start(self, trainer: Trainer, task: Task) -> None:
         super().on_train_start(trainer, task)
-        total, name = self.steps or planned_steps(trainer), type(self).__name__
+        total = self.steps or planned_steps(trainer)
+        name = type(self).__name__
         require(total > 0, f"{name} needs an end: set --trainer.max_epochs or --trainer.max_steps, or --tokens.")
-        name = name if name.isupper() else name.lower()
+        if not name.isupper():  # an acronym keeps its capitals
+            name = name.lower()
         if self.total not in (0, total):
             warn(f"The {name} schedule now ends at step {total:,}, not {self.total:,}: the rate changes.")
         if 0 < trainer.max_steps < total:
@@ -94,10 +104,10 @@ class Annealing(Schedule):
     def decay(self, trainer: Trainer) -> float:
         return self.floor + (1 - self.floor) * self.shape(min(1, trainer.global_step / self.total))
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> StateDict:
         return {"total": self.total}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: StateDict) -> None:
         self.total = state["total"]
 
 
@@ -121,10 +131,13 @@ class Step(Schedule):
         """
         super().__init__(warmup)
         require_positive(hold=hold, every=every, divisor=divisor)
-        self.hold, self.every, self.divisor = hold, every, divisor
+        self.hold = hold
+        self.every = every
+        self.divisor = divisor
 
     def decay(self, trainer: Trainer) -> float:
-        return self.divisor ** -max(0, (trainer.current_epoch - self.hold) // self.every + 1)
+        cuts = max(0, (trainer.current_epoch - self.hold) // self.every + 1)
+        return self.divisor**-cuts
 
 
 class Plateau(Schedule):
@@ -134,29 +147,36 @@ class Plateau(Schedule):
         """
         Args:
             warmup: Optimizer steps over which the rate rises from zero.
-            patience: Validations without a new best that are put up with before a cut.
+            patience: How many validations without a new best to allow before a cut.
             divisor: What each cut divides the rate by.
         """
         super().__init__(warmup)
         require_positive(divisor=divisor)
-        self.patience, self.divisor = patience, divisor
-        self.best, self.waited, self.cuts = math.inf, 0, 0
+        self.patience = patience
+        self.divisor = divisor
+        self.best = math.inf
+        self.waited = 0  # validations since the last new best or cut
+        self.cuts = 0
 
     def on_validation_end(self, trainer: Trainer, task: Task) -> None:
         if trainer.sanity_checking:
             return
         if task.outcome.cost < self.best:
-            self.best, self.waited = task.outcome.cost, 0
+            self.best = task.outcome.cost
+            self.waited = 0
         elif self.waited < self.patience:
             self.waited += 1
         else:
-            self.waited, self.cuts = 0, self.cuts + 1
+            self.waited = 0
+            self.cuts += 1
 
     def decay(self, trainer: Trainer) -> float:
         return self.divisor**-self.cuts
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> StateDict:
         return {"best": self.best, "waited": self.waited, "cuts": self.cuts}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.best, self.waited, self.cuts = state["best"], state["waited"], state["cuts"]
+    def load_state_dict(self, state: StateDict) -> None:
+        self.best = state["best"]
+        self.waited = state["waited"]
+        self.cuts = state["cuts"]

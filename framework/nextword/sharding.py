@@ -1,8 +1,10 @@
 """Sharded training under Lightning's `ModelParallelStrategy`.
 
-Between steps each process holds its share of the weights, gradients and optimizer state. During a step it holds the
-`units` of a backbone one at a time, and all other weights whole. In an evaluation it holds everything. So no plugin
-needs to know about the shards.
+Between steps, each process holds only its shard of the weights, gradients and optimizer state. During a step it
+gathers a backbone's `units` one at a time, and all other weights at once. During an evaluation it gathers everything.
+So no plugin needs to know about the shards.
+
+`task` is typed `Any` where FSDP's methods are used, because FSDP adds them to its class at run time.
 """
 
 import sys
@@ -14,11 +16,12 @@ from torch import Tensor, nn
 
 
 def shard(task: Any, units: Sequence[nn.Module] = ()) -> None:
+    """Shard `task` across all processes. Each of `units` is gathered separately when it runs."""
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard, register_fsdp_forward_method
 
-    # cuDNN would move an RNN's weights into one buffer of its own. FSDP would go on filling the old ones, and the RNN
-    # would never see an update. Unflattened, they are copied at each call, of which cuDNN warns.
+    # cuDNN would move an RNN's weights into one flat buffer. FSDP would go on filling the old tensors, and the RNN
+    # would never see an update. So turn flattening off. cuDNN then copies the weights at each call, and warns of it.
     warnings.filterwarnings("ignore", "RNN module weights are not part of single contiguous chunk")
     for module in task.modules():
         if isinstance(module, nn.RNNBase):
@@ -26,37 +29,38 @@ def shard(task: Any, units: Sequence[nn.Module] = ()) -> None:
     mesh = init_device_mesh(task.trainer.strategy.root_device.type, (task.trainer.world_size,))
     for module in *units, task:
         fully_shard(module, mesh=mesh)
-    task.enter_shards = lambda: None
+    task.enter_shards = lambda: None  # an empty "forward method", for `gather` to call
     for method in "training_step", "enter_shards":
         register_fsdp_forward_method(task, method)
 
 
-def is_sharded(task: Any) -> bool:
+def is_sharded(task: object) -> bool:
     return hasattr(task, "unshard")
 
 
 def gather(task: Any) -> None:
-    """Give every process all the weights, until `release`. Each can then read as much or as little as it likes."""
+    """Give every process all the weights until `release`. The processes then need not run the same batches."""
     if is_sharded(task):
-        task.enter_shards()  # FSDP takes the first unit that is called for the outermost
+        task.enter_shards()  # FSDP treats the first module that is called as the root
         for unit in filter(is_sharded, task.modules()):
             unit.set_reshard_after_forward(False, recurse=False)
             unit.unshard()
 
 
 def release(task: Any) -> None:
+    """Undo `gather`."""
     for unit in filter(is_sharded, task.modules()):
         unit.set_reshard_after_forward(unit is not task, recurse=False)
         unit.reshard()
 
 
 def whole(tensor: Tensor) -> Tensor:
-    """All of a tensor that may be sharded. Every process must ask."""
+    """Return the full tensor, gathered if it is sharded. Every process must make this call."""
     return tensor.full_tensor() if _is_distributed(tensor) else tensor  # type: ignore[attr-defined]
 
 
 def like(parameter: Any, tensor: Tensor) -> Tensor:
-    """A whole tensor, sharded as `parameter` is."""
+    """Shard a full tensor in the same way as `parameter`."""
     if not _is_distributed(parameter):
         return tensor
     from torch.distributed.tensor import distribute_tensor
@@ -65,5 +69,5 @@ def like(parameter: Any, tensor: Tensor) -> Tensor:
 
 
 def _is_distributed(tensor: Tensor) -> bool:
-    module = sys.modules.get("torch.distributed.tensor")  # slow to import, and without it there are no shards
+    module = sys.modules.get("torch.distributed.tensor")  # slow to import; if nobody has, nothing is sharded
     return module is not None and isinstance(tensor, module.DTensor)

@@ -1,4 +1,4 @@
-"""The LightningModule that owns the only training step."""
+"""`Task`, the LightningModule that every model subclasses. It holds the only training step and evaluation loop."""
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
@@ -6,9 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import torch
 from lightning.pytorch import Callback, LightningModule
-from lightning.pytorch.trainer.states import TrainerFn
 from torch import Tensor, nn
-from torch.func import functional_call
 from torch.optim import Optimizer
 
 from nextword import machine, sharding
@@ -23,27 +21,34 @@ from nextword.schedules import Constant, Schedule
 from nextword.training.groups import Groups, optimizer_for
 from nextword.training.meter import Meter
 from nextword.training.resume import ResumeState
+from nextword.types import Record, StateDict
 
 if TYPE_CHECKING:
     from nextword.language_model import LanguageModel
 
 OptimizerFactory = Callable[[Iterable], Optimizer]
+Weights = dict[str, Tensor]  # by parameter name
 T = TypeVar("T")
+
+# How an error message describes each entry of a plugin's `needs`.
 NEEDS = {"lexicon": "predict words", "text": "read running text", "source": "translate"}
 
 
 class Task(LightningModule):
-    """Trains and evaluates whatever `predict` computes. Subclasses fill in `build_modules` and `predict`."""
+    """Trains and evaluates a model. A subclass implements `build_modules` and `predict`.
+
+    The constructor only stores options. `build` creates the parameters later, once the vocabulary is known.
+    """
 
     data_class: type[Data] = TextData
-    """What it reads."""
+    """The kind of datamodule that the task reads."""
 
     offers: tuple[str, ...] = ()
-    """Which `needs` of regularizers and probes it meets."""
+    """The task's capabilities. A regularizer or probe applies only if all of its `needs` are listed here."""
 
     tokenizer: Tokenizer
-    inventory: dict[str, Any]
-    """What it has taken from the training data besides the vocabulary, such as a tag set. It is saved as it is."""
+    inventory: StateDict
+    """What the task took from the training data besides the vocabulary, such as a tag set. Checkpoints store it."""
 
     def __init__(
         self,
@@ -55,98 +60,103 @@ class Task(LightningModule):
     ) -> None:
         """
         Args:
-            regularizers: What shapes training besides the loss. Append one with `+=NAME`.
+            regularizers: Methods that change training, such as dropout or a penalty. Append one with `+=NAME`.
             optimizer: A plugin, or one of torch's for dense gradients, such as SGD or AdamW.
             schedule: How the learning rate changes: Constant, Cosine, Step, Plateau or another plugin.
             adapters: Methods that `validate` and `test` apply, in order. Append one with `+=NAME`.
-            groups: A rate and a decay by role, as in --model.groups.tables.lr 0.02: hidden, tables and rest.
+            groups: A learning rate and weight decay for each role (hidden, tables and rest), as in
+                --model.groups.tables.lr 0.02.
         """
         super().__init__()
-        # One of each class, and the later wins: appending GradientClipping to a starter replaces the starter's.
-        self.regularizers = list({type(each): each for each in regularizers or []}.values())
+        # Keep the last of each class, so that appending GradientClipping to a config replaces the config's.
+        self.regularizers = list({type(regularizer): regularizer for regularizer in regularizers or []}.values())
         self.adapters = list(adapters or [])
-        self.make_optimizer, self.schedule, self.groups = optimizer, schedule or Constant(), groups
+        self.make_optimizer = optimizer
+        self.schedule = schedule or Constant()
+        self.groups = groups
         self.meter = Meter()
-        self.carried: State = None  # not a buffer: DDP would overwrite it with the first process's
-        self.outcome = Results({})  # of the latest validation or test
+        # The state that the next training batch continues from. As a buffer, DDP would overwrite it with rank 0's.
+        self.carried: State = None
+        self.outcome = Results({})  # the results of the latest validation or test
+
+    # What a subclass implements
 
     def build_modules(self) -> None:
-        """Create the parameters, now that `self.tokenizer` and `self.inventory` are known."""
+        """Create the parameters. `self.tokenizer` and `self.inventory` are set by now."""
         raise NotImplementedError
 
-    def predict(self, batch: Batch, state: State, weights: dict[str, Tensor] | None = None) -> Prediction:
-        """Score a batch from `state`, reading it with `weights` in place of the parameters of those names."""
+    def predict(self, batch: Batch, state: State, weights: Weights | None = None) -> Prediction:
+        """Run the model on a batch, starting from `state`. `weights` replace the parameters of the same names."""
         raise NotImplementedError
 
     def start(self, batch: Batch) -> State:
-        """The state in which the batch's rows begin."""
+        """Return the initial state of a batch whose rows begin a new text."""
         return None
 
     def carry(self, state: State) -> State:
-        """What survives the end of a segment."""
+        """Return the part of `state` that is passed on to the next segment."""
         return None
 
-    def using(self, weights: dict[str, Tensor] | None, function: Callable[..., T], *arguments: Any) -> T:
-        """Call `function` while `weights` stand in for the parameters of those names."""
+    def idle_options(self, command: str) -> dict[str, str]:
+        """Map each option that has no effect in this command, such as "model.beams", to the reason."""
+        return {}
+
+    # Access to the weights, for regularizers
+
+    def using(self, weights: Weights | None, function: Callable[..., T], *arguments: object) -> T:
+        """Call `function` while `weights` replace the parameters of the same names."""
         if not weights:
             return function(*arguments)
-        named = {f"task.{name}": weight for name, weight in weights.items()}
-        return functional_call(_Caller(self), named, (function, *arguments))
+        replacements = {f"task.{name}": weight for name, weight in weights.items()}
+        return torch.func.functional_call(_Caller(self), replacements, (function, *arguments))
 
-    def recurrent_weights(self) -> dict[str, Tensor]:
-        """The hidden-to-hidden matrices of all its backbones, by parameter name."""
-        backbones = {path: module for path, module in self.named_modules() if isinstance(module, Backbone)}
-        return {f"{path}.{name}": w for path, each in backbones.items() for name, w in each.recurrent_weights().items()}
+    def recurrent_weights(self) -> Weights:
+        """Return the hidden-to-hidden matrices of all backbones, by parameter name."""
+        weights = {}
+        for path, backbone in _backbones(self).items():
+            for name, weight in backbone.recurrent_weights().items():
+                weights[f"{path}.{name}"] = weight
+        return weights
 
-    def embeddings(self) -> dict[str, Tensor]:
-        """The learned tables in which it looks tokens up, by parameter name."""
-        tables: dict[Tensor, str] = {}  # each under its first name
-        for name, module in self.named_modules():
+    def embeddings(self) -> Weights:
+        """Return the trainable embedding tables, by parameter name. A tied table appears under its first name."""
+        names: dict[Tensor, str] = {}
+        for path, module in self.named_modules():
             if isinstance(module, nn.Embedding) and module.weight.requires_grad:
-                tables.setdefault(module.weight, f"{name}.weight")
-        return {name: table for table, name in tables.items()}
+                names.setdefault(module.weight, f"{path}.weight")
+        return {name: table for table, name in names.items()}
 
-    # Building
+    # Building: Lightning calls `setup`, which calls `attach`, and for a new model `begin` and `build`.
 
-    @property
-    def built(self) -> bool:
-        return hasattr(self, "tokenizer")
+    def setup(self, stage: str) -> None:
+        if stage != "predict":  # prediction is given batches, not a datamodule
+            self.attach(self.data)
+
+    def attach(self, data: Data) -> None:
+        """Build the model if it is new, and make `data` use the model's tokenizer."""
+        expected = self.data_class.__name__
+        require(
+            isinstance(data, self.data_class), f"{type(self).__name__} reads {expected}: give it --data {expected}."
+        )
+        if not self.built:
+            self.begin(data)
+        data.tokenizer = self.tokenizer
 
     def begin(self, data: Any) -> None:
-        """Build a new model for this training data. A Trainer calls this if the model is not built."""
+        """Build a new model for this training data, which is a `data_class`. Override it to pass an inventory."""
         self.build(data.tokenizer)
 
-    def compile_parts(self) -> None:
-        """Run the innermost backbones through `torch.compile`, keeping the parameters' names."""
-        for module in self.modules():
-            if sum(isinstance(part, Backbone) for part in module.modules()) == 1 and isinstance(module, Backbone):
-                module.compile()
-
-    def build(self, tokenizer: Tokenizer, inventory: dict[str, Any] | None = None) -> None:
+    def build(self, tokenizer: Tokenizer, inventory: StateDict | None = None) -> None:
         """Create the model for this vocabulary."""
-        self.tokenizer, self.inventory = tokenizer, inventory or {}
+        self.tokenizer = tokenizer
+        self.inventory = inventory or {}
         self.build_modules()
         for regularizer in self.regularizers:
             self.check_compatible(regularizer)
 
-    def idle_options(self, command: str) -> dict[str, str]:
-        """The options that do nothing for it in this command, such as "model.beams", each with the reason."""
-        return {}
-
-    def check_compatible(self, plugin: Regularizer | Probe) -> None:
-        """Refuse a regularizer or a probe that means nothing here."""
-        for need in plugin.needs:
-            name, own = type(plugin).__name__, type(self).__name__
-            require(need in self.offers, f"{name} is for models that {NEEDS.get(need, need)}, and {own} does not.")
-        plugin.check(cast("LanguageModel", self))
-
-    def attach(self, data: Data) -> None:
-        """Have `data` give batches in this model's ids, and first build the model if it is new."""
-        kind = self.data_class.__name__
-        require(isinstance(data, self.data_class), f"{type(self).__name__} reads {kind}: give it --data {kind}.")
-        if not self.built:
-            self.begin(data)
-        data.tokenizer = self.tokenizer
+    @property
+    def built(self) -> bool:
+        return hasattr(self, "tokenizer")
 
     @property
     def data(self) -> Any:
@@ -155,31 +165,46 @@ class Task(LightningModule):
         require(data is not None, f"Give the Trainer a {self.data_class.__name__} as its datamodule.")
         return data
 
-    def setup(self, stage: str) -> None:
-        if stage != "predict":  # which is given batches, and no datamodule
-            self.attach(self.data)
+    def check_compatible(self, plugin: Regularizer | Probe) -> None:
+        """Raise `UserError` if a regularizer or a probe does not apply to this task."""
+        for need in plugin.needs:
+            require(
+                need in self.offers,
+                f"{type(plugin).__name__} is for models that {NEEDS.get(need, need)}, "
+                f"and {type(self).__name__} does not.",
+            )
+        plugin.check(cast("LanguageModel", self))
+
+    def compile_parts(self) -> None:
+        """Compile the innermost backbones in place, which keeps the parameters' names."""
+        for backbone in _backbones(self).values():
+            if len(_backbones(backbone)) == 1:  # it contains no other
+                backbone.compile()
 
     def configure_model(self) -> None:
-        if self.device_mesh is not None and not sharding.is_sharded(self):
-            # A regularizer with one of these may read any weight, or run the model more often in one process.
-            hooks = [(each, name) for each in self.regularizers for name in ("perturb", "prepare", "penalty")]
-            apart = all(getattr(type(each), name) is getattr(Regularizer, name) for each, name in hooks)
-            backbones = [module for module in self.modules() if isinstance(module, Backbone)][::-1]  # inner ones first
-            sharding.shard(self, [unit for backbone in backbones if apart for unit in backbone.units()])
+        """Shard the model, if the strategy is a sharded one."""
+        if self.device_mesh is None or sharding.is_sharded(self):
+            return
+        units = []
+        if not any(map(_joins_training_step, self.regularizers)):
+            for backbone in reversed(_backbones(self).values()):  # inner ones first
+                units += backbone.units()
+        sharding.shard(self, units)
 
     def configure_optimizers(self) -> Any:
         return optimizer_for(self, self.make_optimizer, self.groups)
 
     def configure_callbacks(self) -> list[Callback]:
-        if self.trainer.state.fn != TrainerFn.FITTING:
+        if self.trainer.state.fn != "fit":
             return []
         return [ResumeState(), self.schedule, *self.regularizers, self.meter]
 
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["vocabulary"], checkpoint["tokenizer"] = self.tokenizer.tokens, self.tokenizer.settings()
+    def on_save_checkpoint(self, checkpoint: StateDict) -> None:
+        checkpoint["vocabulary"] = self.tokenizer.tokens
+        checkpoint["tokenizer"] = self.tokenizer.settings()
         checkpoint["inventory"] = self.inventory
 
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+    def on_load_checkpoint(self, checkpoint: StateDict) -> None:
         require(
             checkpoint["vocabulary"] == self.tokenizer.tokens,
             "The checkpoint has another vocabulary than this model. Open it with nextword.load.",
@@ -187,103 +212,103 @@ class Task(LightningModule):
 
     # Training
 
-    # Lightning calls these three after its callbacks, so the clock leaves out their saving and probing.
-
-    def on_train_epoch_start(self) -> None:
-        self.meter.start()
-
-    def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
-        self.meter.start()
-
-    def on_validation_end(self) -> None:
-        self.meter.start()
-
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
-        self._initial = None if batch.fresh else self.carried
+        # An optimizer such as L-BFGS repeats `training_step`, and each repeat must begin from the same state.
+        self._initial_state = None if batch.fresh else self.carried
         self.meter.count(batch.shared_size)
 
     def training_step(self, batch: Batch) -> Tensor | None:
-        task = cast("LanguageModel", self)  # or whatever else meets the regularizers' `needs`
-        weights: dict[str, Tensor] = {}
+        task = cast("LanguageModel", self)  # or any other task that meets the regularizers' `needs`
+
+        # Regularizers may replace weights, and then change the batch.
+        weights: Weights = {}
         for regularizer in self.regularizers:
             perturbed = regularizer.perturb(task)
             require(not weights.keys() & perturbed, f"Two regularizers perturb {', '.join(perturbed)}.")
             weights |= perturbed
-        # An optimizer such as L-BFGS takes this step several times, each from the same state.
-        self.carried = self.using(weights, self.start, batch) if batch.fresh else self._initial
+        self.carried = self.using(weights, self.start, batch) if batch.fresh else self._initial_state
         for regularizer in self.regularizers:
             batch = regularizer.prepare(task, batch)
 
         output = self.predict(batch, self.carried, weights)
         self.carried = self.carry(output.state)
 
+        # The loss is the mean over real targets, plus the regularizers' penalties.
         loss = output.total / max(batch.size, 1)
         self.meter.note("loss", loss, batch.size)
         for regularizer in self.regularizers:
-            if (penalty := regularizer.penalty(task, output)) is not None:
+            penalty = regularizer.penalty(task, output)
+            if penalty is not None:
                 self.meter.note(f"penalty/{type(regularizer).__name__}", penalty)
                 loss = loss + penalty
         return loss * batch.weight
 
-    def report(self, prefix: str, values: Mapping[str, float]) -> None:
-        """Send values to every logger, unrounded, at the current optimizer step."""
-        named = {f"{prefix}/{name}": value for name, value in values.items()}
-        for logger in self.loggers:
-            logger.log_metrics({**named, "epoch": self.current_epoch}, self.global_step)
+    # Lightning calls the next three hooks after the callbacks', so the meter's clock leaves out saving and probing.
 
-    # Evaluation
+    def on_train_epoch_start(self) -> None:
+        self.meter.start()
+
+    def on_train_batch_end(self, outputs: object, batch: Batch, batch_idx: int) -> None:
+        self.meter.start()
+
+    def on_validation_end(self) -> None:
+        self.meter.start()
+
+    def report(self, prefix: str, values: Mapping[str, float]) -> None:
+        """Send values to every logger as PREFIX/NAME, unrounded, at the current optimizer step."""
+        metrics = {f"{prefix}/{name}": value for name, value in values.items()}
+        for logger in self.loggers:
+            logger.log_metrics({**metrics, "epoch": self.current_epoch}, self.global_step)
+
+    # Evaluation. It runs in full float32, even within a `fit` whose training steps use TF32 or mixed precision.
 
     def evaluation(self, split: str) -> Evaluation:
-        """What measures the model on "valid" or "test"."""
+        """Return the object that measures the model on "valid" or "test"."""
         return Perplexity(cast("LanguageModel", self), self.data, split, [] if self.fitting else self.adapters)
 
     @property
     def fitting(self) -> bool:
+        """Whether a `fit` is in progress, which includes its validations."""
         trainer = self._trainer
-        return trainer is not None and trainer.state.fn == TrainerFn.FITTING and not trainer.state.finished
+        return trainer is not None and trainer.state.fn == "fit" and not trainer.state.finished
 
     @property
-    def results(self) -> dict[str, Any]:
+    def results(self) -> Record:
         """The figures of the latest validation or test."""
         return self.outcome.numbers
 
     def on_validation_epoch_start(self) -> None:
-        self._begin("valid")
+        self._start_evaluation("valid", self.trainer.val_dataloaders)
 
     def on_test_epoch_start(self) -> None:
-        self._begin("test")
-
-    def validation_step(self, batch: Batch) -> None:
-        self._update(batch)
-
-    def test_step(self, batch: Batch) -> None:
-        self._update(batch)
-
-    def on_validation_epoch_end(self) -> None:
-        self._finish("val")
-
-    def on_test_epoch_end(self) -> None:
-        self._finish("test")
+        self._start_evaluation("test", self.trainer.test_dataloaders)
 
     @machine.float32()
-    def _begin(self, split: str) -> None:
-        batches = self.trainer.test_dataloaders if split == "test" else self.trainer.val_dataloaders
-        own = getattr(batches, "split", self.data.split(split)) is self.data.split(split)
+    def validation_step(self, batch: Batch) -> None:
+        mixed_precision = self.fitting and self.trainer.precision.endswith("-mixed")
+        with torch.autocast(self.device.type, enabled=False) if mixed_precision else nullcontext():
+            self._evaluation.update(batch)
+
+    test_step = validation_step
+
+    def on_validation_epoch_end(self) -> None:
+        self._finish_evaluation("val")
+
+    def on_test_epoch_end(self) -> None:
+        self._finish_evaluation("test")
+
+    @machine.float32()
+    def _start_evaluation(self, split: str, batches: object) -> None:
+        expected = self.data.split(split)
         require(
-            own,
+            getattr(batches, "split", expected) is expected,
             f"These batches are not the datamodule's {split} split. Give the Trainer a datamodule, not dataloaders.",
         )
         sharding.gather(self)
         self._evaluation = self.evaluation(split)
 
-    @machine.float32()  # within `fit` too, whose steps may use TF32
-    def _update(self, batch: Batch) -> None:
-        mixed = self.fitting and self.trainer.precision.endswith("-mixed")  # which is for the steps of training
-        with torch.autocast(self.device.type, enabled=False) if mixed else nullcontext():
-            self._evaluation.update(batch)
-
     @machine.float32()
-    def _finish(self, prefix: str) -> None:
+    def _finish_evaluation(self, prefix: str) -> None:
         self.outcome = self._evaluation.finish()
         del self._evaluation
         sharding.release(self)
@@ -291,17 +316,33 @@ class Task(LightningModule):
             return
         if self.fitting:
             self.report(prefix, self.results)
-        for name, value in self.results.items():  # for callbacks such as EarlyStopping, and what `trainer.test` returns
+        # `self.log` serves callbacks such as EarlyStopping, and the return value of `trainer.test`.
+        for name, value in self.results.items():
             exact = torch.tensor(value, dtype=torch.float64, device=self.device)
             self.log(f"{prefix}/{name}", exact, logger=False if self.fitting else None, sync_dist=True, reduce_fx="max")
 
 
+def _backbones(model: nn.Module) -> dict[str, Backbone]:
+    """Return the backbones in `model` by their paths, outer ones first."""
+    return {path: module for path, module in model.named_modules() if isinstance(module, Backbone)}
+
+
+def _joins_training_step(regularizer: Regularizer) -> bool:
+    """Return whether a regularizer overrides a hook of `training_step`.
+
+    It may then read any weight, or run the model more often in one process than in another. Either rules out gathering
+    the layers one at a time.
+    """
+    hooks = "perturb", "prepare", "penalty"
+    return any(getattr(type(regularizer), hook) is not getattr(Regularizer, hook) for hook in hooks)
+
+
 class _Caller(nn.Module):
-    """`functional_call` calls `forward` and no other method."""
+    """Lets `functional_call`, which only ever calls `forward`, call any method of a task."""
 
     def __init__(self, task: Task) -> None:
         super().__init__()
         self.task = task
 
-    def forward(self, function: Callable[..., T], *arguments: Any) -> T:
+    def forward(self, function: Callable[..., T], *arguments: object) -> T:
         return function(*arguments)

@@ -1,4 +1,4 @@
-"""What a plugin implements. `nextword.testing` holds the same rules as executable checks."""
+"""The base classes that plugins implement. `nextword.testing` checks a plugin against their rules."""
 
 from nextword.contracts.adapter import Adapter
 from nextword.contracts.backbone import Backbone, Output, Prediction

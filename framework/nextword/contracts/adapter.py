@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 from torch import Tensor
 
 from nextword.contracts.backbone import Prediction
+from nextword.types import Record
 
 if TYPE_CHECKING:
     from nextword.data.text_data import TextData
@@ -23,11 +24,11 @@ class Adapter(ABC):
 
     @classmethod
     def example(cls, task: LanguageModel) -> Self:
-        """An instance that `nextword.testing` can try on `task` and a text of some twenty tokens."""
+        """Return an instance that `nextword.testing` can try on `task` with a text of about twenty tokens."""
         return cls()
 
-    def calibrate(self, task: LanguageModel, data: TextData, valid_nll: Callable[[], Tensor]) -> dict[str, Any]:
-        """Fit settings on validation data, and return them for the record.
+    def calibrate(self, task: LanguageModel, data: TextData, valid_nll: Callable[[], Tensor]) -> Record:
+        """Fit settings on validation data, and return them to be stored with the results.
 
         `valid_nll()` gives the loss of each validation token under the model and the adapters before this one.
         """
@@ -41,4 +42,4 @@ class Adapter(ABC):
         """Return the losses [B,T] that replace `output.nll`."""
 
     def end(self, task: LanguageModel) -> None:  # noqa: B027
-        """Leave the model as it was before the pass."""
+        """Restore the model to what it was before the pass."""

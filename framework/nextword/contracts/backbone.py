@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from nextword.contracts.state import State, map_state
 from nextword.data.batches import Batch
+from nextword.types import Record
 
 
 @dataclass
@@ -23,7 +24,7 @@ class Output:
 
 @dataclass(kw_only=True)
 class Prediction(Output):
-    """A backbone's output for one batch, with the loss that it led to.
+    """A backbone's output for one batch, with its loss.
 
     A task makes one as `Prediction(hidden, batch=batch, nll=nll, total=nll.sum(), initial=state)`.
     """
@@ -37,34 +38,36 @@ class Prediction(Output):
 class Backbone(nn.Module, ABC):
     """A causal sequence model that never sees the vocabulary.
 
-    The constructor's first argument is the width D, which the task supplies. The others are the config.
+    The constructor's first argument is the width D, which the task supplies. The others are its options.
 
-    The one law: in evaluation mode `forward` gives the same result however its input is cut into
-    calls. All forgetting happens in `carry`.
+    There is one rule: in evaluation mode, `forward` gives the same result however its input is cut into calls.
+    A model that drops old context does so in `carry`.
+
+    Each backbone chooses the structure of its `State`, so the `state` parameters here are typed `Any`.
     """
 
     output_width: int | None = None
     """The width of `hidden`, where that is not D."""
 
     offered: dict[int, list[Tensor]] | None = None
-    """What `offer` has been given, by layer. None unless somebody is `collecting`."""
+    """The layer outputs that `offer` has received, by layer. None outside a `collecting` block."""
 
     @abstractmethod
     def forward(self, x: Tensor, state: Any = None) -> Output:
-        """Read `x` [B,T,D] after the text that `state` sums up. None is the start of a text."""
+        """Read `x` [B,T,D], continuing from `state`. A state of None means the start of a text."""
 
     def offer(self, layer: int, x: Tensor, last: int | None = None) -> None:
         """Call this in `forward` with the output [B,T,width] of each layer but the last, counted from 1.
 
-        `nextword embed` then has them, between the embedding (layer 0) and `hidden`. At other times it does nothing.
-        Where a window is read again, only the `last` positions are new.
+        This lets `nextword embed` read the layers between the embedding (layer 0) and `hidden`. Otherwise it does
+        nothing. A model that reads a window again passes `last`, the number of final positions that are new.
         """
         if self.offered is not None:
             self.offered.setdefault(layer, []).append(x[:, -(last or x.size(1)) :].clone())
 
     @contextmanager
     def collecting(self) -> Iterator[dict[int, list[Tensor]]]:
-        """Keep what is offered meanwhile: each layer's pieces, in the order of the text."""
+        """Yield a mapping that receives the outputs passed to `offer`: a list for each layer, in text order."""
         self.offered = {}
         try:
             yield self.offered
@@ -72,32 +75,35 @@ class Backbone(nn.Module, ABC):
             del self.offered
 
     def carry(self, state: Any) -> State:
-        """Return what survives the end of a segment."""
+        """Return the part of `state` that is passed on to the next segment. By default all of it, detached."""
         return map_state(Tensor.detach, state)
 
     def forgets(self, segment: int, length: int) -> str | None:
-        """A warning with its cure, if it starts afresh within `length` tokens that are evaluated `segment` at a time.
+        """Return a warning, with the remedy, if the context is reset within `length` tokens read `segment` at a time.
 
-        A context that slides along, as an n-gram's does, needs none. The same words are shown only once.
+        A context that slides along, as an n-gram's does, needs no warning. Equal warnings are shown only once.
         """
         return None
 
-    def protocol(self) -> dict[str, Any]:
-        """Its rules of reading that a test's figure depends on, such as a sliding window, for `test.json`."""
+    def protocol(self) -> Record:
+        """Return the settings that a test's figures depend on, such as a sliding window, for `test.json`."""
         return {}
 
     def refresh(self, state: Any) -> State:
-        """Return the state without what it caches from the weights, which have changed since it was made."""
+        """Drop from `state` anything that was cached from the weights. Called after the weights have changed."""
         return state
 
     def units(self) -> list[nn.Module]:
-        """The layers that sharded training may gather one at a time. Only its own `forward` reads a unit's weights."""
+        """Return the layers that sharded training may gather one at a time.
+
+        A unit's weights must be read only within the unit's own `forward`.
+        """
         return []
 
     def recurrent_weights(self) -> dict[str, Tensor]:
-        """The hidden-to-hidden matrices by parameter name, if there are any."""
+        """Return the hidden-to-hidden matrices by parameter name, if there are any."""
         return {}
 
     def transitions(self) -> dict[str, Tensor]:
-        """The square matrices that multiply the last hidden state in evaluation, each under a telling name."""
+        """Return the square matrices that multiply the previous hidden state in evaluation, by a descriptive name."""
         return {name: weight for name, weight in self.recurrent_weights().items() if len(weight) == weight.size(1)}

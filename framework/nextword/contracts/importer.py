@@ -3,39 +3,40 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from torch import Tensor
 
 from nextword.data.tokenizers import Tokenizer
+from nextword.types import Config, StateDict
 
 
 @dataclass
 class Imported:
-    """A model from elsewhere, in our terms."""
+    """A model from another library, converted to nextword's config and weights."""
 
-    config: dict[str, Any]  # as in a config file, with "model" and "data"
+    config: Config  # as in a config file, with "model" and "data"
     tokenizer: Tokenizer
     state_dict: dict[str, Tensor]  # of the task that the config describes
-    inventory: dict[str, Any] = field(default_factory=dict)
-    reference: tuple[Tensor, Tensor] | None = None  # ids [B,T], and the original's log-probabilities [B,T,V] after each
+    inventory: StateDict = field(default_factory=dict)
+    # Ids [B,T], and the original model's log-probabilities [B,T,V] after each. The import must reproduce them.
+    reference: tuple[Tensor, Tensor] | None = None
 
 
 class Importer(ABC):
-    """Makes NAME:SOURCE stand wherever a checkpoint does, where NAME is the plugin's own in any letter case."""
+    """Lets users write NAME:SOURCE wherever a checkpoint is expected. NAME is the plugin's name, in any case."""
 
     default = False
-    """Whether `nextword import` takes it for a source without a NAME."""
+    """Whether `nextword import` uses this importer for a source that has no NAME."""
 
     @classmethod
     def example(cls, folder: Path) -> str:
-        """The source of a tiny model, for `nextword.testing`. Its files go into `folder`."""
+        """Write a tiny model into `folder` for `nextword.testing`, and return its source."""
         raise NotImplementedError(f"{cls.__name__}.example must write a tiny model for the checks.")
 
     @abstractmethod
     def version(self, source: str) -> str:
-        """What changes whenever the model does, found quickly. An import is kept under it."""
+        """Return a string that changes whenever the model does. It is the import's cache key, so it must be quick."""
 
     @abstractmethod
     def read(self, source: str) -> Imported:
-        """Or raise `UserError`, with the reason why it cannot be had."""
+        """Load and convert the model, or raise `UserError` with the reason why that is impossible."""

@@ -7,59 +7,63 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-LOGITS = 1 << 24  # the most that `map_rows` holds at a time
+LOGITS = 1 << 24  # the most logits that `map_rows` holds at a time
 
 
 class Lexicon(nn.Module, ABC):
-    """Both ends of the vocabulary, so that tying them is a local matter.
+    """The input embedding and the output layer. They are one module so that it can tie their weights.
 
     The constructor's first three arguments are the vocabulary's size V, the embedding's width D and the
     backbone's output width H. Ids are sorted by falling frequency.
     """
 
     size: int = 1
-    """V. The task sets it."""
+    """V, the vocabulary's size. The task sets it."""
 
     @abstractmethod
     def embed(self, tokens: Tensor) -> Tensor:
-        """[B,T] -> [B,T,D]"""
+        """Embed `tokens` [B,T] as [B,T,D]."""
 
     @abstractmethod
     def log_probs(self, hidden: Tensor) -> Tensor:
-        """[...,H] -> [...,V], normalised, in at least float32."""
+        """Turn `hidden` [...,H] into normalised log-probabilities [...,V], in at least float32."""
 
     def nll(self, hidden: Tensor, targets: Tensor) -> Tensor:
-        """[...,H], [...] -> [...] in nats. Override this where the whole distribution is not needed."""
+        """Return the loss in nats of `targets` [...] given `hidden` [...,H].
 
-        def pick(log_probs: Tensor, words: Tensor) -> Tensor:
-            return -log_probs.gather(1, words[:, None])[:, 0]
+        Override this if the loss can be computed without the whole distribution.
+        """
 
-        return self.map_rows(pick, hidden.reshape(-1, hidden.size(-1)), targets.flatten()).view(targets.shape)
+        def target_nll(log_probs: Tensor, ids: Tensor) -> Tensor:
+            return -log_probs.gather(1, ids[:, None])[:, 0]
+
+        rows = hidden.reshape(-1, hidden.size(-1))  # [N,H]
+        return self.map_rows(target_nll, rows, targets.flatten()).view(targets.shape)
 
     def losses(self, hidden: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        """[N,H], [N] -> `nll` and its sum. Override this where the sum's gradient can be had more cheaply."""
+        """Return `nll` [N] and its sum for `hidden` [N,H]. Override this if the sum has a cheaper gradient."""
         nll = self.nll(hidden, targets)
         return nll, nll.sum()
 
     def map_rows(self, function: Callable[..., Tensor], hidden: Tensor, *others: Tensor) -> Tensor:
-        """`function(log_probs(hidden), *others)` for N rows, without ever holding all N × V values.
+        """Compute `function(log_probs(hidden), *others)` for N rows, without ever holding all N × V values.
 
-        A large batch goes in chunks, which are computed again in the backward pass.
+        A large batch is split into chunks, which are recomputed in the backward pass.
         """
 
-        def apply(some: Tensor, *rest: Tensor) -> Tensor:
-            return function(self.log_probs(some), *rest)
+        def apply(rows: Tensor, *rest: Tensor) -> Tensor:
+            return function(self.log_probs(rows), *rest)
 
-        rows = max(1, LOGITS // self.size)
-        if len(hidden) <= rows:
+        chunk_size = max(1, LOGITS // self.size)
+        if len(hidden) <= chunk_size:
             return apply(hidden, *others)
-        chunks = zip(*(tensor.split(rows) for tensor in (hidden, *others)), strict=True)
+        chunks = zip(*(tensor.split(chunk_size) for tensor in (hidden, *others)), strict=True)
         return torch.cat([checkpoint(apply, *chunk, use_reentrant=False) for chunk in chunks])
 
     def word_vectors(self) -> Tensor | None:
-        """[V,H]: each word's vector in the output layer, or None if there is no such thing."""
+        """Return each word's vector in the output layer, [V,H], or None if the layer has no such vectors."""
         return None
 
     def representation(self, vectors: Tensor) -> Tensor:
-        """An embedding or a hidden state without any columns that are only bookkeeping, such as a pointer's ids."""
+        """Strip any bookkeeping columns, such as a pointer's ids, from an embedding or a hidden state."""
         return vectors

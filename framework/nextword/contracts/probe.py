@@ -5,7 +5,9 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
+
+from nextword.types import Record
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -28,24 +30,24 @@ class Chart:
 
 @dataclass
 class Findings:
-    """What a probe found, each part by name. All but the figures is plain data that JSON can hold."""
+    """A probe's results, each under a name. Everything except `figures` must be plain data that JSON can hold."""
 
     numbers: dict[str, float | None] = field(default_factory=dict)  # logged, and averaged over seeds
-    tables: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # rows with equal keys
+    tables: dict[str, list[Record]] = field(default_factory=dict)  # rows with equal keys
     charts: dict[str, Chart] = field(default_factory=dict)
     figures: dict[str, Figure] = field(default_factory=dict)  # begin one with `nextword.plots.canvas`
     notes: list[str] = field(default_factory=list)
-    sheets: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # long tables: each only becomes a TSV file
+    sheets: dict[str, list[Record]] = field(default_factory=dict)  # long tables, which are only written as TSV files
 
 
 class Probe(ABC):
-    """Looks at a model and leaves it as it was."""
+    """Analyses a model without changing it."""
 
     needs: tuple[str, ...] = ("lexicon", "text")
-    """What the task must offer. Without "text" it also suits a translator, and with () every task."""
+    """What the task's `offers` must include. Without "text" the probe also suits a translator, and with () any task."""
 
     example_model: str | None = None
-    """The backbone, model or task on which `nextword.testing` tries it, if not a small recurrent one."""
+    """The backbone, model or task on which `nextword.testing` tries the probe. By default a small recurrent one."""
 
     panels: tuple[str, ...] = ()
     """The numbers that the wandb workspace plots."""
@@ -55,12 +57,12 @@ class Probe(ABC):
 
     @classmethod
     def example(cls, folder: Path) -> Self:
-        """An instance that `nextword.testing` can try on some twenty tokens. Its files may go into `folder`."""
+        """Return an instance that `nextword.testing` can try on about twenty tokens. It may write into `folder`."""
         return cls()
 
     def check(self, task: LanguageModel) -> None:  # noqa: B027
-        """Raise `UserError` if this probe means nothing for `task`, or cannot read its files. `fit` asks first."""
+        """Raise `UserError` if the probe does not apply to `task` or cannot read its files. Called before training."""
 
     @abstractmethod
     def measure(self, task: LanguageModel, data: TextData) -> Findings:
-        """Called in evaluation mode, without gradients, and with random generators that are seeded for it alone."""
+        """Run the analysis. Called in evaluation mode, without gradients, and with separately seeded generators."""

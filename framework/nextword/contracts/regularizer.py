@@ -16,16 +16,19 @@ if TYPE_CHECKING:
 
 
 class Regularizer(Callback):
-    """A Lightning callback with a say in the training step. Each hook is optional."""
+    """A Lightning callback with three more hooks, all optional.
+
+    `Task.training_step` calls `perturb` and `prepare` before the model runs, and `penalty` after it.
+    """
 
     needs: tuple[str, ...] = ("lexicon",)
-    """What the task must offer. "lexicon" is any `LanguageModel`, a translator too. With () it suits every task."""
+    """What the task's `offers` must include. "lexicon" is any `LanguageModel`, a translator too; () suits any task."""
 
     panels: tuple[str, ...] = ()
-    """What the wandb workspace plots: values that it notes for the meter, or "penalty/NAME"."""
+    """What the wandb workspace plots: names that it passes to `task.meter.note`, or "penalty/NAME"."""
 
     def check(self, task: LanguageModel) -> None:
-        """Raise `UserError` if this regularizer means nothing for `task`. Called once the model is built."""
+        """Raise `UserError` if this regularizer does not apply to `task`. Called once the model is built."""
         require(
             any(parameter.requires_grad for parameter in task.parameters()),
             f"{type(self).__name__} acts on gradient training, and {type(task).__name__} has none.",
@@ -36,7 +39,7 @@ class Regularizer(Callback):
         return batch
 
     def perturb(self, task: LanguageModel) -> dict[str, Tensor]:
-        """Return stand-ins for parameters, by name, while this batch is embedded and read."""
+        """Return tensors, by parameter name, that replace those parameters while this batch is embedded and read."""
         return {}
 
     def penalty(self, task: LanguageModel, output: Prediction) -> Tensor | None:

@@ -1,6 +1,5 @@
-"""What every task's LightningDataModule has in common."""
+"""`Data`, the LightningDataModule that `TextData` and `ExampleData` subclass."""
 
-import logging
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
@@ -13,120 +12,103 @@ from nextword.data import overlap
 from nextword.data.batches import Plan
 from nextword.data.tokenizers import Tokenizer
 from nextword.data.training import TrainingBatches
+from nextword.diagnostics import log
 from nextword.errors import require
 from nextword.files import digest
-
-log = logging.getLogger(__name__)
+from nextword.types import Config, StateDict
 
 
 class Encoded(Protocol):
-    """A split as a model reads it. Its length is its number of targets."""
+    """A split, encoded as ids. Its length is its number of targets."""
 
     fingerprint: str
-    sketch: np.ndarray
+    sketch: np.ndarray  # see `overlap`
 
     def __len__(self) -> int: ...
 
 
 class Data(LightningDataModule):
-    """Files that hold a train, a valid and a test split."""
+    """Reads a train, a valid and a test split from files, and remembers what a model was trained on."""
 
     segment: int
-    """How many tokens a model reads before `carry` lets it forget."""
+    """How many tokens a model reads between two calls of its `carry`."""
 
     context = "sentence"
-    """Or "stream", where state runs on across lines."""
+    """Where the model's state is reset: at each "sentence" or "document", or never within a "stream"."""
 
     vocabulary_options: tuple[str, ...] = ()
-    """The constructor's arguments that a trained model has settled."""
+    """The constructor's arguments that cannot change once a model is trained."""
 
     file_options: tuple[str, ...] = ("encoding",)
-    """Those that describe the training files, and are dropped from a stored config when other files are read."""
+    """The arguments that describe the training files. They are dropped from a stored config for other files."""
+
+    trainer: Any  # Lightning sets it before it asks for a dataloader
+
+    def __init__(self, path: str | Path | None, batch_size: int, encoding: str | None) -> None:
+        super().__init__()
+        self.path = path
+        self.batch_size = batch_size
+        self.encoding = encoding
+        self.trained_on: StateDict = {}  # the `state_dict` in a loaded checkpoint
+
+    # What a subclass implements
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
-        """Learned from the training split alone, unless a trained model's has been assigned."""
+        """The tokenizer. It is learned from the training split alone, unless a trained model's has been assigned."""
         raise NotImplementedError
 
     def split(self, name: str) -> Encoded:
-        """The "train", "valid" or "test" split."""
+        """Return the "train", "valid" or "test" split."""
         raise NotImplementedError
 
     def training_batches(self, rank: int, processes: int, seed: int) -> Plan:
+        """Return this process's training batches."""
         raise NotImplementedError
 
     def evaluation_batches(self, name: str, rank: int = 0, processes: int = 1, fitting: bool = False) -> Plan:
+        """Return this process's batches of a split. `fitting` is true for the validations within `fit`."""
         raise NotImplementedError
 
-    def protocol(self, name: str) -> dict[str, Any]:
-        """The settings that a figure on this split depends on, for `test.json`."""
+    def protocol(self, name: str) -> Config:
+        """Return the settings that a figure on this split depends on, for `test.json`."""
         return {}
 
     def idle_options(self, command: str) -> dict[str, str]:
-        """The constructor's arguments that do nothing in this command under the others, each with the reason."""
+        """Map each constructor argument that has no effect in this command, given the others, to the reason."""
         return {}
 
     def locate(self) -> Path:
-        """The file or folder that `path` stands for."""
+        """Return the file or folder that `path` refers to."""
         path = Path(str(self.path)).expanduser().absolute()
         require(self.path, f"{type(self).__name__} needs --data.path: a file, or a folder with train in a file's name.")
         require(path.exists(), f"{self.path} does not exist. Give --data.path a file or a folder.")
         return path
 
-    def __init__(self, path: str | Path | None, batch_size: int, encoding: str | None) -> None:
-        super().__init__()
-        self.path, self.batch_size, self.encoding = path, batch_size, encoding
-        self.trained_on: dict[str, Any] | None = None  # set by a checkpoint
-
     @cached_property
     def location(self) -> Path:
         return self.locate()
 
-    def is_new_file(self) -> bool:
-        """Whether this is one file that a loaded model has never seen, so that nothing need be held out."""
-        path = self.location
-        if not (path.is_file() and self.trained_on) or digest(path) in self._seen():
-            return False
-        if self.trained_on["path"] == str(path):
-            message = f"{path} has changed since training, so its held-out part is unknown. Give another --data.path."
-            require(not self.trained_on["digest"], message)
-            return False
-        log.info(f"No part of {path.name} was held out in training, so all of it is scored.")
-        return True
-
-    def seen_in_training(self, name: str, fitting: bool = False) -> float | None:
-        """The share of a split's passages that the model has trained on, or is about to."""
-        return overlap.share(self.split(name).sketch, self._sketch(fitting))
-
-    def _sketch(self, fitting: bool) -> np.ndarray:
-        earlier = np.asarray((self.trained_on or {}).get("sketch", overlap.EMPTY))
-        return overlap.sketch(earlier, self.split("train").sketch) if fitting else earlier
-
-    def state_dict(self) -> dict[str, Any]:
-        path, sketch = self.location, torch.tensor(self._sketch(True))
-        return {
-            "path": str(path),
-            "digest": digest(path) if path.is_file() else "",
-            "earlier": self._seen(),
-            "sketch": sketch,
-        }
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.trained_on = state
-
-    def _seen(self) -> list[str]:
-        """The single files that the loaded weights were trained on, in this run or those that it began from."""
-        return sorted({self.trained_on["digest"], *self.trained_on.get("earlier", [])}) if self.trained_on else []
+    # Lightning's dataloaders
 
     def train_dataloader(self) -> TrainingBatches:
         trainer = self.trainer
-        assert trainer is not None
         seed = trainer.strategy.broadcast(torch.initial_seed())
         batches = self.training_batches(trainer.global_rank, trainer.world_size, seed)
         return TrainingBatches(batches, trainer, self.layout(trainer.world_size))
 
-    def layout(self, processes: int) -> dict[str, Any]:
-        """What must stay the same for a run to keep its place in the data."""
+    def val_dataloader(self) -> Plan:
+        return self._evaluation_dataloader("valid")
+
+    def test_dataloader(self) -> Plan:
+        return self._evaluation_dataloader("test")
+
+    def _evaluation_dataloader(self, name: str) -> Plan:
+        trainer = self.trainer
+        return self.evaluation_batches(name, trainer.global_rank, trainer.world_size, trainer.state.fn == "fit")
+
+    def layout(self, processes: int) -> Config:
+        """Return the settings that must stay the same for a resumed run to keep its position in the data."""
         return {
             "training text": self.split("train").fingerprint,
             "context": self.context,
@@ -135,13 +117,44 @@ class Data(LightningDataModule):
             "segment": self.segment,
         }
 
-    def val_dataloader(self) -> Plan:
-        return self._shard("valid")
+    # What the model was trained on
 
-    def test_dataloader(self) -> Plan:
-        return self._shard("test")
+    def state_dict(self) -> StateDict:
+        path = self.location
+        return {
+            "path": str(path),
+            "digest": digest(path) if path.is_file() else "",
+            "earlier": self._trained_digests(),
+            "sketch": torch.tensor(self._training_sketch(fitting=True)),
+        }
 
-    def _shard(self, name: str) -> Plan:
-        trainer = self.trainer
-        assert trainer is not None
-        return self.evaluation_batches(name, trainer.global_rank, trainer.world_size, trainer.state.fn == "fit")
+    def load_state_dict(self, state: StateDict) -> None:
+        self.trained_on = state
+
+    def is_new_file(self) -> bool:
+        """Return whether the data is a single file that a loaded model has never seen, so nothing need be held out."""
+        path = self.location
+        if not (path.is_file() and self.trained_on) or digest(path) in self._trained_digests():
+            return False
+        if self.trained_on["path"] == str(path):
+            require(
+                not self.trained_on["digest"],
+                f"{path} has changed since training, so its held-out part is unknown. Give another --data.path.",
+            )
+            return False
+        log.info(f"No part of {path.name} was held out in training, so all of it is scored.")
+        return True
+
+    def seen_in_training(self, name: str, fitting: bool = False) -> float | None:
+        """Return the fraction of a split's passages that the model was trained on, or if `fitting` is about to be."""
+        return overlap.share(self.split(name).sketch, self._training_sketch(fitting))
+
+    def _training_sketch(self, fitting: bool) -> np.ndarray:
+        earlier = np.asarray(self.trained_on.get("sketch", overlap.EMPTY))
+        return overlap.sketch(earlier, self.split("train").sketch) if fitting else earlier
+
+    def _trained_digests(self) -> list[str]:
+        """Return the digests of the single files that the loaded weights were trained on, in any earlier run."""
+        if not self.trained_on:
+            return []
+        return sorted({self.trained_on["digest"], *self.trained_on.get("earlier", [])})

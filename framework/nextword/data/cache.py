@@ -1,4 +1,4 @@
-"""Text is tokenized once, into memory-mapped files keyed by content and settings."""
+"""The cache on disk. A text is tokenized once, into memory-mapped files keyed by its content and the settings."""
 
 import hashlib
 import json
@@ -28,26 +28,34 @@ def cache_root() -> Path:
     return Path(os.environ.get("NEXTWORD_CACHE") or user_cache_path("nextword"))
 
 
-def cached(kind: str, key: Any, fill: Callable[[Path], None]) -> Path:
-    """The folder for `key`. It is filled by one process, and appears whole or not at all."""
-    folder = cache_root() / kind / hashlib.sha256(json.dumps([VERSION, key]).encode()).hexdigest()[:24]
-    if not folder.exists():
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder.with_suffix(".lock")):
-            if not folder.exists():
-                partial = folder.with_suffix(".partial")
-                shutil.rmtree(partial, ignore_errors=True)
-                partial.mkdir()
-                try:
-                    fill(partial)
-                    for path in partial.iterdir():
-                        sync(path)
-                    partial.rename(folder)
-                except OSError as error:
-                    hint = "Make room, or set NEXTWORD_CACHE to another folder."
-                    raise UserError(f"Cannot write the cache in {cache_root()}: {error.strerror}. {hint}") from None
-                finally:
-                    shutil.rmtree(partial, ignore_errors=True)
+def cached(kind: str, key: object, fill: Callable[[Path], None]) -> Path:
+    """Return the cache folder for `key`, calling `fill(folder)` first if it does not exist.
+
+    Only one process fills it, and it appears complete or not at all.
+    """
+    key_hash = hashlib.sha256(json.dumps([VERSION, key]).encode()).hexdigest()
+    folder = cache_root() / kind / key_hash[:24]
+    if folder.exists():
+        return folder
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_suffix(".lock")):
+        if folder.exists():  # another process filled it while this one waited
+            return folder
+        partial = folder.with_suffix(".partial")
+        shutil.rmtree(partial, ignore_errors=True)
+        partial.mkdir()
+        try:
+            fill(partial)
+            for path in partial.iterdir():
+                sync(path)
+            partial.rename(folder)
+        except OSError as error:
+            raise UserError(
+                f"Cannot write the cache in {cache_root()}: {error.strerror}. "
+                "Make room, or set NEXTWORD_CACHE to another folder."
+            ) from None
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
     return folder
 
 
@@ -57,77 +65,96 @@ class Split:
 
     tokens: np.ndarray  # [N] int32
     eos: int
-    bytes: int  # of the text as it was read, in UTF-8
+    bytes: int  # the size in UTF-8 of the text as it was read
     characters: int
-    fingerprint: str  # of that text, whatever the tokenizer
-    sketch: np.ndarray = field(default_factory=lambda: overlap.EMPTY)  # of its passages
+    fingerprint: str  # a hash of that text, the same under every tokenizer
+    sketch: np.ndarray = field(default_factory=lambda: overlap.EMPTY)  # see `overlap`
     bos: int | None = None  # by default `eos`
     documents: np.ndarray | None = None  # where each begins, if the text was read as documents
 
     def __post_init__(self) -> None:
-        self.bos = self.eos if self.bos is None else self.bos
+        if self.bos is None:
+            self.bos = self.eos
 
     def __len__(self) -> int:
         return len(self.tokens)
 
     def line_starts(self) -> np.ndarray:
+        """Return the index of each line's first token."""
         return np.concatenate([[0], np.flatnonzero(self.tokens[:-1] == self.eos) + 1])
 
 
 def learn_tokenizer(source: Source, kind: type[Tokenizer], **settings: Any) -> Tokenizer:
-    if kind.source:
+    """Learn a tokenizer from a text, or load the one that was learned from it before."""
+    if kind.source:  # a ready-made vocabulary, which is not cached
         return kind.learn(source.blocks, **settings)
 
-    def fill(folder: Path) -> None:
-        tokenizer = kind.learn(lambda: _suited(source, kind, "Counting"), **settings)
+    def write_tokenizer(folder: Path) -> None:
+        tokenizer = kind.learn(lambda: _checked_blocks(source, kind, "Counting"), **settings)
         (folder / "tokenizer.json").write_text(json.dumps([tokenizer.tokens, tokenizer.settings()]))
 
-    folder = cached("tokenizers", [source.key(), kind.kind, settings, *_code(kind)], fill)
+    folder = cached("tokenizers", [source.key(), kind.kind, settings, *_code_key(kind)], write_tokenizer)
     tokens, stored = json.loads((folder / "tokenizer.json").read_text())
-    return kind(tokens, **{name: value for name, value in stored.items() if name != "kind"})
+    stored.pop("kind", None)
+    return kind(tokens, **stored)
 
 
 def tokenize(source: Source, tokenizer: Tokenizer) -> Split:
-    def fill(folder: Path) -> None:
-        text_hash, size, characters, sketch = hashlib.sha256(), 0, 0, overlap.EMPTY
-        starts = set()
-        with open(folder / "tokens.int32", "wb") as file:
-            for block in _suited(source, type(tokenizer), "Tokenizing"):
-                if isinstance(block, Opening):
-                    starts.add(file.tell() // 4)
-                file.write((tokens := tokenizer.encode(block)).tobytes())
-                sketch = overlap.sketch(sketch, overlap.of_tokens(tokens, len(block), tokenizer.eos, tokenizer.unk))
-                encoded = block.encode(errors="surrogateescape")
-                text_hash.update(encoded)
-                size, characters = size + len(encoded), characters + len(block)
-            require(file.tell(), f"{source} holds no text.")
-            if source.documents is not None:
-                np.array(sorted(starts - {file.tell() // 4}), np.int64).tofile(folder / "documents.int64")
-        facts = {"bytes": size, "characters": characters, "fingerprint": text_hash.hexdigest()[:16]}
-        (folder / "text.json").write_text(json.dumps(facts))
-        (folder / "sketch.int64").write_bytes(sketch.tobytes())
-
-    folder = cached("tokens", [source.key(), tokenizer.key, *_code(type(tokenizer))], fill)
-    tokens = np.memmap(folder / "tokens.int32", np.int32, "r")
-    facts = json.loads((folder / "text.json").read_text())
-    sketch = np.fromfile(folder / "sketch.int64", np.int64)
-    documents = None if source.documents is None else np.fromfile(folder / "documents.int64", np.int64)
-    return Split(tokens, tokenizer.eos, **facts, sketch=sketch, bos=tokenizer.bos, documents=documents)
+    """Tokenize a text, or load its tokens from the cache."""
+    key = [source.key(), tokenizer.key, *_code_key(type(tokenizer))]
+    folder = cached("tokens", key, lambda folder: _write_tokens(source, tokenizer, folder))
+    return Split(
+        tokens=np.memmap(folder / "tokens.int32", np.int32, "r"),
+        eos=tokenizer.eos,
+        bos=tokenizer.bos,
+        sketch=np.fromfile(folder / "sketch.int64", np.int64),
+        documents=None if source.documents is None else np.fromfile(folder / "documents.int64", np.int64),
+        **json.loads((folder / "text.json").read_text()),
+    )
 
 
-def _code(kind: type[Tokenizer]) -> list[str]:
-    """Someone who edits their tokenizer must not be given what its last version made."""
+def _write_tokens(source: Source, tokenizer: Tokenizer, folder: Path) -> None:
+    text_hash = hashlib.sha256()
+    token_count = byte_count = character_count = 0
+    sketch = overlap.EMPTY
+    document_starts = set()
+    with open(folder / "tokens.int32", "wb") as file:
+        for block in _checked_blocks(source, type(tokenizer), "Tokenizing"):
+            if isinstance(block, Opening):
+                document_starts.add(token_count)
+            tokens = tokenizer.encode(block)
+            file.write(tokens.tobytes())
+            sketch = overlap.sketch(sketch, overlap.of_tokens(tokens, len(block), tokenizer.eos, tokenizer.unk))
+            utf8 = block.encode(errors="surrogateescape")
+            text_hash.update(utf8)
+            token_count += len(tokens)
+            byte_count += len(utf8)
+            character_count += len(block)
+    require(token_count, f"{source} holds no text.")
+    if source.documents is not None:
+        document_starts.discard(token_count)  # a last document without tokens
+        np.array(sorted(document_starts), np.int64).tofile(folder / "documents.int64")
+    text_info = {"bytes": byte_count, "characters": character_count, "fingerprint": text_hash.hexdigest()[:16]}
+    (folder / "text.json").write_text(json.dumps(text_info))
+    (folder / "sketch.int64").write_bytes(sketch.tobytes())
+
+
+def _code_key(kind: type[Tokenizer]) -> list[str]:
+    """Return a third-party tokenizer's source digest for the cache key, so that editing it invalidates the cache."""
     return [source_digest(kind)] if is_third_party(kind) else []
 
 
-def _suited(source: Source, kind: type[Tokenizer], verb: str) -> Iterator[str]:
+def _checked_blocks(source: Source, kind: type[Tokenizer], verb: str) -> Iterator[str]:
+    """Yield a text's blocks, and raise `UserError` at one that the tokenizer objects to."""
     for index, block in enumerate(with_progress(source, verb)):
-        if objection := kind.objection(block, index == 0):
+        objection = kind.objection(block, index == 0)
+        if objection:
             raise UserError(f"{source}: {objection}")
         yield block
 
 
 def with_progress(source: Source, verb: str) -> Iterator[str]:
+    """Yield a text's blocks, with a progress bar if that takes more than two seconds."""
     with tqdm(desc=f"{verb} {source.paths[0].name}", unit=" characters", unit_scale=True, delay=2) as bar:
         for block in source.blocks():
             bar.update(len(block))

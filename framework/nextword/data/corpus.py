@@ -1,134 +1,165 @@
-"""Finds the train, valid and test text in what `--data.path` names."""
+"""Finds the train, valid and test text in what `--data.path` names, and holds out the splits that are missing."""
 
-import logging
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 from nextword.data.cache import cached, with_progress
 from nextword.data.source import Source
-from nextword.diagnostics import warn
-from nextword.errors import UserError, printable, require
+from nextword.diagnostics import log, warn
+from nextword.errors import printable, require
 
-log = logging.getLogger(__name__)
+SplitFiles = dict[str, tuple[Path, ...]]  # the files of "train", "valid" and "test"
 
-SPLIT_WORDS = {
-    "train": {"train", "training"},
-    "valid": {"valid", "validation", "val", "dev"},
-    "test": {"test", "testing"},
+SPLITS = {  # the split that a word in a file's name stands for
+    "train": "train",
+    "training": "train",
+    "valid": "valid",
+    "validation": "valid",
+    "val": "valid",
+    "dev": "valid",
+    "test": "test",
+    "testing": "test",
 }
 NOT_TEXT = ("~", ".bak", ".py", ".sh", ".log", ".yaml", ".ckpt", ".npy")
 HELD_OUT = 20  # a split that is cut from the training text gets one part in this many
+LONG_LINE = 10_000  # characters; a text whose lines are longer on average is split between words
 
 
 def list_files(folder: Path, wanted: Callable[[Path], bool] | None = None, deep: bool = False) -> list[Path]:
-    """A folder's files without the hidden ones, such as macOS's ._NAME. Those not `wanted` are named in the log."""
-    paths = sorted(folder.rglob("*") if deep else folder.iterdir())
-    paths = [path for path in paths if not any(part[0] in ".~" for part in path.relative_to(folder).parts)]
-    files = [path for path in paths if path.is_file() and (wanted is None or wanted(path))]
+    """Return a folder's files, without hidden ones such as macOS's ._NAME. Files that are not `wanted` are logged."""
+    files = []
+    unread = []
+    for path in sorted(folder.rglob("*") if deep else folder.iterdir()):
+        if any(part[0] in ".~" for part in path.relative_to(folder).parts):
+            continue
+        if path.is_file() and (wanted is None or wanted(path)):
+            files.append(path)
+        elif path.is_file() or not deep:
+            unread.append(path)
     if wanted:
-        note_unread(folder, sorted({path for path in paths if path.is_file() or not deep} - {*files}))
+        note_unread(folder, unread)
     return files
 
 
 def note_unread(folder: Path, paths: Sequence[Path]) -> None:
+    """Log the first ten of the files in a folder that are not read."""
     if paths:
         names = ", ".join(str(path.relative_to(folder)) for path in paths[:10])
-        log.info(printable(f"Not read in {folder}: {names}{f' and {len(paths) - 10:,} more' if paths[10:] else ''}."))
+        if len(paths) > 10:
+            names += f" and {len(paths) - 10:,} more"
+        log.info(printable(f"Not read in {folder}: {names}."))
 
 
-def _split_named(path: Path) -> str | None:
-    """The last such word decides, as in test_corpus.train.txt."""
-    words = re.findall("[a-z]+", path.name.lower())
-    names = [name for word in words for name, known in SPLIT_WORDS.items() if word in known]
-    return names[-1] if names and not path.name.lower().endswith(NOT_TEXT) else None
+def _is_text(path: Path) -> bool:
+    return not path.name.lower().endswith(NOT_TEXT)
 
 
-def find_files(folder: Path, wanted: Callable[[Path], bool] = lambda path: True) -> dict[str, tuple[Path, ...]]:
-    """The files of each split, by the words in their names. Numbered parts are read one after another."""
-    found: dict[str, tuple[Path, ...]] = {}
+def _split_of(path: Path) -> str | None:
+    """Return the split that a file's name mentions. The last mention decides, as in test_corpus.train.txt."""
+    splits = [SPLITS[word] for word in re.findall("[a-z]+", path.name.lower()) if word in SPLITS]
+    return splits[-1] if splits and _is_text(path) else None
+
+
+def find_files(folder: Path, wanted: Callable[[Path], bool] | None = None) -> SplitFiles:
+    """Assign a folder's files to splits by the words in their names. A split may have several numbered parts."""
+    files: SplitFiles = {}
     unread = []
     for path in filter(wanted, list_files(folder)):
-        if name := _split_named(path):
-            found[name] = (*found.get(name, ()), path)
+        name = _split_of(path)
+        if name:
+            files[name] = (*files.get(name, ()), path)
         else:
             unread.append(path)
     note_unread(folder, unread)
     require(
-        found, f"No file in {folder} has train, valid, dev or test in its name. Rename them, or give one text file."
+        files, f"No file in {folder} has train, valid, dev or test in its name. Rename them, or give one text file."
     )
-    for name, paths in found.items():
+    for name, paths in files.items():
+        unnumbered = {re.sub(r"[0-9a-f]{8,}|\d+", "", path.name) for path in paths}
         require(
-            len({re.sub(r"[0-9a-f]{8,}|\d+", "", path.name) for path in paths}) == 1,
+            len(unnumbered) == 1,
             f"In {folder}, {paths[0].name} and {paths[-1].name} could each be the {name} split. "
             "Move one away; only numbered parts of one file are joined.",
         )
         if len(paths) > 1:
             log.info(f"The {name} split is {len(paths)} files: {paths[0].name} to {paths[-1].name}.")
-    return found
+    return files
+
+
+def find_documents(folder: Path) -> SplitFiles:
+    """Like `find_files`, but a split may also be a folder of files. If no split is named, all files are training's."""
+    folders = {SPLITS[path.name.lower()]: path for path in folder.iterdir() if path.name.lower() in SPLITS}
+    if not folders or not all(path.is_dir() for path in folders.values()):
+        if any(map(_split_of, list_files(folder))):
+            return find_files(folder)
+        folders = {"train": folder}
+    files = {name: tuple(list_files(path, _is_text, deep=True)) for name, path in folders.items()}
+    require(all(files.values()), f"{folder} holds no text files, or a split's folder in it holds none.")
+    return files
+
+
+def _split_ranges(total: int, names: list[str]) -> dict[str, range]:
+    """Divide `total` lines, words or documents: "train" comes first, and the splits in `names` take the end."""
+    size = max(1, total // HELD_OUT)
+    borders = [0, *range(total - size * len(names), total + 1, size)]
+    return {name: range(*ends) for name, ends in zip(["train", *names], pairwise(borders), strict=True)}
 
 
 def hold_out(source: Source, names: list[str]) -> dict[str, Source]:
-    """Cut the splits in `names` from the end of a text; the rest is for training."""
+    """Cut the splits in `names` from the end of a text, and keep the rest for training. The cache holds the files."""
 
-    def fill(folder: Path) -> None:
-        characters, lines = 0, []
-        for block in with_progress(source, "Measuring"):
-            characters += len(block)
-            lines.append(block.count("\n") + (not block.endswith("\n")))
-        require(characters, f"{source} holds no text.")
-        by_line = sum(lines) > len(names) and characters / sum(lines) < 10_000
-        unit = re.compile(r"[^\n]*\n|[^\n]+" if by_line else r"\s*\S{1,100}(?:\s+\Z)?|\s+")
-        counts = lines if by_line else [len(unit.findall(block)) for block in with_progress(source, "Measuring")]
-        total = sum(counts)
-        if total <= len(names):
-            raise UserError(f"{source} is too short to split into training and held-out text.")
-        share = max(1, total // HELD_OUT)
-        starts = [0, *(total - share * n for n in range(len(names), 0, -1)), total]
+    def write_splits(folder: Path) -> None:
+        unit, counts = _count_units(source, len(names))
+        require(sum(counts) > len(names), f"{source} is too short to split into training and held-out text.")
+        ranges = _split_ranges(sum(counts), names)
         done = 0
         for block, count in zip(with_progress(source, "Splitting"), counts, strict=True):
-            units = [block] if done + count <= starts[1] else unit.findall(block)  # most blocks are all for training
-            for index, name in enumerate(["train", *names]):
-                own = units[max(0, starts[index] - done) : max(0, starts[index + 1] - done)]
+            # Most blocks are wholly for training, and need not be cut into units.
+            units = [block] if done + count <= ranges["train"].stop else unit.findall(block)
+            for name, span in ranges.items():
+                text = "".join(units[max(0, span.start - done) : max(0, span.stop - done)])
                 with open(folder / f"{name}.txt", "ab") as file:
-                    file.write("".join(own).encode(errors="surrogateescape"))
+                    file.write(text.encode(errors="surrogateescape"))
             done += count
 
-    folder = cached("splits", [source.key(), names], fill)
-    part = replace(source, encoding=None, origin=str(source))
-    return {name: replace(part, paths=(folder / f"{name}.txt",)) for name in ["train", *names]}
+    folder = cached("splits", [source.key(), names], write_splits)
+    return {
+        name: replace(source, paths=(folder / f"{name}.txt",), encoding=None, origin=str(source))
+        for name in ["train", *names]
+    }
 
 
-def find_documents(folder: Path) -> dict[str, tuple[Path, ...]]:
-    """As `find_files`, but a split may also be a folder of files. Where none is named, all files are for training."""
+def _count_units(source: Source, held_out_splits: int) -> tuple[re.Pattern[str], list[int]]:
+    """Return the pattern of the units between which a text is split, and the number of units in each block.
 
-    def texts(home: Path) -> tuple[Path, ...]:
-        return tuple(list_files(home, lambda path: not path.name.lower().endswith(NOT_TEXT), deep=True))
-
-    homes = {name: path for path in folder.iterdir() for name in SPLIT_WORDS if path.name.lower() in SPLIT_WORDS[name]}
-    if homes and all(path.is_dir() for path in homes.values()):
-        found = {name: texts(home) for name, home in homes.items()}
-    elif any(map(_split_named, list_files(folder))):
-        return find_files(folder)
-    else:
-        found = {"train": texts(folder)}
-    require(all(found.values()), f"{folder} holds no text files, or a split's folder in it holds none.")
-    return found
+    The units are lines, or words if the lines are too few or too long.
+    """
+    characters = 0
+    lines = []
+    for block in with_progress(source, "Measuring"):
+        characters += len(block)
+        lines.append(block.count("\n") + (not block.endswith("\n")))
+    require(characters, f"{source} holds no text.")
+    if sum(lines) > held_out_splits and characters / sum(lines) < LONG_LINE:
+        return re.compile(r"[^\n]*\n|[^\n]+"), lines
+    word = re.compile(r"\s*\S{1,100}(?:\s+\Z)?|\s+")
+    return word, [len(word.findall(block)) for block in with_progress(source, "Measuring")]
 
 
 def hold_out_documents(source: Source, names: list[str]) -> dict[str, Source]:
-    """The same for whole documents. A single one is cut, and each part is then a document."""
+    """Hold out the last whole documents for the splits in `names`. A single document is cut as `hold_out` does."""
 
-    def fill(folder: Path) -> None:
+    def write_count(folder: Path) -> None:
         (folder / "count").write_text(str(sum(1 for _ in source.each_document())))
 
-    total = int((cached("documents", source.key(), fill) / "count").read_text())
+    total = int((cached("documents", source.key(), write_count) / "count").read_text())
     if total <= 1:
         warn(f"{source} is one document. To have several, give a folder of files, or a table with one in each row.")
         return hold_out(source, names)
     require(total > len(names), f"{source} holds {total} documents, too few to hold one out for each of two splits.")
-    share = max(1, total // HELD_OUT)
-    starts = [0, *(total - share * n for n in range(len(names), 0, -1)), total]
-    log.info(f"Of {total:,} documents, that is {share:,} for each.")
-    return {name: replace(source, documents=range(*starts[n : n + 2])) for n, name in enumerate(["train", *names])}
+    ranges = _split_ranges(total, names)
+    log.info(f"Of {total:,} documents, that is {len(ranges[names[0]]):,} for each.")
+    return {name: replace(source, documents=span) for name, span in ranges.items()}

@@ -1,11 +1,10 @@
 """The LightningDataModule for running text."""
 
 import inspect
-import logging
 import sys
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from nextword.data import gutenberg, standard
 from nextword.data.base import Data
@@ -13,13 +12,13 @@ from nextword.data.batches import Batches, Cut, Group, balanced_cut, sentence_gr
 from nextword.data.builtin import builtin_corpus
 from nextword.data.cache import Split, learn_tokenizer, tokenize
 from nextword.data.corpus import find_documents, find_files, hold_out, hold_out_documents
-from nextword.data.documents import Shuffled, packed_groups
+from nextword.data.documents import DocumentBatches, packed_groups
 from nextword.data.records import is_table
 from nextword.data.source import Source
 from nextword.data.tokenizers import Tokenizer, Word, tokenizer_class
+from nextword.diagnostics import log
 from nextword.errors import require, require_positive, suggest
-
-log = logging.getLogger(__name__)
+from nextword.types import Config
 
 
 class TextData(Data):
@@ -65,7 +64,7 @@ class TextData(Data):
             batch_size: Streams per device. In sentence context a batch has about batch_size × segment tokens.
             segment: Tokens per row and step. Gradients go back this far.
             streams: How many streams `validate` and `test` cut their text into. More is faster, and loses context.
-            fit_streams: The same for the validations during `fit`.
+            fit_streams: How many streams the validations during `fit` use.
             vocabulary_size: The most tokens to keep. By default all, and 4,000 for bpe.
             min_count: Rarer tokens become <unk>. By default 2, or 1 for a text that already contains <unk>.
             lowercase: Fold the text to lower case.
@@ -81,21 +80,29 @@ class TextData(Data):
         require_positive(batch_size=batch_size, segment=segment, streams=streams, fit_streams=fit_streams)
         require_positive(min_count=min_count)
         require((vocabulary_size or 3) > 2, "vocabulary_size must leave room beside <eos> and <unk>.")
-        self.context, self.segment, self.streams, self.fit_streams = context, segment, streams, fit_streams
-        self.verbatim, self.column, self.shift = verbatim, column, shift and context == "stream"
-        # A file or folder of the same name comes before a standard corpus.
+        self.context = context
+        self.segment = segment
+        self.streams = streams
+        self.fit_streams = fit_streams
+        self.verbatim = verbatim
+        self.column = column
+        self.shift = shift and context == "stream"
+        # A file or folder of the same name takes precedence over a standard corpus.
         self.standard = None if Path(str(path)).exists() else standard.CORPORA.get(str(path))
+
         name = tokenizer or (self.standard.tokenizer if self.standard else Word.kind)
         self.tokenizer_class = tokenizer_class(name)
         self.kind = self.tokenizer_class.kind
         if self.standard and self.standard.tokenizer == self.kind:
             min_count = min_count or self.standard.min_count
-        settings = (tokenizer_settings or {}) | ({"split_punctuation": True} if split_punctuation else {})
+        settings = dict(tokenizer_settings or {})
+        if split_punctuation:
+            settings["split_punctuation"] = True
         accepted = inspect.signature(self.tokenizer_class).parameters
         for key in settings:
             require(key in accepted or "kwargs" in accepted, f"{key} is no setting of the {self.kind} tokenizer.")
-        self.vocabulary: dict[str, Any] = {"size": vocabulary_size, "min_count": min_count, "lowercase": lowercase}
-        self.vocabulary |= settings
+        # The arguments of the tokenizer's `learn`.
+        self.vocabulary: Config = {"size": vocabulary_size, "min_count": min_count, "lowercase": lowercase, **settings}
         self.cut: Cut = balanced_cut  # how training text is cut; a regularizer may replace it
         self._splits: dict[tuple[str, str], Split] = {}
 
@@ -106,7 +113,7 @@ class TextData(Data):
         return learn_tokenizer(self.source("train"), self.tokenizer_class, **self.vocabulary)
 
     def split(self, name: str) -> Split:
-        """The tokens of "train", "valid" or "test"."""
+        """Return the tokens of "train", "valid" or "test"."""
         tokenizer = self.tokenizer if self.context == "sentence" else self.tokenizer.in_stream()
         key = name, tokenizer.key
         if key not in self._splits:
@@ -114,10 +121,11 @@ class TextData(Data):
         return self._splits[key]
 
     def words(self, name: str) -> int:
-        """What white space separates in a split, and each line's end: the same under every tokenizer."""
+        """Count a split's whitespace-separated words and line ends. The count is the same under every tokenizer."""
         return sum(len(block.split()) + block.count("\n") for block in self.source(name).blocks())
 
     def source(self, name: str) -> Source:
+        """Return the text of "train", "valid" or "test"."""
         require(name in self._sources, f"{self.path} has no file with {name} in its name.")
         return self._sources[name]
 
@@ -136,36 +144,44 @@ class TextData(Data):
 
     @cached_property
     def _sources(self) -> dict[str, Source]:
-        path, by_document = self.location, self.context == "document"
-        files = (find_documents if by_document else find_files)(path) if path.is_dir() else {"train": (path,)}
+        """The text of each split. If no file is for validation, the end of the training text is held out."""
+        by_document = self.context == "document"
+        find = find_documents if by_document else find_files
+        files = find(self.location) if self.location.is_dir() else {"train": (self.location,)}
         sources = {name: self._source(paths) for name, paths in files.items()}
         if self.is_new_file():
             return {"valid": sources["train"], "test": sources["train"]}
         if "train" in sources and "valid" not in sources:
             missing = [name for name in ("valid", "test") if name not in sources]
             log.info(f"Holding out the end of the text: 5% for {' and 5% for '.join(missing)}.")
-            sources |= (hold_out_documents if by_document else hold_out)(sources["train"], missing)
+            divide = hold_out_documents if by_document else hold_out
+            sources |= divide(sources["train"], missing)
         return sources
 
     def _source(self, paths: tuple[Path, ...]) -> Source:
         verbatim = self.verbatim
         if verbatim is None:
             verbatim = bool(self.standard) or ".tokens" in paths[0].suffixes or standard.is_standard_file(paths[0])
-        binary, every = verbatim and self.tokenizer_class.reads_bytes, range(sys.maxsize)
-        documents = every if self.context == "document" else None
+        binary = verbatim and self.tokenizer_class.reads_bytes
+        documents = range(sys.maxsize) if self.context == "document" else None  # all of them
         return Source(paths, self.encoding, verbatim, binary, self.column, documents=documents)
 
     def licensed(self, name: str, later: bool = False) -> list[str]:
-        """This split if it holds Project Gutenberg's licence, and with `later` those that were cut from after it."""
-        cut = [each for each in ("train", "valid", "test") if each in self._sources and self._sources[each].origin]
-        found = []
-        for each in cut[cut.index(name) :] if later and name in cut else [name]:
-            before = [self.source(earlier).paths[0] for earlier in cut[: cut.index(each)]] if each in cut else []
-            if not self.standard and gutenberg.holds_licence(self.source(each), before):
-                found.append(each)
-        return found
+        """Return `[name]` if that split contains Project Gutenberg's licence, and otherwise nothing.
 
-    def protocol(self, name: str) -> dict[str, Any]:
+        With `later`, also check and list the splits that follow it in the same file.
+        """
+        if self.standard:
+            return []
+        # The splits that were cut from one text, in the order of that text.
+        cut = [split for split in ("train", "valid", "test") if split in self._sources and self._sources[split].origin]
+        if name not in cut:
+            return [name] if gutenberg.holds_licence(self.source(name)) else []
+        paths = [self.source(split).paths[0] for split in cut]
+        to_check = cut[cut.index(name) :] if later else [name]
+        return [split for split in to_check if gutenberg.holds_licence(self.source(split), paths[: cut.index(split)])]
+
+    def protocol(self, name: str) -> Config:
         streams = min(self.streams, len(self.split(name))) if self.context == "stream" else None
         return {"context": self.context, "streams": streams, "segment": self.segment}
 
@@ -179,26 +195,29 @@ class TextData(Data):
             idle["shift"] = "it acts in training alone"
             idle["batch_size"] = f"`{command}` reads --data.streams rows at a time"
         path = Path(str(self.path)).expanduser()
-        if not any(map(is_table, path.rglob("*") if path.is_dir() else [path])):
+        files = path.rglob("*") if path.is_dir() else [path]
+        if not any(map(is_table, files)):
             idle["column"] = "the text is in no table"
         return idle
 
     # Batches
 
     def training_batches(self, rank: int, processes: int, seed: int) -> Batches:
-        split, rows = self.split("train"), self.batch_size * processes
+        split = self.split("train")
+        rows = self.batch_size * processes
         if split.documents is not None:
             groups = packed_groups(split.documents, len(split), rows, self.segment)
-            return Shuffled(split, groups, self.segment, rank, processes, self.cut, seed)
+            return DocumentBatches(split, groups, self.segment, rank, processes, self.cut, seed)
         return Batches(split, self._groups(split, rows), self.segment, rank, processes, self.cut, seed, self.shift)
 
-    def layout(self, processes: int) -> dict[str, Any]:
+    def layout(self, processes: int) -> Config:
         return super().layout(processes) | {"shift": self.shift}
 
     def evaluation_batches(self, name: str, rank: int = 0, processes: int = 1, fitting: bool = False) -> Batches:
+        split = self.split(name)
         streams = self.fit_streams if fitting else self.streams
         rows = streams if self.context == "stream" else self.batch_size * processes
-        return Batches(self.split(name), self._groups(self.split(name), rows), self.segment, rank, processes)
+        return Batches(split, self._groups(split, rows), self.segment, rank, processes)
 
     def _groups(self, split: Split, rows: int) -> list[Group]:
         return stream_groups(split, rows) if self.context == "stream" else sentence_groups(split, rows, self.segment)

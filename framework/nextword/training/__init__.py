@@ -1,1 +1,1 @@
-"""The parts of the Trainer that are nextword's own: callbacks, loggers, a metric and a strategy."""
+"""What nextword adds to Lightning's Trainer: callbacks, loggers, a metric and a strategy."""

@@ -1,9 +1,8 @@
-"""What a job's launcher has to do with a run."""
+"""Running under SLURM: the Trainer's cluster environment, and requeueing."""
 
 import os
 import signal
 import subprocess
-from typing import Any
 
 from lightning.pytorch.plugins.environments import ClusterEnvironment, LightningEnvironment, SLURMEnvironment
 
@@ -11,28 +10,34 @@ from nextword.diagnostics import warn
 from nextword.errors import UserError
 
 
-def environments(plugins: list[Any], alone: bool) -> list[Any]:
-    """The Trainer's plugins. Under SLURM, Lightning must not keep checkpoints of its own, nor judge a lone process."""
+def environments(plugins: list[object], alone: bool) -> list[object]:
+    """Return the Trainer's plugins, with a cluster environment added under SLURM unless the user has chosen one.
+
+    Lightning's default would write its own checkpoints when requeued, and would check SLURM's task count even for a
+    run that is `alone`, in a single process.
+    """
     if any(isinstance(plugin, ClusterEnvironment) for plugin in plugins) or not SLURMEnvironment.detect():
         return plugins
-    if alone or "TORCHELASTIC_RUN_ID" in os.environ:
-        return [*plugins, LightningEnvironment()] if alone else plugins
+    if alone:
+        return [*plugins, LightningEnvironment()]
+    if "TORCHELASTIC_RUN_ID" in os.environ:  # launched by torchrun
+        return plugins
     try:
         return [*plugins, SLURMEnvironment(auto_requeue=False)]
     except RuntimeError as error:
         raise UserError(" ".join(str(error).split())) from error
 
 
-def requeue_signal(plugins: list[Any]) -> int | None:
-    """The signal on which a run saves and asks SLURM to start it again, as the Trainer's plugins would have it."""
-    own = next((plugin for plugin in plugins if isinstance(plugin, SLURMEnvironment)), None)
-    if own:
-        return own.requeue_signal if own.auto_requeue else None
+def requeue_signal(plugins: list[object]) -> int | None:
+    """Return the signal on which a run saves and requeues itself. A SLURMEnvironment among the plugins decides it."""
+    for plugin in plugins:
+        if isinstance(plugin, SLURMEnvironment):
+            return plugin.requeue_signal if plugin.auto_requeue else None
     return getattr(signal, "SIGUSR1", None) if job() else None
 
 
 def job() -> str | None:
-    """The name of this SLURM job, which it keeps when it is requeued."""
+    """Return this SLURM job's id, which stays the same when it is requeued, or None outside SLURM."""
     if "SLURM_ARRAY_JOB_ID" in os.environ:
         return f"{os.environ['SLURM_ARRAY_JOB_ID']}_{os.environ.get('SLURM_ARRAY_TASK_ID', 0)}"
     return os.environ.get("SLURM_JOB_ID")
@@ -43,6 +48,7 @@ def is_requeued() -> bool:
 
 
 def requeue() -> None:
+    """Ask SLURM to start this job again."""
     try:
         subprocess.run(["scontrol", "requeue", str(job())], check=True, timeout=60)
     except (OSError, subprocess.SubprocessError) as error:

@@ -1,4 +1,4 @@
-"""Where a run's figures go: `metrics.csv` and wandb."""
+"""The loggers that receive a run's figures: `metrics.csv` and wandb."""
 
 import csv
 import io
@@ -15,14 +15,15 @@ from lightning.pytorch.utilities import rank_zero_only
 from nextword.diagnostics import warn
 from nextword.errors import UserError, printable, require
 from nextword.files import replacing
+from nextword.types import Config, Record
 
 WandbMode = Literal["offline", "online", "disabled"]
 
 
 class MetricsFile(Logger):
-    """One CSV file over all of a run's resumes and tests. Lightning's CSVLogger deletes the earlier rows.
+    """Keeps one CSV file over all of a run's resumes and tests. Lightning's CSVLogger would delete the earlier rows.
 
-    Windows lets nobody write a file that a spreadsheet has open. Until it is closed, all rows are in `spare`.
+    On Windows, a file that is open in a spreadsheet cannot be written. Until it is closed, all rows go to `fallback`.
     """
 
     name = "metrics"
@@ -30,72 +31,78 @@ class MetricsFile(Logger):
 
     def __init__(self, folder: Path) -> None:
         super().__init__()
-        self.path, self.spare = folder / "metrics.csv", folder / "metrics.new.csv"
+        self.path = folder / "metrics.csv"
+        self.fallback = folder / "metrics.new.csv"
         self.columns: list[str] = []
-        self.held = False
+        self.locked = False  # whether another program has `path` open
 
     @property
     def save_dir(self) -> str:
         return str(self.path.parent)
 
-    def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
-        """They are in config.yaml."""
+    def log_hyperparams(self, *args: object, **kwargs: object) -> None:
+        """Do nothing: the run's config.yaml already holds them."""
 
     @rank_zero_only
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         row = {"step": step, "epoch": metrics.get("epoch"), **metrics}
-        if row.keys() <= set(self.columns) and not self.held:
+        if row.keys() <= set(self.columns) and not self.locked:
             with suppress(PermissionError), open(self.path, "a", newline="", encoding="utf-8") as file:
                 csv.DictWriter(file, self.columns).writerow(row)
                 return
-        self._write([*self._read(), row])
+        self._write([*self._read(), row])  # the row has a new column, or the file is locked
 
     @rank_zero_only
     def rewind(self, step: int) -> None:
         """Drop what was logged after the step that a run resumes from: those steps will be taken again."""
-        if rows := self._read():
+        rows = self._read()
+        if rows:
             self._write([row for row in rows if (row["step"] or "").isdigit() and int(row["step"]) <= step])
 
-    def _read(self) -> list[dict[str, Any]]:
-        path = self.spare if self.spare.exists() else self.path
+    def _read(self) -> list[Record]:
+        path = self.fallback if self.fallback.exists() else self.path
         if not path.exists():
             return []
         with open(path, newline="", encoding="utf-8") as file:
             return list(csv.DictReader(file))
 
-    def _write(self, rows: list[dict[str, Any]]) -> None:
+    def _write(self, rows: list[Record]) -> None:
         self.columns = list(dict.fromkeys(column for row in rows for column in row))
         text = io.StringIO()
         writer = csv.DictWriter(text, self.columns)
         writer.writeheader()
         writer.writerows(rows)
-        with replacing(self.spare) as file:
+        with replacing(self.fallback) as file:
             file.write(text.getvalue().encode())
         try:
-            os.replace(self.spare, self.path)
+            os.replace(self.fallback, self.path)
         except PermissionError:
-            if not self.held:
-                warn(f"Another program holds {self.path}. Until it lets go, the rows are in {self.spare.name}.")
-        self.held = self.spare.exists()
+            if not self.locked:
+                warn(
+                    f"Another program holds {self.path}. Until it is closed, the rows are in {self.fallback.name}."
+                )
+        self.locked = self.fallback.exists()
 
 
-def _forgiving(method: Callable[..., None]) -> Callable[..., None]:
+def _catching_errors(method: Callable[..., None]) -> Callable[..., None]:
+    """Wrap a method of `Wandb` so that an error disables the logger instead of ending the run."""
+
     def call(self: "Wandb", *args: Any, **kwargs: Any) -> None:
         if not self.failed:
             try:
                 method(self, *args, **kwargs)
             except Exception as error:
-                self.give_up(error)
+                self.disable(error)
 
     return call
 
 
 class Wandb(WandbLogger):
-    """Lightning's logger, which after a failure falls silent and lets the run go on."""
+    """Lightning's wandb logger, except that a failure only turns it off, and the run goes on."""
 
     failed = False
 
-    def give_up(self, error: Exception) -> None:
+    def disable(self, error: Exception) -> None:
         if not self.failed:
             reason = printable(" ".join(str(error).split())[:200])
             warn(f"wandb failed, and the run goes on with metrics.csv alone. {type(error).__name__}: {reason}")
@@ -106,17 +113,18 @@ class Wandb(WandbLogger):
         try:
             return None if self.failed else super().experiment
         except Exception as error:
-            self.give_up(error)
+            self.disable(error)
             return None
 
-    log_hyperparams = _forgiving(WandbLogger.log_hyperparams)
-    log_metrics = _forgiving(WandbLogger.log_metrics)
-    log_table = _forgiving(WandbLogger.log_table)
-    log_image = _forgiving(WandbLogger.log_image)
-    finalize = _forgiving(WandbLogger.finalize)
+    log_hyperparams = _catching_errors(WandbLogger.log_hyperparams)
+    log_metrics = _catching_errors(WandbLogger.log_metrics)
+    log_table = _catching_errors(WandbLogger.log_table)
+    log_image = _catching_errors(WandbLogger.log_image)
+    finalize = _catching_errors(WandbLogger.finalize)
 
 
 def finish_wandb() -> None:
+    """Close the current wandb run, if wandb has been imported at all."""
     if "wandb" in sys.modules:
         try:
             sys.modules["wandb"].finish()
@@ -124,15 +132,19 @@ def finish_wandb() -> None:
             warn(f"wandb could not close its log: {error}")
 
 
-def run_loggers(folder: Path, run_id: str, mode: str | None, config: dict[str, Any] | None) -> list[Logger]:
+def run_loggers(folder: Path, run_id: str, mode: str | None, config: Config | None) -> list[Logger]:
+    """Return a run's loggers: `metrics.csv`, and wandb unless it is disabled."""
+    loggers: list[Logger] = [MetricsFile(folder)]
     wandb = wandb_logger(folder, run_id, mode, config)
-    return [MetricsFile(folder), *([wandb] if wandb else [])]
+    if wandb:
+        loggers.append(wandb)
+    return loggers
 
 
-def wandb_logger(folder: Path, run_id: str, mode: str | None, config: dict[str, Any] | None) -> WandbLogger | None:
-    """Offline unless `mode` or WANDB_MODE says otherwise. It never prompts."""
+def wandb_logger(folder: Path, run_id: str, mode: str | None, config: Config | None) -> WandbLogger | None:
+    """Return the wandb logger, which is offline unless `mode` or WANDB_MODE says otherwise. It never prompts."""
     mode = mode or os.environ.get("WANDB_MODE") or "offline"
-    mode = {"dryrun": "offline", "run": "online"}.get(mode, mode)
+    mode = {"dryrun": "offline", "run": "online"}.get(mode, mode)  # wandb's older names
     require(mode in ("offline", "online", "disabled"), f"WANDB_MODE must be offline, online or disabled, not {mode}.")
     if mode == "disabled":
         return None
@@ -142,7 +154,7 @@ def wandb_logger(folder: Path, run_id: str, mode: str | None, config: dict[str, 
     logger = Wandb(
         name=os.environ.get("WANDB_NAME", folder.absolute().name),
         project=os.environ.get("WANDB_PROJECT", "nextword"),
-        save_dir=folder.absolute(),  # wandb writes from another process, which may be elsewhere
+        save_dir=folder.absolute(),  # wandb writes from another process, whose working directory may differ
         id=run_id,
         mode=mode,
         resume="allow",  # offline too, or `wandb sync` would let each folder of a run overwrite the one before
@@ -155,7 +167,10 @@ def wandb_logger(folder: Path, run_id: str, mode: str | None, config: dict[str, 
 
 
 def has_wandb_key() -> bool:
-    """The public `wandb.login` will not do: it asks the server for the user's name, and says no under WANDB_MODE."""
+    """Return whether an API key is configured.
+
+    The public `wandb.login` is no use here: it asks the server for the user's name, and is false under WANDB_MODE.
+    """
     from wandb.errors import AuthenticationError
     from wandb.sdk import wandb_setup
     from wandb.sdk.lib.wbauth import authenticate_session

@@ -10,21 +10,25 @@ from torchmetrics import Metric
 from nextword.data.batches import Batch
 from nextword.data.cache import Split
 
+LONG_LINE = 10_000  # tokens
+PASSAGE = 1000  # tokens
+
 
 class Likelihood(Metric):
-    """The likelihood of a split, whatever batches and devices it was scored on.
+    """Accumulates the likelihood of a split, independently of the batches and devices that it is scored on.
 
     Losses are kept line by line, so that two models can be compared with a paired test.
     """
 
     full_state_update = False
     lines: Tensor  # [2,lines]: the loss, and the number of tokens
-    unknown: Tensor
+    unknown: Tensor  # the number of <unk> targets
     line_starts: Tensor
 
     def __init__(self, split: Split, unk: int | None) -> None:
         super().__init__()
-        self.split, self.unk = split, unk
+        self.split = split
+        self.unk = unk
         self.register_buffer("line_starts", torch.from_numpy(passage_starts(split)), persistent=False)
         self.add_state("lines", torch.zeros(2, len(self.line_starts), dtype=torch.float64), "sum")
         self.add_state("unknown", torch.tensor(0), "sum")
@@ -52,6 +56,6 @@ class Likelihood(Metric):
 
 
 def passage_starts(split: Split) -> np.ndarray:
-    """Where each line begins. A text of very long lines, such as text8, is cut every 1,000 tokens instead."""
+    """Return where each line begins. A text of very long lines, such as text8, is cut into equal passages instead."""
     starts = split.line_starts()
-    return starts if len(split) / len(starts) < 10_000 else np.arange(0, len(split), 1000)
+    return starts if len(split) / len(starts) < LONG_LINE else np.arange(0, len(split), PASSAGE)
