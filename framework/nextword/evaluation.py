@@ -68,7 +68,7 @@ class Perplexity(Evaluation):
 
     def finish(self) -> Results:
         self.scorer.close()
-        totals = dict(self.likelihood.compute())
+        totals = dict(self.likelihood.compute())  # a copy, because the metric caches its result
         lines = totals.pop("lines").cpu().view(2, -1)
         if self.tokens_per_word:
             totals["perplexity_per_word"] = (totals["nll"] * self.tokens_per_word).exp()

@@ -97,7 +97,7 @@ class Annealing(Schedule):
         if 0 < trainer.max_steps < total:
             warn(
                 f"--trainer.max_steps {trainer.max_steps:,} stops the {name} schedule before it has annealed, at step "
-                f"{total:,}. To end there for good, pass --model.schedule.steps {trainer.max_steps}."
+                f"{total:,}. To anneal by then, pass --model.schedule.steps {trainer.max_steps}."
             )
         self.total = total
 

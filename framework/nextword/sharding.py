@@ -9,13 +9,12 @@ So no plugin needs to know about the shards.
 
 import sys
 import warnings
-from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor, nn
 
 
-def shard(task: Any, units: Sequence[nn.Module] = ()) -> None:
+def shard(task: Any, units: list[nn.Module]) -> None:
     """Shard `task` across all processes. Each of `units` is gathered separately when it runs."""
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard, register_fsdp_forward_method

@@ -13,7 +13,7 @@ from nextword.data.batches import Plan
 from nextword.data.tokenizers import Tokenizer
 from nextword.data.training import TrainingBatches
 from nextword.diagnostics import log
-from nextword.errors import require
+from nextword.errors import require, require_positive
 from nextword.files import digest
 from nextword.types import Config, StateDict
 
@@ -46,6 +46,7 @@ class Data(LightningDataModule):
 
     def __init__(self, path: str | Path | None, batch_size: int, encoding: str | None) -> None:
         super().__init__()
+        require_positive(batch_size=batch_size)
         self.path = path
         self.batch_size = batch_size
         self.encoding = encoding

@@ -187,7 +187,8 @@ class Batches(Plan):
 
     def load(self, segment: Segment) -> Batch:
         split = self.split
-        starts, lengths = (values[self.rank :: self.processes] for values in segment.group)  # [B] each
+        starts = segment.group.starts[self.rank :: self.processes]  # [B]
+        lengths = segment.group.lengths[self.rank :: self.processes]  # [B]
         if not len(starts):  # this process has no row, so it gets one that is all padding
             starts = lengths = np.zeros(1, np.int64)
         time = segment.offset + np.arange(segment.length)  # [T]

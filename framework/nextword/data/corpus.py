@@ -97,7 +97,7 @@ def find_documents(folder: Path) -> SplitFiles:
             return find_files(folder)
         folders = {"train": folder}
     files = {name: tuple(list_files(path, _is_text, deep=True)) for name, path in folders.items()}
-    require(all(files.values()), f"{folder} holds no text files, or a split's folder in it holds none.")
+    require(all(files.values()), f"{folder} holds no text files, or one of its split folders holds none.")
     return files
 
 
@@ -159,7 +159,7 @@ def hold_out_documents(source: Source, names: list[str]) -> dict[str, Source]:
     if total <= 1:
         warn(f"{source} is one document. To have several, give a folder of files, or a table with one in each row.")
         return hold_out(source, names)
-    require(total > len(names), f"{source} holds {total} documents, too few to hold one out for each of two splits.")
+    require(total > len(names), f"{source} holds {total} documents, too few for training, validation and testing.")
     ranges = _split_ranges(total, names)
-    log.info(f"Of {total:,} documents, that is {len(ranges[names[0]]):,} for each.")
+    log.info(f"Each held-out split gets {len(ranges[names[0]]):,} of the {total:,} documents.")
     return {name: replace(source, documents=span) for name, span in ranges.items()}

@@ -11,6 +11,7 @@ import numpy as np
 from nextword.data.batches import Batches, Group
 
 MAX_PADDING = 0.02  # the fraction of a group that may be padding
+Row = tuple[int, int]  # (start, size)
 Piece = tuple[int, int]  # (minus its length, its start), so that a heap gives the longest first
 
 
@@ -34,10 +35,10 @@ def packed_groups(starts: np.ndarray, total: int, rows: int, segment: int) -> li
     return groups
 
 
-def _fill(pieces: list[Piece], rows: int, length: int) -> tuple[list[tuple[int, int]], list[Piece]]:
-    """Cut up to `rows` rows of at most `length` from the pieces. Return each row's (start, size), and what is left."""
+def _fill(pieces: list[Piece], rows: int, length: int) -> tuple[list[Row], list[Piece]]:
+    """Cut up to `rows` rows of at most `length` from the pieces. Return the rows and the pieces that are left."""
     left = list(pieces)
-    taken: list[tuple[int, int]] = []
+    taken: list[Row] = []
     while left and len(taken) < rows:
         negated_size, start = heapq.heappop(left)
         size = -negated_size

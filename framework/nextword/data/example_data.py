@@ -15,7 +15,7 @@ from nextword.data.examples import Encoding, Example, ExampleBatches, Examples
 from nextword.data.text import squeeze
 from nextword.data.tokenizers import short_hash
 from nextword.diagnostics import log
-from nextword.errors import require, require_positive
+from nextword.errors import require
 
 HELD_OUT = 10  # a split that is cut from the training examples gets one in this many
 
@@ -34,7 +34,6 @@ class ExampleData(Data):
             batch_size: Examples per device, on average. A batch of short ones has more.
             encoding: The files' encoding, where that is not UTF-8 or UTF-16.
         """
-        require_positive(batch_size=batch_size)
         super().__init__(path, batch_size, encoding)
         self._file_examples: dict[str, list[Example]] = {}
         self._splits: dict[str, Examples] = {}

@@ -77,9 +77,9 @@ class TextData(Data):
             shift: Begin the streams elsewhere in each epoch and under each seed, which moves the segments' borders.
         """
         super().__init__(path, batch_size, encoding)
-        require_positive(batch_size=batch_size, segment=segment, streams=streams, fit_streams=fit_streams)
-        require_positive(min_count=min_count)
-        require((vocabulary_size or 3) > 2, "vocabulary_size must leave room beside <eos> and <unk>.")
+        require_positive(segment=segment, streams=streams, fit_streams=fit_streams, min_count=min_count)
+        if vocabulary_size:
+            require(vocabulary_size > 2, "vocabulary_size must be at least 3, to leave room beside <eos> and <unk>.")
         self.context = context
         self.segment = segment
         self.streams = streams
@@ -192,12 +192,12 @@ class TextData(Data):
         if self.context != "stream":
             idle |= dict.fromkeys(["streams", "fit_streams", "shift"], f"--data.context {self.context} has no streams")
         elif command != "fit":
-            idle["shift"] = "it acts in training alone"
+            idle["shift"] = "it only affects training"
             idle["batch_size"] = f"`{command}` reads --data.streams rows at a time"
         path = Path(str(self.path)).expanduser()
         files = path.rglob("*") if path.is_dir() else [path]
         if not any(map(is_table, files)):
-            idle["column"] = "the text is in no table"
+            idle["column"] = "the text is not in a table"
         return idle
 
     # Batches

@@ -33,7 +33,7 @@ def requeue_signal(plugins: list[object]) -> int | None:
     for plugin in plugins:
         if isinstance(plugin, SLURMEnvironment):
             return plugin.requeue_signal if plugin.auto_requeue else None
-    return getattr(signal, "SIGUSR1", None) if job() else None
+    return getattr(signal, "SIGUSR1", None) if job() else None  # Windows has no SIGUSR1
 
 
 def job() -> str | None:

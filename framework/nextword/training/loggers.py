@@ -78,9 +78,7 @@ class MetricsFile(Logger):
             os.replace(self.fallback, self.path)
         except PermissionError:
             if not self.locked:
-                warn(
-                    f"Another program holds {self.path}. Until it is closed, the rows are in {self.fallback.name}."
-                )
+                warn(f"Another program holds {self.path}. Until it is closed, the rows are in {self.fallback.name}.")
         self.locked = self.fallback.exists()
 
 

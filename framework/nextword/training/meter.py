@@ -63,6 +63,12 @@ class Meter(Callback):
         if self._window_batches >= trainer.log_every_n_steps * trainer.accumulate_grad_batches:
             self.flush(trainer, task)
 
+    def on_validation_start(self, trainer: Trainer, task: Task) -> None:
+        self.flush(trainer, task)
+
+    def on_train_end(self, trainer: Trainer, task: Task) -> None:
+        self.flush(trainer, task)
+
     def flush(self, trainer: Trainer, task: Task) -> None:
         """Log the current window and start a new one. Raise `Diverged` if the loss is not finite."""
         if not self._window_batches:
@@ -92,10 +98,6 @@ class Meter(Callback):
         task.report("train", self.latest)
         if not math.isfinite(self.latest.get("loss", 0)):
             raise diverged("loss is", min(diverged_steps, default=trainer.global_step))
-
-    # A window also ends before each validation, and with training.
-    on_validation_start = flush
-    on_train_end = flush
 
     def state_dict(self) -> StateDict:
         return {"seconds": self.seconds, "tokens": self.tokens, "flops_per_token": self.flops_per_token}
