@@ -39,7 +39,7 @@ def require_usable(device: str | torch.device) -> None:
         if not is_mps:
             torch.empty(0, dtype=torch.float64, device=device)
     except (RuntimeError, AssertionError, ImportError, TypeError) as error:
-        raise UserError(f"That --device cannot be used: {str(error).splitlines()[0][:200]}") from None
+        raise UserError(f"--device {device} cannot be used: {str(error).splitlines()[0][:200]}") from None
     require(not is_mps, NO_MPS)
 
 
