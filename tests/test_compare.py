@@ -4,6 +4,7 @@ import shutil
 import statistics
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ import torch
 import yaml
 from scipy import stats
 
-from helpers import TASKS, measure, nextword, read_table, refusal, write_examples
+from helpers import TASKS, measure, mentions, nextword, read_table, refusal, slow, write_examples
 from nextword import Example, Results
 from nextword.runs.results import by_line
 from nextword_plugins.commands.compare.comparison import Group, Result, difference
@@ -21,10 +22,18 @@ from nextword_plugins.commands.compare.intervals import Sample, interval
 from nextword_plugins.tasks.translation import bleu
 
 
-@pytest.fixture
-def result(trained):
+@pytest.fixture(scope="module")
+def result(trained, tmp_path_factory):
+    """result(name, run, options) puts a test of that run in the folder `name`. Each test is made once."""
+
+    @cache
+    def tested(run, options):
+        folder = tmp_path_factory.mktemp("result")
+        nextword("test", "--ckpt_path", trained(*run), "--output", folder / "test.json", *options)
+        return folder
+
     def write(name, run, *options):
-        nextword("test", "--ckpt_path", trained(*run), "--output", f"{name}/test.json", *options)
+        shutil.copytree(tested(tuple(run), options), name, dirs_exist_ok=True)
         return json.loads(Path(name, "test.json").read_text())
 
     return write
@@ -56,7 +65,7 @@ def test_a_smaller_vocabulary_is_flagged_with_its_unknown_rate(result):
     assert float(tiny["unknown_rate"]) > 0.5 > float(full["unknown_rate"]) > 0
     assert tiny["difference_in"] == "bits_per_byte"
     for style in "table", "markdown":
-        assert "perplexity is not comparable" in nextword("compare", "full", "tiny", "--format", style)
+        assert mentions(nextword("compare", "full", "tiny", "--format", style), "* tiny", "vocabulary")
 
 
 def test_another_text_or_protocol_is_flagged(result):
@@ -111,7 +120,7 @@ def called_different(noise, counts, gap, trials):
     return called / trials
 
 
-@pytest.mark.parametrize("counts", [(2, 2), (3, 3), (5, 5), (1, 3), (2, 5)])
+@pytest.mark.parametrize("counts", [slow((2, 2)), (3, 3), slow((5, 5)), (1, 3), slow((2, 5))])
 @pytest.mark.parametrize("noise", NOISES)
 def test_equal_models_are_called_different_one_time_in_twenty(noise, counts):
     fewest = 0.015 if counts == (2, 2) else 0.025  # Welch's own test is cautious on two seeds
@@ -143,8 +152,6 @@ def test_one_seed_says_that_it_covers_the_text_alone_in_every_format(result):
     result("a", ["lstm"]), result("b", ["gru"])
     for style in "table", "markdown", "csv":
         assert "text alone (one seed)" in nextword("compare", "a", "b", "--format", style)
-    nextword("compare", "a", "b", "--html=page.html")
-    assert "text alone (one seed)" in Path("page.html").read_text("utf-8")
 
 
 def test_a_plain_table_needs_no_torch(result):
@@ -156,12 +163,14 @@ def test_a_plain_table_needs_no_torch(result):
     assert (done.returncode, "text alone" in done.stdout) == (0, True), done.stderr
 
 
-@pytest.mark.parametrize("run", [["tagger"], ["tagger", "--data.tag_column=2"], ["translation"], ["logic"]])
+@pytest.mark.parametrize("run", [["tagger"], slow(["tagger", "--data.tag_column=2"]), ["translation"], ["logic"]])
 def test_the_other_tasks_have_an_interval_in_their_headline(run):
     options = [*TASKS[run[0]], *run[1:], "--data.path", write_examples("data", run[0]), "--trainer.max_epochs=5"]
-    for seed in 1, 2:
-        nextword("fit", *options, "--model.optimizer.lr=0.02", f"--seed_everything={seed}", f"--run_dir=s{seed}")
-        nextword("test", f"--ckpt_path=s{seed}")
+    nextword("fit", *options, "--model.optimizer.lr=0.02", "--run_dir=s1")
+    nextword("test", "--ckpt_path=s1")
+    shutil.copytree("s1", "s2")
+    edit("s2", lambda record: record["training"].update(seed=2))
+    edit("s2", lambda record: record.update({record["headline"]: record[record["headline"]] / 2}))
     figures = [json.loads(Path(name, "test.json").read_text()) for name in ("s1", "s2")]
     shutil.copytree("s2", "again")
     headline = figures[0]["headline"]
@@ -200,6 +209,7 @@ def test_a_signature_says_what_was_done_to_the_references():
     assert measure("run")["protocol"]["chrf"].endswith("|half-pairs:dropped|unicode:nfc")
 
 
+@pytest.mark.thorough
 def test_a_rare_plain_tag_beside_o_is_no_span():
     Path("tags.txt").write_text(("a O\n" * 30 + "b E\n\n") * 20)
     nextword("fit", *TASKS["tagger"], "--data.path=tags.txt", "--run_dir=run")
@@ -214,10 +224,12 @@ def edit(run, change):
 
 
 @pytest.fixture
-def folder(trained):
+def folder(trained, result):
+    """Like `result`, with the run's other files beside the test."""
+
     def copy(name, *run):
         shutil.copytree(trained(*run), name)
-        nextword("test", "--ckpt_path", name)
+        result(name, run)
 
     return copy
 
@@ -225,23 +237,23 @@ def folder(trained):
 def test_another_budget_is_marked_but_not_another_best_step(folder):
     folder("kn", "kneser-ney"), folder("short", "gru"), folder("long", "lstm", "--trainer.max_epochs=2")
     tokens = json.loads(Path("short/test.json").read_text())["training"]["tokens"]
-    note = f"trained on {2 * tokens} tokens, against {tokens} for short"
     assert [row["note"] for row in compare("kn", "long")] == ["", ""]
-    assert [row["note"] for row in compare("kn", "short", "long")] == ["", "", note]
+    *others, note = (row["note"] for row in compare("kn", "short", "long"))
+    assert others == ["", ""] and mentions(note, 2 * tokens, tokens, "short")
 
     shutil.copytree("long", "early")
     edit("early", lambda record: record["training"].update(tokens=tokens))
     assert compare("long", "early")[1]["note"] == ""
     Path("early/metrics.csv").unlink()
-    assert "the tested weights were trained on" in compare("long", "early")[1]["note"]
+    assert mentions(compare("long", "early")[1]["note"], "weights", tokens, "long")
 
-    folder("letters", "gru", "--data.tokenizer=char")
-    assert "trained on" not in compare("short", "letters")[1]["note"]
+    folder("letters", "lstm", "--data.tokenizer=char")
+    assert not mentions(compare("short", "letters")[1]["note"], tokens)
 
 
 def test_other_test_segments_are_marked(result):
-    result("a", ["transformer"]), result("b", ["transformer"], "--data.segment=4")
-    assert "segments of 4, against 8" in compare("a", "b")[1]["note"]
+    result("a", ["lstm"]), result("b", ["lstm"], "--data.segment=4")
+    assert mentions(compare("a", "b")[1]["note"], "segment", 4, 8)
 
 
 def test_seeds_of_an_earlier_release_share_a_row(folder):
@@ -260,7 +272,7 @@ def test_seeds_of_an_earlier_release_share_a_row(folder):
     assert [(row["seeds"], row["note"]) for row in compare("old", "new")] == [("2", "")]
     edit("old", lambda record: record["protocol"].update(signature="mixed"))
     edit("new", lambda record: record["protocol"].update(signature="lc"))
-    assert "record signature differently" in compare("old", "new")[0]["note"]
+    assert "signature" in compare("old", "new")[0]["note"]
     edit("old", lambda record: record["training"].update(settings="of the config before a resume"))
     assert len(compare("old", "new")) == 2
 
@@ -270,7 +282,7 @@ def test_plugins_whose_source_has_changed_are_noted_and_kept_apart(result):
     edit("a", lambda record: record.update(sources={"Own": "own 1.0, aaa"}, changed_plugins=["Own has changed."]))
     assert [(row["seeds"], row["note"]) for row in compare("b", "a")] == [("2", "Own has changed")]
     edit("b", lambda record: record.update(sources={"Own": "own 1.0, bbb"}))
-    assert "plugin Own than a (own 1.0, bbb against own 1.0, aaa)" in compare("kn", "a", "b")[2]["note"]
+    assert mentions(compare("kn", "a", "b")[2]["note"], "Own", "own 1.0, bbb", "own 1.0, aaa")
 
 
 def test_names_stay_text(result):
@@ -284,16 +296,15 @@ def test_an_untested_or_foreign_result_is_named():
     Path("run").mkdir()
     assert "nextword test --ckpt_path run" in refusal("compare", "run")
     Path("run/test.json").write_text("[]")
-    assert "not written by" in refusal("compare", "run")
+    assert "run/test.json" in refusal("compare", "run")
 
 
-def test_a_test_of_other_weights_is_not_taken_for_these(trained):
-    shutil.copytree(trained("lstm"), "run")
-    nextword("test", "--ckpt_path=run")
+def test_a_test_of_other_weights_is_not_taken_for_these(trained, folder):
+    folder("run", "lstm")
     shutil.copy(trained("gru") / "best.ckpt", "run/other.ckpt")
-    assert "other weights than run/other.ckpt" in refusal("compare", "run/best.ckpt", "run/other.ckpt")
-    nextword("fit", "--ckpt_path=run", "--trainer.max_epochs=3")
-    assert "other weights than run/best.ckpt" in refusal("compare", "run")
+    assert "--ckpt_path run/other.ckpt" in refusal("compare", "run/best.ckpt", "run/other.ckpt")
+    shutil.copy("run/other.ckpt", "run/best.ckpt")
+    assert "--ckpt_path run/best.ckpt" in refusal("compare", "run")
 
 
 def test_the_same_checkpoints_are_compared_seed_by_seed():

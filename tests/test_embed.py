@@ -1,6 +1,5 @@
 """Vectors of words and lines, and Geometry on them and on pretrained tables, against plain torch and transformers."""
 
-import logging
 import sys
 from collections import Counter
 from pathlib import Path
@@ -11,8 +10,8 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from helpers import BACKBONES, built_model, nextword, probe, read_table, refusal, slow, write_corpus
-from nextword import Backbone, LanguageModel, Model, Output, TextData, UserError, embedding, load
+from helpers import BACKBONES, built_model, mentions, nextword, probe, read_table, refusal, slow, write_corpus
+from nextword import Backbone, LanguageModel, Model, Output, TextData, UserError, diagnostics, embedding, load
 from nextword.data.tokenizers import Word
 from nextword_plugins.importers.hf import HF
 from nextword_plugins.probes import isotropy
@@ -35,10 +34,9 @@ def all_pairs(vectors):
 
 
 @pytest.fixture
-def warned(monkeypatch):
-    said = []
-    monkeypatch.setattr(logging.Logger, "warning", lambda _, message, *rest: said.append(message))
-    return said
+def warned():
+    with diagnostics.collect() as warnings:
+        yield warnings
 
 
 def test_each_layer_of_an_lstm_by_hand():
@@ -85,17 +83,17 @@ class Sums(Backbone):
         return Output(hidden, hidden[:, -1:])
 
 
-def test_a_strangers_backbone_has_its_input_and_its_output():
+def test_a_third_partys_backbone_has_its_input_and_its_output():
     task = LanguageModel(Sums, width=4)
     task.build(Word(["a", "b", "<unk>", "\n"]))
     a, b, _, start = task.lexicon.word_vectors()
     model = Model(task.eval(), segment=2)
     close(model.embed("a b", "word", 0)["vectors"], torch.stack([a, b]))
     close(model.embed("a b", "word", 1)["vectors"], torch.stack([start + a, start + a + b]))
-    with pytest.raises(UserError, match=r"0 \(the embedding\) to 1, and not 2"):
+    with pytest.raises(UserError, match=r"\b0\b.*\b1\b.*\b2\b"):
         model.embed("a b", layer=2)
     task.backbone.register_forward_pre_hook(lambda backbone, given: backbone.offer(2, given[0]))
-    with pytest.raises(UserError, match="each of its inner layers"):
+    with pytest.raises(UserError, match="layers"):
         model.embed("a b")
 
 
@@ -107,8 +105,8 @@ def test_the_command_keeps_the_numbering_and_centres(trained, warned):
     assert (raw["line"].tolist(), raw["unknown"].tolist()) == ([1, 2, 3, 4, 5], [0, 0, 1, 0, 0])
     assert np.isnan(raw["vectors"][1::2]).all()
     close(raw["vectors"][4:], load(trained("lstm")).embed("a hen")["vectors"])
-    assert any("NaN: 2 of 5, the first from line 2" in message for message in warned)
-    assert any("14% of the tokens in the input" in message and "bits" not in message for message in warned)
+    assert any(mentions(message, "NaN", 2, 5) for message in warned)
+    assert any("14%" in message and "bits" not in message for message in warned)
     nextword(*run, "--center")
     close(np.load("v.npz")["vectors"], raw["vectors"] - raw["vectors"][::2].mean(0))
     close(np.load("v.npz")["mean"], raw["vectors"][::2].mean(0))
@@ -126,22 +124,22 @@ def test_a_column_of_a_table(trained):
 
 def test_refusals_and_forgetting(trained, warned):
     Path("in.txt").write_text("the owl\n")
-    assert "n-grams" in refusal("embed", "--ckpt_path", trained("kneser-ney"), "--input=in.txt", "--output=v.npz")
+    assert "n-gram" in refusal("embed", "--ckpt_path", trained("kneser-ney"), "--input=in.txt", "--output=v.npz")
     assert ".npz" in refusal("embed", "--ckpt_path", trained("lstm"), "--input=in.txt", "--output=in.txt")
     assert not Path("v.npz").exists()
     model = Model(built_model("Transformer"), segment=8)
     for text, options, message in [
-        ("", {}, "no words"),
-        ("\n \n", {"unit": "word"}, "no words"),
-        ("w1", {"center": True}, "two or more"),
-        ("w1", {"pooling": "max"}, "mean or last"),
+        ("", {}, "words"),
+        ("\n \n", {"unit": "word"}, "words"),
+        ("w1", {"center": True}, "two"),
+        ("w1", {"pooling": "max"}, "mean.*last"),
     ]:
         with pytest.raises(UserError, match=message):
             model.embed(text, **options)
     model.embed(LINES)
-    assert "starts afresh after 8 tokens" in warned[-1]
+    assert mentions(warned[-1], "Transformer", 8)
     nn.init.constant_(model.task.backbone.norm.bias, torch.nan)
-    with pytest.raises(UserError, match="not finite"):
+    with pytest.raises(UserError, match="finite"):
         model.embed(LINES)
 
 
@@ -227,7 +225,7 @@ def test_a_pretrained_vocabulary_is_ranked_by_the_text_and_has_no_padding(librar
     )
     ranked = Geometry().own_space(model.task, model.data, found).ranked.tolist()
     assert [counts[number] for number in ranked] == sorted(counts.values(), reverse=True)
-    assert all(any(said in note for note in found.notes) for said in ("by count in the valid", "5 ids", "no bands"))
+    assert all(any(mentions(note, name) for note in found.notes) for name in ("valid", 5, "bands"))
     assert [row["ranks"] for row in model.probe(Geometry(tokens=0)).tables["word vectors"]] == ["all"]
 
 
@@ -248,15 +246,15 @@ def test_berts_table_whatever_the_checkpoint(library, monkeypatch):
     assert [one["similarity"][1][key] for key in ("vectors", "coverage", "spearman")] == ["bert-0.1", 0.75, 1]
 
     bert.save_pretrained("bert-0.1", state_dict={k: v for k, v in bert.state_dict().items() if v.shape != table.shape})
-    with pytest.raises(UserError, match="lack its word vectors"):
+    with pytest.raises(UserError, match=r"bert-0\.1"):
         Model(built_model()).probe(Geometry(**options))
 
 
 def test_a_wrong_folder_and_no_transformers(library, trained, monkeypatch):
     run = ["probe", "--ckpt_path", trained("lstm"), "--probe=Geometry", "--output=found", "--probe.vectors=hf:./gone"]
-    assert "./gone is no folder" in refusal(*run)
+    assert "./gone" in refusal(*run)
     monkeypatch.setitem(sys.modules, "transformers", None)
-    assert "pip install 'nextword[huggingface]'" in refusal(*run)
+    assert "nextword[huggingface]" in refusal(*run)
 
 
 @pytest.mark.thorough

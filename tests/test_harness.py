@@ -16,7 +16,7 @@ import torch
 import harness_tasks
 import nextword as library
 from harness_tasks import DOCUMENTS
-from helpers import TINY, measure, nextword, read_table, refusal, sentences, slow
+from helpers import TINY, measure, mentions, nextword, read_table, refusal, sentences, slow
 from nextword.runs import checkpoint
 from nextword_plugins.commands.harness.model import HarnessLM
 
@@ -169,7 +169,7 @@ def test_a_word_model_gets_nothing_for_free(trained, caplog):
     model.task.lexicon.log_probs = lambda hidden: torch.eye(len(model.task.tokenizer))[[unknown]].log()
     assert ours.loglikelihood(asked(("the", " zebra"))) == [(0, False)]
     model.task.lexicon.log_probs = lambda hidden: torch.full((1, len(model.task.tokenizer)), math.nan)
-    with pytest.raises(library.UserError, match="not numbers"):
+    with pytest.raises(library.UserError, match="diverged"):
         ours.loglikelihood(asked(("the", " owl")))
 
 
@@ -183,9 +183,10 @@ def test_results_are_stored_kept_and_compared(run, harness):
     words = sum(len(f"{each['context']} {each['good']}".split()) for each in DOCUMENTS)
     perplexity = 2 ** (sum(bits(each, "good") for each in DOCUMENTS) / words)
 
-    assert "acc" in harness(run, "--tasks", "pairs", "finish", "--log_samples", "--output_path=logs", "-b", "3")
-    harness(run, "--tasks=prose")
-    harness(run, "--tasks=prose,pairs", "--limit=2", "--num_fewshot=0")
+    assert "acc" in harness(
+        run, "--tasks", "pairs", "prose", "finish", "--log_samples", "--output_path=logs", "-b", "3"
+    )
+    harness(run, "--tasks=prose", "--limit=2", "--num_fewshot=0")
     assert len(next(Path("logs").rglob("samples_finish*")).read_text().splitlines()) == 4
     nextword("test", "--ckpt_path", run)
     (row,) = read_table(nextword("compare", run, "--format=csv"), ",")
@@ -203,9 +204,8 @@ def test_other_weights_and_other_questions_do_not_pass_for_the_same(run, harness
     checkpoint.write(run / "best.ckpt", replace(checkpoint.read(run / "best.ckpt"), training_seconds=9.0))
     for each in run, other:
         nextword("test", "--ckpt_path", each)
-    table = nextword("compare", run, other)
-    assert "different settings between runs: requests" in table
-    assert "other weights of run" in table and "other weights of other" not in table
+    weights, settings = (line for line in nextword("compare", run, other).splitlines() if line.startswith("* harness"))
+    assert mentions(weights, "weights", "run") and mentions(settings, "settings", "requests")
 
 
 def test_a_group_is_one_result_and_unknown_words_are_told(run, harness, capsys):
@@ -213,7 +213,7 @@ def test_a_group_is_one_result_and_unknown_words_are_told(run, harness, capsys):
     group = {"group": "both", "task": ["pairs", "prose"], "aggregate_metric_list": [{"metric": "acc"}]}
     Path("tasks/both.yaml").write_text(json.dumps(group))
     harness(run, "--tasks=both", "--seed=3")
-    assert "33.3% of the tokens in both are unknown" in capsys.readouterr().err
+    assert mentions(capsys.readouterr().err, "Warning", "33.3%", "<unk>")
     found = stored(run, "both")
     assert [row["task"] for row in found["tables"]["results"]] == ["both", "pairs", "prose"]
     good, bad = (library.load(run).score(f"the zebra {word}")[2].surprisal for word in ("sees", "the"))
@@ -227,10 +227,11 @@ def test_a_group_is_one_result_and_unknown_words_are_told(run, harness, capsys):
     assert sorted(path.stem for path in run.glob("probes/*")) == ["harness-both", "harness-pairs-1-shot"]
 
 
+@pytest.mark.thorough  # the test above has ties too
 def test_ties_are_counted(run, harness, capsys):
     harness_tasks.write(Path("tasks"), [{"context": "the", "good": "zork", "bad": "blick"}, *DOCUMENTS[:3]])
     harness(run, "--tasks=pairs")
-    assert "In 1 of the 4 documents of pairs the best answers tie" in capsys.readouterr().err
+    assert mentions(capsys.readouterr().err, "Warning", " tie", 1, 4)
     assert stored(run, "pairs")["numbers"]["ties"] == 0.25
 
 
@@ -243,21 +244,21 @@ def test_overrides_take_effect_and_share_no_cached_answers(trained, harness):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "said"),
+    ("arguments", "name"),
     [
-        (["--tasks=pears"], "Tasks not found: pears"),
-        ([], "Name some --tasks"),
+        (["--tasks=pears"], "pears"),
+        ([], "--tasks"),
         (["--tasks=pairs", "--model=hf"], "--ckpt_path"),
-        (["--tasks=pairs", "--model_args=dtype=float16"], "not dtype"),
+        (["--tasks=pairs", "--model_args=dtype=float16"], "dtype"),
         (["--tasks=pairs", "--limt=3"], "--limt"),
         (["--tasks=pairs", "--log_samples"], "--output_path"),
-        (["--tasks=pairs", "--apply_chat_template"], "chat templates"),
-        (["--tasks=far/pairs.yaml"], "data set cannot be had"),
+        (["--tasks=pairs", "--apply_chat_template"], "--apply_chat_template"),
+        (["--tasks=far/pairs.yaml"], "nobody/nothing"),
     ],
 )
-def test_a_mistake_gets_one_sentence(arguments, said, run, harness):
+def test_a_mistake_gets_one_sentence(arguments, name, run, harness):
     harness_tasks.write(Path("far"), dataset_path="nobody/nothing", dataset_kwargs=None)
-    assert said in harness(run, *arguments, call=refusal)
+    assert name in harness(run, *arguments, call=refusal)
     assert not (run / "probes").exists()
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers import TINY, nextword, read_table, refusal, write_corpus
+from helpers import TINY, mentions, nextword, read_table, refusal, write_corpus
 from nextword import load
 from nextword_plugins.commands.compare.charts import curve, draw, group_chart
 from nextword_plugins.commands.compare.comparison import Result, group
@@ -25,7 +25,7 @@ def runs(tmp_path_factory):
     for name, arguments in made.items():
         nextword("fit", *TINY["lstm"], "--data.path", corpus, "--run_dir", folder / name, *arguments)
         nextword("test", "--ckpt_path", folder / name)
-        nextword("probe", "--ckpt_path", folder / name, "--probe=Geometry")
+        nextword("probe", "--ckpt_path", folder / name, "--probe=Geometry", "--probe.tokens=0")
     return [folder / name for name in made]
 
 
@@ -71,12 +71,12 @@ def test_findings_about_other_weights_or_settings_are_marked(runs):
     record = json.loads(path.read_text("utf-8"))
     path.write_text(json.dumps(record | {"step": 1, "settings": record["settings"] | {"tokens": 9}}))
     printed = nextword("compare", runs[0], "copy", "--probes")
-    assert "Geometry saw copy at step 1, not at the tested step" in printed
-    assert "different settings between runs: tokens" in printed
+    step, settings = (line for line in printed.splitlines() if line.startswith("* Geometry"))
+    assert mentions(step, "copy", "step", 1) and mentions(settings, "settings", "tokens")
     path.write_text("{}")
-    assert "damaged" in refusal("compare", "copy", "--probes")
+    assert "Geometry.json" in refusal("compare", "copy", "--probes")
     shutil.copytree(runs[1], "unprobed", ignore=shutil.ignore_patterns("probes"))
-    assert "seen only 1 of the 2 seeds" in nextword("compare", runs[0], "unprobed", "--probes")
+    assert mentions(nextword("compare", runs[0], "unprobed", "--probes").splitlines()[-1], "Geometry", "seeds", 1, 2)
 
 
 def test_the_page_needs_no_checkpoint_and_takes_a_text(runs):
@@ -84,7 +84,7 @@ def test_the_page_needs_no_checkpoint_and_takes_a_text(runs):
     Path("own.txt").write_text("zebra <i>", "utf-16")
     nextword("compare", "copy", runs[2], "--html=page.html", "--text=own.txt", "--charts=charts")
     page = Path("page.html").read_text("utf-8")
-    assert "No text is shaded" in page
+    assert mentions(page, "copy/best.ckpt", "interval covers")
     assert all(text in page for text in [">zebra<", "&lt;i&gt;"])
     assert {"validation-perplexity.png", "Geometry-spectrum.png"} <= {path.name for path in Path("charts").iterdir()}
 

@@ -1,9 +1,11 @@
 """A study against the commands that it stands for, and what it does again after each kind of change."""
 
 import json
+import shutil
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -11,11 +13,15 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from helpers import assert_identical, measure, nextword, read_table, refusal, shared, weights
+from helpers import ROOT, assert_identical, measure, mentions, nextword, read_table, refusal, shared, slow, weights
 from nextword import UserError
+from nextword.runs import checkpoint
+from nextword_plugins.commands.compare import charts, page
 from nextword_plugins.commands.study import design
+from nextword_plugins.commands.study.identity import outside
 from nextword_plugins.commands.study.matching import matched
-from nextword_plugins.commands.study.plan import outside, plans
+from nextword_plugins.commands.study.plan import plans
+from nextword_plugins.commands.study.steps import Study
 
 BASE = {"data.batch_size": 4, "data.segment": 8, "tokens": 300, "model.schedule.warmup": 2}
 RATES = [0.02, 1e-6]
@@ -40,7 +46,14 @@ def stamps(folder="study"):
     return {path.name: path.stat().st_mtime_ns for path in Path(folder, "steps").glob("*.json")}
 
 
-def test_a_whole_study_and_then_only_what_is_missing(corpus):
+def skip_figures(monkeypatch):
+    """Drawing takes longer than all the steps of a tiny study."""
+    monkeypatch.setattr(charts, "draw", lambda groups: charts.Figures({}, {}))
+    monkeypatch.setattr(page, "write", lambda *arguments: None)
+
+
+@pytest.mark.thorough
+def test_a_whole_study_and_then_only_what_is_missing(corpus, monkeypatch):
     arms = {
         "lstm": {"config": "lstm"},
         "50% <b>gru_": {"config": "gru", "tune": None},
@@ -51,7 +64,7 @@ def test_a_whole_study_and_then_only_what_is_missing(corpus):
     lstm, gru, cached = found["arms"].values()
     assert [arm["parameters"] for arm in (lstm, gru)] == pytest.approx([4000, 4000], rel=0.05)
     assert (lstm["chosen"], gru["chosen"], lstm["difference"]) == ({"model.optimizer.lr": 0.02}, {}, None)
-    assert any("edge of the grid" in note and "larger" in note for note in found["notes"])
+    assert any(mentions(note, "lstm", "model.optimizer.lr", "0.02", "larger") for note in found["notes"])
     assert len(list(Path("study/runs").iterdir())) == 5 == 1 + len(list(Path("study/runs").glob("*/test.json")))
 
     settings = BASE | {"data.path": corpus} | lstm["matched"] | lstm["chosen"] | {"seed_everything": 2}
@@ -68,12 +81,10 @@ def test_a_whole_study_and_then_only_what_is_missing(corpus):
     assert [gru["difference"][key] for key in ("mean", "low", "high")] == [
         float(row[key]) for key in ("difference", "low", "high")
     ]
-    assert r"50\% $<$b$>$gru\_ &" in Path("study/table.tex").read_text()
-    assert r"| 50% \<b\>gru\_ |" in Path("study/table.md").read_text()
-    assert "<b>" not in Path("study/report.html").read_text()
     figure = Path("study/figures/validation-perplexity.svg").read_text()
     assert "50% &lt;b&gt;gru_" in figure and "PolyCollection" in figure and "cached" not in figure
 
+    skip_figures(monkeypatch)
     before = stamps()
     Path("study/figures/mine.svg").touch()
     nextword("test", "--ckpt_path", runs[0], "--data.streams=3")  # no longer the study's test
@@ -81,7 +92,7 @@ def test_a_whole_study_and_then_only_what_is_missing(corpus):
     again = study(written(corpus, arms=arms, **keys))["arms"]
     assert sum(before.get(name) != time for name, time in stamps().items()) == 3  # that test, and a seed's two steps
     assert again["lstm"]["values"] == lstm["values"] and again["gru"]["values"].items() > gru["values"].items()
-    assert Path("study/figures/mine.svg").exists()
+    assert [path.name for path in Path("study/figures").iterdir()] == ["mine.svg"]
 
 
 @pytest.mark.thorough
@@ -112,11 +123,24 @@ def test_a_failure_is_reported_and_the_others_go_on(corpus, third_party, tmp_pat
     assert ["0 of 2" in plan[3], "2 of 2" in plan[4]] == [True, True]
 
 
-def test_a_counted_arm_passes_over_what_is_neural_and_a_steps_warning_is_shown(corpus):
-    file = written(corpus, arms={"kn": {"config": "kneser-ney"}, "lstm": {}}, base={"model.schedule.warmup": 99})
-    found = study(file, "--model.width=8")
-    assert any(note.startswith("lstm: ") and "warmup" in note for note in found["notes"])
-    assert found["arms"]["kn"]["parameters"] > 100 and found["arms"]["lstm"]["difference"]["mean"] > 0
+def test_a_matched_arm_and_a_counted_one_which_passes_over_what_is_neural(corpus):
+    name = "50% <b>lstm_"
+    base = {"model.schedule.warmup": 99}
+    file = written(corpus, arms={"kn": {"config": "kneser-ney"}, name: {}}, base=base, match={"parameters": 1050})
+    nextword("study", "--model.width", "8", file, "--run_dir=study", "--jobs=2")
+    kn, lstm = summary()["arms"].values()
+    assert any(note.startswith(name) and "warmup" in note for note in summary()["notes"])
+    assert (
+        kn["matched"] == {} and lstm["parameters"] == pytest.approx(1050, rel=0.05) and lstm["difference"]["mean"] > 0
+    )
+
+    settings = BASE | base | {"data.path": corpus} | lstm["matched"]
+    nextword("fit", *(f"--{name}={value}" for name, value in settings.items()), "--run_dir=alone")
+    assert_identical(weights("alone/best.ckpt"), weights(f"study/{lstm['runs']['1']}/best.ckpt"))
+    assert r"50\% $<$b$>$lstm\_ &" in Path("study/table.tex").read_text()
+    assert r"| 50% \<b\>lstm\_ |" in Path("study/table.md").read_text()
+    assert "<b>" not in Path("study/report.html").read_text()
+    assert "50% &lt;b&gt;lstm_" in Path("study/figures/validation-perplexity.svg").read_text()
 
 
 @pytest.mark.thorough
@@ -157,30 +181,31 @@ def test_another_task_is_tuned_for_its_highest_headline():
 
 
 @pytest.mark.parametrize(
-    ("keys", "words"),
+    ("keys", "names"),
     [
-        ({"seed": [1]}, "Did you mean seeds?"),
-        ({"arms": []}, "arms must be a mapping"),
-        ({"arms": {"llama": {"config": None}}}, "config is empty"),
-        ({"seeds": [1, 1]}, "different whole numbers"),
-        ({"seeds": 3}, "such as [1, 2, 3]"),
-        ({"tune": {"model.width": [4, 16]}}, "its model.width would be lost to tuning"),
-        ({"arms": {"kn": {"config": "kneser-ney"}}, "probes": ["Geometry"]}, "`probes: null`"),
-        ({"tune": {"model.optimizer.lr": 0.1}}, "needs a list"),
-        ({"tune": {f"x{n}": [1, 2] for n in range(40)}}, "10,000 runs"),
-        ({"base": {"seed_everything": 3}}, "Use seeds"),
-        ({"base": {"data.path": "$DATA/book.txt"}}, "Give --data"),
-        ({"arms": {"a": {}, "b": {"model.backbone": "Lama"}}}, "Arm b: In model: No plugin or class named Lama"),
-        ({"arms": {"a": {"model.optimizer.lr": -1}}}, "Arm a: Invalid learning rate"),
-        ({"arms": {"a": {}, "b": {"ckpt_path": "a", "tokens": 5}}}, "does not train"),
-        ({"match": {"parameters": 5}}, "no model.width brings it within 5%"),
-        ({"probes": [{"probe": "Geometry", "data.streams": 2}]}, "--data.streams means nothing here"),
-        ({"probes": ["Parsing"]}, "Arm lstm: "),
-        ({"tune": {"data.tokenizer": ["word", "char"]}}, "changes the vocabulary"),
+        ({"seed": [1]}, ["study.yaml", "seed", "seeds"]),
+        ({"arms": []}, ["arms", "[]"]),
+        ({"arms": {"llama": {"config": None}}}, ["llama", "config"]),
+        ({"seeds": [1, 1]}, ["seeds", "[1, 1]"]),
+        ({"seeds": 3}, ["seeds", "[1, 2, 3]"]),
+        ({"tune": {"model.width": [4, 16]}}, ["model.width", "tune: null"]),
+        ({"arms": {"kn": {"config": "kneser-ney"}}, "probes": ["Geometry"]}, ["Geometry", "probes: null"]),
+        ({"tune": {"model.optimizer.lr": 0.1}}, ["tune", "model.optimizer.lr", "0.1"]),
+        ({"tune": {f"x{n}": [1, 2] for n in range(40)}}, ["tune", 10_000]),
+        ({"base": {"seed_everything": 3}}, ["seed_everything", "seeds"]),
+        ({"base": {"data.path": "$DATA/book.txt"}}, ["--data", "book.txt"]),
+        ({"arms": {"a": {}, "b": {"model.backbone": "Lama"}}}, ["Arm b", "Lama"]),
+        ({"arms": {"a": {"model.optimizer.lr": -1}}}, ["Arm a", "-1"]),
+        ({"arms": {"a": {}, "b": {"ckpt_path": "a", "tokens": 5}}}, ["Arm b", "ckpt_path", "tokens"]),
+        ({"arms": {"a": {"probes": [{"probe": "Geometry", "probe.vectors": "arm:nobody"}]}}}, ["Arm a", "nobody"]),
+        ({"match": {"parameters": 5}}, ["model.width", 5]),
+        ({"probes": [{"probe": "Geometry", "data.streams": 2}]}, ["--data.streams"]),
+        ({"probes": ["Parsing"]}, ["Arm lstm", "path"]),
+        ({"tune": {"data.tokenizer": ["word", "char"]}}, ["tune", "vocabulary"]),
     ],
 )
-def test_a_mistake_is_found_before_anything_is_written(keys, words, corpus):
-    assert words in refusal("study", written(corpus, **keys), "--run_dir=study")
+def test_a_mistake_is_found_before_anything_is_written(keys, names, corpus):
+    assert mentions(refusal("study", written(corpus, **keys), "--run_dir=study"), *names)
     assert not Path("study").exists()
 
 
@@ -225,6 +250,7 @@ def test_a_folder_that_a_setting_names_is_known_by_all_its_files():
     assert outside({"probe.path": "suites"}) == keys[1]
 
 
+@pytest.mark.thorough
 def test_a_run_that_was_trained_on_by_hand_is_not_taken_for_the_studys(corpus):
     file = written(corpus)
     first = study(file)["arms"]["lstm"]
@@ -236,12 +262,13 @@ def test_a_run_that_was_trained_on_by_hand_is_not_taken_for_the_studys(corpus):
     with pytest.raises(SystemExit, match="1"):
         study(file)
     arm = summary()["arms"]["lstm"]
-    assert not arm["values"] and "another tokens than the study's" in str(arm["failures"])
+    assert not arm["values"] and mentions(str(arm["failures"]), "tokens", run.name)
     run.rename("mine")
     assert study(file)["arms"]["lstm"] == first
 
 
-def test_a_stored_run_is_tested_again_when_its_text_changes():
+def test_a_stored_run_is_tested_again_when_its_text_changes(monkeypatch):
+    skip_figures(monkeypatch)
     Path("text").mkdir()
     for name in "train", "valid", "test":
         Path("text", f"{name}.txt").write_text("a b c\na c\n" * 20)
@@ -250,3 +277,78 @@ def test_a_stored_run_is_tested_again_when_its_text_changes():
     before = study("study.yaml")["arms"]["stored"]["values"]
     Path("text/test.txt").write_text("c b a\n" * 20)
     assert before != study("study.yaml")["arms"]["stored"]["values"] == {"0": measure("kn")["perplexity"]}
+
+
+def test_listing_the_studies_needs_no_torch():
+    code = "import sys; from nextword.cli.main import main; main(['study']); sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0
+
+
+# A study that release 4908f8a has finished. Its runs have other keys in their names than they would get today.
+
+
+@pytest.fixture
+def second_seed():
+    """Copy that study here, and return the run of its LSTM's second seed."""
+    shutil.copytree(ROOT / "tests/stored/study-4908f8a", ".", dirs_exist_ok=True)
+    (run,) = Path("finished/runs").absolute().glob("lstm-seed2-*")
+    return run
+
+
+def only_second_seed(**settings):
+    """Write a study that needs that one run alone."""
+    file = yaml.safe_load(Path("study.yaml").read_text())
+    file["arms"] = {"renamed": {"config": "lstm", "model.optimizer.lr": 0.02, "seeds": [2]} | settings}
+    Path("one.yaml").write_text(yaml.safe_dump(file))
+    return "one.yaml"
+
+
+def test_a_study_that_an_earlier_release_finished_trains_nothing_again(second_seed, monkeypatch):
+    def checkpoints():
+        return {path: path.stat().st_mtime_ns for path in Path("finished").rglob("*.ckpt")}
+
+    skip_figures(monkeypatch)
+    before = checkpoints()
+    expected = summary("finished")["arms"]
+    arms = study("study.yaml", "--jobs=2", folder="finished")["arms"]
+    assert checkpoints() == before
+    for name, arm in expected.items():
+        assert (arms[name]["runs"], arms[name]["chosen"]) == (arm["runs"], arm["chosen"])
+        assert arms[name]["values"] == pytest.approx(arm["values"], rel=1e-5)
+
+    wanted = design.read(only_second_seed(seeds=[2, 3]))  # and now that it has been tested, only a new seed is missing
+    (step,) = Study(wanted, plans(wanted), Path("finished")).ready_steps()
+    assert step.command[0] == "fit" and "--seed_everything=3" in step.command
+
+
+@pytest.mark.parametrize(
+    "change", [None, "train.txt", slow("valid.txt"), slow("seeds"), "tokens", "vocabulary", "sources", "named file"]
+)
+def test_an_earlier_run_is_taken_only_if_it_had_the_same_inputs(change, second_seed, monkeypatch):
+    best = second_seed / "best.ckpt"
+    settings = {"seeds": {"seeds": [3]}, "tokens": {"tokens": 400}}.get(change, {})
+    if change in ("train.txt", "valid.txt"):  # the same words, and so the same vocabulary
+        text = Path("text", change)
+        text.write_bytes(b"".join(reversed(text.read_bytes().splitlines(keepends=True))))
+    elif change in ("vocabulary", "sources"):
+        saved = checkpoint.read(best)
+        other = saved.vocabulary[::-1] if change == "vocabulary" else {"Own": "own 1.0, source 0123"}
+        checkpoint.write(best, replace(saved, **{change: other}))
+        Path(f"finished/steps/{second_seed.name}-best.json").unlink()  # which would give the change away
+    elif change == "named file":  # such as word vectors, whose contents no checkpoint records
+        monkeypatch.setattr("nextword_plugins.commands.study.identity.named_files", lambda _: [Path("text/test.txt")])
+    wanted = design.read(only_second_seed(**settings))
+    (step,) = Study(wanted, plans(wanted), Path("finished")).ready_steps()
+    assert (step.command[0], step.run == second_seed) == (("fit", False) if change else ("test", True))
+
+
+def test_an_earlier_run_that_was_trained_further_by_hand_is_never_taken(second_seed):
+    nextword("fit", "--ckpt_path", second_seed, "--data.path=text", "--tokens=600")
+    with pytest.raises(SystemExit, match="1"):
+        study(only_second_seed(), folder="finished")
+    (arm,) = summary("finished")["arms"].values()
+    assert not arm["values"] and mentions(str(arm["failures"]), "tokens", second_seed.name)
+
+    longer = design.read(only_second_seed(tokens=600))  # its schedule was that of the shorter run
+    (step,) = Study(longer, plans(longer), Path("finished")).ready_steps()
+    assert step.command[0] == "fit" and step.run != second_seed

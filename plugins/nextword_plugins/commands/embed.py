@@ -1,20 +1,18 @@
 """Write a vector for each line or word of a text, as the array "vectors" of a NumPy .npz file."""
 
-import logging
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 
 from nextword.cli.loading import model_parser, parse_and_load
-from nextword.data.columns import Role
-from nextword.data.records import Table, is_table, is_workbook
+from nextword.data.records import is_table, is_workbook
+from nextword.data.stimuli import Stimuli
 from nextword.data.text import read_lines
+from nextword.diagnostics import inform
 from nextword.embedding import Pooling, Unit
-from nextword.errors import printable, require
+from nextword.errors import require
 from nextword.files import file_named, replacing
-
-log = logging.getLogger(__name__)
 
 
 def embed(arguments: list[str], out: IO[str]) -> None:
@@ -28,22 +26,21 @@ def embed(arguments: list[str], out: IO[str]) -> None:
     add("--unit", type=Unit, default="line", help="What gets a vector.")
     add("--layer", type=int | None, help="0 is the embedding, and -2 the last but one. By default the last.")
     add("--pooling", type=Pooling, default="mean", help="The mean over a unit's tokens, or its last token.")
-    add("--center", type=bool, default=False, help="Take away the mean of all the rows.")
+    add("--center", type=bool, default=False, help="Subtract the mean of all the rows.")
     model, options = parse_and_load(parser, arguments)
     path = file_named(options["output"], "--output")
-    require(path.suffix == ".npz", f"--output names a .npz file, and cannot be {path}.")
-    texts = _texts(options["input"], options["column"], options["encoding"])
-    arrays: dict[str, Any] = model.embed(texts, *(options[name] for name in ("unit", "layer", "pooling", "center")))
+    require(path.suffix == ".npz", f"--output must be a .npz file, not {path}.")
+    texts = _read_texts(options["input"], options["column"], options["encoding"])
+    arrays = model.embed(texts, options["unit"], options["layer"], options["pooling"], options["center"])
     with replacing(path) as file:
-        np.savez(file, **arrays)
-    log.info(printable("{:,} vectors of {:,} numbers are in {}.".format(*arrays["vectors"].shape, path)))
+        np.savez(file, **arrays)  # type: ignore[arg-type]
+    count, width = arrays["vectors"].shape
+    inform(f"{count:,} vectors of {width:,} numbers are in {path}.")
 
 
-def _texts(path: str, column: str | None, encoding: str | None) -> Iterator[str]:
-    """Numbered as `score` numbers them."""
+def _read_texts(path: str, column: str | None, encoding: str | None) -> Iterator[str]:
+    """Read a text's lines or a table's column as `score` does, so that both commands number them alike."""
     if not (column or is_table(path) or is_workbook(path)):
         return read_lines(path, encoding, "--encoding")
-    table = Table(path, [Role("text", "--column", column, "text, sentence" if column else "")], encoding)
-    require(table.header, f"{path} is empty.")
-    values = (cells[table.places["text"]] for _, cells in table.rows() if cells)
-    return ("" if value is None else str(value).replace("\r\n", "\n").replace("\r", "\n").strip() for value in values)
+    stimuli = Stimuli.read(path, Stimuli.roles(column, None, None, "--"), "--", encoding=encoding)
+    return (piece.text for piece in stimuli)

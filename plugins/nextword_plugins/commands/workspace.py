@@ -4,66 +4,64 @@ import os
 from argparse import ArgumentParser
 from typing import IO, Any
 
-from nextword import registry
-from nextword.contracts import Probe, Regularizer
-from nextword.errors import UserError, require
+from nextword import Probe, Regularizer, UserError, registry
+from nextword.errors import require
 from nextword.runs.findings import picture_key
 from nextword.training.loggers import has_wandb_key
 
-STEP = "trainer/global_step"
-
-
-def keys() -> dict[str, tuple[list[str], list[str]]]:
-    """By section, the keys of its lines and of its pictures. The installed plugins declare theirs."""
-    noted = [f"train/{key}" for plugin in registry.subclasses(Regularizer) for key in plugin.panels]
-    found: dict[str, tuple[list[str], list[str]]] = {
-        "Validation": (["val/perplexity", "val/bits_per_byte"], []),
-        "Training": (["train/loss", "train/lr", "train/tokens_per_second"], []),
-        "Regularizers": (list(dict.fromkeys(noted)), []),
-    }
-    for probe in registry.subclasses(Probe):
-        name = probe.__name__
-        found[name] = [f"probe/{name}/{key}" for key in probe.panels], [picture_key(name, t) for t in probe.pictures]
-    return {title: both for title, both in found.items() if any(both)}
+X_AXIS = "trainer/global_step"
 
 
 def build_workspace(entity: str, project: str, name: str) -> Any:
+    """Return a `wandb_workspaces` workspace. The installed plugins declare the keys of their panels."""
     try:
         from wandb_workspaces import workspaces
-        from wandb_workspaces.reports import v2 as panels
+        from wandb_workspaces.reports import v2 as reports
     except ImportError:
         raise UserError("The dashboard needs one more package: pip install wandb-workspaces") from None
 
-    sections = {
-        title: [
-            panels.LinePlot(title=key, x=STEP, y=[key], log_y=key.endswith(("perplexity", "norm"))) for key in lines
+    def line_plots(*keys: str) -> list[object]:
+        return [
+            reports.LinePlot(title=key, x=X_AXIS, y=[key], log_y=key.endswith(("perplexity", "norm")))
+            for key in dict.fromkeys(keys)
         ]
-        + [panels.MediaBrowser(media_keys=[key]) for key in pictures]
-        for title, (lines, pictures) in keys().items()
+
+    regularizer_keys = (f"train/{key}" for plugin in registry.subclasses(Regularizer) for key in plugin.panels)
+    sections = {
+        "Validation": [
+            *line_plots("val/perplexity", "val/bits_per_byte"),
+            reports.BarPlot(title="test/perplexity", metrics=["test/perplexity"]),
+            reports.WeavePanelSummaryTable(table_name="samples"),
+        ],
+        "Training": line_plots("train/loss", "train/lr", "train/tokens_per_second"),
+        "Regularizers": line_plots(*regularizer_keys),
     }
-    sections["Validation"] += [
-        panels.BarPlot(title="test/perplexity", metrics=["test/perplexity"]),
-        panels.WeavePanelSummaryTable(table_name="samples"),
-    ]
+    for probe in registry.subclasses(Probe):
+        title = probe.__name__
+        sections[title] = line_plots(*(f"probe/{title}/{key}" for key in probe.panels))
+        sections[title] += [reports.MediaBrowser(media_keys=[picture_key(title, key)]) for key in probe.pictures]
     return workspaces.Workspace(
         entity=entity,
         project=project,
         name=name,
-        sections=[workspaces.Section(name=title, panels=found, is_open=True) for title, found in sections.items()],
-        settings=workspaces.WorkspaceSettings(x_axis=STEP),
+        sections=[
+            workspaces.Section(name=title, panels=panels, is_open=True) for title, panels in sections.items() if panels
+        ],
+        settings=workspaces.WorkspaceSettings(x_axis=X_AXIS),
     )
 
 
 def workspace(arguments: list[str], out: IO[str]) -> None:
     """Create the wandb dashboard."""
     parser = ArgumentParser("nextword workspace", description=__doc__)
-    parser.add_argument("--entity", default=os.environ.get("WANDB_ENTITY"), help="your wandb user or team")
-    parser.add_argument("--project", default=os.environ.get("WANDB_PROJECT", "nextword"))
-    parser.add_argument("--name", default="nextword", help="of the saved view")
-    parser.add_argument("--print", action="store_true", help="print the layout as JSON, and contact no server")
+    add = parser.add_argument
+    add("--entity", default=os.getenv("WANDB_ENTITY", ""), help="your wandb user or team")
+    add("--project", default=os.getenv("WANDB_PROJECT", "nextword"))
+    add("--name", default="nextword", help="the name of the saved view")
+    add("--print", action="store_true", help="print the layout as JSON, and contact no server")
     options = parser.parse_args(arguments)
-    require(options.entity or options.print, "Say whose project this is: --entity USER, or WANDB_ENTITY.")
-    view = build_workspace(options.entity or "", options.project, options.name)
+    require(options.entity or options.print, "Give your wandb user or team as --entity, or set WANDB_ENTITY.")
+    view = build_workspace(options.entity, options.project, options.name)
     if options.print:
         print(view._to_model().spec.model_dump_json(by_alias=True, exclude_none=True, indent=1), file=out)
         return

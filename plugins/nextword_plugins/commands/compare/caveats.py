@@ -1,11 +1,11 @@
 """Says when the figures of runs do not measure the same thing."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from itertools import takewhile
 
 from nextword import registry
 from nextword.data import overlap
-from nextword_plugins.commands.compare.comparison import Group
+from nextword_plugins.commands.compare.comparison import Group, scored_same_text
 
 # Every other key of a protocol is a rule of counting, which the task or its data has put there.
 NOT_RULES = {
@@ -23,82 +23,103 @@ SAME_BUDGET = 1.05  # equally many batches of uneven size do not hold equally ma
 
 
 def caveats(groups: Sequence[Group], group: Group) -> list[str]:
-    """Why the figures of `group` cannot simply be read against those of the rows above it."""
-    above = groups[: [each is group for each in groups].index(True)]
-    notes = [*_own(group), *_protocol(groups[0], group), *_sources(above, group)]
+    """Return the reasons why the figures of `group` cannot simply be compared with those of the rows above it."""
+    above = list(takewhile(lambda other: other is not group, groups))
+    notes = [*_test_notes(group), *_protocol_notes(groups[0], group), *_source_notes(above, group)]
     # A model that is counted reads its text once, so it has no budget to compare, and segments are only its batches.
-    if group.optimized and (first := next((each for each in above if each.optimized), None)):
-        notes += [*_budget(first, group), *_segments(first, group)]
+    first_trained = next(filter(_trains_in_steps, above), None)
+    if first_trained and _trains_in_steps(group):
+        notes += [*_budget_notes(first_trained, group), *_segment_notes(first_trained, group)]
     return notes
 
 
-def _own(group: Group) -> Iterator[str]:
+def _trains_in_steps(group: Group) -> bool:
+    return "optimizer" in group.record["model"]["init_args"]
+
+
+def _test_notes(group: Group) -> Iterator[str]:
+    """Yield what is wrong with a group's test, whatever it is compared with."""
     if not group.protocol["complete"]:
         yield "only part of the text was scored"
-    if (seen := group.protocol.get("seen_in_training") or 0) >= overlap.NOTABLE:
+    seen = group.protocol.get("seen_in_training") or 0
+    if seen >= overlap.NOTABLE:
         yield f"{seen:.0%} of the text was seen in training"
     for key, value in group.protocol.items():
         if key not in NOT_RULES and any(result.record["protocol"].get(key, value) != value for result in group):
             yield f"its seeds were tested by releases that record {key} differently, so test them again"
-    changes = (change for result in group for change in _changes(result.record))
-    yield from (change.removesuffix(".") for change in dict.fromkeys(changes))
+    changes: list[str] = []  # in third-party plugins: those that the test saw, or else those since
+    for result in group:
+        changes += result.record.get("changed_plugins") or registry.changes(result.sources)
+    for change in dict.fromkeys(changes):
+        yield change.removesuffix(".")
 
 
-def _protocol(first: Group, other: Group) -> Iterator[str]:
-    a, b = first.protocol, other.protocol
-    if a["text"] != b["text"]:
-        yield f"another text than {first.name}, so no test figure is comparable"
-    if a["vocabulary"] != b["vocabulary"] and not first.headline:
-        own, base = b["vocabulary_size"], a["vocabulary_size"]
-        sizes = "other tokens, but as many" if own == base else f"{own:,} against {base:,}"
-        note = f"another vocabulary than {first.name} ({sizes}), so perplexity is not comparable"
-        if first.record["unknown"] or other.record["unknown"]:
+def _protocol_notes(baseline: Group, group: Group) -> Iterator[str]:
+    base = baseline.protocol
+    protocol = group.protocol
+    if protocol["text"] != base["text"]:
+        yield f"another text than {baseline.name}, so no test figure is comparable"
+    if protocol["vocabulary"] != base["vocabulary"] and not baseline.headline:
+        sizes = f"{protocol['vocabulary_size']:,} against {base['vocabulary_size']:,}"
+        if protocol["vocabulary_size"] == base["vocabulary_size"]:
+            sizes = "other tokens, but as many"
+        note = f"another vocabulary than {baseline.name} ({sizes}), so perplexity is not comparable"
+        if baseline.record["unknown"] or group.record["unknown"]:
             note += "; unknown words are cheap, so bits per byte favours the run with more of them"
         yield note
-    rules = [key for key in a if key not in NOT_RULES]
-    changed = [f"{key} {b[key]} against {a[key]}" for key in rules if a.get(key) and b.get(key) and a[key] != b[key]]
-    if _adapters(first) != _adapters(other):
-        changed.append(f"{_adapters(other) or 'no adapter'} against {_adapters(first) or 'none'}")
+    changed = []
+    for key, value in base.items():
+        if key not in NOT_RULES and value and protocol.get(key) and protocol[key] != value:
+            changed.append(f"{key} {protocol[key]} against {value}")
+    if _adapters(baseline) != _adapters(group):
+        changed.append(f"{_adapters(group) or 'no adapter'} against {_adapters(baseline) or 'none'}")
     if changed:
-        yield f"another protocol than {first.name} ({', '.join(changed)})"
+        yield f"another protocol than {baseline.name} ({', '.join(changed)})"
 
 
 def _adapters(group: Group) -> str:
     return " + ".join(adapter["name"] for adapter in group.protocol["adapters"])
 
 
-def _changes(record: dict[str, Any]) -> list[str]:
-    """In third_party' plugins: those that the test saw, or else those since."""
-    return record.get("changed_plugins") or registry.changes(record.get("sources") or {})
+def _sources(group: Group) -> dict[str, str]:
+    return {name: source for result in group for name, source in result.sources.items()}
 
 
-def _sources(above: Sequence[Group], group: Group) -> Iterator[str]:
-    for name, source in group.sources.items():
-        if first := next((each for each in above if each.sources.get(name, source) != source), None):
-            yield f"another source of the plugin {name} than {first.name} ({source} against {first.sources[name]})"
+def _source_notes(above: Sequence[Group], group: Group) -> Iterator[str]:
+    for name, source in _sources(group).items():
+        for other in above:
+            other_source = _sources(other).get(name, source)
+            if other_source != source:
+                yield f"another source of the plugin {name} than {other.name} ({source} against {other_source})"
+                break
 
 
-def _budget(first: Group, other: Group) -> Iterator[str]:
-    """Whole runs are compared where their logs are at hand, since under one budget the best step varies."""
-    a, b = ([result.run_tokens or 0 for result in group] for group in (first, other))
+def _budget_notes(baseline: Group, group: Group) -> Iterator[str]:
+    """Compare whole runs where their logs are at hand, since under one budget the best step varies."""
     what = "trained on"
-    if not all(a + b):
-        a, b = ([result.record["training"].get("tokens") or 0 for result in group] for group in (first, other))
+    base, counts = ([result.run_tokens for result in side] for side in (baseline, group))
+    if not all(base + counts):
         what = "the tested weights were trained on"
-    if not all(a + b):
+        base, counts = ([result.training.get("tokens", 0) for result in side] for side in (baseline, group))
+    if not all(base + counts):
         return
-    same_text = first.protocol["text"] == other.protocol["text"] and first.protocol["complete"]
-    # Another tokenizer cuts the same amount of text into another number of tokens.
-    finer = other.record["tokens"] / first.record["tokens"] if same_text and other.protocol["complete"] else 1
-    if all(min(b) > max(a) * rate * SAME_BUDGET or max(b) * SAME_BUDGET < min(a) * rate for rate in (1, finer)):
-        yield f"{what} {_span(b)} tokens, against {_span(a)} for {first.name}"
+    ratios = [1]
+    if scored_same_text(baseline, group):
+        # Another tokenizer cuts the same amount of text into another number of tokens.
+        ratios.append(group.record["tokens"] / baseline.record["tokens"])
+    for ratio in ratios:
+        if min(counts) <= max(base) * ratio * SAME_BUDGET and min(base) * ratio <= max(counts) * SAME_BUDGET:
+            return
+    yield f"{what} {_span(counts)} tokens, against {_span(base)} for {baseline.name}"
 
 
 def _span(counts: list[int]) -> str:
     return " to ".join(f"{count:,}" for count in sorted({min(counts), max(counts)}))
 
 
-def _segments(first: Group, other: Group) -> Iterator[str]:
-    a, b = first.protocol.get("segment"), other.protocol.get("segment")
-    if a and b and a != b:
-        yield f"tested in segments of {b:,}, against {a:,} for {first.name} (some models forget between them)"
+def _segment_notes(baseline: Group, group: Group) -> Iterator[str]:
+    base = baseline.protocol.get("segment")
+    segment = group.protocol.get("segment")
+    if base and segment and base != segment:
+        reason = "some models forget between them"
+        yield f"tested in segments of {segment:,}, against {base:,} for {baseline.name} ({reason})"

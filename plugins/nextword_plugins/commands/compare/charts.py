@@ -1,176 +1,205 @@
 """Charts that hold several runs, each as the mean of its seeds in a band from the lowest to the highest."""
 
 import re
+import statistics
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from nextword import plots
-from nextword.contracts import Chart
+from nextword import Chart, plots
 from nextword.files import replacing
 from nextword.runs.findings import file_name
 from nextword_plugins.commands.compare.comparison import Group, Result
-from nextword_plugins.commands.compare.summary import probe_names
+from nextword_plugins.commands.compare.summary import probe_names, probed_results
 
 Line = tuple[list[float], list[float]]
 Seeds = tuple[list[float], list[list[float]]]  # each x, and the seeds' values there
-CURVES = {"train/loss": "training loss", "train/gradient_norm": "gradient norm"}
-AXES = {
+Scale = Callable[[Group], Hashable]  # gives equal values for groups that may share an axis
+
+EMPTY: tuple[list[Any], list[Any]] = ([], [])  # a line that is not shown keeps its place, and so its colour
+ALL_RUNS = ""  # stands in place of a run's name for a figure that holds them all
+COST_AXES = {
     "parameters_without_embeddings": "non-embedding parameters",
     "training_tokens": "training tokens",
     "training_flops": "training FLOPs",
 }
-POINTS = 200  # a longer curve is averaged down to about this many
+MAX_POINTS = 200  # a longer curve is averaged down to this many
+X_TOLERANCE = 0.02  # seeds may have seen a few tokens more or fewer at each point
 PER_TOKEN = re.compile(r"\b(loss|perplexity|surprisal|nats|bits)\b", re.IGNORECASE)  # in the label of an axis
 
 
-class Drawn(NamedTuple):
-    """Figures by title. A probe's are as `probe_charts` gives them."""
-
-    curves: dict[str, Figure]
-    probes: dict[str, dict[str, dict[str, Figure]]]
+class Figures(NamedTuple):
+    curves: dict[str, Figure]  # by title
+    probes: dict[str, dict[str, dict[str, Figure]]]  # by probe, title, and run or ALL_RUNS
 
 
-def text_of(group: Group) -> Hashable:
-    return group.protocol["text"]
+def _token_scale(group: Group) -> Hashable:
+    """Losses per token can share an axis only under one text and one vocabulary."""
+    return group.protocol["text"], group.protocol["vocabulary"]
 
 
-def tokens_of(group: Group) -> Hashable:
-    """Equal where losses per token can share an axis."""
-    return text_of(group), group.protocol["vocabulary"]
+def _training_scale(group: Group, per_token: bool = True) -> Hashable:
+    """Learning curves must also be of one corpus, which the test's text does not show if it was another."""
+    corpus = group[0].config.get("data", {}).get("init_args", {}).get("path")
+    text = _token_scale(group) if per_token else group.protocol["text"]
+    return text, None if corpus == group.record["data"] else corpus
 
 
-def corpus_of(group: Group) -> Hashable:
-    """The corpus of the learning curves, where the test was on another."""
-    path = (group[0].config or {}).get("data", {}).get("init_args", {}).get("path")
-    return None if path == group.record["data"] else path
+def _by_scale(title: str, groups: Sequence[Group], scale: Scale) -> Iterator[tuple[str, set[str]]]:
+    """Yield a title for each scale, and the names of the groups that are on it."""
+    for number, value in enumerate(dict.fromkeys(map(scale, groups)), 1):
+        names = {group.name for group in groups if scale(group) == value}
+        yield f"{title} ({number})" if number > 1 else title, names
 
 
-def apart(title: str, groups: Sequence[Group], scale: Callable[[Group], Hashable]) -> Iterator[tuple[str, set[str]]]:
-    """A title for each scale, and the names of the groups that are on it."""
-    for number, each in enumerate(dict.fromkeys(map(scale, groups)), 1):
-        yield title + f" ({number})" * (number > 1), {group.name for group in groups if scale(group) == each}
-
-
-def by_point(lines: Sequence[Line]) -> Seeds:
-    """Seeds may have seen a few tokens more or fewer at each point, and a line that has other points is left out."""
-    xs = lines[0][0]
-    alike = [ys for others, ys in lines if len(others) == len(xs) and (others == xs or np.allclose(others, xs, 0.02))]
-    return xs, np.array(alike, float).T.tolist()
+def _by_point(lines: Sequence[Line]) -> Seeds:
+    """Put the seeds' lines together. One that has other points than the first is left out."""
+    first_xs = lines[0][0]
+    alike = [
+        ys
+        for xs, ys in lines
+        if len(xs) == len(first_xs) and (xs == first_xs or np.allclose(xs, first_xs, X_TOLERANCE))
+    ]
+    return first_xs, np.array(alike, float).T.tolist()
 
 
 def banded(chart: Chart, seeds: dict[str, Seeds]) -> Chart:
-    lines = {name: (xs, [float(np.mean(y)) for y in ys]) for name, (xs, ys) in seeds.items()}
-    bands = {name: ([*map(min, ys)], [*map(max, ys)]) for name, (_, ys) in seeds.items() if any(y[1:] for y in ys)}
+    """Return the chart with a line through the means of each name's seeds, and a band where there are several."""
+    lines = {}
+    bands = {}
+    for name, (xs, values) in seeds.items():
+        lines[name] = xs, [float(np.mean(point)) for point in values]
+        if any(len(point) > 1 for point in values):
+            bands[name] = [*map(min, values)], [*map(max, values)]
     return replace(chart, lines=lines, bands=bands)
 
 
 def curve(result: Result, key: str) -> Line:
-    """A logged value against the millions of tokens trained on, which is fair between batch sizes."""
+    """Return a logged value against the millions of tokens trained on, which is fair between batch sizes."""
     points = [(tokens / 1e6, value) for tokens, value in result.logged(key)]
-    means = [part.mean(0) for part in np.array_split(np.array(points), min(POINTS, len(points)))] if points else []
-    return [float(x) for x, _ in means], [float(y) for _, y in means]
+    if not points:
+        return EMPTY
+    means = [chunk.mean(0) for chunk in np.array_split(np.array(points), min(MAX_POINTS, len(points)))]
+    return tuple(np.transpose(means).tolist())
 
 
-def by_flops(result: Result) -> Line:
-    """The training loss against the FLOPs until then."""
-    training, (millions, losses) = result.record["training"], curve(result, "train/loss")
+def _loss_by_flops(result: Result) -> Line:
+    training = result.training
     if not training.get("flops"):
-        return [], []
+        return EMPTY
+    millions, losses = curve(result, "train/loss")
     return [1e6 * tokens * training["flops"] / training["tokens"] for tokens in millions], losses
 
 
-def learning(groups: Sequence[Group], line: Callable[[Result], Line]) -> dict[str, Seeds]:
+def _learning_curves(groups: Sequence[Group], line_of: Callable[[Result], Line]) -> dict[str, Seeds]:
     """Adapters have no part in training, so a run that is also here without them is drawn under that name alone."""
-    plain = {result.folder for group in groups if not group.protocol["adapters"] for result in group}
-    return {
-        group.name: ([], [])
-        if group.protocol["adapters"] and {result.folder for result in group} <= plain
-        else by_point([line(result) for result in group])
-        for group in groups
-    }
+    unadapted = {result.folder for group in groups if not group.protocol["adapters"] for result in group}
+    seeds = {}
+    for group in groups:
+        is_duplicate = group.protocol["adapters"] and all(result.folder in unadapted for result in group)
+        seeds[group.name] = EMPTY if is_duplicate else _by_point([*map(line_of, group)])
+    return seeds
 
 
-def curves(groups: Sequence[Group]) -> Iterator[tuple[str, Figure]]:
-    """The task's figure by length, where it has one, and the learning curves."""
-    figure, (unit, _) = groups[0].headline or "perplexity", groups[0].by_length()
+def _curves(groups: Sequence[Group]) -> dict[str, Figure]:
+    """Draw the task's figure by length where it has one, the learning curves, and the test loss against each cost."""
+    figures = {}
 
-    def drawn(title: str, chart: Chart, scale: Callable[[Group], Hashable]) -> Iterator[tuple[str, Figure]]:
-        for own, names in apart(title, [group for group in groups if chart.lines[group.name][0]], scale):
-            # A run that is not shown keeps its place, and so its colour.
-            lines = {name: line if name in names else ([], []) for name, line in chart.lines.items()}
-            yield own, plots.draw(replace(chart, lines=lines))
+    def add(title: str, chart: Chart, scale: Scale) -> None:
+        for numbered_title, names in _by_scale(title, [group for group in groups if chart.lines[group.name][0]], scale):
+            lines = {name: line if name in names else EMPTY for name, line in chart.lines.items()}
+            figures[numbered_title] = plots.draw(replace(chart, lines=lines))
 
+    metric = groups[0].metric
+    unit, _ = groups[0].by_length()
     if unit:
-        found = {group.name: group.by_length()[1] for group in groups}
-        lengths = {name: (list(seeds), list(seeds.values())) for name, seeds in found.items()}
-        yield from drawn(f"{figure} by length", banded(Chart(unit, figure, {}), lengths), text_of)
-    for key, title in {f"val/{figure}": f"validation {figure}", **CURVES}.items():
-        lines = learning(groups, partial(curve, key=key))
-        chart = banded(Chart("million tokens", title, {}, log_y=key == "train/gradient_norm"), lines)
-        if PER_TOKEN.search(title):
-            yield from drawn(title, chart, lambda group: (tokens_of(group), corpus_of(group)))
-        else:
-            yield from drawn(title, chart, lambda group: (text_of(group), corpus_of(group)))
-    chart = banded(Chart("training FLOPs", "training loss", {}, log_x=True), learning(groups, by_flops))
-    yield from drawn("training loss by FLOPs", chart, lambda group: (tokens_of(group), corpus_of(group)))
-    for name, axis in AXES.items():  # a point for each run
-        costs = {group.name: (group.costs()[name], group.mean("nll")) for group in groups}
-        points = {label: ([x], [y]) if x else ([], []) for label, (x, y) in costs.items()}
-        if sum(bool(xs) for xs, _ in points.values()) > 1:
-            yield from drawn(f"test loss by {axis}", Chart(axis, "test loss", points, log_x=True), tokens_of)
+        seeds = {}
+        for group in groups:
+            _, values = group.by_length()
+            seeds[group.name] = [*values], [*values.values()]
+        add(f"{metric} by length", banded(Chart(unit, metric, {}), seeds), lambda group: group.protocol["text"])
+
+    titles = {
+        f"val/{metric}": f"validation {metric}",
+        "train/loss": "training loss",
+        "train/gradient_norm": "gradient norm",
+    }
+    for key, title in titles.items():
+        chart = Chart("million tokens", title, {}, log_y=key == "train/gradient_norm")
+        chart = banded(chart, _learning_curves(groups, partial(curve, key=key)))
+        add(title, chart, partial(_training_scale, per_token=bool(PER_TOKEN.search(title))))
+    chart = Chart("training FLOPs", "training loss", {}, log_x=True)
+    add("training loss by FLOPs", banded(chart, _learning_curves(groups, _loss_by_flops)), _training_scale)
+
+    for name, axis in COST_AXES.items():
+        points = {}
+        for group in groups:
+            cost = group.costs()[name]
+            points[group.name] = ([cost], [statistics.mean(group.values("nll"))]) if cost else EMPTY
+        if sum(point != EMPTY for point in points.values()) > 1:
+            add(f"test loss by {axis}", Chart(axis, "test loss", points, log_x=True), _token_scale)
+    return figures
 
 
 def group_chart(group: Group, probe: str, title: str) -> Chart | None:
-    found = [result.findings.get(probe, {}).get("charts", {}).get(title) for result in group]
-    if not (charts := [Chart(**chart) for chart in found if chart]):
+    """Return one of a probe's charts, averaged over the seeds that have it."""
+    stored = [result.findings[probe]["charts"].get(title) for result in probed_results([group], probe)]
+    charts = [Chart(**chart) for chart in stored if chart]
+    if not charts:
         return None
-    lines = {label: by_point([c.lines[label] for c in charts if label in c.lines]) for label in charts[0].lines}
-    return banded(charts[0], lines)
+    seeds = {
+        label: _by_point([chart.lines[label] for chart in charts if label in chart.lines]) for label in charts[0].lines
+    }
+    return banded(charts[0], seeds)
 
 
-def probe_charts(groups: Sequence[Group], probe: str) -> Iterator[tuple[str, dict[str, Figure]]]:
-    """By title: one figure for all the runs, under the name "", or one for each where a run has many lines.
-
-    Losses per token have a figure for each text and vocabulary.
-    """
-    results = [result for group in groups for result in group if probe in result.findings]
-    for title in dict.fromkeys(title for result in results for title in result.findings[probe]["charts"]):
-        charts = {group.name: chart for group in groups if (chart := group_chart(group, probe, title))}
+def _probe_figures(groups: Sequence[Group], probe: str) -> dict[str, dict[str, Figure]]:
+    """Draw each of a probe's charts once for all the runs, or once for each where they have many or different lines."""
+    figures = {}
+    titles = (title for result in probed_results(groups, probe) for title in result.findings[probe]["charts"])
+    for title in dict.fromkeys(titles):
+        charts = {}
+        for group in groups:
+            if chart := group_chart(group, probe, title):
+                charts[group.name] = chart
         first, *_ = charts.values()
         if len(first.lines) > 2 or any(chart.lines.keys() != first.lines.keys() for chart in charts.values()):
-            yield title, {name: plots.draw(chart) for name, chart in charts.items()}
+            figures[title] = {name: plots.draw(chart) for name, chart in charts.items()}
             continue
-        scale = tokens_of if PER_TOKEN.search(first.y) else lambda _: None
-        for own, names in apart(title, [group for group in groups if group.name in charts], scale):
-            lines, bands = {}, {}
+        scale = _token_scale if PER_TOKEN.search(first.y) else lambda _: None
+        for numbered_title, names in _by_scale(title, [group for group in groups if group.name in charts], scale):
+            merged = replace(first, lines={}, bands={})
             for group, label in product(groups, first.lines):
-                name, shown = group.name + f": {label}" * (len(first.lines) > 1), group.name in names
-                lines[name] = charts[group.name].lines[label] if shown else ([], [])
-                if shown and label in charts[group.name].bands:
-                    bands[name] = charts[group.name].bands[label]
-            yield own, {"": plots.draw(replace(first, lines=lines, bands=bands), len(first.lines))}
+                name = f"{group.name}: {label}" if len(first.lines) > 1 else group.name
+                merged.lines[name] = EMPTY
+                if group.name in names:
+                    chart = charts[group.name]
+                    merged.lines[name] = chart.lines[label]
+                    if label in chart.bands:
+                        merged.bands[name] = chart.bands[label]
+            figures[numbered_title] = {ALL_RUNS: plots.draw(merged, len(first.lines))}
+    return figures
 
 
-def draw(groups: Sequence[Group]) -> Drawn:
+def draw(groups: Sequence[Group]) -> Figures:
     with plots.style():
-        return Drawn(dict(curves(groups)), {name: dict(probe_charts(groups, name)) for name in probe_names(groups)})
+        return Figures(_curves(groups), {probe: _probe_figures(groups, probe) for probe in probe_names(groups)})
 
 
-def write(folder: Path, drawn: Drawn, kinds: Sequence[str] = ("png",)) -> list[str]:
-    """Return the files' names."""
-    figures = dict(drawn.curves)
-    for probe, charts in drawn.probes.items():
-        figures |= {f"{probe} {title}": found[""] for title, found in charts.items() if "" in found}
-    files = {f"{file_name(title)}.{kind}": (figures[title], kind) for title, kind in product(figures, kinds)}
-    with plots.style():
-        for name, (figure, kind) in files.items():
-            with replacing(folder / name) as file:
-                file.write(plots.render(figure, kind))
-    return [*files]
+def write(folder: Path, figures: Figures, formats: Sequence[str] = ("png",)) -> list[str]:
+    """Write each figure that holds all the runs, and return the files' names."""
+    by_title = dict(figures.curves)
+    for probe, charts in figures.probes.items():
+        by_title |= {f"{probe} {title}": by_run[ALL_RUNS] for title, by_run in charts.items() if ALL_RUNS in by_run}
+    names = []
+    for title, suffix in product(by_title, formats):
+        names.append(f"{file_name(title)}.{suffix}")
+        with plots.style(), replacing(folder / names[-1]) as file:
+            file.write(plots.render(by_title[title], suffix))
+    return names

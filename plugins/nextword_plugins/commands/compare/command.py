@@ -1,18 +1,16 @@
 """Put tested runs in one table. Runs that differ only in their seed share a row; differences are from the first row."""
 
-import logging
 from argparse import ArgumentParser
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from nextword import tables
-from nextword.diagnostics import warn
+from nextword.diagnostics import inform, warn
 from nextword.errors import printable, require
 from nextword.files import file_named
+from nextword.types import Record
 from nextword_plugins.commands.compare import comparison, summary
 from nextword_plugins.commands.compare.comparison import Group, Result
-
-log = logging.getLogger(__name__)
 
 USES_TORCH = False
 
@@ -29,55 +27,65 @@ def compare(arguments: list[str], out: IO[str]) -> None:
     add("--charts", type=Path, metavar="FOLDER", help="also write each chart that holds all the runs, as PNG")
     options = parser.parse_args(arguments)
     require(options.html or not options.text, "--text is shaded on the page, so it needs --html FILE.")
-    results = [Result.read(given, options.probes and not (options.html or options.charts)) for given in options.runs]
-    if len({result.name for result in results}) < len(results):
-        for result, given in zip(results, options.runs, strict=True):
-            result.name = given
-    if untested := [result.name for result in results if not result.record]:
-        log.info(printable(f"{untested[0]} has not been tested, so only the probes are compared, run by run."))
-    groups = [Group([result]) for result in results] if untested else comparison.group(results)
-    rows = [{"run": group.name} if untested else summary.figures(groups, group) for group in groups]
-    notes = [printable(f"{row['run']}: {row['note']}.") for row in rows if row.get("note")]
-    probes = [name for name in summary.probe_names(groups) if options.probes or name.startswith(summary.BENCHMARK)]
+    draws = options.html or options.charts
+
+    results = [Result.read(run, allow_untested=options.probes and not draws) for run in options.runs]
+    if len({result.name for result in results}) < len(results):  # their folders' names do not tell them apart
+        for result, run in zip(results, options.runs, strict=True):
+            result.name = run
+    untested = [result.name for result in results if not result.record]
+    if untested:
+        inform(f"{untested[0]} has not been tested, so only the probes are compared, run by run.")
+        groups = [Group([result]) for result in results]
+        rows = [{"run": group.name} for group in groups]
+        sections = []  # each is a table with its notes
+    else:
+        groups = comparison.group(results)
+        rows = [summary.figures(groups, group) for group in groups]
+        sections = [([*map(summary.formatted, rows)], summary.notes(rows)), (summary.length_rows(groups), [])]
+    probes = [
+        name for name in summary.probe_names(groups) if options.probes or name.startswith(summary.BENCHMARK_PREFIX)
+    ]
+    sections += [(summary.probe_rows(groups, probe), summary.probe_caveats(groups, probe)) for probe in probes]
 
     if options.format == "csv":
-        spreadsheet(groups, rows, probes, out)
-        for note in notes + [note for name in probes for note in summary.probe_caveats(groups, name)]:
-            warn(note)
+        _print_csv(rows, groups, probes, out)
+        for _, notes in sections:
+            for note in notes:
+                warn(note)
     else:
-        if not untested:
-            show([summary.formatted(row) for row in rows], notes, options.format, out)
-            if by_length := summary.length_rows(groups):
-                print(file=out)
-                show(by_length, [], options.format, out)
-        for name in probes:
-            print(file=out)
-            show(summary.probe_rows(groups, name), summary.probe_caveats(groups, name), options.format, out)
+        _print_sections(sections, options.format == "markdown", out)
 
-    if options.html or options.charts:  # these need torch and matplotlib, which are slow to import
-        from nextword_plugins.commands.compare import charts, page
+    if draws:
+        from nextword_plugins.commands.compare import charts, page  # these need torch and matplotlib, which are slow
 
-        drawn = charts.draw(groups)
+        figures = charts.draw(groups)
         if options.html:
-            page.write(
-                file_named(options.html, "--html"), groups, [*map(summary.formatted, rows)], notes, drawn, options.text
-            )
+            page.write(file_named(options.html, "--html"), groups, *sections[0], figures, options.text)
         if options.charts:
-            charts.write(options.charts.expanduser(), drawn)
+            charts.write(options.charts.expanduser(), figures)
 
 
-def show(rows: tables.Rows, notes: list[str], style: str, out: IO[str]) -> None:
-    (tables.markdown if style == "markdown" else tables.terminal)(rows, out)
-    for note in notes:
-        print(f"\n\\* {tables.escaped(note)}" if style == "markdown" else f"* {printable(note)}", file=out)
+def _print_sections(sections: list[tuple[list[dict[str, str]], list[str]]], as_markdown: bool, out: IO[str]) -> None:
+    write_table = tables.markdown if as_markdown else tables.terminal
+    separator = ""
+    for table, notes in sections:
+        if table:
+            out.write(separator)
+            separator = "\n"
+            write_table(table, out)
+        for note in notes:
+            print(f"\n\\* {tables.escaped(note)}" if as_markdown else f"* {printable(note)}", file=out)
 
 
-def spreadsheet(groups: list[Group], rows: list[dict[str, Any]], probes: list[str], out: IO[str]) -> None:
-    wide = [dict(row) for row in rows]
-    for row, group in zip(wide, groups, strict=True):
-        for name in probes:
-            for key, (mean, spread) in summary.probe_numbers(group, name).items():
-                row |= {f"{name}/{key}": mean, f"{name}/{key}_sd": spread}
-    write, columns = tables.row_writer(out, ","), list(dict.fromkeys(key for row in wide for key in row))
-    for cells in [columns, *(map(row.get, columns) for row in wide)]:
-        write(cells)
+def _print_csv(rows: list[Record], groups: list[Group], probes: list[str], out: IO[str]) -> None:
+    """Print one wide table, with the probes' numbers added to `rows`."""
+    for row, group in zip(rows, groups, strict=True):
+        for probe in probes:
+            for key, numbers in summary.probe_numbers(group, probe).items():
+                row[f"{probe}/{key}"], row[f"{probe}/{key}_sd"] = numbers
+    columns = dict.fromkeys(key for row in rows for key in row)
+    write_row = tables.row_writer(out, ",")
+    write_row(columns)
+    for row in rows:
+        write_row(map(row.get, columns))

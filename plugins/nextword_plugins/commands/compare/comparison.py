@@ -3,12 +3,11 @@
 import csv
 import json
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import yaml
@@ -17,80 +16,98 @@ from nextword.data.text import read_lines
 from nextword.errors import UserError, require
 from nextword.files import digest, losses_path
 from nextword.runs import upgrade
-from nextword_plugins.commands.compare.intervals import FEWEST_LINES, Interval, Sample, interval, paired
+from nextword.types import Config, Record
+from nextword_plugins.commands.compare.intervals import Interval, Sample, interval, paired
 
-FINDINGS = ("settings", "step", "numbers", "tables", "charts", "figures", "notes")
+FINDINGS_KEYS = ("settings", "step", "numbers", "tables", "charts", "figures", "notes")
+FEWEST_LINES = 10  # fewer say too little about other texts
 
 
 @dataclass
 class Result:
-    """One `test.json`."""
+    """One `test.json`, with what else its run's folder holds."""
 
     name: str
-    record: dict[str, Any]
+    record: Record
     lines: np.ndarray | None  # [2 or 3,lines]: each line's loss, its tokens, and the headline without it
     folder: Path
 
     @classmethod
-    def read(cls, given: str, untested: bool = False) -> "Result":
-        """With `untested`, a run that has only been probed gives an empty record."""
-        path = Path(given)
-        if imported := ":" in given and not path.exists():
+    def read(cls, source: str, allow_untested: bool = False) -> "Result":
+        """Read a run folder, a checkpoint, a test's file or hf:NAME. An untested run gives an empty record."""
+        path = Path(source)
+        is_import = ":" in source and not path.exists()
+        if is_import:
             from nextword.runs.importing import locate  # which needs torch
 
-            path = locate(given).parent
-        require(path.exists(), f"{given} does not exist.")
-        path = path.parent / "test.json" if path.suffix == ".ckpt" else path / "test.json" if path.is_dir() else path
-        folder = given if imported else path.absolute().parent.name
-        if untested and not path.exists() and any(path.parent.glob("probes/*.json")):
-            return cls(folder, {}, None, path.parent)
-        require(path.exists(), f"{given} has not been tested. Run: nextword test --ckpt_path {given}")
+            path = locate(source).parent
+        require(path.exists(), f"{source} does not exist.")
+        weights = None  # the checkpoint that the test must be about
+        if path.suffix == ".ckpt":
+            weights = path
+            path = path.with_name("test.json")
+        elif path.is_dir():
+            path /= "test.json"
+        name = source if is_import else path.absolute().parent.name
+        if not path.exists():
+            probed = allow_untested and any(path.parent.glob("probes/*.json"))
+            require(probed, f"{source} has not been tested. Run: nextword test --ckpt_path {source}")
+            return cls(name, {}, None, path.parent)
+
         try:
             record = json.loads(path.read_bytes())
-            tested = path.with_name(record["checkpoint"]["name"])
+            weights = weights or path.with_name(record["checkpoint"]["name"])
+            tested_digest = record["checkpoint"]["sha256"]
             lines = np.load(losses_path(path)) if losses_path(path).exists() else None
         except (ValueError, KeyError, TypeError, EOFError):
             raise UserError(f"{path} was not written by `nextword test`, or is damaged.") from None
-        figure = record.get("headline", "perplexity")
-        require(record[figure] is not None, f"The {figure} in {path} is not finite.")
-        weights = Path(given) if Path(given).suffix == ".ckpt" else tested
+        metric = record.get("headline", "perplexity")
+        require(record[metric] is not None, f"The {metric} in {path} is not finite.")
         require(
-            Path(given) == path or not weights.exists() or digest(weights) == record["checkpoint"]["sha256"],
+            Path(source) == path or not weights.exists() or digest(weights) == tested_digest,
             f"{path} is about other weights than {weights}. Run: nextword test --ckpt_path {weights}",
         )
-        name = folder if path.name == "test.json" else f"{folder}/{path.name.removesuffix('.json')}"
+        if path.name != "test.json":
+            name += "/" + path.name.removesuffix(".json")
         return cls(name, record, lines, path.parent)
 
+    @property
+    def training(self) -> Record:
+        """What the test recorded about the training of its weights."""
+        return self.record["training"]
+
     @cached_property
-    def findings(self) -> dict[str, dict[str, Any]]:
+    def findings(self) -> dict[str, Record]:
         """What probes have written in the run's folder, by name."""
-        found = {}
+        findings = {}
         for path in sorted(self.folder.glob("probes/*.json")):
             try:
                 record = json.loads(path.read_bytes())
-                found[path.stem] = {key: record[key] for key in FINDINGS} | {"sha256": record.get("sha256")}
+                findings[path.stem] = {key: record[key] for key in FINDINGS_KEYS} | {"sha256": record.get("sha256")}
             except (ValueError, KeyError, TypeError):
                 raise UserError(f"{path} was not written by `nextword probe`, or is damaged.") from None
-        return found
+        return findings
 
     @cached_property
-    def config(self) -> dict[str, Any] | None:
-        """The run's config, if this is its own folder."""
+    def config(self) -> Config:
+        """The run's config. It is empty unless the test's file is in the folder of the run that it tested."""
         with suppress(OSError, yaml.YAMLError):
             text = (self.folder / "config.yaml").read_bytes()
-            if text.startswith(f"# run {self.record['training']['run_id']}".encode()):
+            if text.startswith(f"# run {self.training['run_id']}".encode()):
                 config = yaml.safe_load(text)
-                return config if isinstance(config, dict) and {"model", "data"} <= config.keys() else None
-        return None
+                if isinstance(config, dict) and {"model", "data"} <= config.keys():
+                    return config
+        return {}
 
     @cached_property
-    def settings(self) -> set[str]:
-        """The fingerprint that was recorded, and today's where an earlier release took it from the same config."""
-        return upgrade.fingerprints(self.record["training"]["settings"], self.config)
+    def fingerprints(self) -> set[str]:
+        """The hashes of its training settings. Seeds of one experiment have one in common."""
+        return upgrade.fingerprints(self.training["settings"], self.config)
 
     def logged(self, key: str) -> Iterator[tuple[float, float]]:
-        """Each value in the run's metrics, after the number of tokens trained on until then."""
-        path, tokens = self.folder / "metrics.csv", 0.0
+        """Yield each value of a key in the run's metrics, after the number of tokens trained on until then."""
+        path = self.folder / "metrics.csv"
+        tokens = 0.0
         for row in csv.DictReader(read_lines(path) if path.exists() else []):
             with suppress(ValueError):  # a row that is being written
                 tokens = float(row.get("train/tokens") or tokens)
@@ -98,136 +115,148 @@ class Result:
                     yield tokens, float(row[key])
 
     @cached_property
-    def run_tokens(self) -> int | None:
-        """How many the whole run has trained on, which may be more than the tested weights have."""
-        try:
-            counts = [int(tokens) for tokens, _ in self.logged("train/tokens")] if self.config else []
-        except (UserError, csv.Error):  # a damaged log must not hide the test figures
-            return None
-        return max(*counts, self.record["training"].get("tokens") or 0) if counts else None
+    def run_tokens(self) -> int:
+        """The tokens that the whole run has trained on, or 0 if unknown. The tested weights may have had fewer."""
+        with suppress(UserError, csv.Error):  # a damaged log must not hide the test figures
+            counts = self.config and [int(tokens) for tokens, _ in self.logged("train/tokens")]
+            if counts:
+                return max(*counts, self.training.get("tokens") or 0)
+        return 0
 
-    def repeats(self, other: "Result") -> bool:
-        """Whether both tested the same model in the same way, whatever their training."""
-        a, b = self.record, other.record
-        keys = upgrade.shared_protocol_keys(a, b) - {"adapters"}  # their settings are in the model
-        ours, theirs = a.get("sources") or {}, b.get("sources") or {}
+    def is_other_seed_of(self, other: "Result") -> bool:
+        """Return whether both tested the same model in the same way, and were trained with different seeds."""
+        record = self.record
+        keys = upgrade.shared_protocol_keys(record, other.record) - {"adapters"}  # their settings are in the model
         return (
-            upgrade.comparable(a["model"]) == upgrade.comparable(b["model"])
-            and all(a["protocol"][key] == b["protocol"][key] for key in keys)
-            and all(theirs.get(name, source) == source for name, source in ours.items())
+            self.training["seed"] != other.training["seed"]
+            and upgrade.comparable(record["model"]) == upgrade.comparable(other.record["model"])
+            and all(record["protocol"][key] == other.record["protocol"][key] for key in keys)
+            and all(other.sources.get(name, source) == source for name, source in self.sources.items())
         )
+
+    @property
+    def sources(self) -> dict[str, str]:
+        """The version and the hash of each third-party plugin."""
+        return self.record.get("sources") or {}
 
 
 class Group(list[Result]):
-    """Runs that differ only in their seed."""
+    """Runs that differ only in their seed. They share a row of the table."""
 
-    label = ""
+    label = ""  # takes the place of the runs' names
 
     @property
     def name(self) -> str:
-        """Seeds named lstm-1 and lstm-2 are lstm-{1,2}."""
-        names = [self.label] if self.label else [result.name for result in self]
-        stems = {name.rstrip("0123456789") for name in names}
-        if len(names) == 1 or len(stems) > 1:
-            return ", ".join(names)
-        return f"{min(stems)}{{{','.join(name.removeprefix(min(stems)) for name in names)}}}"
+        """The name of the row. Seeds named lstm-1 and lstm-2 are lstm-{1,2}."""
+        names = [result.name for result in self]
+        stem, *other_stems = {name.rstrip("0123456789") for name in names}
+        if self.label or len(names) == 1 or other_stems:
+            return self.label or ", ".join(names)
+        return f"{stem}{{{','.join(name.removeprefix(stem) for name in names)}}}"
 
     @property
-    def record(self) -> dict[str, Any]:
+    def record(self) -> Record:
         return self[0].record
 
     @property
-    def protocol(self) -> dict[str, Any]:
+    def protocol(self) -> Record:
         return self.record["protocol"]
 
     @property
     def headline(self) -> str | None:
-        """What a tagger, translator or classifier is judged by."""
+        """The figure by which a tagger, a translator or a classifier is judged. A language model has none."""
         return self.record.get("headline")
 
     @property
-    def optimized(self) -> bool:
-        """Whether the model is trained in steps, and not counted."""
-        return "optimizer" in self.record["model"]["init_args"]
+    def metric(self) -> str:
+        return self.headline or "perplexity"
 
-    @property
-    def sources(self) -> dict[str, str]:
-        """The version and the hash of each plugin from outside."""
-        return {name: source for result in self for name, source in (result.record.get("sources") or {}).items()}
+    def values(self, metric: str) -> list[float]:
+        return [result.record[metric] for result in self]
 
-    def by_length(self) -> tuple[str, dict[Any, list[float]]]:
-        """What length is counted in, and each seed's headline at each length."""
+    def by_length(self) -> tuple[str, dict[float, list[float]]]:
+        """Return the unit of length, and each seed's headline at each length. Both are empty for most tasks."""
         tables = [result.record.get("tables", {}).get("by length", []) for result in self]
         unit = next(iter(tables[0][0])) if tables[0] else ""
         return unit, {rows[0][unit]: [row[self.headline] for row in rows] for rows in zip(*tables, strict=True)}
 
-    def costs(self) -> dict[str, float | None]:
-        """Of the tested weights, as means over the seeds. A run of an earlier release has not recorded them all."""
-        found = {"parameters_without_embeddings": [self.record.get("parameters_without_embeddings")]}
+    def costs(self) -> Record:
+        """Return what the tested weights cost, as means over the seeds. Earlier releases did not record them all."""
+        costs = {"parameters_without_embeddings": self.record.get("parameters_without_embeddings")}
         for name in "tokens", "flops":
-            found[f"training_{name}"] = [result.record["training"].get(name) for result in self]
-        return {name: None if None in values else statistics.mean(values) for name, values in found.items()}  # type: ignore[type-var]
-
-    def mean(self, metric: str) -> float:
-        return statistics.mean(result.record[metric] for result in self)
-
-    def spread(self, metric: str) -> float | None:
-        """The standard deviation over seeds."""
-        return statistics.stdev(result.record[metric] for result in self) if len(self) > 1 else None
-
-    def takes(self, result: Result) -> bool:
-        seed = result.record["training"]["seed"]
-        return any(result.settings & other.settings for other in self) and all(
-            other.record["training"]["seed"] != seed and result.repeats(other) for other in self
-        )
+            values = [result.training.get(name) for result in self]
+            costs[f"training_{name}"] = None if None in values else statistics.mean(values)  # type: ignore[type-var]
+        return costs
 
 
-def group(results: Sequence[Result]) -> list[Group]:
+def group(results: Iterable[Result]) -> list[Group]:
+    """Put the seeds of each experiment together."""
     groups: list[Group] = []
     for result in results:
-        home = next((known for known in groups if known.takes(result)), None)
-        if home is None:
-            groups.append(home := Group())
-        home.append(result)
+        for members in groups:
+            same_training = any(result.fingerprints & member.fingerprints for member in members)
+            if same_training and all(map(result.is_other_seed_of, members)):
+                members.append(result)
+                break
+        else:
+            groups.append(Group([result]))
     require_one_task(groups)
     return groups
 
 
 def require_one_task(groups: Sequence[Group]) -> None:
-    kinds = list(dict.fromkeys(each.headline or "perplexity" for each in groups))
-    require(len(kinds) < 2, f"These runs are of different tasks: they are judged by {' and by '.join(kinds)}.")
+    metrics = dict.fromkeys(group.metric for group in groups)
+    require(len(metrics) < 2, f"These runs are of different tasks: they are judged by {' and by '.join(metrics)}.")
+
+
+def common_metric(groups: Sequence[Group]) -> str:
+    """Return the figure in which all of these can be compared."""
+    one_vocabulary = len({group.protocol["vocabulary"] for group in groups}) == 1
+    return groups[0].metric if one_vocabulary or groups[0].headline else "bits_per_byte"
+
+
+def scored_same_text(first: Group, other: Group) -> bool:
+    """Return whether both were tested on the whole of one text."""
+    complete = first.protocol["complete"] and other.protocol["complete"]
+    return complete and first.protocol["text"] == other.protocol["text"]
 
 
 def difference(first: Group, other: Group) -> tuple[str, Interval] | None:
-    """The figure in which two rows can be compared, if any, and `other` minus `first` in it."""
-    a, b = first.protocol, other.protocol
-    if a["text"] != b["text"] or not (a["complete"] and b["complete"]):
+    """Return the figure in which two rows can be compared, if there is one, and `other` minus `first` in it."""
+    if not scored_same_text(first, other):
         return None
-    metric = first.headline or ("perplexity" if a["vocabulary"] == b["vocabulary"] else "bits_per_byte")
+    metric = common_metric([first, other])
+    first_by_weights, other_by_weights = (
+        {result.record.get("checkpoint", {}).get("sha256"): result for result in side} for side in (first, other)
+    )
+    same_weights = first_by_weights.keys() == other_by_weights.keys()
+    is_paired = same_weights and 1 < len(first_by_weights) == len(first) == len(other)
+    if is_paired:
+        other = Group(other_by_weights[weights] for weights in first_by_weights)
 
-    def sample(runs: Sequence[Result]) -> Sample:
-        jackknife_deltas = [
-            found for result in runs if (found := _jackknife_deltas(result, metric, first[0].lines)) is not None
-        ]
-        figures = np.array([result.record[metric] for result in runs], float)
-        return Sample(figures, np.stack(jackknife_deltas) if len(jackknife_deltas) == len(runs) else None)
-
-    ours, theirs = ({each.record.get("checkpoint", {}).get("sha256"): each for each in runs} for runs in (first, other))
-    if ours.keys() == theirs.keys() and 1 < len(ours) == len(first) == len(other):
-        return metric, paired(sample(first), sample([theirs[weights] for weights in ours]))
-    return metric, interval(sample(first), sample(other))
+    figures = [np.array(side.values(metric), float) for side in (first, other)]
+    try:
+        deltas = [np.stack([_jackknife_deltas(result, metric, first[0]) for result in side]) for side in (first, other)]
+        samples = map(Sample, figures, deltas)
+    except LookupError:
+        samples = map(Sample, figures)
+    return metric, paired(*samples) if is_paired else interval(*samples)
 
 
-def _jackknife_deltas(result: Result, metric: str, reference: np.ndarray | None) -> np.ndarray | None:
-    """The figure less what it would be without each line. Lines have the sizes that they have in `reference`."""
-    lines, figure = result.lines, result.record[metric]
-    if lines is None or reference is None or not lines.shape[1] == reference.shape[1] >= FEWEST_LINES:
-        return None
+def _jackknife_deltas(result: Result, metric: str, reference: Result) -> np.ndarray:
+    """Return the figure less what it would be without each line, or raise LookupError if that was not recorded.
+
+    Lines are taken to have as many tokens as they have in `reference`.
+    """
+    lines = result.lines
+    if lines is None or reference.lines is None or not lines.shape[1] == reference.lines.shape[1] >= FEWEST_LINES:
+        raise LookupError
+    figure = result.record[metric]
     if "headline" in result.record:
-        return figure - lines[2] if len(lines) > 2 else None
-    losses, sizes = lines[0], reference[1]
+        return figure - lines[2]  # an IndexError, and so a LookupError, if the task gives no third row
+    losses = lines[0]
+    sizes = reference.lines[1]
     nll = losses.sum() / sizes.sum()
-    jackknife_deltas = nll - (losses.sum() - losses) / (sizes.sum() - sizes)
-    return jackknife_deltas * (
-        figure if metric == "perplexity" else figure / (nll or 1)
-    )  # the figure's slope in the loss
+    nll_deltas = nll - (losses.sum() - losses) / (sizes.sum() - sizes)
+    slope = figure if metric == "perplexity" else figure / (nll or 1)  # of the figure as a function of the loss
+    return nll_deltas * slope

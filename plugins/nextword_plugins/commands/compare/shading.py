@@ -1,21 +1,22 @@
-"""A short text, with each word's surprisal under each run."""
+"""Scores a short text under each run, for the page to shade each word by its surprisal."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from nextword import Model, TextData, UserError
 from nextword.config.options import options_of
 from nextword.data.text import read_blocks, tidy
-from nextword.data.text_data import TextData
-from nextword.errors import UserError, printable, require
+from nextword.errors import printable, require
 from nextword.runs import checkpoint
 from nextword.runs.importing import locate
-from nextword.runs.model import Model, from_checkpoint
+from nextword.runs.model import from_checkpoint
 from nextword.scoring.scorer import Scorer
 from nextword_plugins.commands.compare.comparison import Group, Result
 
-CHARACTERS = 700  # of the tested text; a user's own may have ten times as many
+TESTED_TEXT_CHARACTERS = 700
+USER_TEXT_CHARACTERS = 7000
 
 
 class Word(NamedTuple):
@@ -25,48 +26,57 @@ class Word(NamedTuple):
     unknown: bool
 
 
-def excerpt(blocks: Iterable[str], characters: int) -> list[str]:
+def shade(groups: Sequence[Group], path: Path | None) -> dict[str, list[list[Word]] | str]:
+    """Return the lines of words under each group's first run, or the reason why there are none."""
+    lines = []
+    if path:
+        lines = _excerpt(read_blocks(path.expanduser(), option=""), USER_TEXT_CHARACTERS)
+        require(lines, f"{path} holds no text.")
+    shaded: dict[str, list[list[Word]] | str] = {}
+    for result, *_ in groups:
+        try:
+            model = _load_tested(result, with_text=not lines)
+            assert isinstance(model.data, TextData)
+            split = result.record["protocol"]["split"]
+            lines = lines or _excerpt(model.data.source(split).blocks(), TESTED_TEXT_CHARACTERS)
+            shaded[result.name] = _score(model, lines)
+        except UserError as error:
+            shaded[result.name] = str(error)
+    return shaded
+
+
+def _excerpt(blocks: Iterable[str], characters: int) -> list[str]:
+    """Return the lines in a text's first characters. It is cut between words if that loses little."""
     text = next(iter(tidy(blocks)), "")
     kept = text[:characters].encode(errors="replace").decode()
-    if len(text) > characters and (space := max(kept.rfind(" "), kept.rfind("\n"))) > characters * 0.8:
-        kept = kept[:space]
+    last_space = max(kept.rfind(" "), kept.rfind("\n"))
+    if len(text) > characters and last_space > characters * 0.8:
+        kept = kept[:last_space]
     return [line for line in kept.split("\n") if line.strip()]
 
 
-def open_tested(result: Result, with_text: bool) -> Model:
-    """The model as `test` built it, less its adapters."""
+def _load_tested(result: Result, with_text: bool) -> Model:
+    """Return the model as `test` built it, but without adapters."""
     record = result.record
     saved = checkpoint.read(locate(result.folder / record["checkpoint"]["name"]))
     require(saved.sha256 == record["checkpoint"]["sha256"], "Its checkpoint has changed since the test.")
     model = record["model"] | {"init_args": record["model"]["init_args"] | {"adapters": None}}
     saved = replace(saved, config=saved.config | {"model": model, "at_test": {}})
-    options = {key: record["protocol"][key] for key in ("context", "segment")}
+    settings = {f"data.{key}": record["protocol"][key] for key in ("context", "segment")}
     if with_text and record["data"] != saved.data_settings.get("path"):
-        options["path"] = record["data"]
-    return from_checkpoint(saved, options_of({f"data.{k}": v for k, v in options.items()}), "cpu", list(options))
+        settings["data.path"] = record["data"]
+    return from_checkpoint(saved, options_of(settings), "cpu", ["context", "segment", "path"])
 
 
-def shade(groups: Sequence[Group], path: Path | None) -> dict[str, list[list[Word]] | str]:
-    """For each group's first run, the lines of words, or why there are none."""
-    lines = excerpt(read_blocks(path.expanduser(), option=""), 10 * CHARACTERS) if path else []
-    require(lines or not path, f"{path} holds no text.")
-    shaded: dict[str, list[list[Word]] | str] = {}
-    for group in groups:
-        try:
-            model = open_tested(group[0], not lines)
-            assert isinstance(model.data, TextData)
-            lines = lines or excerpt(model.data.source(group.protocol["split"]).blocks(), CHARACTERS)
-            shaded[group[0].name] = words(model, lines)
-        except UserError as error:
-            shaded[group[0].name] = str(error)
-    return shaded
-
-
-def words(model: Model, lines: list[str]) -> list[list[Word]]:
-    scored = Scorer(model.task, model.segment, model.context != "sentence", characters=True)(lines)
+def _score(model: Model, lines: list[str]) -> list[list[Word]]:
+    scorer = Scorer(model.task, model.segment, model.context != "sentence", characters=True)
     shaded = []
-    for line, rows in zip(lines, scored, strict=True):
-        gaps = (line[end : row.start] for end, row in zip([0, *(row.end for row in rows)], rows, strict=False))
-        texts = (printable(line[row.start : row.end]) or "↵" for row in rows)
-        shaded.append(list(map(Word, gaps, texts, (row.surprisal for row in rows), (row.unknown for row in rows))))
+    for line, rows in zip(lines, scorer(lines), strict=True):
+        words = []
+        end = 0
+        for row in rows:
+            text = printable(line[row.start : row.end]) or "↵"
+            words.append(Word(line[end : row.start], text, row.surprisal, row.unknown))
+            end = row.end
+        shaded.append(words)
     return shaded

@@ -1,67 +1,86 @@
 """The rows of a comparison: the test figures, and the numbers that probes have found."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import takewhile
-from typing import Any
 
 from nextword.errors import printable
 from nextword.runs.upgrade import comparable
 from nextword.tables import cell, fixed
-from nextword_plugins.commands.compare import comparison
+from nextword.types import Record
 from nextword_plugins.commands.compare.caveats import caveats
-from nextword_plugins.commands.compare.comparison import Group
+from nextword_plugins.commands.compare.comparison import Group, Result, common_metric, difference
 
 COSTS = {"parameters_without_embeddings": "non-embedding", "training_tokens": "trained on", "training_flops": "FLOPs"}
-BENCHMARK = "harness-"  # begins the name of findings that are always shown
+DIFFERENCE_COLUMNS = ("difference_in", "difference", "low", "high", "interval_covers")
+BENCHMARK_PREFIX = "harness-"  # findings whose name begins so are always shown
 
 
-def figures(groups: Sequence[Group], group: Group) -> dict[str, Any]:
+def mean_and_spread(values: list[float]) -> tuple[float, float | None]:
+    """Return the mean, and the standard deviation if there are several values."""
+    return statistics.mean(values), statistics.stdev(values) if len(values) > 1 else None
+
+
+def figures(groups: Sequence[Group], group: Group) -> Record:
+    """Return a group's row, as the CSV file has it. The first of `groups` is the baseline."""
     record = group.record
     row = {
         "run": group.name,
         "seeds": len(group),
         "parameters": record["parameters"],
-        "training_seconds": statistics.mean(result.record["training"]["seconds"] for result in group),
+        "training_seconds": statistics.mean(result.training["seconds"] for result in group),
     }
     if group.headline:
         row["examples"] = record["examples"]
-        metrics = [name for name in takewhile("examples".__ne__, record) if isinstance(record[name], float)]
+        leading_keys = takewhile(lambda key: key != "examples", record)  # a task's metrics come first
+        metrics = [key for key in leading_keys if isinstance(record[key], float)]
     else:
-        row |= {"tokens": record["tokens"], "unknown_rate": record["unknown"] / record["tokens"]}
+        row["tokens"] = record["tokens"]
+        row["unknown_rate"] = record["unknown"] / record["tokens"]
         metrics = ["perplexity", "bits_per_byte"]
-        by_word = all(result.record.get("perplexity_per_word") for each in groups for result in each)
-        if by_word and len({each.protocol["vocabulary"] for each in groups}) > 1:
+        all_per_word = all(result.record.get("perplexity_per_word") for other in groups for result in other)
+        if all_per_word and common_metric(groups) != "perplexity":
             metrics.append("perplexity_per_word")
     for metric in metrics:
-        row |= {metric: group.mean(metric), f"{metric}_sd": group.spread(metric)}
-    found = None if group is groups[0] else comparison.difference(groups[0], group)
-    columns = ["difference_in", "difference", "low", "high", "interval_covers"]
-    row |= zip(columns, [found[0], *found[1]] if found else [None] * len(columns), strict=True)
-    return row | {"note": "; ".join(caveats(groups, group))} | group.costs()
+        row[metric], row[f"{metric}_sd"] = mean_and_spread(group.values(metric))
+    row |= dict.fromkeys(DIFFERENCE_COLUMNS)
+    if group is not groups[0] and (comparison := difference(groups[0], group)):
+        metric, interval = comparison
+        row |= zip(DIFFERENCE_COLUMNS, [metric, *interval], strict=True)
+    row["note"] = "; ".join(caveats(groups, group))
+    return row | group.costs()
 
 
-def formatted(row: dict[str, Any]) -> dict[str, str]:
-    seconds = row["training_seconds"]
+def notes(rows: Iterable[Record]) -> list[str]:
+    return [printable(f"{row['run']}: {row['note']}.") for row in rows if row.get("note")]
+
+
+def formatted(row: Record) -> dict[str, str]:
+    """Return a row of `figures` as people read it, by the titles of its columns."""
     cells = {
-        "run": printable(row["run"]) + (" *" if row["note"] else ""),
+        "run": printable(f"{row['run']} *" if row["note"] else row["run"]),
         "seeds": str(row["seeds"]),
         "parameters": f"{row['parameters']:,}",
-        **{title: rounded(row[name]) for name, title in COSTS.items()},
-        "training": f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:,.0f} min",
-        **{count: f"{row[count]:,}" for count in ("examples", "tokens") if count in row},
-        **({"unknown": f"{row['unknown_rate']:.1%}"} if "unknown_rate" in row else {}),
     }
-    for metric in (name for name in row if f"{name}_sd" in row):
-        title, digits = ("bits/byte", 3) if metric == "bits_per_byte" else (metric.replace("_per_", "/"), 2)
-        cells[title] = _with_spread(row[metric], row[f"{metric}_sd"], digits)
-    cells["difference [95%]"] = _difference(row) if row["difference_in"] else ""
+    for name, title in COSTS.items():
+        cells[title] = rounded(row[name])
+    seconds = row["training_seconds"]
+    cells["training"] = f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:,.0f} min"
+    if "examples" in row:
+        cells["examples"] = f"{row['examples']:,}"
+    else:
+        cells["tokens"] = f"{row['tokens']:,}"
+        cells["unknown"] = f"{row['unknown_rate']:.1%}"
+    for metric in row:
+        if f"{metric}_sd" in row:
+            cells[metric.replace("_per_", "/")] = _with_spread(row[metric], row[f"{metric}_sd"], _digits(metric))
+    cells["difference [95%]"] = _format_difference(row) if row["difference_in"] else ""
     cells["interval covers"] = row["interval_covers"] or ""
     return cells
 
 
 def rounded(count: float | None) -> str:
-    """To three digits, as in 2.79M."""
+    """Return a count to three digits, as in 2.79M."""
     if count is None:
         return ""
     count = float(f"{count:.3g}")
@@ -69,76 +88,86 @@ def rounded(count: float | None) -> str:
     return f"{count / 1000**power:g}{' kMGTPE'[power]}".strip()
 
 
+def _digits(metric: str) -> int:
+    return 3 if metric == "bits_per_byte" else 2
+
+
 def _with_spread(mean: float, spread: float | None, digits: int) -> str:
-    return fixed(mean, digits) + ("" if spread is None else f" ± {fixed(spread, digits)}")
+    return fixed(mean, digits) if spread is None else f"{fixed(mean, digits)} ± {fixed(spread, digits)}"
 
 
-def _difference(row: dict[str, Any]) -> str:
-    digits, unit = (3, " bits/byte") if row["difference_in"] == "bits_per_byte" else (2, "")
-    if row["difference_in"] not in ("perplexity", "bits_per_byte"):
-        unit = f" {row['difference_in']}"
-    value, *ends = (fixed(row[key], digits, "+") for key in ("difference", "low", "high") if row[key] is not None)
-    return value + (f" [{', '.join(ends)}]" if ends else "") + unit
+def _format_difference(row: Record) -> str:
+    metric = row["difference_in"]
+    digits = _digits(metric)
+    text = fixed(row["difference"], digits, "+")
+    if row["low"] is not None:
+        text += f" [{fixed(row['low'], digits, '+')}, {fixed(row['high'], digits, '+')}]"
+    return text if metric == "perplexity" else f"{text} {metric.replace('bits_per_', 'bits/')}"
 
 
 def length_rows(groups: Sequence[Group]) -> list[dict[str, str]]:
-    """Each group's headline at each length, where its task reports that."""
-
-    def shown(seeds: list[float] | None) -> str:
-        return _with_spread(statistics.mean(seeds), statistics.stdev(seeds) if seeds[1:] else None, 1) if seeds else ""
-
-    found = [(group, *group.by_length()) for group in groups if group.by_length()[0]]
-    lengths = sorted({length for _, _, values in found for length in values})
-    return [
-        {f"{group.headline} by {found[0][1]}": group.name, **{str(n): shown(values.get(n)) for n in lengths}}
-        for group, _, values in found
-    ]
+    """Return each group's headline at each length, where its task reports that."""
+    lengths = sorted({length for group in groups for length in group.by_length()[1]})
+    rows = []
+    for group in groups:
+        unit, values = group.by_length()
+        if unit:
+            row = {f"{group.headline} by {unit}": group.name}
+            for length in lengths:
+                row[str(length)] = _with_spread(*mean_and_spread(values[length]), 1) if length in values else ""
+            rows.append(row)
+    return rows
 
 
 def probe_names(groups: Sequence[Group]) -> list[str]:
     return sorted({name for group in groups for result in group for name in result.findings})
 
 
-def probe_numbers(group: Group, name: str) -> dict[str, tuple[float, float | None]]:
-    """The mean and the standard deviation of each number that all the probed seeds have."""
-    seeds = [result.findings[name]["numbers"] for result in group if name in result.findings]
-    values = {key: [numbers.get(key) for numbers in seeds] for numbers in seeds for key in numbers}
-    whole = {key: found for key, found in values.items() if None not in found}
-    return {key: (statistics.mean(x), statistics.stdev(x) if len(x) > 1 else None) for key, x in whole.items()}
+def probed_results(groups: Sequence[Group], probe: str) -> list[Result]:
+    return [result for group in groups for result in group if probe in result.findings]
 
 
-def probe_rows(groups: Sequence[Group], name: str) -> list[dict[str, str]]:
-    def shown(mean: float | None = None, spread: float | None = None) -> str:
-        return cell(mean) + (f" ± {cell(float(f'{spread:.2g}'))}" if spread else "")
-
-    found = [(group, probe_numbers(group, name)) for group in groups if name in probe_names([group])]
-    keys = dict.fromkeys(key for _, numbers in found for key in numbers)
-    return [
-        {name: group.name, **{key.replace("_", " "): shown(*numbers.get(key, ())) for key in keys}}
-        for group, numbers in found
-    ]
+def probe_numbers(group: Group, probe: str) -> dict[str, tuple[float, float | None]]:
+    """Return the mean and the standard deviation of each number that all the probed seeds have."""
+    seeds = [result.findings[probe]["numbers"] for result in probed_results([group], probe)]
+    by_key = {key: [numbers.get(key) for numbers in seeds] for first in seeds for key in first}
+    return {key: mean_and_spread(values) for key, values in by_key.items() if None not in values}
 
 
-def probe_caveats(groups: Sequence[Group], name: str) -> list[str]:
-    """Why these findings may not be about the tested weights, or about the same thing."""
-    probed = [result for group in groups for result in group if name in result.findings]
-    with_tests = [result for result in probed if result.record]
-    notes = [
-        f"{name} saw {result.name} at step {result.findings[name]['step']:,}, not at the tested step {tested:,}."
-        for result in with_tests
-        if result.findings[name]["step"] != (tested := result.record["training"]["steps"])
-    ]
-    for result in with_tests:
-        found, record = result.findings[name], result.record
-        other_weights = found["sha256"] not in (None, record["checkpoint"]["sha256"])
-        if other_weights and found["step"] == record["training"]["steps"]:
-            notes.append(f"{name} saw other weights of {result.name} than the tested ones.")
+def probe_rows(groups: Sequence[Group], probe: str) -> list[dict[str, str]]:
+    """Return a table of a probe's numbers, with a row for each group that it has seen."""
+    keys = dict.fromkeys(key for group in groups for key in probe_numbers(group, probe))
+    rows = []
     for group in groups:
-        if 0 < (seen := sum(name in result.findings for result in group)) < len(group):
-            notes.append(f"{name} has seen only {seen} of the {len(group)} seeds of {group.name}.")
-    settings = [comparable(result.findings[name]["settings"]) for result in probed]
-    if differing := sorted(
-        {key for one in settings for key in one if any(other.get(key) != one[key] for other in settings)}
-    ):
-        notes.append(f"{name} had different settings between runs: {', '.join(differing)}.")
+        if probed_results([group], probe):
+            numbers = probe_numbers(group, probe)
+            row = {probe: group.name}
+            for key in keys:
+                mean, spread = numbers.get(key, (None, None))
+                row[key.replace("_", " ")] = f"{cell(mean)} ± {cell(float(f'{spread:.2g}'))}" if spread else cell(mean)
+            rows.append(row)
+    return rows
+
+
+def probe_caveats(groups: Sequence[Group], probe: str) -> list[str]:
+    """Return the reasons why a probe's findings may not be about the tested weights, or about the same thing."""
+    results = probed_results(groups, probe)
+    notes = []
+    for result in results:
+        if not result.record:
+            continue
+        findings = result.findings[probe]
+        tested = result.training["steps"]
+        if findings["step"] != tested:
+            notes.append(f"{probe} saw {result.name} at step {findings['step']:,}, not at the tested step {tested:,}.")
+        elif findings["sha256"] not in (None, result.record["checkpoint"]["sha256"]):
+            notes.append(f"{probe} saw other weights of {result.name} than the tested ones.")
+    for group in groups:
+        seen = len(probed_results([group], probe))
+        if 0 < seen < len(group):
+            notes.append(f"{probe} has seen only {seen} of the {len(group)} seeds of {group.name}.")
+    settings = [comparable(result.findings[probe]["settings"]) for result in results]
+    differing = [key for key in set().union(*settings) if any(one.get(key) != settings[0].get(key) for one in settings)]
+    if differing:
+        notes.append(f"{probe} had different settings between runs: {', '.join(sorted(differing))}.")
     return notes

@@ -4,29 +4,33 @@ import argparse
 import hashlib
 import inspect
 import json
-import logging
 import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING
 
-from nextword import tables
+from nextword import UserError, tables
 from nextword.cli.loading import model_parser, parse_apart
-from nextword.diagnostics import warn
-from nextword.errors import UserError, is_out_of_memory, require, require_package
+from nextword.diagnostics import inform, warn
+from nextword.errors import is_out_of_memory, require, require_package
 from nextword.runs import checkpoint, findings
 from nextword.runs.importing import locate
 from nextword.runs.model import from_checkpoint
-from nextword_plugins.commands.compare.summary import BENCHMARK
+from nextword.types import Record
+from nextword_plugins.commands.compare.summary import BENCHMARK_PREFIX
 from nextword_plugins.commands.harness.results import split_results
 
-log = logging.getLogger(__name__)
+if TYPE_CHECKING:  # lm-eval is optional, and slow to import
+    from lm_eval.config.evaluate_config import EvaluatorConfig
 
-OURS = re.compile(r"--(model\.|data\.|(ckpt_path|device|output)(=|$))")
+    from nextword_plugins.commands.harness.model import HarnessLM
+
+NEXTWORD_OPTION = re.compile(r"--(model\.|data\.|(ckpt_path|device|output)(=|$))")
 MODEL_ARGS = ("max_length", "add_bos_token")
-REFUSED = {
+SEED_ARGS = ("random_seed", "numpy_random_seed", "torch_random_seed", "fewshot_random_seed")
+REFUSED = {  # lm-eval's options, each with the reason
     "model": "the model is the one at --ckpt_path",
     "apply_chat_template": "nextword has no chat templates",
     **dict.fromkeys(
@@ -43,133 +47,133 @@ def harness(arguments: list[str], out: IO[str]) -> None:
 
     parser = model_parser("harness", __doc__)
     parser.add_argument("--output", type=str | None, help="The folder to write to. By default RUN/probes.")
-    if {"-h", "--help"} & set(arguments):
-        print(parser.format_help(), "These are lm-eval's own options:", _their_parser().format_help(), sep="\n")
+    if "-h" in arguments or "--help" in arguments:
+        print(parser.format_help(), "These are lm-eval's own options:", _lm_eval_parser().format_help(), sep="\n")
         return
-    ours, theirs = _divide(arguments)
-    options, overrides = parse_apart(parser, ours)
-    config = _config(theirs)
+    nextword_arguments, lm_eval_arguments = _split_arguments(arguments)
+    options, overrides = parse_apart(parser, nextword_arguments)
+    config = _lm_eval_config(lm_eval_arguments)
 
     path = locate(options.ckpt_path)
     saved = checkpoint.read(path)
-    home = Path(options.output).expanduser() if options.output else path.parent / "probes"
+    folder = Path(options.output or path.parent / "probes").expanduser()
     require(options.output or os.access(path.parent, os.W_OK), f"{path.parent} is read-only. Give --output a folder.")
-    rows = int(config.batch_size) if str(config.batch_size).isdigit() else config.max_batch_size
-    reading = {name: config.model_args.get(name) for name in MODEL_ARGS}
-    model = HarnessLM(from_checkpoint(saved, overrides, options.device), rows, **reading)
-    given = reading | {"options": list(map(str, overrides))}
-    if config.use_cache:  # lm-eval files its answers under the request alone
-        config.use_cache += "_" + hashlib.sha256(json.dumps([saved.sha256, given]).encode()).hexdigest()[:16]
+    max_batch_size = int(config.batch_size) if str(config.batch_size).isdigit() else config.max_batch_size
+    model_settings = {name: config.model_args.get(name) for name in MODEL_ARGS}
+    model = HarnessLM(from_checkpoint(saved, overrides, options.device), max_batch_size, **model_settings)
+    model_settings["options"] = [*map(str, overrides)]
+    if config.use_cache:  # lm-eval's cache knows an answer by its request alone, and not by the model
+        config.use_cache += "_" + hashlib.sha256(json.dumps([saved.sha256, model_settings]).encode()).hexdigest()[:16]
 
     results = _evaluate(model, config, path)
     if config.predict_only:
         return
-    for title, found, settings in split_results(results, None if model.original else model.vocabulary):
-        name = BENCHMARK + title + f"-{path.stem}" * (path.stem != "best")
+    for title, result, settings in split_results(results, None if model.original else model.vocabulary):
+        name = BENCHMARK_PREFIX + title
+        if path.stem != "best":
+            name += f"-{path.stem}"
         facts = {
-            "settings": settings | given | {"seed": config.seed},
+            "settings": settings | model_settings | {"seed": config.seed},
             "step": saved.global_step,
             "sha256": saved.sha256,
+            "lm_eval": results.get("lm_eval_version"),
         }
-        findings.write(home, name, found, facts | {"lm_eval": results.get("lm_eval_version")})
-        if found.tables["results"]:
-            tables.terminal(found.tables["results"], out)
+        findings.write(folder, name, result, facts)
+        if rows := result.tables["results"]:
+            tables.terminal(rows, out)
             print(file=out)
-        for note in found.notes:
+        for note in result.notes:
             warn(note)
-        log.info(f"Written to {home / name}.json.")
+        inform(f"Written to {folder / name}.json.")
 
 
-def _divide(arguments: list[str]) -> tuple[list[str], list[str]]:
-    """Our options and lm-eval's, each with the values that follow it."""
-    ours: list[str] = []
-    current = theirs = list[str]()
+def _split_arguments(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """Return nextword's options and lm-eval's, each with the values that follow it."""
+    for_nextword: list[str] = []
+    for_lm_eval: list[str] = []
+    current = for_lm_eval
     for word in arguments:
         if re.match(r"--|-[A-Za-z]", word):
-            current = ours if OURS.match(word) else theirs
+            current = for_nextword if NEXTWORD_OPTION.match(word) else for_lm_eval
         current.append(word)
-    return ours, theirs
+    return for_nextword, for_lm_eval
 
 
-def _their_parser() -> argparse.ArgumentParser:
+def _lm_eval_parser() -> argparse.ArgumentParser:
+    """Return the parser of `lm-eval run`, changed to raise `UserError` and to list only its options."""
     from lm_eval._cli.run import Run
 
     def refuse(message: str) -> None:
         raise UserError(f"{message[:1].upper()}{message[1:]}. See `nextword harness --help`.")
 
-    Run(commands := argparse.ArgumentParser().add_subparsers())
-    parser: Any = commands.choices["run"]
-    parser.usage, parser.description, parser.epilog, parser.error = argparse.SUPPRESS, None, None, refuse
+    commands = argparse.ArgumentParser().add_subparsers()
+    Run(commands)
+    parser = commands.choices["run"]
+    vars(parser).update(usage=argparse.SUPPRESS, description=None, epilog=None, error=refuse)
     parser.set_defaults(batch_size="auto")
     return parser
 
 
-def _config(arguments: list[str]) -> Any:
+def _lm_eval_config(arguments: list[str]) -> "EvaluatorConfig":
     from lm_eval.config.evaluate_config import EvaluatorConfig
 
-    parsed = _their_parser().parse_args(arguments)
+    parsed = _lm_eval_parser().parse_args(arguments)
     require(parsed.tasks or parsed.config, "Name some --tasks. `lm-eval ls tasks` lists them.")
-    with _explained("lm-eval refuses these options"):
+    with _as_user_error("lm-eval refuses these options"):
         config = EvaluatorConfig.from_cli(parsed)
     for name, reason in REFUSED.items():
         require(getattr(config, name) == getattr(EvaluatorConfig(), name), f"--{name} cannot be used: {reason}.")
-    require(not parsed.model, f"--model cannot be used: {REFUSED['model']}.")
-    others = config.model_args.keys() - {*MODEL_ARGS, "trust_remote_code"}
-    require(not others, f"--model_args takes {' and '.join(MODEL_ARGS)}, and not {', '.join(sorted(others))}.")
+    require(not parsed.model, f"--model cannot be used: {REFUSED['model']}.")  # even with lm-eval's default value
+    unknown = config.model_args.keys() - {*MODEL_ARGS, "trust_remote_code"}
+    require(not unknown, f"--model_args takes {' and '.join(MODEL_ARGS)}, and not {', '.join(sorted(unknown))}.")
     require(config.limit is None or config.limit > 0, f"--limit must be greater than 0, not {config.limit}.")
+    folder = config.include_path
+    require(folder is None or Path(folder).is_dir(), f"--include_path must be a folder, and {folder} is not.")
     return config
 
 
-def _evaluate(model: Any, config: Any, path: Path) -> dict[str, Any]:
-    """What `lm-eval run` does, which does not hand its results back."""
+def _evaluate(model: "HarnessLM", config: "EvaluatorConfig", path: Path) -> Record:
+    """Do what `lm-eval run` does, and return the results, which that command does not."""
     from lm_eval import simple_evaluate
     from lm_eval.loggers import EvaluationTracker
 
-    manager = _tasks(config)
-    accepted = inspect.signature(simple_evaluate).parameters
-    options = {name: getattr(config, name) for name in accepted if hasattr(config, name)}
-    seeds = ("random_seed", "numpy_random_seed", "torch_random_seed", "fewshot_random_seed")
-    options |= (
-        {"cache_requests": False} | config.cache_requests | dict(zip(seeds, config.seed or [None] * 4, strict=True))
-    )
-    options |= {"model": model, "model_args": config.model_args | {"path": str(path)}, "device": str(model.task.device)}
-    tracker = EvaluationTracker(output_path=config.output_path)
-    with _explained("lm-eval has stopped", ValueError):
-        results = simple_evaluate(**options | {"log_samples": True}, task_manager=manager, evaluation_tracker=tracker)
-    samples = results.pop("samples")
-    if config.show_config:
-        log.info(json.dumps(results["configs"], indent=1, default=str))
-    copies = json.loads(json.dumps(samples, default=str)) if config.log_samples else None  # saving rewrites them
-    tracker.save_results_aggregated(results, copies)
-    for task, documents in (copies or {}).items():
-        tracker.save_results_samples(task, documents)
-    return results | {"samples": samples}
-
-
-def _tasks(config: Any) -> Any:
-    """lm-eval's task manager, with the tasks that were asked for found and their data read."""
-    folder = config.include_path
-    require(folder is None or Path(folder).is_dir(), f"--include_path must be a folder, and {folder} is none.")
     try:
         manager = config.process_tasks(config.metadata)
     except ValueError as error:
         raise UserError(f"{error}. `lm-eval ls tasks` lists them, and --include_path adds a folder of yours.") from None
-    load = manager.load
+    manager.load = _as_user_error("A task or its data set cannot be loaded")(manager.load)
+    tracker = EvaluationTracker(output_path=config.output_path)
 
-    def load_or_explain(tasks: Any) -> Any:
-        with _explained("A task or its data set cannot be had"):
-            return load(tasks)
+    accepted = inspect.signature(simple_evaluate).parameters
+    options = {name: getattr(config, name) for name in accepted if hasattr(config, name)}
+    options |= {"cache_requests": False} | config.cache_requests
+    options |= zip(SEED_ARGS, config.seed or [None] * len(SEED_ARGS), strict=True)
+    options.update(
+        model=model,
+        model_args=config.model_args | {"path": str(path)},
+        device=str(model.task.device),
+        log_samples=True,
+    )
+    with _as_user_error("lm-eval has stopped", ValueError):
+        results = simple_evaluate(**options, task_manager=manager, evaluation_tracker=tracker)
 
-    manager.load = load_or_explain
-    return manager
+    samples = results.pop("samples")
+    if config.show_config:
+        inform(json.dumps(results["configs"], indent=1, default=str))
+    copies = json.loads(json.dumps(samples, default=str)) if config.log_samples else {}  # saving rewrites them
+    tracker.save_results_aggregated(results, copies or None)
+    for task, documents in copies.items():
+        tracker.save_results_samples(task, documents)
+    return results | {"samples": samples}
 
 
 @contextmanager
-def _explained(what: str, kind: type[Exception] = Exception) -> Iterator[None]:
+def _as_user_error(prefix: str, kind: type[Exception] = Exception) -> Iterator[None]:
+    """Turn lm-eval's errors into a message of one line. This also works as a decorator."""
     try:
         yield
     except kind as error:
         if isinstance(error, UserError) or is_out_of_memory(error):
             raise
         reason = (str(error).strip() or type(error).__name__).splitlines()[0][:300]
-        raise UserError(f"{what}: {reason.rstrip('.')}.") from error
+        raise UserError(f"{prefix}: {reason.rstrip('.')}.") from error

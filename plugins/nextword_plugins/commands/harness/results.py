@@ -1,62 +1,68 @@
-"""lm-eval's results as findings, one for each task or group that was asked for."""
+"""Turns lm-eval's results into findings, one for each task or group that was asked for."""
 
 import hashlib
 import json
 import re
 from collections.abc import Iterator
 from numbers import Real
-from typing import Any
 
-from nextword.contracts import Findings
+from nextword import Findings, Tokenizer
 from nextword.data.text import normalize
-from nextword.data.tokenizers import Tokenizer
 from nextword.data.unknown import OOVCounter
+from nextword.types import Config, Record
 
-TIE = 1e-5  # nats
+TIE_NATS = 1e-5  # answers whose log-probabilities are closer than this tie
 
 
-def split_results(
-    results: dict[str, Any], tokenizer: Tokenizer | None
-) -> Iterator[tuple[str, Findings, dict[str, Any]]]:
-    """Each one's name, its findings, and what must be equal for two runs' findings to be compared.
+def split_results(results: Record, tokenizer: Tokenizer | None) -> Iterator[tuple[str, Findings, Config]]:
+    """Yield each one's title, its findings, and the settings that must be equal for two runs to be compared.
 
-    The name also tells a part of the documents from all, and one number of examples in the prompt from another.
+    The title also gives the number of examples in the prompt, and how many documents were used if not all.
     """
     members = results.get("group_subtasks", {})
 
-    def within(name: str) -> list[str]:
-        return [name, *(each for member in members.get(name, []) for each in within(member))]
+    def with_members(name: str) -> Iterator[str]:
+        yield name
+        for member in members.get(name, []):
+            yield from with_members(member)
 
-    inner = {member for group in members.values() for member in group}
-    for name in (name for name in dict.fromkeys([*members, *results["results"]]) if name not in inner):
-        tasks = [task for task in within(name) if task in results["samples"]]
-        rows = [row for task in within(name) for row in _rows(task, results)]
-        own = [row for row in rows if row["task"] == name]  # a group may have no figure of its own
-        numbers = {row["metric"] if own else f"{row['task']}/{row['metric']}": row["value"] for row in own or rows}
-        found = Findings(numbers, {"results": rows})
+    for name in members | results["results"]:
+        if any(name in group for group in members.values()):
+            continue
+        rows = [row for task in with_members(name) for row in _rows(task, results)]
+        numbers = {row["metric"]: row["value"] for row in rows if row["task"] == name}
+        if not numbers:  # a group may have no figure for the whole
+            numbers = {f"{row['task']}/{row['metric']}": row["value"] for row in rows}
+        findings = Findings(numbers, {"results": rows})
+
+        tasks = [task for task in with_members(name) if task in results["samples"]]
         samples = [sample for task in sorted(tasks) for sample in results["samples"][task]]
         requests = [request for sample in samples for request in sample["arguments"]]
         if tokenizer and tokenizer.unk is not None:
-            _count_unknown(found, name, requests, tokenizer)
-        _count_ties(found, name, samples)
+            _count_unknown(findings, name, requests, tokenizer)
+        _count_ties(findings, name, samples)
 
-        used, whole = (sum(results["n-samples"][task][key] for task in tasks) for key in ("effective", "original"))
-        shots = max(results["n-shot"].get(task) or 0 for task in tasks)
-        asked = json.dumps([requests, [sample["target"] for sample in samples]], default=str)
+        questions = json.dumps([requests, [sample["target"] for sample in samples]], default=str)
         settings = {
-            "requests": hashlib.sha256(asked.encode()).hexdigest()[:16],
+            "requests": hashlib.sha256(questions.encode()).hexdigest()[:16],
             "versions": {task: results["versions"].get(task) for task in tasks},
         }
-        title = re.sub(r"[^\w.]+", "-", name) + f"-{shots}-shot" * bool(shots) + f"-{used}-of-{whole}" * (used < whole)
-        yield title, found, settings
+        title = re.sub(r"[^\w.]+", "-", name)
+        if shots := max(results["n-shot"].get(task) or 0 for task in tasks):
+            title += f"-{shots}-shot"
+        used, total = (sum(results["n-samples"][task][key] for task in tasks) for key in ("effective", "original"))
+        if used < total:
+            title += f"-{used}-of-{total}"
+        yield title, findings, settings
 
 
-def _rows(task: str, results: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def _rows(task: str, results: Record) -> Iterator[Record]:
+    """Yield a row for each of a task's figures. lm-eval's keys for them are METRIC,FILTER."""
     figures = results["results"].get(task, {})
     for key, value in figures.items():
-        metric, comma, extraction = key.partition(",")
+        metric, comma, filter_name = key.partition(",")
         if comma and not metric.endswith("_stderr") and isinstance(value, Real):
-            error = figures.get(f"{metric}_stderr,{extraction}")
+            error = figures.get(f"{metric}_stderr,{filter_name}")
             yield {
                 "task": task,
                 "metric": key.removesuffix(",none"),
@@ -66,23 +72,26 @@ def _rows(task: str, results: dict[str, Any]) -> Iterator[dict[str, Any]]:
             }
 
 
-def _count_unknown(found: Findings, name: str, requests: list[Any], tokenizer: Tokenizer) -> None:
-    tally = OOVCounter(tokenizer)
-    tally.add(normalize("".join(part for part in request if isinstance(part, str))) for request in requests)
-    found.numbers["unknown"] = tally.share
-    if tally.share:
-        found.notes.append(
-            f"{tally.share:.1%} of the tokens in {name} are unknown to the model's vocabulary, and are read as <unk>."
-            " That flatters a perplexity, and makes answers alike that differ only in such words."
+def _count_unknown(findings: Findings, name: str, requests: list[tuple[object, ...]], tokenizer: Tokenizer) -> None:
+    counter = OOVCounter(tokenizer)
+    counter.add(normalize("".join(part for part in request if isinstance(part, str))) for request in requests)
+    findings.numbers["unknown"] = counter.share
+    if counter.share:
+        findings.notes.append(
+            f"{counter.share:.1%} of the tokens in {name} are unknown to the model's vocabulary, and are read as <unk>."
+            " That flatters a perplexity, and gives the same score to answers that differ only in such words."
         )
 
 
-def _count_ties(found: Findings, name: str, samples: list[dict[str, Any]]) -> None:
-    answers = ([each[0] for each in sample["filtered_resps"] if isinstance(each, tuple)] for sample in samples)
-    choices = [sorted(scores) for scores in answers if scores[1:]]
-    if ties := sum(scores[-1] - scores[-2] <= TIE for scores in choices):
-        found.numbers["ties"] = ties / len(choices)
-        found.notes.append(
-            f"In {ties:,} of the {len(choices):,} documents of {name} the best answers tie. lm-eval then takes the "
+def _count_ties(findings: Findings, name: str, samples: list[Record]) -> None:
+    margins = []  # of the best answer over the next, in each document that has several
+    for sample in samples:
+        scores = sorted(response[0] for response in sample["filtered_resps"] if isinstance(response, tuple))
+        if len(scores) > 1:
+            margins.append(scores[-1] - scores[-2])
+    if ties := sum(margin <= TIE_NATS for margin in margins):
+        findings.numbers["ties"] = ties / len(margins)
+        findings.notes.append(
+            f"In {ties:,} of the {len(margins):,} documents of {name} the best answers tie. lm-eval then takes the "
             "first, which inflates the accuracy of a task that lists the right answer first, as BLiMP does."
         )

@@ -1,22 +1,23 @@
 """Write the surprisal of each word of a text, or of each row of a table, as TSV."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import fields
-from itertools import chain, islice, takewhile
-from typing import IO, Any
+from itertools import chain, islice
+from typing import IO
+
+from jsonargparse import Namespace
 
 from nextword.cli.loading import model_parser, parse_apart
 from nextword.config.options import options_of
 from nextword.config.parser import Parser
-from nextword.data.columns import Role
 from nextword.data.records import is_table, is_workbook
-from nextword.data.stimuli import Piece, Stimuli, listed
+from nextword.data.stimuli import Stimuli
 from nextword.data.text import read_lines
 from nextword.diagnostics import warn
 from nextword.errors import require
-from nextword.files import file_named
 from nextword.runs.model import model_loaders
-from nextword.surprisal.measures import Figures, Scoring
+from nextword.surprisal.measures import Scoring
 from nextword.surprisal.table import ScoreTable
 from nextword.tables import row_writer
 
@@ -45,87 +46,84 @@ def _parser() -> Parser:
 
 def score(arguments: list[str], out: IO[str]) -> None:
     """Give the surprisal of each word of a text."""
-    models, arguments = _without_models(arguments)
+    models, arguments = _split_off_models(arguments)
     options, overrides = parse_apart(_parser(), arguments)
     require(bool(models) != bool(options.ckpt_path), "Give either --ckpt_path, or --models with one or more.")
     base = options.base
-    require(base == "e" or base.replace(".", "", 1).isdecimal(), f"--base is a number or e, not {base}.")
+    require(base == "e" or base.replace(".", "", 1).isdecimal(), f"--base must be a number or e, not {base}.")
     options.base = math.e if base == "e" else float(base)
     scoring = Scoring(**{field.name: options[field.name] for field in fields(Scoring)})
-    tabular = any(options[name] for name in ("column", "group", "order")) or is_table(options.input)
-    tabular = tabular or is_workbook(options.input)
     _warn_unused(options, scoring, {option.name for option in options_of(arguments)})
-    readers = model_loaders(models or [options.ckpt_path], [*map(str, overrides)], options.device)
-    stimuli = _table(options) if tabular else _lines(options)
-    plot = _plot(options, stimuli) if options.plot else None
-    sheet = ScoreTable(stimuli, scoring, readers, bool(models), options.totals, options.blank_lines, tabular)
+    loaders = model_loaders(models or [options.ckpt_path], [*map(str, overrides)], options.device)
 
-    def arranged(model: str, kept: list[str], own: list[Any]) -> list[Any]:
-        return [model] * sheet.long + (kept + own if stimuli.grouped else own + kept)
+    names_columns = bool(options.column or options.group or options.order)
+    tabular = names_columns or is_table(options.input) or is_workbook(options.input)
+    stimuli = _read_table(options) if tabular else _read_text(options)
+    plot = None
+    if options.plot:
+        from nextword_plugins.commands.score.plot import Plot  # matplotlib is slow to import
 
-    def cells(model: str, piece: Piece, figures: Figures) -> list[Any]:
-        own = [_shown(name, figures.get(name)) for name in sheet.own]
-        return arranged(model, [piece.cells[at] for at in sheet.kept], own)
+        plot = Plot(options.plot, stimuli, options.condition, options.region)
+    table = ScoreTable(stimuli, scoring, loaders, bool(models), options.totals, options.blank_lines, tabular)
 
-    rows = (cells(*row) for row in (sheet.rows(plot.watch) if plot else sheet.rows()))
-    first = [*islice(rows, 1)]  # so that a mistake is reported before any header is written
-    write = row_writer(out, "\t", options.raw)
-    for row in chain([arranged("model", sheet.names, sheet.own)], first, rows):
-        write(row)
+    def arrange(model: str, input_cells: Sequence[object], score_cells: Sequence[object]) -> list[object]:
+        cells = [*input_cells, *score_cells] if stimuli.grouped else [*score_cells, *input_cells]
+        return [model, *cells] if models else cells
+
+    scored = table.rows(plot.add) if plot else table.rows()
+    first = list(islice(scored, 1))  # so that a mistake is reported before the header is written
+    write_row = row_writer(out, "\t", options.raw)
+    write_row(arrange("model", table.names, table.own))
+    for model, piece, figures in chain(first, scored):
+        input_cells = [piece.cells[column] for column in table.kept]
+        score_cells = [_as_cell(name, figures.get(name)) for name in table.own]
+        write_row(arrange(model, input_cells, score_cells))
     if plot:
-        plot.write(f"surprisal ({ {'2': 'bits', 'e': 'nats'}.get(base, f'base {base}') })")
+        unit = {"2": "bits", "e": "nats"}.get(base, f"base {base}")
+        plot.write(f"surprisal ({unit})")
 
 
-def _without_models(arguments: list[str]) -> tuple[list[str], list[str]]:
-    """The values of --models, which alone takes several, and the other arguments."""
-    for at, (flag, _, first) in enumerate(argument.partition("=") for argument in arguments):
-        if flag == "--models":
-            named = [*takewhile(lambda word: not word.startswith("--"), arguments[at + 1 :])]
-            more, others = _without_models(arguments[:at] + arguments[at + 1 + len(named) :])
-            return [*filter(None, [first, *named]), *more], others
-    return [], arguments
+def _split_off_models(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """Return the values of --models, which is the only option that takes several, and the other arguments."""
+    models = []
+    others = []
+    flag = ""
+    for argument in arguments:
+        value = argument
+        if argument.startswith("--"):
+            flag, _, value = argument.partition("=")
+        if flag != "--models":
+            others.append(argument)
+        elif value:
+            models.append(value)
+    return models, others
 
 
-def _warn_unused(options: Any, scoring: Scoring, given: set[str]) -> None:
-    idle = {
-        "top": "top" not in scoring.extras and "it goes with --measures top",
-        "sheet": not is_workbook(options.input) and "the input is no workbook",
-        "boundary": scoring.unit == "token" and "tokens are never corrected",
-    }
-    for name in "condition", "region":
-        idle[name] = not (options.plot and (options.group or options.order)) and "it goes with --plot and --group"
-    for name in sorted(given & idle.keys()):
-        if idle[name]:
-            warn(f"--{name} has no effect: {idle[name]}.")
+def _warn_unused(options: Namespace, scoring: Scoring, typed: set[str]) -> None:
+    if "top" in typed and "top" not in scoring.extras:
+        warn("--top has no effect: it needs --measures top.")
+    if "sheet" in typed and not is_workbook(options.input):
+        warn("--sheet has no effect: the input is not a workbook.")
+    if "boundary" in typed and scoring.unit == "token":
+        warn("--boundary has no effect: --unit token is never corrected for word boundaries.")
+    if not (options.plot and (options.group or options.order)):
+        for name in sorted(typed & {"condition", "region"}):
+            warn(f"--{name} has no effect: it needs --plot and --group.")
 
 
-def _table(options: Any) -> Stimuli:
+def _read_table(options: Namespace) -> Stimuli:
     roles = Stimuli.roles(options.column, options.group, options.order, "--")
     return Stimuli.read(options.input, roles, "--", encoding=options.encoding, sheet=options.sheet)
 
 
-def _lines(options: Any) -> Stimuli:
-    lines = enumerate(read_lines(options.input, options.encoding, "--encoding"), 1)
-    return Stimuli(
-        f"{options.input}, line", ["text"], ((n, [line]) for n, line in lines), {"text": 0}, "--", trim=False
-    )
+def _read_text(options: Namespace) -> Stimuli:
+    """Read a plain text as a table of one column."""
+    lines = read_lines(options.input, options.encoding, "--encoding")
+    rows = enumerate(([line] for line in lines), 1)
+    return Stimuli(f"{options.input}, line", ["text"], rows, {"text": 0}, "--", trim=False)
 
 
-def _plot(options: Any, stimuli: Stimuli) -> Any:
-    from nextword_plugins.commands.score.plot import Plot  # matplotlib is slow to import
-
-    def place(option: str, name: str) -> int:
-        role = Role(name, option, name)
-        found = [at for at in (role.place(len(stimuli.header)), *role.named(stimuli.header)) if at is not None]
-        require(found, f"{option}: there is no column {name}, only {', '.join(stimuli.header)}.")
-        return found[0]
-
-    conditions = [place("--condition", name) for name in listed(options.condition) if stimuli.grouped]
-    region = place("--region", options.region) if options.region and stimuli.grouped else None
-    return Plot(file_named(options.plot, "--plot"), stimuli, conditions, region)
-
-
-def _shown(name: str, value: Any) -> Any:
+def _as_cell(name: str, value: object) -> object:
     if isinstance(value, float):
-        return float(f"{value:.6g}") if name == "probability" else round(value, 6) + 0.0
+        return float(f"{value:.6g}") if name == "probability" else round(value, 6) + 0.0  # which turns -0.0 into 0.0
     return int(value) if isinstance(value, bool) else value

@@ -1,60 +1,86 @@
 """The figure of `score --plot`."""
 
-import logging
-from pathlib import Path
-
 from nextword import plots
-from nextword.data.columns import key
-from nextword.data.stimuli import Piece, Stimuli
-from nextword.diagnostics import warn
-from nextword.errors import printable, require
-from nextword.files import replacing
+from nextword.data.columns import Role, key
+from nextword.data.stimuli import Piece, Stimuli, listed
+from nextword.diagnostics import inform, warn
+from nextword.errors import require
+from nextword.files import file_named, replacing
 from nextword.report.profiles import RegionProfile, WordProfile
 from nextword.surprisal.measures import Figures
 
-log = logging.getLogger(__name__)
+REGION_COLUMNS = ("regionname", "region", "regionnumber")  # the first that the table has names the regions
 
 
 class Plot:
-    """By region where the rows are grouped by item and condition, and otherwise word by word."""
+    """Draws surprisal by region where the rows are grouped by item and condition, and otherwise word by word."""
 
-    def __init__(self, path: Path, stimuli: Stimuli, conditions: list[int], region: int | None) -> None:
-        """`conditions` and `region` are the columns that the user has named."""
-        self.path, self.kind, self.stimuli = path, path.suffix.lower()[1:], stimuli
-        require(self.kind in ("pdf", "svg", "png"), f"--plot takes a .pdf, .svg or .png file, not {path}.")
-        names, group = [*map(key, stimuli.header)], stimuli.group
-        named = [at for at in group if names[at].startswith("cond")]
-        others = [at for at in group if not names[at].startswith("item")]
-        self.conditions = conditions or (group[1:] and (named or (others if others != group else group[1:])))
-        free = [at for at in group if at not in self.conditions]
-        self.items = [at for at in free if at not in others] or free[:1]
-        labels = [names.index(name) for name in ("regionname", "region", "regionnumber") if name in names]
-        self.region = next((at for at in (region, *labels, *stimuli.order[-1:]) if at is not None), None)
+    def __init__(self, path: str, stimuli: Stimuli, conditions: str | None, region: str | None) -> None:
+        """`conditions` and `region` are the values of --condition and --region."""
+        self.path = file_named(path, "--plot")
+        self.format = self.path.suffix.lower()[1:]
+        require(self.format in ("pdf", "svg", "png"), f"--plot takes a .pdf, .svg or .png file, not {path}.")
+        self.stimuli = stimuli
         self.words = WordProfile()
-        self.regions = RegionProfile() if self.conditions or region is not None else None
+        self.regions = None
+        if not stimuli.grouped:
+            return
 
-    def watch(self, model: str, text: list[Piece], rows: list[Figures]) -> None:
+        # The attributes below hold indices of columns.
+        names = [*map(key, stimuli.header)]
+        group = stimuli.group
+        not_items = [column for column in group if not names[column].startswith("item")]
+        self.conditions = [self._column("--condition", name) for name in listed(conditions)]
+        if not self.conditions and len(group) > 1:
+            self.conditions = [column for column in group if names[column].startswith("cond")]
+            if not self.conditions:  # all but the item, which is the first if no name says so
+                self.conditions = group[1:] if not_items == group else not_items
+        remaining = [column for column in group if column not in self.conditions]
+        self.items = [column for column in remaining if column not in not_items] or remaining[:1]
+        usual_regions = [names.index(name) for name in REGION_COLUMNS if name in names] + stimuli.order[-1:]
+        self.region = self._column("--region", region) if region else next(iter(usual_regions), None)
+        if self.conditions or region:
+            self.regions = RegionProfile()
+
+    def _column(self, option: str, name: str) -> int:
+        header = self.stimuli.header
+        role = Role(name, option, name)
+        columns = [column for column in (role.place(len(header)), *role.named(header)) if column is not None]
+        require(columns, f"{option}: there is no column {name}, only {', '.join(header)}.")
+        return columns[0]
+
+    def add(self, model: str, text: list[Piece], rows: list[Figures]) -> None:
+        """Take in a text that a model has scored."""
         values = [row["surprisal"] for row in rows]
+        first = text[0]
         if not self.stimuli.grouped:
             words = [row["word"].strip() or "␣" for row in rows]
-            return self.words.add(model, f"line {text[0].number}", words, values)
-        self.words.add(model, self.stimuli.name(text[0]), [piece.text for piece in text], values)
+            self.words.add(model, f"line {first.number}", words, values)
+            return
+        title = self.stimuli.name(first)
+        self.words.add(model, title, [piece.text for piece in text], values)
         if self.regions and self.regions.legible:
-            conditions = {", ".join(piece.cells[at] for at in self.conditions) for piece in text}
-            where = f"{self.stimuli.where} {text[0].line}: {self.stimuli.name(text[0])}"
-            require(len(conditions) == 1, f"{where} is in several conditions. Add their column to --group.")
+            condition, *others = {", ".join(piece.cells[column] for column in self.conditions) for piece in text}
+            where = f"{self.stimuli.where} {first.line}"
+            require(not others, f"{where}: {title} is in several conditions. Add their column to --group.")
             names = [str(n) if self.region is None else piece.cells[self.region] for n, piece in enumerate(text, 1)]
-            self.regions.add(model, conditions.pop(), names, values, tuple(text[0].cells[at] for at in self.items))
+            item = tuple(first.cells[column] for column in self.items)
+            self.regions.add(model, condition, names, values, item)
 
     def write(self, measure: str) -> None:
+        """Write the figure, with `measure` as the label of its y axis."""
         require(self.words.panels, "The input has no word to plot.")
-        profile = self.regions if self.regions and self.regions.legible else self.words
-        if self.regions and profile is self.words:
-            warn("There are too many conditions or regions for one figure, so it is drawn word by word.")
-        if profile is self.words and self.words.cut:
-            warn(f"The figure has room for the first {len(self.words.panels)} panels of words alone.")
+        profile: RegionProfile | WordProfile = self.words
+        message = f"The figure is in {self.path}."
+        if self.regions and self.regions.legible:
+            profile = self.regions
+            if items := " and ".join(self.stimuli.header[column] for column in self.items):
+                message += f" Bars are 95% intervals of the mean over {items}."
+        else:
+            if self.regions:
+                warn("There are too many conditions or regions for one figure, so it is drawn word by word.")
+            if self.words.cut:
+                warn(f"The figure has room for only the first {len(self.words.panels)} panels of words.")
         with plots.style(), replacing(self.path) as file:
-            file.write(plots.render(profile.figure(measure), self.kind, dpi=300))
-        items = " and ".join(self.stimuli.header[at] for at in self.items)
-        bars = f" Bars are 95% intervals of the mean over {items}." * bool(items and profile is self.regions)
-        log.info(printable(f"The figure is in {self.path}.{bars}"))
+            file.write(plots.render(profile.figure(measure), self.format, dpi=300))
+        inform(message)

@@ -1,9 +1,9 @@
-"""What a study's file asks for."""
+"""Reads and checks a study's file. It imports no torch."""
 
 import itertools
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,146 +11,184 @@ from typing import Any
 from nextword.config import configs
 from nextword.config.options import amount
 from nextword.errors import UserError, require, suggest
+from nextword.types import Config
 
-PER_ARM = ("match", "tune", "seeds", "probes")  # an arm may have its own
-KEYS = ("base", "arms", "axis", *PER_ARM)
-MATCH = ("parameters", "by", "embeddings", "flops")
-OURS = ("run_dir", "seed_everything", "output")  # settings that the study makes itself
-ARM, DATA = "arm:", "$DATA"  # in a value: another arm's run of the same seed, and the folder of --data
-MOST_RUNS = 10_000
-Settings = dict[str, Any]
+ARM_KEYS = ("match", "tune", "seeds", "probes")  # an arm may override these keys of the study
+FILE_KEYS = ("base", "arms", "axis", *ARM_KEYS)
+MATCH_KEYS = ("parameters", "by", "embeddings", "flops")
+RESERVED = ("run_dir", "seed_everything", "output")  # the study sets these itself
+ARM_PREFIX = "arm:"  # begins a value that stands for another arm's run of the same seed
+DATA_PREFIX = "$DATA"  # begins a path in the folder that --data names
+MAX_RUNS = 10_000
+MAX_AMOUNT = 10**24  # of parameters, tokens or FLOPs
 
 
 @dataclass
 class Arm:
-    """One row of the table. On an axis, each arm of the file makes one for each value."""
+    """One row of the table. With an axis, each arm of the file makes one of these for each value."""
 
-    name: str
-    line: str  # the name in the file
-    point: Any  # on the axis, or None
+    name: str  # such as lstm@1M
+    name_in_file: str  # such as lstm
+    axis_value: object  # such as 1M, or None
     configs: list[str]
-    base: Settings
-    own: Settings
+    base: Config  # the settings of all arms
+    settings: Config  # those of this arm alone
     source: str | None  # for an arm that does not train: another arm, a run, or a model to import
-    match: Settings
-    tune: dict[str, list[Any]]
+    match: Config
+    tune: Config  # the values to try, by setting
     seeds: list[int]
-    probes: dict[str, Settings]  # the options of `nextword probe`, by the name of the findings
+    probes: dict[str, Config]  # the options of `nextword probe`, by the name of the findings
 
-    def grid(self) -> list[Settings]:
+    def grid(self) -> list[Config]:
+        """Return every combination of the values to try."""
         return [dict(zip(self.tune, values, strict=True)) for values in itertools.product(*self.tune.values())]
 
 
 @dataclass
 class Design:
+    """What a study's file asks for."""
+
     name: str
     axis: str | None
     arms: list[Arm]
 
-    def beside(self, arm: Arm, line: str) -> Arm:
-        """The arm of that name at the same point of the axis."""
-        found = [other for other in self.arms if (other.line, other.point) == (line, arm.point)]
-        require(found, f"There is no arm named {line}.{suggest(line, [other.line for other in self.arms])}")
-        return found[0]
+    def peers(self, arm: Arm) -> dict[str, Arm]:
+        """Return the arms at the same value of the axis, this one included, by their names in the file."""
+        return {other.name_in_file: other for other in self.arms if other.axis_value == arm.axis_value}
 
 
 def shipped() -> dict[str, Path]:
-    folder = configs.shipped_folder() / "studies"
-    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+    """Return the file of each shipped study, by name."""
+    return {path.stem: path for path in sorted(configs.shipped_folder().glob("studies/*.yaml"))}
 
 
-def read(name: str, data: Path | None = None, settings: Settings | None = None, **replaced: Any) -> Design:
-    """A file, or a shipped study. `settings` are added to its base, and `replaced` takes the place of its keys."""
+def read(name: str, data: Path | None = None, settings: Config | None = None, seeds: list[int] | None = None) -> Design:
+    """Read a file or a shipped study. `data` stands for $DATA, `settings` join its base, and `seeds` replace its."""
+
+    def expand_data(text: str) -> str:
+        if not text.startswith(DATA_PREFIX):
+            return text
+        if not data:
+            raise UserError(f"This study reads {text}. Give --data the folder that holds it.")
+        return f"{data.expanduser().absolute()}{text.removeprefix(DATA_PREFIX)}"
+
     path = Path(name).expanduser()
     if not path.is_file():
         hint = f"{suggest(name, shipped())} `nextword study` lists them."
         require(name in shipped(), f"{name} is neither a file nor a shipped study.{hint}")
         path = shipped()[name]
-    file = _mapping(configs.parse(path), str(path), KEYS) | replaced
-    file = _in_folder(file | {"base": _mapping(file.get("base"), "base") | (settings or {})}, data)
-    base, axis = file["base"], _grid(file.get("axis"), "axis")
-    require(len(axis) < 2, f"A study has one axis, not {' and '.join(axis)}.")
-    lines = _mapping(file.get("arms"), "arms")
-    require(lines, f"{path} has no arms. Give each a name and its settings, as in arms: {{lstm: {{config: lstm}}}}.")
-    arms: list[Arm] = []
+    file = _mapping(configs.parse(path), str(path), FILE_KEYS)
+    file["base"] = _mapping(file.get("base"), "base") | (settings or {})
+    if seeds:
+        file["seeds"] = seeds
+    file = map_strings(file, expand_data)
+
+    axes = _grid(file.get("axis"), "axis")
+    require(len(axes) < 2, f"A study has one axis, not {' and '.join(axes)}.")
+    axis, axis_values = next(iter(axes.items()), (None, [None]))
+    entries = _mapping(file.get("arms"), "arms")
+    require(entries, f"{path} has no arms. Give each a name and its settings, as in arms: {{lstm: {{config: lstm}}}}.")
+    arms = []
     runs = 0
-    for point in next(iter(axis.values()), [None]):
-        for line, given in lines.items():
-            try:
-                arms.append(_arm(line, _mapping(given, "it"), base, file, dict.fromkeys(axis, point), path.parent))
-            except UserError as error:
-                raise UserError(f"Arm {line}: {error}") from None
-            runs += _size(arms[-1].tune) + max(0, len(arms[-1].seeds) - 1)
-            require(runs <= MOST_RUNS, f"A study may have {MOST_RUNS:,} runs. Make its grid smaller.")
-    return Design(path.stem, next(iter(axis), None), arms)
+    for axis_value, (arm_name, entry) in itertools.product(axis_values, entries.items()):
+        try:
+            arm = _read_arm(arm_name, _mapping(entry, "it"), file, axis, axis_value, path.parent)
+        except UserError as error:
+            raise UserError(f"Arm {arm_name}: {error}") from None
+        arms.append(arm)
+        runs += math.prod(map(len, arm.tune.values())) + max(0, len(arm.seeds) - 1)
+        require(runs <= MAX_RUNS, f"A study may have at most {MAX_RUNS:,} runs. Give `tune` fewer values.")
+    return Design(path.stem, axis, arms)
 
 
-def _arm(line: str, own: Settings, base: Settings, file: Settings, place: Settings, folder: Path) -> Arm:
-    require(line.strip() and len(line) <= 100, "its name must have from 1 to 100 characters.")
-    base, own, source = dict(base), dict(own), own.get("ckpt_path")
+def _read_arm(name: str, settings: Config, file: Config, axis: str | None, axis_value: object, folder: Path) -> Arm:
+    """Make an arm of its entry in the file. The keys that are no options of `fit` are taken out of `settings`."""
+    require(name.strip() and len(name) <= 100, "its name must have from 1 to 100 characters.")
+    base = dict(file["base"])
     require("ckpt_path" not in base, "ckpt_path belongs in an arm, and not in base.")
-    inherited = {key: file.get(key) for key in (("probes",) if source else PER_ARM)}
-    plan = inherited | {key: own.pop(key) for key in PER_ARM if key in own}
+    source = settings.pop("ckpt_path", None)
+    require(not (source and "config" in settings), "it has a ckpt_path, so it takes no config.")
+
+    # An arm that does not train inherits only the probes.
+    inherited = {"probes": file.get("probes")} if source else file
+    match, tune, seeds, probes = (settings.pop(key, inherited.get(key)) for key in ARM_KEYS)
     if source and source in file["arms"]:  # the weights are the other arm's, and so are the probes' findings
-        plan["probes"] = None
-    match = _mapping(plan.get("match"), "match", MATCH)
-    for key, point in place.items():
-        if not source:
-            (match if key in ("parameters", "flops") else own)[key] = point
+        probes = None
+
+    match = _mapping(match, "match", MATCH_KEYS)
+    if axis and not source:
+        target = match if axis in ("parameters", "flops") else settings
+        target[axis] = axis_value
     for key in match.keys() & {"parameters", "flops"}:
-        match[key] = amount(f"match.{key}", match[key], 10**24)
-    require(isinstance(match.get("embeddings", True), bool), "match.embeddings is true or false.")
-    require(all(each.get("config", True) for each in (base, own)), "config is empty. Give it a name or a file.")
-    names = [str(name) for each in (base, own) for name in _listed(each.pop("config", None))]
-    require(not (source and "config" in file["arms"][line]), "it has a ckpt_path, so it takes no config.")
-    own.pop("ckpt_path", None)
-    tune, seeds = _grid(plan.get("tune"), "tune"), _listed(plan.get("seeds"))
-    for key in OURS:
-        require(key not in base | own | tune, f"the study sets {key} itself." + " Use seeds." * ("seed" in key))
+        match[key] = amount(f"match.{key}", match[key], MAX_AMOUNT)
+    require(isinstance(match.get("embeddings", True), bool), "match.embeddings must be true or false.")
+
+    config_names = []
+    for section in base, settings:
+        require(section.get("config", True), "config is empty. Give it a name or a file.")
+        for config in map(str, _as_list(section.pop("config", None))):
+            beside_study = (folder / config).absolute()
+            config_names.append(str(beside_study) if beside_study.is_file() else config)
+
+    tune = _grid(tune, "tune")
+    for key in RESERVED:
+        hint = " Use seeds." if "seed" in key else ""
+        require(key not in base | settings | tune, f"the study sets {key} itself.{hint}")
     for key in tune:
-        require(key not in own, f"its {key} would be lost to tuning. Give it `tune: null`, or a grid of its own.")
-    listed = isinstance(plan.get("seeds"), list) or seeds in ([], [1])
-    require(listed, f"seeds is a list, such as [1, 2, 3], and not {plan.get('seeds')}.")
-    whole = all(type(seed) is int and 0 <= seed < 2**32 for seed in seeds)
-    require(whole and len(set(seeds)) == len(seeds), f"seeds is a list of different whole numbers, not {seeds}.")
-    point = next(iter(place.values()), None)
+        require(key not in settings, f"it sets {key}, which is also tuned. Give it `tune: null`, or another grid.")
     return Arm(
-        line + "".join(f"@{value}" for value in place.values()),
-        line,
-        point,
-        [str((folder / name).absolute()) if (folder / name).is_file() else name for name in names],
+        f"{name}@{axis_value}" if axis else name,
+        name,
+        axis_value,
+        config_names,
         base,
-        own,
+        settings,
         source and str(source),
         match,
         tune,
-        seeds or ([] if source else [1]),
-        dict(_probes(plan.get("probes"))),
+        _read_seeds(seeds) or ([] if source else [1]),
+        _read_probes(probes),
     )
 
 
-def _probes(given: Any) -> Iterator[tuple[str, Settings]]:
-    seen = set()
-    for each in _listed(given):
-        options = {"probe": each} if isinstance(each, str) else _mapping(each, "a probe")
+def _read_seeds(value: object) -> list[int]:
+    seeds = _as_list(value)
+    require(isinstance(value, list) or value in (None, 1), f"seeds must be a list, such as [1, 2, 3], not {value}.")
+    valid = all(type(seed) is int and 0 <= seed < 2**32 for seed in seeds)
+    require(valid and len(set(seeds)) == len(seeds), f"seeds must be a list of different whole numbers, not {seeds}.")
+    return seeds
+
+
+def _read_probes(value: object) -> dict[str, Config]:
+    probes: dict[str, Config] = {}
+    for entry in _as_list(value):
+        options = {"probe": entry} if isinstance(entry, str) else _mapping(entry, "a probe")
         require(
-            isinstance(options.get("probe"), str), "a probe is a name, or as in {probe: Parsing, probe.path: FILE}."
+            isinstance(options.get("probe"), str),
+            "a probe must be a name, or a mapping such as {probe: Parsing, probe.path: FILE}.",
         )
         name = str(options.pop("name", options["probe"].rpartition(".")[2]))
-        require(re.fullmatch(r"\w[\w-]*", name) and name not in seen, f"give the probe {name} a `name` of its own.")
-        seen.add(name)
-        yield name, {"probe": options["probe"]} | options
+        require(
+            re.fullmatch(r"\w[\w-]*", name) and name not in probes,
+            f"give the probe {name} a unique `name` of letters, digits and hyphens.",
+        )
+        probes[name] = {"probe": options["probe"]} | options  # the class must come before its options
+    return probes
 
 
-def _mapping(value: Any, what: str, keys: tuple[str, ...] = ()) -> Settings:
-    require(isinstance(value, Mapping | None), f"{what} must be a mapping of names to values, not {str(value)[:60]}.")
-    found = {str(key).removeprefix("--").replace("init_args.", ""): item for key, item in (value or {}).items()}
-    for key in found if keys else ():
-        require(key in keys, f"{what} has no key {key}.{suggest(key, keys)} Its keys are {', '.join(keys)}.")
-    return found
+def _mapping(value: object, what: str, allowed_keys: tuple[str, ...] = ()) -> Config:
+    """Return a copy of a mapping, with its keys in the short spelling of options. Null gives an empty one."""
+    if not isinstance(value, Mapping | None):
+        raise UserError(f"{what} must be a mapping of names to values, not {str(value)[:60]}.")
+    mapping = {str(key).removeprefix("--").replace("init_args.", ""): item for key, item in (value or {}).items()}
+    for key in mapping:
+        if allowed_keys and key not in allowed_keys:
+            hint = f"{suggest(key, allowed_keys)} Its keys are {', '.join(allowed_keys)}."
+            raise UserError(f"{what} has no key {key}.{hint}")
+    return mapping
 
 
-def _grid(value: Any, what: str) -> dict[str, list[Any]]:
+def _grid(value: object, what: str) -> Config:
     grid = _mapping(value, what)
     for key, values in grid.items():
         different = isinstance(values, list) and 0 < len(values) == len({*map(repr, values)})
@@ -158,26 +196,28 @@ def _grid(value: Any, what: str) -> dict[str, list[Any]]:
     return grid
 
 
-def _size(grid: dict[str, list[Any]]) -> int:
-    return math.prod(map(len, grid.values()))
+def _as_list(value: object) -> list[Any]:
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]
 
 
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [] if value is None else [value]
-
-
-def substituted(value: Any, change: Callable[[str], Any]) -> Any:
-    """With each text in it changed."""
+def map_strings(value: Any, change: Callable[[str], object]) -> Any:
+    """Return a copy of nested lists and mappings, with `change` applied to each value that is a string."""
     if isinstance(value, dict):
-        return {key: substituted(item, change) for key, item in value.items()}
+        return {key: map_strings(item, change) for key, item in value.items()}
     if isinstance(value, list):
-        return [substituted(item, change) for item in value]
+        return [map_strings(item, change) for item in value]
     return change(value) if isinstance(value, str) else value
 
 
-def _in_folder(file: Settings, data: Path | None) -> Settings:
-    def located(text: str) -> str:
-        require(data or not text.startswith(DATA), f"This study reads {text}. Give --data the folder that holds it.")
-        return str(data) + text.removeprefix(DATA) if text.startswith(DATA) else text
+def strings_in(value: object) -> list[str]:
+    """Return each value in nested lists and mappings that is a string."""
+    strings: list[str] = []
+    map_strings(value, strings.append)
+    return strings
 
-    return substituted(file, located)
+
+def references(value: object) -> list[str]:
+    """Return the arms that these settings name as arm:NAME."""
+    return [text.removeprefix(ARM_PREFIX) for text in strings_in(value) if text.startswith(ARM_PREFIX)]

@@ -1,305 +1,314 @@
-"""Builds every arm before any is trained: checks it, matches its size, gives it its budget, and names its runs."""
+"""Builds every arm before any is trained: checks it, matches its size, gives it its budget, and hashes its inputs."""
 
-import hashlib
-import json
 import logging
 import math
-import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 
-from nextword import diagnostics, registry
-from nextword.config.options import Option, flattened, options_of
+from nextword import Batch, Probe, Task, UserError, diagnostics, registry
+from nextword.config.options import flattened, options_of
 from nextword.config.parser import Parser, opening, parse_parts
-from nextword.contracts import Probe
-from nextword.diagnostics import warn
-from nextword.errors import UserError, require
+from nextword.errors import require, suggest
 from nextword.files import digest
 from nextword.runs import checkpoint
 from nextword.runs.flops import flops_per_token
-from nextword.runs.folder import INCIDENTAL
-from nextword.runs.importing import importer_of, locate
+from nextword.runs.importing import locate
 from nextword.runs.jobs import job
 from nextword.runs.lightning_cli import NextwordCLI
 from nextword.runs.model import OF_A_PROBES_TEXT, require_meaningful
-from nextword.runs.upgrade import comparable
 from nextword.training.groups import without_embeddings
-from nextword_plugins.commands.study.design import ARM, Arm, Design, Settings, substituted
+from nextword.types import Config
+from nextword_plugins.commands.study import identity
+from nextword_plugins.commands.study.design import ARM_PREFIX, Arm, Design, references
+from nextword_plugins.commands.study.identity import key_of, outside, without
 from nextword_plugins.commands.study.matching import TOLERANCE, matched
 
-LENGTHS = ("tokens", "trainer.max_epochs", "trainer.max_steps")
-OF_THE_TEXT = ("data.path", "data.encoding", "data.column", "data.verbatim")  # what an untrained arm takes from base
+LENGTH_OPTIONS = ("tokens", "trainer.max_epochs", "trainer.max_steps")
+TEXT_OPTIONS = ("data.path", "data.encoding", "data.column", "data.verbatim")  # a stored model takes these from base
+TIMED_STEPS = 4
 
 
 @dataclass
 class Variant:
     """An arm at one point of its grid, for any seed."""
 
-    tuned: Settings
-    settings: Settings  # all that follow its configs
-    key: str  # of all that its result depends on
-    test_key: str = ""
+    tuned: Config  # the point of the grid
+    settings: Config  # all that follow the arm's configs
+    config: Config  # resolved
+    key: str  # a hash of all that its results depend on, but for the seed and the test text
+    test_text: str = ""  # its fingerprint
+    vocabulary: str = ""  # its fingerprint
+    inputs_key: str | None = None  # None where a checkpoint cannot show that it had the same inputs
     parameters: int | None = None
     tokens: int | None = None
     flops: float | None = None
     seconds: float | None = None  # an estimate for one run
-    config: Any = None  # resolved
-    vocabulary: str = ""
 
 
 @dataclass
 class Plan:
+    """An arm that has been checked, with a variant for each point of its grid."""
+
     arm: Arm
     variants: list[Variant]
-    matched: Settings
+    matched: Config = field(default_factory=dict)  # the setting that gives it the wanted size
     parent: "Plan | None" = None  # the arm whose weights it tests in another way
 
     @property
     def runs(self) -> int:
-        """How many it trains: its grid with the first seed, and the best of that with the others."""
+        """How many runs it trains: its grid with the first seed, and the best of that with the other seeds."""
         return 0 if self.arm.source else len(self.variants) + len(self.arm.seeds) - 1
+
+    def label(self, text: str, seed: int) -> str:
+        """Add the seed to a text, unless the weights come from outside the study and so have none."""
+        return text if (self.parent or self).arm.source else f"{text}, seed {seed}"
 
 
 def plans(design: Design, timed: bool = False) -> dict[str, Plan]:
-    found: dict[str, Plan] = {}
-    budgets: dict[Any, Settings] = {}  # the length of the first arm that trains in steps, for each point of the axis
+    """Return each arm's plan by its name. With `timed`, also estimate the FLOPs and the time of each run."""
+    planned: dict[str, Plan] = {}
+    budgets: dict[object, Config] = {}  # for each value of the axis, the length of the first arm that trains in steps
     for arm in design.arms:
+        peers = design.peers(arm)
         try:
             with _quietly() as warnings:
-                for line in references([arm.own, arm.tune, arm.probes]):
-                    design.beside(arm, line)
+                for name in references([arm.settings, arm.tune, arm.probes]):
+                    require(name in peers, f"There is no arm named {name}.{suggest(name, peers)}")
+                probes = [_build_probe(settings) for settings in arm.probes.values()]
                 if arm.source:
-                    found[arm.name] = _untrained(arm, design, found)
+                    planned[arm.name] = _plan_untrained(arm, peers.get(arm.source), planned)
                 else:
-                    found[arm.name] = _trained(arm, budgets.setdefault(arm.point, {}), timed)
+                    planned[arm.name] = _plan_trained(arm, budgets.setdefault(arm.axis_value, {}), probes, timed)
         except UserError as error:
             raise UserError(f"Arm {arm.name}: {error}") from None
         for warning in warnings:
-            warn(warning)
-    return found
+            diagnostics.warn(warning)
+    return planned
 
 
-def references(value: Any) -> list[str]:
-    """The arms that these settings name."""
-    return [text.removeprefix(ARM) for text in _texts(value) if text.startswith(ARM)]
+def as_arguments(settings: Config) -> list[str]:
+    return [str(option) for option in options_of(settings)]
 
 
-def _texts(value: Any) -> list[str]:
-    texts: list[str] = []
-    substituted(value, texts.append)
-    return texts
+def fit_arguments(arm: Arm, settings: Config) -> list[str]:
+    return [f"--config={name}" for name in arm.configs] + as_arguments(settings)
 
 
-def options(arm: Arm, settings: Settings) -> list[Option]:
-    return [Option("--config", name) for name in arm.configs] + options_of(settings)
-
-
-def key_of(*parts: Any) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:10]
-
-
-def outside(config: Any) -> list[Any]:
-    """The code of each plugin that a config names, and the contents of each file."""
-    texts = _texts(config)
-    modules = {registry.full_path(text).rpartition(".")[0] for text in texts if text in registry.installed()}
-    modules |= {name.rpartition(".")[0] for name in checkpoint.class_names(config)}
-    own = [name for name in sorted(modules) if name.partition(".")[0] not in registry.HOME - {"nextword_plugins"}]
-    paths = [os.path.expanduser(text) for text in texts if text.strip("./~\0") and text not in registry.installed()]
-    return [*map(registry.source_digest, filter(None, own)), *(digest(file) for path in paths for file in _files(path))]
-
-
-def _files(name: str) -> list[Path]:
-    """A run stands for its weights, and not for the tests and probes that gather beside them. A study is no input."""
-    for path in os.path.join(name, "best.ckpt"), name:
-        if os.path.isfile(path):
-            return [Path(path)]
-    found: list[Path] = []
-    for home, folders, files in os.walk(name):
-        if {"runs", "steps"} <= {*folders}:
-            folders.clear()
-        else:
-            found += (Path(home, file) for file in files)
-    return sorted(filter(Path.is_file, found))
-
-
-def _trained(arm: Arm, budget: Settings, timed: bool) -> Plan:
-    require(not references(arm.own | arm.tune), f"only an arm with a ckpt_path, or a probe, can name {ARM}NAME.")
-    bare = _after({name: value for name, value in arm.base.items() if not name.startswith("model.")}, arm.own)
-    try:
-        config, counted = _parsed(arm, settings := _after(arm.base, arm.own))
-    except UserError as error:  # what base says of neural models does not hold for one that is counted
-        config, counted = None, False
-        with suppress(UserError):
-            config, counted = _parsed(arm, settings := bare)
-        if not counted:
-            raise error from None
-    if counted:  # it has no rate, no width and no luck
-        settings = {name: value for name, value in settings.items() if name not in LENGTHS}
+def _plan_trained(arm: Arm, budget: Config, probes: list[Probe | None], timed: bool) -> Plan:
+    """Plan an arm that trains. The first such arm fills `budget`, and later ones without a length take it."""
+    require(
+        not references(arm.settings | arm.tune), f"only an arm with a ckpt_path, or a probe, can name {ARM_PREFIX}NAME."
+    )
+    settings, config, counted = _resolve(arm)
+    if counted:  # as an n-gram model is: it has no length, learning rate, width or random seed
+        settings = without(settings, LENGTH_OPTIONS)
         tune = {name: values for name, values in arm.tune.items() if not name.startswith("model.optimizer")}
         arm = replace(arm, match={}, tune=tune, seeds=arm.seeds[:1])
     elif not budget:
-        budget |= {"tokens": config["tokens"]} if config["tokens"] else {LENGTHS[1]: config["trainer"]["max_epochs"]}
-    elif not settings.keys() & LENGTHS:
+        length = "tokens" if "tokens" in config else "trainer.max_epochs"
+        budget[length] = config.get(length)
+    elif not settings.keys() & LENGTH_OPTIONS:
         settings |= budget
 
-    def size(change: Settings) -> int:
-        with _quietly(), job("fit", options(arm, _after(settings, change))) as parts:
-            parts.prepare()
-            return _size(parts, arm)
-
-    by, found = str(arm.match.get("by", "model.width")), {}
-    if "parameters" in arm.match:
-        start: Any = flattened(config).get(by)
-        require(type(start) is int and start > 0, f"match.by needs a setting with a whole number, and {by} is {start}.")
-        require(by not in arm.tune, f"{by} cannot be both matched and tuned.")
-        if by in arm.own:
-            warn(f"Arm {arm.name}: its {by} is only where matching starts. To keep it, give it `match: null`.")
-        found = {by: matched(lambda value: size({by: value}), arm.match["parameters"], by, start)}
-    variants = [_variant(arm, _after(_after(settings, found), tuned), tuned, timed) for tuned in arm.grid()]
-    same = len({variant.vocabulary for variant in variants}) == 1
-    require(same, "its grid changes the vocabulary, and with it what validation measures. Make those separate arms.")
-    return Plan(arm, variants, found)
+    match = _match_size(arm, settings, config) if "parameters" in arm.match else {}
+    settings = _override(settings, match)
+    variants = [_build_variant(arm, _override(settings, tuned), tuned, probes, timed) for tuned in arm.grid()]
+    require(
+        len({variant.vocabulary for variant in variants}) == 1,
+        "its `tune` changes the vocabulary, and with it what validation measures. Make those values separate arms.",
+    )
+    return Plan(arm, variants, match)
 
 
-def _parsed(arm: Arm, settings: Settings) -> tuple[Any, bool]:
-    """Its resolved config, and whether it is counted and not trained in steps."""
-    with _quietly(), job("fit", options(arm, settings)) as parts:
-        return parts.resolved, not parts.model.automatic_optimization
+def _resolve(arm: Arm) -> tuple[Config, Config, bool]:
+    """Return the arm's settings, its whole config by option, and whether its model is counted, not trained in steps."""
+
+    def parse(base: Config) -> tuple[Config, Config, bool]:
+        settings = _override(base, arm.settings)
+        with _quietly(), job("fit", options_of(fit_arguments(arm, settings))) as cli:
+            return settings, flattened(cli.resolved), not cli.model.automatic_optimization
+
+    try:
+        return parse(arm.base)
+    except UserError:  # what base says of neural models does not apply to one that is counted
+        with suppress(UserError):
+            settings, config, counted = parse({k: v for k, v in arm.base.items() if not k.startswith("model.")})
+            if counted:
+                return settings, config, counted
+        raise
 
 
-def _variant(arm: Arm, settings: Settings, tuned: Settings, timed: bool) -> Variant:
+def _match_size(arm: Arm, settings: Config, config: Config) -> Config:
+    """Return the setting that gives the arm the parameters that `match` asks for."""
+    by = str(arm.match.get("by", "model.width"))
+    start = config.get(by)
+    if type(start) is not int or start <= 0:
+        raise UserError(f"match.by must name a setting that is a whole number, and {by} is {start}.")
+    require(by not in arm.tune, f"{by} cannot be both matched and tuned.")
+    if by in arm.settings:
+        diagnostics.warn(f"Arm {arm.name}: matching will change its {by}. To keep that value, give it `match: null`.")
+
+    def size(value: int) -> int:
+        with _trial_build(arm, _override(settings, {by: value})) as cli:
+            return _count_parameters(cli.model, arm.match.get("embeddings", True))
+
+    return {by: matched(size, arm.match["parameters"], by, start)}
+
+
+def _build_variant(arm: Arm, settings: Config, tuned: Config, probes: list[Probe | None], timed: bool) -> Variant:
+    """Build the model and read the data as `fit` will, and check all that can be checked without training."""
     if "flops" in arm.match:
-        with _quietly(), job("fit", options(arm, settings)) as parts:
-            parts.prepare()
-            cost = flops_per_token(parts.model, parts.datamodule) or 0
-        require(cost, "its FLOPs cannot be counted. Give it `match: null`, and tokens of its own.")
-        others = {name: value for name, value in settings.items() if name not in LENGTHS}
-        settings = others | {"tokens": max(1, round(arm.match["flops"] / cost))}
-    with job("fit", options(arm, settings)) as parts:
-        task, data, config, trainer = parts.model, parts.datamodule, parts.resolved, parts.build_trainer()
-        parts.prepare("train", "valid")
-        if any("." in name and name.partition(".")[0] not in registry.HOME for name in checkpoint.class_names(config)):
-            with opening(config):  # as its test will
-                parse_parts(config)
-        texts = [data.split(name).fingerprint for name in ("train", "valid", "test")]
-        if target := arm.match.get("parameters"):
-            size = _size(parts, arm)
-            require(abs(size / target - 1) <= TOLERANCE, f"{tuned} takes it to {size:,} parameters. Make it an arm.")
-        for own in arm.probes.values():
-            if probe := _probe(own):
-                try:
-                    task.check_compatible(probe)
-                except UserError as error:
-                    raise UserError(f"{error} Give this arm `probes: null`, or a list of its own.") from None
-        stored = {k: v for k, v in flattened(comparable(config)).items() if k not in (*INCIDENTAL, "data.path")}
-        parts_alone = config["model"], config["data"]["class_path"], type(task.tokenizer).__name__, config["init_from"]
-        key = key_of(stored, texts[:2], task.tokenizer.fingerprint, outside(list(parts_alone)))
-        variant = Variant(tuned, settings, key, texts[2], config=config, vocabulary=task.tokenizer.fingerprint)
-        if task.automatic_optimization:
-            variant.parameters = sum(parameter.numel() for parameter in task.parameters())
-            epochs, steps, batches = trainer.max_epochs or -1, trainer.max_steps, data.training_batches(0, 1, 0)
-            per_step = batches.plan(0)[0].size * trainer.accumulate_grad_batches
-            limits = [config["tokens"] or 0, epochs * len(data.split("train")), steps * per_step]
-            require(max(limits) > 0, "it would train for ever. Give base `tokens`, such as 3M.")
-            variant.tokens = min(limit for limit in limits if limit > 0)
-            optimizer = _refusing(task.configure_optimizers)
-            if timed:
-                variant.flops = variant.tokens * (flops_per_token(task, data) or 0) or None
-                variant.seconds = variant.tokens * _seconds_per_token(parts, optimizer)
+        with _trial_build(arm, settings) as cli:
+            cost = flops_per_token(cli.model, cli.datamodule)
+        if not cost:
+            raise UserError("its FLOPs cannot be counted. Give it `match: null`, and set its tokens.")
+        settings = without(settings, LENGTH_OPTIONS) | {"tokens": max(1, round(arm.match["flops"] / cost))}
+
+    with job("fit", options_of(fit_arguments(arm, settings))) as cli:
+        cli.build_trainer()
+        cli.prepare("train", "valid")
+        _check_variant(cli, arm, tuned, probes)
+        data = cli.datamodule
+        config = cli.resolved
+        tokenizer = cli.model.tokenizer
+        *texts, test_text = (data.split(name).fingerprint for name in ("train", "valid", "test"))
+        dependencies = [config["model"], config["data"]["class_path"], type(tokenizer).__name__, config["init_from"]]
+        key = key_of(identity.relevant_settings(config), texts, tokenizer.fingerprint, outside(dependencies))
+        variant = Variant(tuned, settings, config, key, test_text, tokenizer.fingerprint)
+        if not identity.named_files(dependencies):  # a checkpoint does not record what such a file held
+            sources = checkpoint.sources_of(cli.model, config)
+            variant.inputs_key = identity.inputs_key(data.layout(1), tokenizer.tokens, tokenizer.settings(), sources)
+        if cli.model.automatic_optimization:
+            _add_costs(variant, cli, timed)
     return variant
 
 
-def _untrained(arm: Arm, design: Design, earlier: dict[str, Plan]) -> Plan:
-    assert arm.source
+def _check_variant(cli: NextwordCLI, arm: Arm, tuned: Config, probes: list[Probe | None]) -> None:
+    config = cli.resolved
+    if any("." in name and name.partition(".")[0] not in registry.HOME for name in checkpoint.class_names(config)):
+        with opening(config):  # its test will need --trust_checkpoint, so ask for that now
+            parse_parts(config)
+    if target := arm.match.get("parameters"):
+        size = _count_parameters(cli.model, arm.match.get("embeddings", True))
+        require(abs(size / target - 1) <= TOLERANCE, f"{tuned} gives it {size:,} parameters. Make that a separate arm.")
+    try:
+        for probe in filter(None, probes):
+            cli.model.check_compatible(probe)
+    except UserError as error:
+        raise UserError(f"{error} Give this arm `probes: null`, or a list of other probes.") from None
+
+
+def _add_costs(variant: Variant, cli: NextwordCLI, timed: bool) -> None:
+    """Fill in the parameters and the training tokens, and with `timed` the FLOPs and the seconds."""
+    data = cli.datamodule
+    trainer = cli.trainer
+    variant.parameters = _count_parameters(cli.model)
+    tokens_per_step = data.training_batches(0, 1, 0).plan(0)[0].size * trainer.accumulate_grad_batches
+    limits = [
+        variant.config["tokens"] or 0,
+        (trainer.max_epochs or 0) * len(data.split("train")),
+        trainer.max_steps * tokens_per_step,
+    ]
+    require(max(limits) > 0, "it would train for ever. Give base `tokens`, such as 3M.")
+    variant.tokens = tokens = min(limit for limit in limits if limit > 0)
+    try:
+        optimizer = cli.model.configure_optimizers()
+    except ValueError as error:  # this is how torch's optimizers refuse a setting
+        raise UserError(str(error)) from None
+    if timed:
+        variant.flops = tokens * (flops_per_token(cli.model, data) or 0) or None
+        variant.seconds = tokens * _seconds_per_token(cli, optimizer)
+
+
+def _seconds_per_token(cli: NextwordCLI, optimizer: torch.optim.Optimizer) -> float:
+    """Return the pace of the fastest of a few steps, on the device that will train the model."""
+    task = cli.model.to(cli.trainer.strategy.root_device)
+    batches = cli.datamodule.training_batches(0, 1, 0)
+
+    def closure(batch: Batch) -> float:
+        optimizer.zero_grad()
+        with cli.trainer.precision_plugin.forward_context():
+            loss = task.predict(batch, task.start(batch)).total / batch.size
+        loss.backward()
+        return loss  # type: ignore[return-value]
+
+    fastest = math.inf
+    for entry in batches.plan(0)[:TIMED_STEPS]:
+        began = time.perf_counter()
+        batch = batches.load(entry).to(task.device)
+        optimizer.step(partial(closure, batch)).item()  # type: ignore[attr-defined]  # waits for the device
+        fastest = min(fastest, (time.perf_counter() - began) / batch.size)
+    return fastest
+
+
+def _plan_untrained(arm: Arm, parent_arm: Arm | None, earlier: dict[str, Plan]) -> Plan:
+    """Plan an arm with a ckpt_path, which names `parent_arm` or else a model from outside the study."""
     require(not arm.match, "it has a ckpt_path, so there is nothing to match.")
-    parent, own = None, arm.own
-    if arm.source in (other.line for other in design.arms):
-        parent = earlier.get(design.beside(arm, arm.source).name)
-        hint = f"For a folder of that name, write ./{arm.source}."
-        require(parent and not parent.parent, f"{arm.source} must come before it, and have weights of its own. {hint}")
-        assert parent
-        require({*arm.seeds} <= {*parent.arm.seeds}, f"its seeds must be among those of {arm.source}.")
-        config, identity = parent.variants[0].config, ""
-    else:
-        path = locate(arm.source)
-        config, identity = checkpoint.read(path).config, digest(path)
-        own = _after({name: value for name, value in arm.base.items() if name in OF_THE_TEXT}, own)
-    arm, variants = replace(arm, seeds=arm.seeds or parent.arm.seeds if parent else [0]), []
-    for tuned in arm.grid():
-        settings = _after(own, tuned)
-        for name in settings:
-            require(
-                name.startswith(("model.", "data.")), f"it has a ckpt_path, so it does not train, and has no {name}."
+    if parent_arm:
+        parent = earlier.get(parent_arm.name)
+        if not parent or parent.parent:
+            raise UserError(
+                f"the arm {arm.source} must come before it, and must not take its weights from another arm. "
+                f"For a folder of that name, write ./{arm.source}."
             )
-        parser, parsed = parse_parts(config, list(map(str, options_of(settings))))
+        require({*arm.seeds} <= {*parent.arm.seeds}, f"its seeds must be among those of {arm.source}.")
+        arm = replace(arm, seeds=arm.seeds or parent.arm.seeds)
+        config = parent.variants[0].config
+        weights_digest = ""
+    else:
+        parent = None
+        text_settings = {name: value for name, value in arm.base.items() if name in TEXT_OPTIONS}
+        arm = replace(arm, seeds=[0], settings=_override(text_settings, arm.settings))
+        path = locate(str(arm.source))
+        config = checkpoint.read(path).config
+        weights_digest = digest(path)
+
+    variants = []
+    for tuned in arm.grid():
+        settings = _override(arm.settings, tuned)
+        for name in settings:
+            require(name.startswith(("model.", "data.")), f"it has a ckpt_path and does not train, so remove {name}.")
+        parser, parsed = parse_parts(config, as_arguments(settings))
         if not references(settings):
             data = parser.instantiate(parsed).data
             require(data.location.exists(), f"{data.path} does not exist.")
         text = None if parent else parsed.data.init_args.get("path")  # a stored run may name its own
-        key = key_of(
-            identity, [*settings.items()], outside([settings, text and str(Path(text).expanduser().absolute())])
-        )
-        variants.append(Variant(tuned, settings, key, config=config))
-    for options_of_probe in arm.probes.values():
-        _probe(options_of_probe)
-    return Plan(arm, variants, {}, parent)
+        inputs = outside([settings, text and str(Path(text).expanduser().absolute())])
+        variants.append(Variant(tuned, settings, config, key_of(weights_digest, [*settings.items()], inputs)))
+    return Plan(arm, variants, parent=parent)
 
 
-def is_import(arm: Arm) -> bool:
-    return bool(arm.source and importer_of(arm.source))
-
-
-def _probe(settings: Settings) -> Probe | None:
-    """One that names another arm is only parsed, since that arm has yet to be trained."""
+def _build_probe(settings: Config) -> Probe | None:
+    """Check a probe's settings. One that names another arm is only parsed, since that arm has yet to be trained."""
     require_meaningful([*settings], OF_A_PROBES_TEXT)
     parser = Parser()
     parser.add_argument("--probe", type=Probe, required=True)
-    own = {name: value for name, value in settings.items() if not name.startswith(("model.", "data."))}
-    parsed = parser.parse_args(list(map(str, options_of(own))))
-    return None if references(own) else parser.instantiate(parsed).probe
+    settings = {name: value for name, value in settings.items() if not name.startswith(("model.", "data."))}
+    parsed = parser.parse_args(as_arguments(settings))
+    return None if references(settings) else parser.instantiate(parsed).probe
 
 
-def _after(first: Settings, second: Settings) -> Settings:
-    """Options act in their order, so one that is given again moves to the end."""
-    return {name: value for name, value in first.items() if name not in second} | second
+def _override(first: Config, second: Config) -> Config:
+    """Join two sets of settings. Options act in their order, so one that is given again moves to the end."""
+    return without(first, second) | second
 
 
-def _size(parts: NextwordCLI, arm: Arm) -> int:
-    if arm.match.get("embeddings", True):
-        return sum(parameter.numel() for parameter in parts.model.parameters())
-    return without_embeddings(parts.model)
+def _count_parameters(task: Task, embeddings: bool = True) -> int:
+    return sum(parameter.numel() for parameter in task.parameters()) if embeddings else without_embeddings(task)
 
 
-def _refusing(build: Any) -> Any:
-    try:
-        return build()
-    except ValueError as error:  # torch's optimizers refuse a setting so
-        raise UserError(str(error)) from None
-
-
-def _seconds_per_token(parts: NextwordCLI, optimizer: torch.optim.Optimizer) -> float:
-    """The fastest of a few steps on the device that will train it."""
-    device, batches = parts.trainer.strategy.root_device, parts.datamodule.training_batches(0, 1, 0)
-    task, best = parts.model.to(device), math.inf
-    for entry in batches.plan(0)[:4]:
-        began, batch = time.perf_counter(), batches.load(entry).to(device)
-
-        def loss(batch: Any = batch) -> Any:
-            optimizer.zero_grad()
-            with parts.trainer.precision_plugin.forward_context():
-                total = task.predict(batch, task.start(batch)).total / batch.size
-            total.backward()
-            return total
-
-        optimizer.step(loss).item()  # type: ignore[attr-defined]
-        best = min(best, (time.perf_counter() - began) / batch.size)
-    return best
+@contextmanager
+def _trial_build(arm: Arm, settings: Config) -> Iterator[NextwordCLI]:
+    """Build a model only to measure it. Its warnings are dropped, since these are not the final settings."""
+    with _quietly(), job("fit", options_of(fit_arguments(arm, settings))) as cli:
+        cli.prepare()
+        yield cli
 
 
 @contextmanager

@@ -1,15 +1,10 @@
-"""What a study's steps need, imported once by the process that they are forked from."""
+"""Imports what a study's steps need. The process that they are forked from imports this module once."""
 
 from importlib import import_module
 
-from nextword.cli.startup import import_lightning
+from nextword.cli import commands
 
-import_lightning()
-for name in (
-    "nextword.cli.training",
-    "nextword.cli.probe",
-    "nextword_plugins.commands.study.workers",
-    "nextword.plots",
-    "torch._dynamo",
-):
+commands.load("fit")  # first, since it imports Lightning in a quicker way
+commands.load("probe")
+for name in "nextword_plugins.commands.study.workers", "nextword.plots", "torch._dynamo":
     import_module(name)

@@ -1,179 +1,210 @@
-"""What a study leaves beside its runs: tables, figures, a page and `summary.json`."""
+"""Writes what a study leaves beside its runs: tables, figures, a page and `summary.json`."""
 
 import io
 import json
 import math
+from collections import defaultdict
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from matplotlib.figure import Figure
 
-from nextword import plots, tables
+from nextword import Chart, UserError, plots, tables
 from nextword.config.options import amount
-from nextword.contracts import Chart
-from nextword.errors import UserError, printable
+from nextword.errors import printable
 from nextword.files import replacing
+from nextword.types import Record
 from nextword_plugins.commands.compare import charts, page, summary
-from nextword_plugins.commands.compare.comparison import Group, Result, require_one_task
-from nextword_plugins.commands.study.plan import references
-from nextword_plugins.commands.study.steps import Study, is_alone, spelt
+from nextword_plugins.commands.compare.comparison import Group, Result, common_metric, require_one_task
+from nextword_plugins.commands.study.design import MAX_AMOUNT, references
+from nextword_plugins.commands.study.steps import Study, describe
 
-RESULTS = ("summary.json", "table.md", "table.tex", "report.html")
-DRAWN = "steps/figures.txt"  # the figures that are the study's own, which alone it may remove
+RESULT_FILES = ("summary.json", "table.md", "table.tex", "report.html")
+FIGURE_LIST = "steps/figures.txt"  # names the figures that the study drew, which are the only ones that it may remove
 
 
-def plan_rows(study: Study) -> tuple[list[dict[str, Any]], float]:
-    """What `--dry_run` prints, and the seconds of training that are left."""
-    rows, total = [], 0.0
+def print_plan(study: Study, out: IO[str]) -> None:
+    """Print each arm's size and cost, and the time that is left, for `--dry_run`."""
+    study.ready_steps()
+    rows = []
+    total_seconds = 0.0
     for name, plan in study.plans.items():
-        first, steps, status = plan.variants[0], study.steps_of(plan), study.statuses[name]
-        each = [variant.seconds for variant in plan.variants if variant.seconds]
-        seconds = sum(each) / max(1, len(each)) * max(0, plan.runs - status.trained)
-        total += seconds
-        costs = {"tokens": first.tokens, "FLOPs": first.flops}
-        rows.append(
-            {"arm": name, "matched": spelt(plan.matched), "parameters": first.parameters}
-            | {title: summary.rounded(count) for title, count in costs.items()}
-            | {
-                "runs": plan.runs,
-                "steps done": f"{status.done} of {steps}",
-                "training": duration(seconds) * bool(each),
-            }
-        )
-    return rows, total
+        first = plan.variants[0]
+        done = study.statuses[name].done.values()
+        runs_left = max(0, plan.runs - sum(step.command[0] == "fit" for step in done))
+        seconds = runs_left * sum(variant.seconds or 0 for variant in plan.variants) / len(plan.variants)
+        total_seconds += seconds
+        row = {
+            "arm": name,
+            "matched": describe(plan.matched),
+            "parameters": first.parameters,
+            "tokens": summary.rounded(first.tokens),
+            "FLOPs": summary.rounded(first.flops),
+            "runs": plan.runs,
+            "steps done": f"{len(done)} of {study.count_steps(plan)}",
+            "training": _duration(seconds) if first.seconds else "",
+        }
+        rows.append(row)
+    tables.terminal(rows, out)
+    print(f"\nTraining will take about {_duration(total_seconds)} here, judged by a few steps of each arm.", file=out)
 
 
-def duration(seconds: float) -> str:
-    return (
-        f"{seconds:.0f} s"
-        if seconds < 120
-        else f"{seconds / 60:.0f} min"
-        if seconds < 7200
-        else f"{seconds / 3600:,.1f} h"
-    )
+def _duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    if seconds < 7200:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:,.1f} h"
 
 
-def write(study: Study) -> tuple[list[tables.Rows], list[str]]:
-    """Return the tables and the notes."""
-    groups, rows = _groups(study), {}
-    notes = list(study.warnings())
-    require_one_task(list(groups.values()))
-    for name, group in groups.items():
-        arm = study.plans[name].arm
-        peers = [other.name for other in study.design.arms if other.point == arm.point]
-        rows[name] = summary.figures([groups[other] for other in peers if other in groups], group)
-        if peers[0] not in groups:  # no other arm may pass for the baseline
-            rows[name] |= dict.fromkeys(["difference_in", "difference", "low", "high", "interval_covers"])
-    notes = list(map(printable, notes + [f"{name}: {row['note']}." for name, row in rows.items() if row["note"]]))
-    arms = {name: _summary(study, name, groups.get(name), rows.get(name, {})) for name in study.plans}
-    shown = list(groups.values())
-    for probe in summary.probe_names(shown):
-        notes += summary.probe_caveats(shown, probe)
-        found_by = (result.findings[probe] for group in shown for result in group if probe in result.findings)
-        if (split := next(found_by)["settings"].get("split")) not in (None, "test"):
-            notes.append(f"Where {probe} reads the text, it reads the {split} split.")
-    metric = _metric(shown) if shown else None
-    last_drawn = (study.folder / DRAWN).read_text("utf-8").splitlines() if (study.folder / DRAWN).exists() else []
-    for name in *RESULTS, *(f"figures/{Path(name).name}" for name in last_drawn):
-        (study.folder / name).unlink(missing_ok=True)
-    _put(study.folder / "summary.json", json.dumps({"headline": metric, "arms": arms, "notes": notes}, indent=1) + "\n")
-    if not shown:
-        return [], notes
+def write(study: Study, out: IO[str]) -> list[str]:
+    """Write the results to the study's folder, print the tables, and return the notes."""
+    groups_by_arm = _read_groups(study)
+    groups = list(groups_by_arm.values())
+    require_one_task(groups)
+    rows = {name: _compare_with_baseline(study, name, groups_by_arm) for name in groups_by_arm}
+    notes = [*map(printable, study.warnings()), *summary.notes(rows.values()), *_probe_notes(groups)]
+    arms = {name: _summarize(study, name, groups_by_arm.get(name, Group()), rows.get(name, {})) for name in study.plans}
+    metric = common_metric(groups) if groups else None
 
-    main = [_cells(row, arms[name]) for name, row in rows.items()]
-    main = [{title: row.get(title, "") for title in main[0] if any(each.get(title) for each in main)} for row in main]
-    found = [main, summary.length_rows(shown), *(summary.probe_rows(shown, p) for p in summary.probe_names(shown))]
-    for suffix, style, remark in ("md", tables.markdown, "\\* {}\n"), ("tex", tables.latex, "% {}"):
-        text = io.StringIO()
-        for table in filter(None, found):
-            style(table, text)
-            print(file=text)
-        for note in notes:
-            print(remark.format(tables.escaped(note) if suffix == "md" else " ".join(note.split())), file=text)
-        _put(study.folder / f"table.{suffix}", text.getvalue())
-    drawn = charts.draw(shown)
+    _remove_results(study.folder)
+    record = {"headline": metric, "arms": arms, "notes": notes}
+    _write_text(study.folder / "summary.json", json.dumps(record, indent=1) + "\n")
+    if not metric:
+        return notes
+
+    main_table = _main_table(rows, arms)
+    probe_tables = [summary.probe_rows(groups, probe) for probe in summary.probe_names(groups)]
+    markdown = io.StringIO()
+    latex = io.StringIO()
+    for table in filter(None, [main_table, summary.length_rows(groups), *probe_tables]):
+        for write_table, file in (tables.terminal, out), (tables.markdown, markdown), (tables.latex, latex):
+            write_table(table, file)
+            print(file=file)
+    for note in notes:
+        markdown.write(f"\\* {tables.escaped(note)}\n\n")
+        latex.write(f"% {' '.join(note.split())}\n")
+    _write_text(study.folder / "table.md", markdown.getvalue())
+    _write_text(study.folder / "table.tex", latex.getvalue())
+
+    figures = charts.draw(groups)
     if study.design.axis:
-        drawn.curves["scaling"] = _scaling(study, groups, str(metric))
-    _put(study.folder / DRAWN, "\n".join(charts.write(study.folder / "figures", drawn, ("svg", "pdf"))))
-    page.write(study.folder / "report.html", shown, main, notes, drawn, None)
-    return list(filter(None, found)), notes
+        figures.curves["scaling"] = _draw_scaling(study, study.design.axis, groups_by_arm, metric)
+    file_names = charts.write(study.folder / "figures", figures, ("svg", "pdf"))
+    _write_text(study.folder / FIGURE_LIST, "\n".join(file_names))
+    page.write(study.folder / "report.html", groups, main_table, notes, figures, None)
+    return notes
 
 
-def _groups(study: Study) -> dict[str, Group]:
-    groups = {}
+def _read_groups(study: Study) -> dict[str, Group]:
+    """Return the results of each arm that has any. A result that cannot be used becomes a failure of its arm."""
+    groups: dict[str, Group] = {}
     for name, status in study.statuses.items():
-        group = Group()
+        plan = study.plans[name]
         for seed, path in list(status.tests.items()):
             try:
                 result = Result.read(str(path))
             except UserError as error:  # as when its perplexity has overflowed
-                status.failures[f"use {name}, seed {seed}"], status.whole = str(error), False
+                status.failures[f"use {name}, seed {seed}"] = str(error)
+                status.complete = False
                 del status.tests[seed]
                 continue
-            result.name = name + f", seed {seed}" * (not is_alone(study.plans[name]))
-            result.findings = {probe: result.findings[probe] for probe in status.probed.get(seed, [])}
-            for probe, found in result.findings.items():  # arm:NAME is one setting, though each seed has its own run
-                given = study.plans[name].arm.probes[probe].items()
-                found["settings"] |= {key.removeprefix("probe."): value for key, value in given if references(value)}
-            group.append(result)
-        if group:
-            group.label, groups[name] = name, group
+            result.name = plan.label(name, seed)
+            result.findings = {probe: result.findings[probe] for probe in status.probed[seed]}
+            for probe, findings in result.findings.items():
+                for option, value in plan.arm.probes[probe].items():
+                    if references(value):  # arm:NAME is one setting, though it stands for another run in each seed
+                        findings["settings"][option.removeprefix("probe.")] = value
+            groups.setdefault(name, Group()).append(result)
+            groups[name].label = name
     return groups
 
 
-def _metric(groups: list[Group]) -> str:
-    """The figure in which all of them can be compared."""
-    one_vocabulary = len({group.protocol["vocabulary"] for group in groups}) == 1
-    return groups[0].headline or ("perplexity" if one_vocabulary else "bits_per_byte")
+def _compare_with_baseline(study: Study, name: str, groups: dict[str, Group]) -> Record:
+    peers = [arm.name for arm in study.design.peers(study.plans[name].arm).values()]
+    row = summary.figures([groups[peer] for peer in peers if peer in groups], groups[name])
+    if peers[0] not in groups:  # no other arm may be taken for the baseline
+        row |= dict.fromkeys(summary.DIFFERENCE_COLUMNS)
+    return row
 
 
-def _summary(study: Study, name: str, group: Group | None, row: dict[str, Any]) -> dict[str, Any]:
-    plan, status = study.plans[name], study.statuses[name]
-    figure = group and (group.headline or "perplexity")
-    ends = {"mean": "difference", "low": "low", "high": "high", "in": "difference_in", "covers": "interval_covers"}
-    results = dict(zip(map(str, status.tests), group or [], strict=True))
-    probes = summary.probe_names([group]) if group else []
+def _probe_notes(groups: list[Group]) -> list[str]:
+    notes = []
+    for probe in summary.probe_names(groups):
+        notes += summary.probe_caveats(groups, probe)
+        split = summary.probed_results(groups, probe)[0].findings[probe]["settings"].get("split")
+        if split not in (None, "test"):
+            notes.append(f"Where {probe} reads the text, it reads the {split} split.")
+    return notes
+
+
+def _summarize(study: Study, name: str, group: Group, row: Record) -> Record:
+    """Return an arm's entry in `summary.json`."""
+    plan = study.plans[name]
+    status = study.statuses[name]
+    results = dict(zip(status.tests, group, strict=True))
+    difference = None
+    if row.get("difference_in"):
+        values = [row[column] for column in summary.DIFFERENCE_COLUMNS]
+        difference = dict(zip(["in", "mean", "low", "high", "covers"], values, strict=True))
+    probes: dict[str, Record] = defaultdict(dict)
+    for seed, result in results.items():
+        for probe, findings in result.findings.items():
+            probes[probe][str(seed)] = findings["numbers"]
     return {
         "parameters": row.get("parameters", plan.variants[0].parameters),
         "matched": plan.matched,
-        "chosen": status.chosen.tuned if status.chosen else None,
-        "trials": [{"settings": variant.tuned, "validation": found} for variant, found in status.trials],
-        "figure": figure or None,
-        "values": {seed: result.record[str(figure)] for seed, result in results.items()},
-        "difference": {key: row[own] for key, own in ends.items()} if row.get("difference_in") else None,
-        "probes": {
-            probe: {seed: each.findings[probe]["numbers"] for seed, each in results.items() if probe in each.findings}
-            for probe in probes
-        },
-        "runs": {seed: each.folder.relative_to(study.folder).as_posix() for seed, each in results.items()},
+        "chosen": status.chosen and status.chosen.tuned,
+        "trials": status.trials,
+        "figure": group.metric if group else None,
+        "values": {seed: result.record[group.metric] for seed, result in results.items()},
+        "difference": difference,
+        "probes": probes,
+        "runs": {seed: f"runs/{result.folder.name}" for seed, result in results.items()},
         "failures": status.failures,
     }
 
 
-def _cells(row: dict[str, Any], arm: dict[str, Any]) -> dict[str, str]:
-    cells = summary.formatted(row)
-    return {"arm": cells.pop("run"), "settings": spelt(arm["matched"] | (arm["chosen"] or {}))} | cells
+def _main_table(rows: dict[str, Record], arms: dict[str, Record]) -> list[dict[str, str]]:
+    """Return `compare`'s table with each arm's matched and tuned settings, and without its empty columns."""
+    table = []
+    for name, row in rows.items():
+        cells = summary.formatted(row)
+        settings = describe(arms[name]["matched"] | arms[name]["chosen"])
+        table.append({"arm": cells.pop("run"), "settings": settings} | cells)
+    columns = [title for title in table[0] if any(cells.get(title) for cells in table)]
+    return [{title: cells.get(title, "") for title in columns} for cells in table]
 
 
-def _scaling(study: Study, groups: dict[str, Group], metric: str) -> Figure:
-    """Sizes are those that the models have, and not those that were aimed at."""
-    axis, lines = str(study.design.axis), dict[str, list[tuple[Any, list[float]]]]()
+def _draw_scaling(study: Study, axis: str, groups: dict[str, Group], metric: str) -> Figure:
+    """Draw each arm's figure along the axis. Sizes are those that the models have, not those that were aimed at."""
+    lines: dict[str, list[tuple[Any, list[float]]]] = defaultdict(list)
     for name, group in groups.items():
         arm = study.plans[name].arm
-        x = amount(axis, arm.point, 10**24) if axis in ("tokens", "flops", "parameters") else arm.point
+        x = arm.axis_value
         if axis == "parameters":
             x = group.record["parameters" if arm.match.get("embeddings", True) else "parameters_without_embeddings"]
-        lines.setdefault(arm.line, []).append((x, [result.record[metric] for result in group]))
-    numbers = all(type(x) in (int, float) and math.isfinite(x) for points in lines.values() for x, _ in points)
+        elif axis in ("tokens", "flops"):
+            x = amount(axis, x, MAX_AMOUNT)
+        lines[arm.name_in_file].append((x, group.values(metric)))
+    xs = [x for points in lines.values() for x, _ in points]
+    numeric = all(type(x) in (int, float) and math.isfinite(x) for x in xs)
     seeds = {}
-    for line, points in lines.items():
-        points = sorted(points) if numbers else [(plots.plain(str(x)), values) for x, values in points]
-        seeds[line] = [x for x, _ in points], [values for _, values in points]
-    logarithmic = numbers and all(x > 0 for xs, _ in seeds.values() for x in xs)
+    for name, points in lines.items():
+        points = sorted(points) if numeric else [(plots.plain(str(x)), values) for x, values in points]
+        seeds[name] = [x for x, _ in points], [values for _, values in points]
+    chart = Chart(axis, metric.replace("_", " "), {}, log_x=numeric and min(xs) > 0)
     with plots.style():
-        return plots.draw(charts.banded(Chart(axis, metric.replace("_", " "), {}, log_x=logarithmic), seeds))
+        return plots.draw(charts.banded(chart, seeds))
 
 
-def _put(path: Path, text: str) -> None:
+def _remove_results(folder: Path) -> None:
+    figure_list = folder / FIGURE_LIST
+    figures = figure_list.read_text("utf-8").splitlines() if figure_list.exists() else []
+    for name in *RESULT_FILES, *(f"figures/{Path(figure).name}" for figure in figures):
+        (folder / name).unlink(missing_ok=True)
+
+
+def _write_text(path: Path, text: str) -> None:
     with replacing(path) as file:
         file.write(text.encode(errors="replace"))

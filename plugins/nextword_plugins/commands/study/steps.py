@@ -1,245 +1,310 @@
-"""The commands that a study still needs, worked out from what its folder holds.
+"""Works out from a study's folder which commands it still needs.
 
-A run's folder is named by a hash of all that its weights depend on, so a changed setting makes a new run and loses no
-old one. A finished step leaves a stamp, with the hash of its own settings and that of the file which it wrote.
+A new run's folder is named by a hash of all that its weights depend on, so a changed setting makes a new run and loses
+no old one. A finished step leaves a stamp, with the hash of its settings and that of the file which it wrote.
 """
 
 import json
 import math
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Any
 
-from nextword.config.options import options_of
+from nextword.config.trust import is_trusted
+from nextword.errors import UserError
 from nextword.files import digest, replacing
-from nextword.runs.folder import read_config
-from nextword_plugins.commands.study.design import ARM, Design, Settings, substituted
-from nextword_plugins.commands.study.plan import Plan, Variant, is_import, key_of, options, outside, references
+from nextword.runs import checkpoint
+from nextword.runs.folder import changes, read_config
+from nextword.runs.importing import importer_of
+from nextword.types import Config, Record
+from nextword_plugins.commands.study.design import ARM_PREFIX, Design, map_strings, references
+from nextword_plugins.commands.study.identity import inputs_key, key_of, outside, relevant_settings, without
+from nextword_plugins.commands.study.plan import LENGTH_OPTIONS, Plan, Variant, as_arguments, fit_arguments
 
 
 @dataclass
 class Step:
-    title: str
-    command: list[str]  # as after `nextword`
+    """One command, which writes the file `output` in the folder `run`."""
+
     run: Path
     output: Path
-    key: str
-    environment: dict[str, str] = field(default_factory=dict)
-    config: Settings | None = None  # resolved, for a step that trains
+    key: str  # a hash of all that the output depends on
+    command: list[str] = field(default_factory=list)  # the words after `nextword`
+    title: str = ""
+    wandb_group: str = ""
+    config: Config = field(default_factory=dict)  # resolved, for a step that trains
 
-    def record(self, suffix: str) -> Path:
-        """Where its "json" stamp, its "log" or its SLURM "job" is kept."""
+    def file(self, suffix: str) -> Path:
+        """Return where its "json" stamp, its "log" or the id of its SLURM "job" is kept."""
         name = "-".join(self.output.relative_to(self.run).with_suffix("").parts)
         return self.run.parents[1] / "steps" / f"{self.run.name}-{name}.{suffix}"
 
-    def stamp(self, warnings: list[str], diverged: str | None = None) -> None:
-        found = {"key": self.key, "diverged": diverged, "sha256": None if diverged else digest(self.output)}
-        with replacing(self.record("json")) as file:
-            file.write(json.dumps(found | {"warnings": warnings}).encode())
+    def write_stamp(self, warnings: list[str], diverged: str | None = None) -> None:
+        """Record that it is done, or why it has diverged. Unlike a crash, a divergence would happen again."""
+        sha256 = None if diverged else digest(self.output)
+        stamp = {"key": self.key, "diverged": diverged, "sha256": sha256, "warnings": warnings}
+        with replacing(self.file("json")) as file:
+            file.write(json.dumps(stamp).encode())
 
-    def _stamped(self) -> dict[str, Any]:
+    @property
+    def stamp(self) -> Record:
+        """The stamp's contents. It is empty if there is none for this key."""
         with suppress(OSError, ValueError):
-            if (found := json.loads(self.record("json").read_bytes()))["key"] == self.key:
-                return found
+            stamp = json.loads(self.file("json").read_bytes())
+            if stamp["key"] == self.key:
+                return stamp
         return {}
 
     @property
     def done(self) -> bool:
-        return self.output.is_file() and self._stamped().get("sha256") == digest(self.output)
+        return self.output.is_file() and self.stamp.get("sha256") == digest(self.output)
 
-    @property
-    def warnings(self) -> list[str]:
-        return self._stamped().get("warnings", [])
 
-    @property
-    def diverged(self) -> str | None:
-        """That would happen again, so unlike a crash it is remembered."""
-        return self._stamped().get("diverged")
+def weights_step(run: Path) -> Step:
+    """Return the step that writes a run's weights. Its key is the end of the folder's name."""
+    return Step(run, run / "best.ckpt", run.name.rpartition("-")[2])
 
 
 @dataclass
 class ArmStatus:
-    """How far an arm has come."""
+    """How far an arm has come. Steps are listed by their output, since several seeds or variants may share one."""
 
-    ready: list[Step] = field(default_factory=list)
-    done: int = 0  # steps
-    trained: int = 0  # runs
+    ready: dict[Path, Step] = field(default_factory=dict)
+    done: dict[Path, Step] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)  # the cause, by the step's title
-    trials: list[tuple[Variant, float | None]] = field(default_factory=list)  # each with its validation figure
-    warnings: list[str] = field(default_factory=list)  # of its steps
+    trials: list[Record] = field(default_factory=list)  # the settings and the validation figure of each variant
     chosen: Variant | None = None
+    runs: dict[int, Path] = field(default_factory=dict)  # the chosen variant's trained runs, by seed
     tests: dict[int, Path] = field(default_factory=dict)  # by seed
-    probed: dict[int, list[str]] = field(default_factory=dict)
-    whole: bool = False  # whether it has every figure that was asked for
+    probed: dict[int, list[str]] = field(default_factory=lambda: defaultdict(list))  # the finished probes, by seed
+    complete: bool = False  # whether it has every figure that was asked for
 
 
 class Study:
+    """The plans, and the folder that shows how far they have been carried out."""
+
     def __init__(self, design: Design, plans: dict[str, Plan], folder: Path) -> None:
-        self.design, self.plans, self.folder = design, plans, folder.expanduser().absolute()
-        self.crashed: dict[Path, str] = {}  # the cause, by the step's output; the next command tries them again
+        self.design = design
+        self.plans = plans
+        self.folder = folder.expanduser().absolute()
+        self.crashes: dict[Path, str] = {}  # the cause, by the step's output; the next command tries them again
         self.statuses: dict[str, ArmStatus] = {}
-        self._runs: dict[str, Path] = {}
+        self._runs: dict[str, Path] = {}  # by key
 
     def ready_steps(self) -> list[Step]:
-        """The steps that can be taken now."""
+        """Update `statuses`, and return the steps that can be taken now."""
         self.statuses = {name: ArmStatus() for name in self.plans}
-        weights: dict[tuple[str, int], Path] = {}  # the chosen runs that are trained, by arm and seed
-        for tuned_on_others in False, True:
-            for plan in self.plans.values():
-                if bool(plan.parent or references([plan.arm.own, plan.arm.tune])) == tuned_on_others:
-                    self._train(plan, weights)
-        for plan in self.plans.values():
-            self._measure(plan, weights)
-        return list({step.output: step for each in self.statuses.values() for step in each.ready}.values())
 
-    def steps_of(self, plan: Plan) -> int:
-        """How many it has in all."""
-        trials, seeds = len(plan.variants), len(plan.arm.seeds)
-        runs = 0 if plan.parent else 1 if plan.arm.source else plan.runs
-        return runs + trials * (trials > 1) + seeds * (1 + len(plan.arm.probes))
+        def needs_other_arms(plan: Plan) -> bool:
+            return bool(plan.parent or references([plan.arm.settings, plan.arm.tune]))
 
-    def _train(self, plan: Plan, weights: dict[tuple[str, int], Path]) -> None:
-        status, first = self.statuses[plan.arm.name], plan.arm.seeds[0]
-        costs, waiting = [], False
-        for variant in plan.variants if plan.variants[1:] else []:
-            failures, run = len(status.failures), self._weights(plan, variant, first, weights)
-            step = run and self._evaluation("validate", plan, variant, first, run, weights)
-            cost, figure = _validated(step.output) if step and self._take(step, status) else (None, None)
-            waiting |= cost is None and len(status.failures) == failures
-            costs.append(math.inf if cost is None else cost)
-            status.trials.append((variant, figure))
-        if not costs or (not waiting and min(costs) < math.inf):
-            status.chosen = chosen = plan.variants[costs.index(min(costs)) if costs else 0]
-            for seed in plan.arm.seeds:
-                counted = bool(costs) and seed == first
-                if run := self._weights(plan, chosen, seed, weights, ArmStatus() if counted else None):
-                    weights[plan.arm.name, seed] = run
+        for plan in sorted(self.plans.values(), key=needs_other_arms):
+            self._train(plan)
+        ready: dict[Path, Step] = {}
+        for name, status in self.statuses.items():
+            self._measure(self.plans[name], status)
+            ready |= status.ready
+        return list(ready.values())
 
-    def _measure(self, plan: Plan, weights: dict[tuple[str, int], Path]) -> None:
-        arm, status = plan.arm, self.statuses[plan.arm.name]
-        for seed in arm.seeds:
-            if not (run := weights.get((arm.name, seed))) or not status.chosen:
-                continue
-            test = self._evaluation("test", plan, status.chosen, seed, run, weights)
-            if test and self._take(test, status):
-                status.tests[seed] = test.output
-            for name, given in arm.probes.items():
-                if settings := self._resolved(plan, given, seed, weights):
-                    command = ["probe", f"--ckpt_path={run}", f"--name={name}", *map(str, options_of(settings))]
-                    key = key_of(settings, outside(settings), status.chosen.test_key, digest(run / "best.ckpt"))
-                    step = self._step(f"probe {name} on", plan, {}, seed, command, run / "probes" / f"{name}.json", key)
-                    if self._take(step, status):
-                        status.probed.setdefault(seed, []).append(name)
-        found = len(status.tests) + sum(map(len, status.probed.values()))
-        status.whole = found == len(arm.seeds) * (1 + len(arm.probes))
+    def count_steps(self, plan: Plan) -> int:
+        """Return how many steps an arm has in all."""
+        count = plan.runs + len(plan.arm.seeds) * (1 + len(plan.arm.probes))
+        if plan.arm.source and not plan.parent:
+            count += 1  # the import or the copy
+        if len(plan.variants) > 1:
+            count += len(plan.variants)  # the validations
+        return count
 
-    def _weights(
-        self, plan: Plan, variant: Variant, seed: int, weights: dict[Any, Path], status: ArmStatus | None = None
-    ) -> Path | None:
-        """The run's folder, once it is trained."""
+    def _train(self, plan: Plan) -> None:
+        status = self.statuses[plan.arm.name]
+        status.chosen = self._tune(plan, status) if len(plan.variants) > 1 else plan.variants[0]
+        for seed in plan.arm.seeds:
+            if status.chosen and (run := self._trained_run(plan, status.chosen, seed)):
+                status.runs[seed] = run
+
+    def _tune(self, plan: Plan, status: ArmStatus) -> Variant | None:
+        """Validate each variant with the first seed. Return the best, once each has a figure or has failed."""
+        seed = plan.arm.seeds[0]
+        costs = []
+        waiting = False
+        for variant in plan.variants:
+            earlier_failures = len(status.failures)
+            run = self._trained_run(plan, variant, seed)
+            output = run and self._evaluate("validate", plan, variant, seed, run)
+            cost, figure = _read_validation(output) if output else (math.inf, None)
+            waiting |= not output and len(status.failures) == earlier_failures
+            costs.append(cost)
+            status.trials.append({"settings": variant.tuned, "validation": figure})
+        if waiting or min(costs) == math.inf:
+            return None
+        return plan.variants[costs.index(min(costs))]
+
+    def _measure(self, plan: Plan, status: ArmStatus) -> None:
+        """Test and probe each of an arm's trained runs."""
+        arm = plan.arm
+        for seed, run in status.runs.items():
+            assert status.chosen
+            if output := self._evaluate("test", plan, status.chosen, seed, run):
+                status.tests[seed] = output
+            for name in arm.probes:
+                if settings := self._with_runs(plan, arm.probes[name], seed):
+                    command = ["probe", f"--ckpt_path={run}", f"--name={name}", *as_arguments(settings)]
+                    key = key_of(settings, outside(settings), status.chosen.test_text, digest(run / "best.ckpt"))
+                    step = Step(run, run / "probes" / f"{name}.json", key, command)
+                    if self._request(step, f"probe {name} on", plan, {}, seed):
+                        status.probed[seed].append(name)
+        results = len(status.tests) + sum(map(len, status.probed.values()))
+        status.complete = results == len(arm.seeds) * (1 + len(arm.probes))
+
+    def _trained_run(self, plan: Plan, variant: Variant, seed: int) -> Path | None:
+        """Return the run's folder once it holds the weights. Until then, request the step that makes them."""
         arm = plan.arm
         if plan.parent:
-            return weights.get((plan.parent.arm.name, seed))
-        if arm.source:
+            return self.statuses[plan.parent.arm.name].runs.get(seed)
+        if arm.source:  # all its variants have the same weights
             variant = plan.variants[0]
-        key = key_of(variant.key, seed)
-        if key not in self._runs:  # an arm that is renamed keeps its runs
-            name = "-".join(re.findall(r"[\w.]+", arm.name))[:40].lstrip(".") + f"-seed{seed}" * (not arm.source)
-            known = sorted(self.folder.glob(f"runs/*-{key}"))
-            self._runs[key] = known[0] if known else self.folder / "runs" / f"{name}-{key}"
-        run = self._runs[key]
-        if is_import(arm):  # its text is held out as the other arms' is
-            text = {name: value for name, value in variant.settings.items() if name.startswith("data.")}
-            command = ["import", str(arm.source), *map(str, options_of(text))]
-        elif arm.source:
-            command = ["copy", arm.source]
+        step = weights_step(self._run_folder(plan, variant, seed))
+        if not arm.source:
+            step.command = ["fit", *fit_arguments(arm, variant.settings), f"--seed_everything={seed}"]
+            step.config = variant.config | {"seed_everything": seed}
+        elif importer_of(arm.source):  # its text is held out as the other arms' is
+            text_settings = {name: value for name, value in variant.settings.items() if name.startswith("data.")}
+            step.command = ["import", arm.source, *as_arguments(text_settings)]
         else:
-            command = ["fit", *map(str, options(arm, variant.settings)), f"--seed_everything={seed}"]
+            step.command = ["copy", arm.source]
+        step.command.append(f"--run_dir={step.run}")
         tuned = {} if arm.source else variant.tuned
-        step = self._step(command[0], plan, tuned, seed, [*command, f"--run_dir={run}"], run / "best.ckpt", key)
-        step.config = None if arm.source else variant.config | {"seed_everything": seed}
-        return run if self._take(step, status or self.statuses[arm.name]) else None
+        return step.run if self._request(step, step.command[0], plan, tuned, seed) else None
 
-    def _evaluation(
-        self, command: str, plan: Plan, variant: Variant, seed: int, run: Path, weights: dict[Any, Path]
-    ) -> Step | None:
-        own = self._resolved(plan, variant.settings, seed, weights) if plan.arm.source else {}
-        if own is None:
+    def _run_folder(self, plan: Plan, variant: Variant, seed: int) -> Path:
+        """Return the folder that has this run's key in its name, or else holds this run, or else a new one."""
+        key = key_of(variant.key, seed)
+        if key not in self._runs:
+            name = "-".join(re.findall(r"[\w.]+", plan.arm.name))[:40].lstrip(".")
+            if not plan.arm.source:
+                name += f"-seed{seed}"
+            existing = sorted(self.folder.glob(f"runs/*-{key}"))  # an arm that is renamed keeps its runs
+            existing = existing or self._matching_runs(variant, seed)
+            self._runs[key] = existing[0] if existing else self.folder / "runs" / f"{name}-{key}"
+        return self._runs[key]
+
+    def _matching_runs(self, variant: Variant, seed: int) -> list[Path]:
+        """Find a run by what its checkpoint records, since a new release of nextword may give it another key."""
+        config = variant.config | {"seed_everything": seed}
+        intact = []
+        trained_by_hand = []
+        for run in self._runs_by_settings[_settings_key(config)]:
+            step = weights_step(run)
+            with suppress(OSError, UserError, KeyError):  # no checkpoint, or none that `fit` wrote
+                saved = checkpoint.read(step.output)
+                if variant.inputs_key != inputs_key(saved.layout, saved.vocabulary, saved.tokenizer, saved.sources):
+                    continue
+                same_settings = {*changes(saved.config, config)} <= {"data.path"}
+                overwritten = step.stamp.get("sha256") and not step.done
+                if same_settings and not overwritten:
+                    intact.append(run)
+                elif overwritten and not same_settings:  # the worker will refuse it, and say why
+                    trained_by_hand.append(run)
+        return intact + trained_by_hand
+
+    @cached_property
+    def _runs_by_settings(self) -> dict[str, list[Path]]:
+        runs = defaultdict(list)
+        for path in sorted(self.folder.glob("runs/*/config.yaml")):
+            with suppress(UserError):
+                runs[_settings_key(read_config(path.parent))].append(path.parent)
+        return runs
+
+    def _evaluate(self, command: str, plan: Plan, variant: Variant, seed: int, run: Path) -> Path | None:
+        """Return the file that "test" or "validate" has written. Until it has, request that step."""
+        settings = self._with_runs(plan, variant.settings, seed) if plan.arm.source else {}
+        if settings is None:
             return None
-        text = (plan.parent or plan).variants[0].test_key * (command == "test")
-        key = key_of(variant.key, own, text, digest(run / "best.ckpt"))
-        apart = plan.parent or (plan.arm.source and plan.variants[1:])
-        output = run / (f"{command}-{key}.json" if apart else f"{command}.json")
-        if path := not plan.arm.source and variant.config["data"]["init_args"]["path"]:  # it may have been moved
-            own = {"data.path": path} if path != _trained_path(run) else {}
-        line = [command, f"--ckpt_path={run}", *map(str, options_of(own)), *[f"--output={output}"] * bool(apart)]
-        return self._step(command, plan, variant.tuned, seed, line, output, key)
+        test_text = (plan.parent or plan).variants[0].test_text if command == "test" else ""
+        key = key_of(variant.key, settings, test_text, digest(run / "best.ckpt"))
+        output = run / f"{command}.json"
+        if not plan.arm.source:
+            path = variant.config["data"]["init_args"]["path"]
+            if path and path != read_config(run)["data"]["init_args"]["path"]:  # the text has been moved
+                settings["data.path"] = path
+        elif plan.parent or len(plan.variants) > 1:  # several results share this run's folder
+            output = settings["output"] = run / f"{command}-{key}.json"
+        step = Step(run, output, key, [command, f"--ckpt_path={run}", *as_arguments(settings)])
+        return output if self._request(step, command, plan, variant.tuned, seed) else None
 
-    def _resolved(self, plan: Plan, settings: Settings, seed: int, weights: dict[Any, Path]) -> Settings | None:
-        """With the runs of the arms that they name, once those are trained. Such an arm may lack this seed."""
+    def _with_runs(self, plan: Plan, settings: Config, seed: int) -> Config | None:
+        """Replace each arm:NAME by that arm's run of this seed, or of its first. Return None until those exist."""
         runs = {}
-        for line in references(settings):
-            other = self.plans[self.design.beside(plan.arm, line).name].arm
-            runs[ARM + line] = weights.get((other.name, seed if seed in other.seeds else other.seeds[0]))
-        return substituted(settings, lambda text: str(runs.get(text, text))) if all(runs.values()) else None
+        for name in references(settings):
+            other = self.design.peers(plan.arm)[name].name
+            seeds = self.plans[other].arm.seeds
+            runs[ARM_PREFIX + name] = self.statuses[other].runs.get(seed if seed in seeds else seeds[0])
+        if not all(runs.values()):
+            return None
+        return map_strings(settings, lambda text: str(runs.get(text, text)))
 
-    def _step(
-        self, verb: str, plan: Plan, tuned: Settings, seed: int, command: list[str], output: Path, key: str
-    ) -> Step:
-        run = self.folder.joinpath(*output.relative_to(self.folder).parts[:2])
-        title = f"{verb} {plan.arm.name}" + f" ({spelt(tuned)})" * bool(tuned) + f", seed {seed}" * (not is_alone(plan))
-        group = {"WANDB_RUN_GROUP": f"{self.design.name}/{plan.arm.name}", "WANDB_JOB_TYPE": "study"}
-        return Step(title, command, run, output, key, group)
-
-    def _take(self, step: Step, status: ArmStatus) -> bool:
-        """Whether it is done. If not, it is noted as ready or as failed."""
+    def _request(self, step: Step, verb: str, plan: Plan, tuned: Config, seed: int) -> bool:
+        """Note a step in its arm's status as done, failed or ready. Return whether it is done."""
+        name = plan.arm.name
+        step.title = plan.label(f"{verb} {name} ({describe(tuned)})" if tuned else f"{verb} {name}", seed)
+        step.wandb_group = f"{self.design.name}/{name}"
+        if is_trusted():
+            step.command.append("--trust_checkpoint")
+        status = self.statuses[name]
         if step.done:
-            status.done += 1
-            status.warnings += step.warnings
-            status.trained += step.command[0] == "fit"
-            return True
-        if cause := step.diverged or self.crashed.get(step.output):
+            status.done[step.output] = step
+        elif cause := step.stamp.get("diverged") or self.crashes.get(step.output):
             status.failures[step.title] = cause
         else:
-            status.ready.append(step)
-        return False
+            status.ready[step.output] = step
+        return step.output in status.done
 
     def warnings(self) -> Iterator[str]:
-        for said in dict.fromkeys(said for status in self.statuses.values() for said in status.warnings):
-            yield f"{', '.join(name for name, each in self.statuses.items() if said in each.warnings)}: {said}"
+        """Yield the steps' warnings, each with the arms that gave it, and then what each arm lacks."""
+        arms_by_warning: dict[str, dict[str, None]] = defaultdict(dict)
+        for name, status in self.statuses.items():
+            for step in status.done.values():
+                for warning in step.stamp.get("warnings", []):
+                    arms_by_warning[warning][name] = None
+        for warning, names in arms_by_warning.items():
+            yield f"{', '.join(names)}: {warning}"
+
         for name, status in self.statuses.items():
             arm = self.plans[name].arm
-            yield from (f"Could not {title}: {cause}" for title, cause in status.failures.items())
-            if 0 < len(status.tests) < len(arm.seeds):
-                yield f"{name} has {len(status.tests)} of its {len(arm.seeds)} seeds, which may flatter it."
-            elif not status.tests:
+            for title, cause in status.failures.items():
+                yield f"Could not {title}: {cause}"
+            if not status.tests:
                 yield f"{name} has no result."
-            for setting, values in arm.tune.items() if status.chosen else []:
-                best = status.chosen and status.chosen.tuned[setting]
-                numbers = values[1:] and all(type(value) in (int, float) for value in values)
-                if numbers and best and best in (min(values), max(values)):  # nothing lies below 0
+            elif len(status.tests) < len(arm.seeds):
+                yield f"{name} has {len(status.tests)} of its {len(arm.seeds)} seeds, which may flatter it."
+            if not status.chosen:
+                continue
+            for setting, best in status.chosen.tuned.items():
+                values = arm.tune[setting]
+                numeric = len(values) > 1 and all(type(value) in (int, float) for value in values)
+                if numeric and best and best in (min(values), max(values)):  # nothing lies below 0
                     side = "larger" if best == max(values) else "smaller"
                     yield f"{name}: the best {setting}, {best}, is at the edge of the grid. Add a {side} value."
 
 
-def is_alone(plan: Plan) -> bool:
-    """Whether its weights come from outside, and so have no seed."""
-    return bool((plan.parent or plan).arm.source)
-
-
-def spelt(settings: Settings) -> str:
+def describe(settings: Config) -> str:
+    """Return settings in short, as in "width 200, lr 0.01"."""
     return ", ".join(f"{name.rpartition('.')[2]} {value}" for name, value in settings.items())
 
 
-def _validated(path: Path) -> tuple[float, float | None]:
-    """What tuning minimises, and the figure as people read it."""
+def _settings_key(config: Config) -> str:
+    """Hash a run's settings, but not its length, which changes when someone trains it further by hand."""
+    return key_of(without(relevant_settings(config), LENGTH_OPTIONS))
+
+
+def _read_validation(path: Path) -> tuple[float, float | None]:
+    """Return the cost that tuning minimises, and the figure as people read it."""
     record = json.loads(path.read_bytes())
     figure = record[record.get("headline", "perplexity")]
-    return math.inf if figure is None else -figure if "headline" in record else figure, figure
-
-
-def _trained_path(run: Path) -> str | None:
-    return read_config(run)["data"]["init_args"]["path"]
+    if figure is None:
+        return math.inf, None
+    return -figure if "headline" in record else figure, figure  # of a headline, more is better

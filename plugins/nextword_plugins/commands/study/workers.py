@@ -1,4 +1,4 @@
-"""Takes a study's steps, each in a process of its own, so that a crash ends one alone."""
+"""Runs a study's steps, each in a separate process, so that a crash ends only that step."""
 
 import multiprocessing
 import os
@@ -9,188 +9,200 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
 from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
 from pathlib import Path
-from typing import Any
 
 import torch
 from tqdm import tqdm
 
-from nextword import diagnostics
-from nextword.errors import Diverged, UserError, printable, require, require_package
+from nextword import Run, UserError, diagnostics
+from nextword.cli.main import main
+from nextword.errors import Diverged, printable, require, require_package
 from nextword.files import replacing
 from nextword.runs import checkpoint, folder
 from nextword.runs.importing import locate
-from nextword.runs.run import Run
 from nextword_plugins.commands.study.steps import Step, Study
 
-Main = Callable[[list[str]], None]  # the command line
+POLL_SECONDS = 5  # between two questions to SLURM
 
 
-def take(step: Step, main: Main, threads: int | None = None) -> None:
-    """Its messages go to its log, whose last line then tells why it failed."""
-    os.environ.update(step.environment)
-    step.record("log").parent.mkdir(parents=True, exist_ok=True)
-    with open(step.record("log"), "a", encoding="utf-8") as log:
+def run_step(step: Step) -> None:
+    """Run a step in this process, and stamp it. Its messages go to its log, whose last line tells why it failed."""
+    os.environ.update(WANDB_RUN_GROUP=step.wandb_group, WANDB_JOB_TYPE="study")
+    step.file("log").parent.mkdir(parents=True, exist_ok=True)
+    with open(step.file("log"), "a", encoding="utf-8") as log:
         print("nextword", shlex.join(step.command), file=log)
         for descriptor in 1, 2:
             os.dup2(log.fileno(), descriptor)
-    if threads:
-        torch.set_num_threads(threads)
-    command, *arguments = step.command
-    warnings: list[str] = []
     try:
-        if command == "copy":
-            with replacing(step.output) as copy, open(locate(arguments[0]), "rb") as file:
-                shutil.copyfileobj(file, copy)
-        elif command != "fit" or not _is_trained(step):
-            if command == "import":  # one that was cut short
-                shutil.rmtree(step.run, ignore_errors=True)
-            with diagnostics.collect() as warnings:
-                main(step.command)
-        step.stamp(warnings)
+        with diagnostics.collect() as warnings:
+            _execute(step)
+        step.write_stamp(warnings)
     except SystemExit as ending:
         if not isinstance(ending.__context__, Diverged):
             raise
-        step.stamp([], diverged=f"it diverged. {last_log_line(step).partition(';')[0]}.")
-    except UserError as error:
-        print(error, file=sys.stderr)
-        raise SystemExit(1) from None
-    except Exception:
-        traceback.print_exc()
-        raise SystemExit(1) from None
+        step.write_stamp([], diverged=f"it diverged. {last_log_line(step).partition(';')[0]}.")
+    except Exception as error:
+        print(error if isinstance(error, UserError) else traceback.format_exc(), file=sys.stderr)
+        sys.exit(1)
+
+
+def _execute(step: Step) -> None:
+    command = step.command[0]
+    if command == "copy":
+        with replacing(step.output) as copy, open(locate(step.command[1]), "rb") as original:
+            shutil.copyfileobj(original, copy)
+    elif command != "fit" or not _is_trained(step):
+        if command == "import":  # an earlier one may have been cut short
+            shutil.rmtree(step.run, ignore_errors=True)
+        main(step.command)
 
 
 def _is_trained(step: Step) -> bool:
-    """Whether only its stamp is missing. A run that someone has trained on by hand is no longer the study's."""
+    """Return whether a run lacks only its stamp. Refuse one that someone has trained further by hand."""
     for path in filter(Path.exists, [step.output, step.run / "last.ckpt"]):
-        changed = folder.changes(checkpoint.read(path).config, step.config or {})
-        names = " and ".join([name for name in changed if name != "data.path"][:3])
-        remedy = f"Move runs/{step.run.name} out of the study's folder, and it is trained anew."
-        require(not names, f"its {path.name} was trained with another {names} than the study's. {remedy}")
+        changed = [name for name in folder.changes(checkpoint.read(path).config, step.config) if name != "data.path"]
+        require(
+            not changed,
+            f"its {path.name} was trained with a different {' and '.join(changed[:3])} than the study asks for. "
+            f"Move runs/{step.run.name} out of the study's folder to have it trained again.",
+        )
     return step.output.exists() and Run(step.run).finished
 
 
 def last_log_line(step: Step) -> str:
     sys.stderr.flush()
-    lines = step.record("log").read_text("utf-8", "replace").split("\n") if step.record("log").exists() else []
-    return next((line for line in reversed(lines) if line.strip()), "").removeprefix("nextword: ")[:300]
+    log = step.file("log")
+    text = log.read_text("utf-8", "replace") if log.exists() else ""
+    return text.rstrip().rpartition("\n")[2].removeprefix("nextword: ")[:300]
 
 
 class Local:
-    """Forks from a process that has imported torch and Lightning once. Each job gets its share of cores, and a GPU."""
+    """Forks each step from a process that has imported torch once. Each job gets its share of cores, and a GPU."""
 
-    def __init__(self, jobs: int, main: Main, preload: list[str]) -> None:
-        forking = "forkserver" in multiprocessing.get_all_start_methods()
-        self.context: Any = multiprocessing.get_context("forkserver" if forking else "spawn")
-        self.context.set_forkserver_preload(preload)
-        self.jobs, self.main, self.threads = jobs, main, max(1, torch.get_num_threads() // jobs)
+    def __init__(self, jobs: int) -> None:
+        self.jobs = jobs
+        can_fork = "forkserver" in multiprocessing.get_all_start_methods()
+        self.context = multiprocessing.get_context("forkserver" if can_fork else "spawn")
+        self.context.set_forkserver_preload(["nextword_plugins.commands.study.preload"])
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-        self.gpus = visible.split(",") if visible else list(map(str, range(torch.cuda.device_count())))
-        self.slots: dict[int, tuple[Step, Any]] = {}
+        self.gpus = visible.split(",") if visible else range(torch.cuda.device_count())
+        self.slots: dict[int, tuple[Step, BaseProcess]] = {}
 
     def start(self, step: Step) -> None:
-        slot, environment = min({*range(self.jobs)} - {*self.slots}), dict(os.environ)
+        slot = min(range(self.jobs) - self.slots.keys())
+        environment = dict(os.environ)
         if self.gpus and self.jobs > 1:
-            environment["CUDA_VISIBLE_DEVICES"] = self.gpus[slot % len(self.gpus)]
-        process = self.context.Process(target=_child, args=(step, self.main, self.threads, environment))
+            environment["CUDA_VISIBLE_DEVICES"] = str(self.gpus[slot % len(self.gpus)])
+        threads = max(1, torch.get_num_threads() // self.jobs)
+        process = self.context.Process(target=_run_child, args=(step, threads, environment))  # type: ignore[attr-defined]
         process.start()
         self.slots[slot] = step, process
 
-    def ended(self) -> list[tuple[Step, str]]:
-        """Waits a little. Each step comes with how its process ended."""
+    def ended(self) -> list[tuple[Step, int]]:
+        """Wait for up to a second, and return the steps that have ended, each with its exit code."""
         wait([process.sentinel for _, process in self.slots.values()], 1)
-        over = [self.slots.pop(slot) for slot, (_, process) in [*self.slots.items()] if not process.is_alive()]
-        return [(step, f"it was killed by signal {-each.exitcode}" * (each.exitcode < 0)) for step, each in over]
+        ended = []
+        for slot, (step, process) in list(self.slots.items()):
+            if process.exitcode is not None:
+                ended.append((step, process.exitcode))
+                del self.slots[slot]
+        return ended
 
     def stop(self) -> None:
-        """A run saves itself on this signal."""
         for _, process in self.slots.values():
-            process.terminate()
+            process.terminate()  # a run saves itself on this signal
         for _, process in self.slots.values():
             process.join()
 
 
-def _child(step: Step, main: Main, threads: int, environment: dict[str, str]) -> None:
-    def follow() -> None:  # an orphan would keep its run locked against the next command
+def _run_child(step: Step, threads: int, environment: dict[str, str]) -> None:
+    def exit_with_parent() -> None:  # an orphan would keep its run locked against the next command
         wait([multiprocessing.parent_process().sentinel])  # type: ignore[union-attr]
         os._exit(1)
 
     os.environ.clear()
     os.environ.update(environment)
-    threading.Thread(target=follow, daemon=True).start()
-    take(step, main, threads)
+    threading.Thread(target=exit_with_parent, daemon=True).start()
+    torch.set_num_threads(threads)
+    run_step(step)
 
 
 class Slurm:
     """Submits each step through submitit. Before its time is up, a run saves itself and asks to be requeued."""
 
-    def __init__(self, jobs: int, main: Main, folder: Path, settings: dict[str, Any]) -> None:
+    def __init__(self, jobs: int, study_folder: Path, settings: dict[str, str]) -> None:
         require_package("submitit", "slurm")
-        require(
-            shutil.which("sbatch") and shutil.which("squeue"), "--slurm needs SLURM's sbatch and squeue on the PATH."
-        )
+        require(all(map(shutil.which, ["sbatch", "squeue"])), "--slurm needs SLURM's sbatch and squeue on the PATH.")
         import submitit
 
-        self.executor = submitit.SlurmExecutor(folder / "steps" / "slurm")
+        self.jobs = jobs
+        self.executor = submitit.SlurmExecutor(study_folder / "steps/slurm")
         sbatch = {"time": 60, "requeue": True, "signal": "USR1@90"} | settings
         self.executor.update_parameters(job_name="nextword", time=sbatch.pop("time"), additional_parameters=sbatch)
-        self.jobs, self.main, self.submitted = jobs, main, dict[str, Step]()
+        self.submitted: dict[str, Step] = {}  # by job id
 
     def start(self, step: Step) -> None:
-        """Or take over the job that an earlier command left in the queue."""
-        note = step.record("job")
-        if (name := note.read_text() if note.exists() else "") not in (self._queue() or []):
+        """Submit a step, or take over the job that an earlier command left in the queue."""
+        id_file = step.file("job")
+        job_id = id_file.read_text() if id_file.exists() else ""
+        if job_id not in (self._queued_ids() or []):
             try:
-                name = self.executor.submit(take, step, self.main).job_id
+                job_id = self.executor.submit(run_step, step).job_id
             except Exception as error:
                 raise UserError(f"SLURM refused the job: {' '.join(str(error).split())[:300]}") from None
-            note.write_text(name)
-        self.submitted[name] = step
+            id_file.write_text(job_id)
+        self.submitted[job_id] = step
 
-    def ended(self) -> list[tuple[Step, str]]:
-        time.sleep(5)
-        queue = self._queue()
-        return [(self.submitted.pop(name), "") for name in [*self.submitted] if queue is not None and name not in queue]
+    def ended(self) -> list[tuple[Step, int]]:
+        """Wait a little, and return the steps that have left the queue. Their unknown exit codes are given as 0."""
+        time.sleep(POLL_SECONDS)
+        queued = self._queued_ids()
+        if queued is None:
+            return []
+        return [(self.submitted.pop(job_id), 0) for job_id in list(self.submitted) if job_id not in queued]
 
-    def _queue(self) -> list[str] | None:
-        """None while SLURM does not answer. submitit would ask sacct, which not every cluster has."""
-        found = subprocess.run(["squeue", "--me", "--noheader", "--format=%i"], capture_output=True, text=True)
-        return None if found.returncode else found.stdout.split()
+    def _queued_ids(self) -> list[str] | None:
+        """Return None while SLURM does not answer. submitit would ask sacct, which not every cluster has."""
+        squeue = subprocess.run(["squeue", "--me", "--noheader", "--format=%i"], capture_output=True, text=True)
+        return None if squeue.returncode else squeue.stdout.split()
 
     def stop(self) -> None:
         if self.submitted:
-            print(f"The jobs {', '.join(self.submitted)} go on. The same command takes them over.", file=sys.stderr)
+            diagnostics.inform(f"The jobs {', '.join(self.submitted)} go on. The same command takes them over.")
 
 
 def work(study: Study, workers: Local | Slurm) -> None:
-    """Until nothing is left that can be done."""
-    running: dict[Path, Step] = {}  # one step at a time writes a run's folder
-    ready, total = study.ready_steps(), sum(map(study.steps_of, study.plans.values()))
+    """Run steps until none is left that can be done."""
+    running: dict[Path, Step] = {}  # by run, since only one step at a time may write to its folder
+    ready = study.ready_steps()
+    total = sum(map(study.count_steps, study.plans.values()))
 
-    def done() -> int:
-        return min(total, sum(status.done for status in study.statuses.values()))
+    def count_done() -> int:
+        return min(total, sum(len(status.done) for status in study.statuses.values()))
 
-    with tqdm(
-        total=total, initial=(count := done()), unit="step", leave=False, dynamic_ncols=True, disable=None
-    ) as bar:
+    with tqdm(total=total, initial=count_done(), unit="step", leave=False, dynamic_ncols=True, disable=None) as bar:
         try:
             while ready or running:
                 for step in ready:
                     if len(running) < workers.jobs and step.run not in running:
-                        workers.start(running.setdefault(step.run, step))
+                        running[step.run] = step
+                        workers.start(step)
                 bar.set_postfix_str(printable("; ".join(step.title for step in running.values())))
-                for step, ending in workers.ended():
+                for step, exit_code in workers.ended():
                     del running[step.run]
-                    if not (step.done or step.diverged):
-                        cause = ending or last_log_line(step).removesuffix(".") or "it ended without a word"
-                        study.crashed[step.output] = f"{cause}. See {step.record('log')}."
+                    outcome = "done" if step.done else step.stamp.get("diverged")
+                    if not outcome:
+                        outcome = study.crashes[step.output] = _crash_message(step, exit_code)
                     ready = study.ready_steps()
-                    bar.update(done() - bar.n)
-                    count += step.done
+                    bar.update(count_done() - bar.n)
                     if bar.disable or not step.done:
-                        outcome = "done" if step.done else step.diverged or study.crashed[step.output]
-                        bar.write(printable(f"[{count}/{total}] {step.title}: {outcome}"), sys.stderr)
+                        bar.write(printable(f"[{count_done()}/{total}] {step.title}: {outcome}"), sys.stderr)
         finally:
             workers.stop()
+
+
+def _crash_message(step: Step, exit_code: int) -> str:
+    cause = f"it was killed by signal {-exit_code}" if exit_code < 0 else last_log_line(step).removesuffix(".")
+    return f"{cause or 'it ended without a message'}. See {step.file('log')}."
