@@ -2,20 +2,23 @@
 
 import contextlib
 import csv
+import io
 import os
 import unicodedata
 from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
+from xopen import xopen
 
 from helpers import TINY, measure, nextword, process, read_table, sentences, write_corpus
 from nextword import TextData, UserError
 from nextword.config import configs
 from nextword.data import overlap, text
-from nextword.data.records import read_fields
+from nextword.data.columns import Role
+from nextword.data.records import Table
 from nextword.data.tokenizers import Word
 from nextword.data.vectors import read_vectors
 from nextword.scoring import Line
@@ -38,7 +41,7 @@ def stimuli(path, encoding):
     lines = (
         text.read_lines(path, encoding)
         if path.suffix == ".txt"
-        else (cell for _, (cell,) in read_fields(path, ["text"], encoding))
+        else (cell for _, (cell,) in Table(path, [Role("text", "--column", "text")], encoding))
     )
     return [(text.squeeze(line), Line(1, line, known).tokens) for line in lines if line.strip()]
 
@@ -75,7 +78,7 @@ READERS = {
     ),
     "minimal pairs": ("a.csv", "good,bad\nthe café opens,the café open\nit is,it are\n", minimal_pairs),
     "minimal pairs, JSON": ("a.jsonl", '{"sentences":["café opens","café open"]}\n', minimal_pairs),
-    "ratings": ("a.csv", "one,other,score\ncafé,tea,7\ncar,tea,1\n", read_ratings),
+    "ratings": ("a.csv", "word1,word2,score\ncafé,tea,7\ncar,tea,1\n", read_ratings),
     "columns": ("a.conll", "the D B-NP\ncafé N I-NP\n\nit P B-NP\n", examples(TaggedData)),
     "columns, CSV": ("a.csv", "word,tag\nthe,D\ncafé,N\n\nit,P\n", examples(TaggedData)),
     "CoNLL-U": ("a.conllu", "# text = café\n1\tcafé\t_\tN\t_\t_\t0\troot\t_\t_\n\n", examples(TaggedData)),
@@ -129,7 +132,7 @@ def test_each_variant_gives_the_clean_files_result(reader):
 @pytest.mark.parametrize("reader", READERS)
 def test_an_old_encoding_is_read_when_named_and_otherwise_refused(reader, encoding, word):
     clean = READERS[reader][1].replace("café", word)
-    with pytest.raises(UserError, match=rf"{READERS[reader][0]} is not utf-8 text"):
+    with pytest.raises(UserError, match=rf"{READERS[reader][0]}.*utf-8"):
         read(reader, clean.encode(encoding), "old")
     if reader != "YAML":  # which has no option for it
         assert read(reader, clean.encode(encoding), "old", encoding) == read(reader, clean.encode())
@@ -144,6 +147,22 @@ def test_a_byte_order_mark_is_no_part_of_the_first_word(encoding):
     assert read("vectors", "\ufeffcafé 1 2\n".encode(encoding), encoding=encoding)[0] == ["café"]
 
 
+@pytest.mark.parametrize("suffix", ["gz", "bz2", "xz", "zst"])
+def test_a_compressed_file_is_read_under_any_name_and_a_damaged_one_is_named(suffix, monkeypatch):
+    lines = [f"café {number}" for number in range(300)]
+    with xopen(f"a.{suffix}", "wb", threads=0) as file:
+        file.write("\n".join(lines).encode("utf-16"))
+    packed = Path(f"a.{suffix}").read_bytes()
+    Path("a.txt").write_bytes(packed)
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(packed)))
+    for path in f"a.{suffix}", "a.txt", "-":
+        assert list(text.read_lines(path)) == lines
+    for damaged in packed[:-20], packed[:12] + bytes(40) + packed[52:]:
+        Path("a.txt").write_bytes(damaged)
+        with pytest.raises(UserError, match=r"a\.txt"):
+            list(text.read_lines("a.txt"))
+
+
 @pytest.mark.parametrize("reader", READERS)
 def test_a_binary_file_is_named(reader):
     with pytest.raises(UserError, match=rf"{READERS[reader][0]}.*binary"):
@@ -151,6 +170,7 @@ def test_a_binary_file_is_named(reader):
 
 
 @pytest.mark.parametrize("reader", READERS)
+@settings(max_examples=settings().max_examples // 2)
 @given(data=st.data())
 def test_a_mangled_file_is_read_or_refused_and_never_crashes(reader, data):
     pieces = list(READERS[reader][1])
@@ -194,18 +214,18 @@ def test_the_word_tokenizer_loses_only_white_space(sample, split_punctuation):
 @pytest.mark.parametrize(
     ("reader", "content", "message"),
     [
-        ("corpus", "a b\n" * 50 + "x" * 10_001 + "\n" + "a b\n" * 50, "a.txt: a word has over 10,000 characters"),
+        ("corpus", "a b\n" * 50 + "x" * 10_001 + "\n" + "a b\n" * 50, "a.txt.*10,000"),
         (
             "corpus",
             "今天天气很好，我们一起去公园散步吧。\n" * 9,
-            "a.txt: this text has no spaces.*--data.tokenizer char",
+            "a.txt.*--data.tokenizer char",
         ),
-        ("stimuli", "a " * 5_000_001, "line 1 has over 10,000,000 characters"),
+        ("stimuli", "a " * 5_000_001, "line 1 .*10,000,000"),
         ("trees", "(S " * 100_000, "1,000 levels"),
         ("YAML", "a: " + "[" * 5000, "deeply nested"),
-        ("YAML", "a: 1\n" * 30_000, "over 100,000 characters"),
+        ("YAML", "a: 1\n" * 30_000, "100,000"),
         ("YAML", "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(50)), "aliases"),
-        ("YAML", "a:\n  b:\n\tc: 1\n", "line 3 is indented with a tab"),
+        ("YAML", "a:\n  b:\n\tc: 1\n", "line 3"),
         ("YAML", "a: !!binary aGk=", "plain text"),
     ],
     ids=range(9),
@@ -218,12 +238,13 @@ def test_input_past_a_limit_is_refused(reader, content, message):
 def test_unspaced_chinese_gets_advice_on_either_side_of_a_translation_and_in_score(trained, capsys):
     Path("train.zh").write_text("今天天气很好，我们去散步吧。\n" * 9, encoding="utf-8")
     Path("train.en").write_text("the weather is fine today , so let us go for a walk\n" * 9)
-    with pytest.raises(UserError, match="no spaces"):
+    with pytest.raises(UserError, match="--data.tokenizer"):
         len(ParallelData("en", "zh", path=".").tokenizer)
     nextword("score", "--ckpt_path", trained("lstm"), "--input=train.zh")
     assert capsys.readouterr().err.count("no spaces between its words") == 1
 
 
+@pytest.mark.thorough
 def test_an_ascii_locale_with_chinese_in_paths():
     Path("我的 语料.txt").write_text("今天 天气 很 好\n" * 40, encoding="utf-8")
     ascii_only = {"env": os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}}

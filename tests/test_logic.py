@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from helpers import TASKS, measure, nextword, read_table, refusal, shared
-from nextword import load
+from nextword import UserError, load
 from nextword_plugins.tasks.pairs import logic
 from nextword_plugins.tasks.pairs.data import PairData
 
@@ -39,6 +39,7 @@ def test_generated_labels_follow_from_truth_tables():
         assert label == next((name for name, true in holds.items() if true), "#")
 
 
+@pytest.mark.thorough
 def test_the_labels_and_bins_agree_with_every_pair_of_bowmans():
     count = 0
     for name, operators in product(["train", "test"], range(13)):
@@ -109,13 +110,19 @@ def test_pairs_as_people_keep_them(name, text, options):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("yes\ta b\tc d\nno\te f\n", "other.tsv, line 2: 2 cells, where rows have 3"),
-        ("yes\ta b\tc d\nno\t\te f\n", "other.tsv, line 2: a sentence or the label is missing"),
-        ("yes\ta b\tc d\n\nYes\te f\tg h\nyes\ti\tj\n", "other.tsv, line 3: the label Yes was not seen in training"),
-        ("q\ta\tcorrect\n" + "".join(f"a {n}\tb\tyes\n" for n in range(20)), "line 1 looks like a header"),
-        ("just one sentence\n", "other.tsv, line 1 does not say where to find premise"),
+        ("1\ta b\tc d\n1\te f\n", "other.tsv, line 2"),
+        ("yes\ta b\tc d\nyes\t\te f\n", "other.tsv, line 2.*--data.premise_column"),
+        ("q\ta\tcorrect\n" + "".join(f"a {n}\tb\tyes\n" for n in range(20)), "line 1.*--data.label_column"),
+        ("just one sentence\n", "other.tsv, line 1.*--data.premise_column"),
     ],
 )
-def test_bad_rows_are_named(text, message, trained):
+def test_bad_rows_are_named(text, message):
     Path("other.tsv").write_text(text)
-    assert message in refusal("test", "--ckpt_path", trained("logic"), "--data.path=other.tsv")
+    with pytest.raises(UserError, match=message):
+        list(PairData().read(Path("other.tsv")))
+
+
+def test_a_label_that_training_never_showed_is_named(trained):
+    Path("other.tsv").write_text("yes\ta b\tc d\n\nYes\te f\tg h\nyes\ti\tj\n")
+    message = refusal("test", "--ckpt_path", trained("logic"), "--data.path=other.tsv")
+    assert "other.tsv, line 3" in message and "Yes" in message

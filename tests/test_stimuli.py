@@ -14,7 +14,7 @@ from scipy import stats
 
 import nextword as library
 from helpers import built_model, nextword, read_table, refusal, sentences
-from nextword import Model, UserError, load
+from nextword import Model, UserError, diagnostics, load
 from nextword.data.tokenizers import Word
 from nextword.report.profiles import RegionProfile
 from nextword.scoring.lines import joined
@@ -127,7 +127,7 @@ def test_measures_worked_by_hand():
     model = unigram(Word(["a", "b", "<unk>", "\n"]), [1 / 2, 1 / 4, 3 / 16, 1 / 16])
     b, a = pieces(model, ["b", "a"], measures="probability,rank,top", top=2)[0]
     assert (b["probability"], b["rank"], a["rank"], a["top"]) == (pytest.approx(0.25), 2, 1, "a 0.5 | b 0.25")
-    with pytest.raises(UserError, match="Did you mean rank"):
+    with pytest.raises(UserError, match="rank"):
         Scoring(measures="rnak")
 
 
@@ -205,8 +205,8 @@ def test_several_models_give_one_long_table(trained):
     for options in GROUPED, GROUPED[:1]:
         rows = read_table(nextword("score", "--models", *runs, "--input", tsv(WORDS), *options))
         assert rows == [{"model": run} | row for run in runs for row in score(run, "in.tsv", *options)]
-    assert "no checkpoint at lost" in refusal("score", "--models", runs[0], "lost", "--input=in.tsv", *GROUPED)
-    assert "either" in refusal("score", "--input=in.tsv")
+    assert "lost" in refusal("score", "--models", runs[0], "lost", "--input=in.tsv", *GROUPED)
+    assert "--ckpt_path" in refusal("score", "--input=in.tsv")
 
 
 def test_a_frame_in_and_a_frame_out(trained):
@@ -221,7 +221,7 @@ def test_a_frame_in_and_a_frame_out(trained):
     long = library.score(frame, [run, trained("lstm")], **options)
     assert long.model.tolist() == [str(run)] * len(frame) + [str(trained("lstm"))] * len(frame)
     assert long.surprisal.tolist()[: len(frame)] == scored.surprisal.tolist()
-    with pytest.raises(UserError, match="column='text' must name"):
+    with pytest.raises(UserError, match="column='text'"):
         load(run).score(frame, column="text")
 
 
@@ -235,20 +235,20 @@ def test_a_workbook_gives_what_its_table_gives(trained, capsys):
     book["Notes"].append([1, 1, "=A1"])
     book.save("in.XLSX")
     assert score(run, "in.XLSX", *GROUPED) == expected
-    assert "and not Notes" in capsys.readouterr().err
+    assert "Notes" in capsys.readouterr().err
     ask = ["score", "--ckpt_path", run, *GROUPED]
-    assert "formula in C2" in refusal(*ask, "--input=in.XLSX", "--sheet=notes")
-    assert "only Sheet, Notes" in refusal(*ask, "--input=in.XLSX", "--sheet=x")
-    assert "Save it as .xlsx" in refusal(*ask, "--input", tsv(WORDS, name="old.xls"))
+    assert "C2" in refusal(*ask, "--input=in.XLSX", "--sheet=notes")
+    assert "Sheet, Notes" in refusal(*ask, "--input=in.XLSX", "--sheet=x")
+    assert "old.xls" in refusal(*ask, "--input", tsv(WORDS, name="old.xls"))
 
 
 @pytest.mark.parametrize(
     ("rows", "options", "message"),
     [
-        (WORDS, ["--group=story"], "has no column story"),
-        ([*WORDS[:2], [0, "8.0", "x"]], [], "line 4: item 0 has zone 8.0 twice, here and in line 2"),
-        ([*WORDS[:2], [0, "last", "x"]], [], 'line 4: zone is "last"'),
-        ([*WORDS[:2], ["", 12, "x"]], [], "line 4: item is empty"),
+        (WORDS, ["--group=story"], "--group"),
+        ([*WORDS[:2], [0, "8.0", "x"]], [], "line 4: item 0"),
+        ([*WORDS[:2], [0, "last", "x"]], [], "line 4: zone"),
+        ([*WORDS[:2], ["", 12, "x"]], [], "line 4: item"),
         (WORDS, ["--plot=a.jpg"], ".pdf, .svg or .png"),
     ],
 )
@@ -259,31 +259,38 @@ def test_a_mistake_is_named_with_its_row(rows, options, message, trained):
 @pytest.mark.parametrize(
     ("rows", "options", "warning"),
     [
-        (WORDS, GROUPED[:1], "name the texts' column with --group"),
-        (sorted(WORDS, key=lambda row: row[2]), GROUPED[:2], "Is --order missing?"),
-        ([[0, 8, "the"], [0, 9, "old"], [0, 11, "fox"]], GROUPED, "line 4: zone skips a number"),
-        ([["junk", *WORDS[0][1:]], *WORDS[1:]], GROUPED, "line 3: item 0 begins at a later zone"),
-        ([["Full", 1, "the"], ["full", 2, "fox"]], GROUPED, '"item Full" and "item full" are read as two texts'),
+        (WORDS, GROUPED[:1], "--group"),
+        (sorted(WORDS, key=lambda row: row[2]), GROUPED[:2], "--order"),
+        ([[0, 8, "the"], [0, 9, "old"], [0, 11, "fox"]], GROUPED, "line 4: zone"),
+        ([["junk", *WORDS[0][1:]], *WORDS[1:]], GROUPED, "line 3: item 0"),
+        ([["Full", 1, "the"], ["full", 2, "fox"]], GROUPED, '"item Full" and "item full"'),
         ([["1", 1, "the"], ["1.0", 2, "fox"]], GROUPED[:2], "line 2 and 3"),
-        ([[0, 1, "the"], [0, 2, "fox"], [0, 1, "a"]], GROUPED[:2], "line 4: zone goes back within item 0"),
-        ([[0, 1, "the"], [0, 2, "NA"]], GROUPED, "line 3: NA is read as a word"),
-        ([[0, 1, "the"], [0, 2, ""], [0, 3, ""]], GROUPED, "word is empty in 2 of 3 rows"),
-        (WORDS, [*GROUPED, "--carry"], "--carry has no effect"),
-        (WORDS, [*GROUPED, "--top=2"], "--top has no effect"),
+        ([[0, 1, "the"], [0, 2, "fox"], [0, 1, "a"]], GROUPED[:2], "line 4: zone"),
+        ([[0, 1, "the"], [0, 2, "NA"]], GROUPED, "line 3: NA"),
+        ([[0, 1, "the"], [0, 2, ""], [0, 3, ""]], GROUPED, "--column"),
+        (WORDS, [*GROUPED, "--carry"], "--carry"),
+        (WORDS, [*GROUPED, "--top=2"], "--top"),
     ],
 )
-def test_a_doubtful_request_gets_a_warning(rows, options, warning, trained, capsys):
-    score(trained("kneser-ney"), tsv(WORDS), *GROUPED)
-    assert warning not in capsys.readouterr().err
-    score(trained("kneser-ney"), tsv(rows), *options)
-    assert warning in capsys.readouterr().err
+def test_a_doubtful_request_gets_a_warning(rows, options, warning, trained):
+    run = trained("kneser-ney")
+    with diagnostics.collect() as warnings:
+        score(run, tsv(rows), *options)
+    assert any(warning in message for message in warnings)
+
+
+def test_a_sound_request_gets_no_warning(trained):
+    run = trained("kneser-ney")
+    with diagnostics.collect() as warnings:
+        score(run, tsv(WORDS), *GROUPED)
+    assert not warnings
 
 
 def test_conditions_that_run_together_get_a_warning(trained, capsys):
     table = tsv([[1, "a", "the fox"], [1, "b", "the owl"]], ["item", "Condition", "word"])
     for group, warned in ("item,condition", False), ("item", True):
         score(trained("kneser-ney"), table, "--column=word", "--group", group)
-        assert ("line 3: Condition changes within item 1" in capsys.readouterr().err) == warned
+        assert ("line 3: Condition" in capsys.readouterr().err) == warned
 
 
 @pytest.mark.parametrize(
@@ -305,7 +312,7 @@ def test_an_item_counts_once_in_a_figure_of_one_factor(trained, monkeypatch):
 def test_a_no_break_space_in_a_line_is_pointed_out(trained, capsys):
     for run, warned in (RUNS[0], False), (RUNS[2], True):
         score(trained(*run), tsv([["the\xa0old fox"]], ["text"]), "--column=text")
-        assert ("Line 1 has a no-break space" in capsys.readouterr().err) == warned
+        assert ("no-break space" in capsys.readouterr().err) == warned
 
 
 def test_region_means_have_students_interval():

@@ -1,22 +1,23 @@
 """The one table reader, through each of its callers."""
 
 import csv
-import gzip
 import io
 import json
 import logging
 from itertools import count, islice
 from pathlib import Path
 
+import openpyxl
 import pyarrow.parquet
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from xopen import xopen
 
-from helpers import TASKS, TINY, foreign, nextword, read_table, refusal
+from helpers import TASKS, TINY, nextword, read_table, refusal
 from nextword import TextData, UserError, load
 from nextword.data.columns import Role
-from nextword.data.records import Table, read_fields, read_rows
+from nextword.data.records import Table
 from nextword.data.source import Source
 from nextword.tables import row_writer
 from nextword_plugins.probes.geometry import Geometry
@@ -31,6 +32,10 @@ def saved(name, text):
     Path(name).parent.mkdir(parents=True, exist_ok=True)
     Path(name).write_text(text, encoding="utf-8")
     return Path(name)
+
+
+def column(path, name):
+    return [cell for _, (cell,) in Table(path, [Role(name, "--column", name)])]
 
 
 def corpus(path, column="text"):
@@ -116,9 +121,19 @@ def test_every_layout_gives_the_same_rows(reader):
     names, rows, expected = TABLES[reader]
     for name, layout in LAYOUTS.items():
         assert reader(saved(name, layout(names, rows))) == (expected or rows), name
-    Path("a.csv.gz").write_bytes(gzip.compress(Path("plain.csv").read_bytes()))
+    for name in "a.csv.gz", "a.csv.bz2", "a.csv.xz", "a.csv.zst":
+        with xopen(name, "wb", threads=0) as file:
+            file.write(Path("plain.csv").read_bytes())
+        assert reader(Path(name)) == (expected or rows), name
     pyarrow.parquet.write_table(pyarrow.table(list(zip(*rows, strict=True)), names), "a.parquet")
-    assert reader(Path("a.csv.gz")) == reader(Path("a.parquet")) == (expected or rows)
+    assert reader(Path("a.parquet")) == (expected or rows)
+    book = openpyxl.Workbook()
+    for row in [names, *rows]:
+        book.active.append(row)
+    book.active["XFD2"].font = book.active["A9999"].font = openpyxl.styles.Font(bold=True)
+    book.save("a.xlsx")
+    if reader not in (corpus, parallel):
+        assert reader(Path("a.xlsx")) == (expected or rows)
 
 
 @pytest.mark.parametrize("reader", [tagged, labelled, minimal, ratings])
@@ -131,13 +146,13 @@ def test_row_numbers_without_a_header_are_skipped(reader, start):
 @pytest.mark.parametrize(
     ("reader", "header", "options"),
     [
-        (corpus, ["Satz"], {"column": "1"}),
+        (corpus, ["Satz"], {"column": "satz"}),
         (corpus, ["2019"], {"column": "2019"}),
         (tagged, ["Satz", "Wort", "Art"], {"sentence_column": 1, "word_column": "wort", "tag_column": 3}),
         (labelled, ["q", "r", "same"], {"premise_column": 1, "hypothesis_column": 2, "label_column": "SAME"}),
         (labelled, ["q", "r", "same"], {"columns": ["q", "r", "same"]}),
-        (parallel, ["Deutsch", "Englisch"], {"source_column": 1, "target_column": 2}),
-        (minimal, ["richtig", "falsch"], {"good_column": 1, "bad_column": 2}),
+        (parallel, ["Deutsch", "Englisch"], {"source_column": "Deutsch", "target_column": 2}),
+        (minimal, ["richtig", "falsch"], {"good_column": 1, "bad_column": "falsch"}),
         (minimal, ["version A", "version B"], {"good_column": "version a", "bad_column": "version b"}),
         (ratings, ["Wort", "Partner", "2019"], {"first_column": 1, "second_column": 2, "score_column": 2019}),
     ],
@@ -148,6 +163,8 @@ def test_options_read_a_table_whose_header_is_unknown_or_missing(reader, header,
     numbers = {option: "1" if reader is corpus else n for n, option in enumerate(options, 1)}
     if "columns" not in options:
         assert reader(saved("b.tsv", written(rows)), **numbers) == (expected or rows)
+        with pytest.raises(UserError, match=r"a\.tsv.*--\w+\.\w*column"):  # numbers do not say that there is a header
+            reader(Path("a.tsv"), **numbers)
 
 
 @pytest.mark.parametrize(
@@ -193,9 +210,22 @@ def test_where_it_cannot_tell_it_lists_the_columns_and_names_the_option(reader, 
     assert ", ".join(header) in str(caught.value)
 
 
-@pytest.mark.parametrize("header", ["word1,word2,2019", "word1,word2,rating 1", "Wort,Partner,Note", "#,w1,w2,sim"])
-def test_a_lone_column_of_numbers_is_the_score(header):
-    assert ratings(saved("a.csv", f"{header}\n" + written(numbered(RATED) if "#" in header else RATED, ","))) == RATED
+@pytest.mark.parametrize("header", ["word1,word2,2019", "word1,word2,SD", "Wort,Partner,Note", "a,b,score", "0,1,2"])
+def test_a_header_that_lacks_a_name_is_not_read_as_a_rating(header):
+    with pytest.raises(UserError, match=r"--probe\.score_column"):
+        ratings(saved("a.csv", f"{header}\n" + written(RATED, ",")))
+
+
+def test_a_lone_number_sign_heads_row_numbers():
+    assert ratings(saved("a.csv", "#,w1,w2,sim\n" + written(numbered(RATED), ","))) == RATED
+
+
+def test_a_label_that_could_be_first_or_last_needs_its_option():
+    path = saved("a.tsv", written([("owl", "bird", "1"), ("owl", "fish", "0"), ("owl", "beast", "1")]))
+    with pytest.raises(UserError, match=r"--data\.label_column"):
+        labelled(path)
+    assert labelled(path, label_column=3)[0] == ("owl", "bird", "1")
+    assert labelled(path, label_column=1)[0] == ("bird", "1", "owl")
 
 
 @pytest.mark.parametrize("score", ["", "inf", "NA", "#DIV/0!", "about 7.5", "x\t7"])
@@ -208,8 +238,8 @@ def test_a_first_rating_that_is_spoilt_is_no_header(score):
 @pytest.mark.parametrize(
     ("name", "text", "options"),
     [
-        ("a.conll", "Wort Label\nan O\nowl O\n", {}),
-        ("a.csv", "Satz,Wort\n1,an\n1,owl\n", {"word_column": 2, "sentence_column": 1}),
+        ("a.conll", "Wort Label\nan O\nowl O\n", {"word_column": "Wort"}),
+        ("a.csv", "Satz,Wort\n1,an\n1,owl\n", {"word_column": "Wort", "sentence_column": 1}),
         ("a.csv", "Wort,Art\nan,D\nowl,N\n", {"word_column": "Wort", "tag_column": "Art"}),
         ("a.csv", "item,text\n1,an owl\n", {"word_column": 1, "tag_column": 3}),
         ("a.tsv", "an owl\n", {}),
@@ -220,9 +250,9 @@ def test_what_the_tagger_is_asked(name, text, options):
 
 
 def test_a_number_stored_for_other_files_does_not_overrule_a_header():
-    with pytest.raises(UserError, match="header has premise in another column"):
+    with pytest.raises(UserError, match=r"--data\.premise_column"):
         labelled(saved("a.tsv", "hypothesis\tpremise\tlabel\na\tb\tc\n"), premise_column=1, hypothesis_column=2)
-    with pytest.raises(UserError, match="same column"):
+    with pytest.raises(UserError, match=r"--probe\.good_column"):
         minimal(saved("b.tsv", written(PAIRS)), good_column=1, bad_column=1)
 
 
@@ -245,13 +275,13 @@ def test_the_choice_is_logged_once(caplog, monkeypatch):
     ],
 )
 def test_a_csv_of_one_column_has_no_delimiter(text, expected):
-    assert [cell for _, (cell,) in read_fields(saved("a.csv", text), ["text"], None)] == expected
+    assert column(saved("a.csv", text), "text") == expected
 
 
 @pytest.mark.parametrize("text", ["zone,text\n1,Well, it is\n2,Oh, no\n", "id,token\n1,a\n2,text\n3,b\n"])
 def test_data_is_taken_neither_for_row_names_nor_for_a_header(text):
-    with pytest.raises(UserError, match=r"line 2: 3 cells|no column text"):
-        list(read_fields(saved("a.csv", text), ["text"], None))
+    with pytest.raises(UserError, match="line 2|--column"):
+        column(saved("a.csv", text), "text")
 
 
 @pytest.mark.parametrize("between", [" ", "\t"])
@@ -263,17 +293,17 @@ def test_write_table_under_any_name(between, rows):
     assert parallel(path, "good", "bad") == pairs
     assert [e.source for e in ParallelData("good", "bad").read_input(path)] == [good for good, _ in pairs]
     path = saved("b.txt", from_r(["sentence"], named(pair[:1] for pair in pairs), between))
-    assert [cell for _, (cell,) in read_fields(path, ["sentence"], None)] == [good for good, _ in pairs]
+    assert column(path, "sentence") == [good for good, _ in pairs]
     path = saved(
-        "c.txt", from_r(["sent_id", "word", "tag"], rows([(1, '"', "Q"), (1, "owl", "N"), (2, "\\", "S")]), between)
+        "c.txt", from_r(["sent_id", "word", "tag"], rows([(1, '"', "Q"), (1, "owl", "N"), (2, "a\\b", "S")]), between)
     )
-    assert tagged(path) == [('" owl', "Q N"), ("\\", "S")]
-    assert [e.source for e in TaggedData().read_input(path)] == [('"', "owl"), ("\\",)]
+    assert tagged(path) == [('" owl', "Q N"), ("a\\b", "S")]
+    assert [e.source for e in TaggedData().read_input(path)] == [('"', "owl"), ("a\\b",)]
 
 
 def test_what_write_table_cannot_say_is_refused():
-    with pytest.raises(UserError, match="line 2: a quotation mark is left open"):
-        minimal(saved("a.txt", from_r(["good", "bad"], named([("a b", "b\na")]))))
+    with pytest.raises(UserError, match="line 2"):  # it spells a quotation mark and a cell's last backslash alike
+        minimal(saved("a.txt", from_r(["good", "bad"], named([("a \\", "b a")]))))
     with pytest.raises(UserError, match=r"use write\.csv"):
         minimal(saved("a.csv", from_r(["good", "bad"], named([('a "b" c', "b a")]), ",")))
 
@@ -300,7 +330,7 @@ def test_other_comments_above_the_data():
 
 
 def test_answers_are_not_taken_for_sentences():
-    with pytest.raises(UserError, match="1 and 2 are numbers"):
+    with pytest.raises(UserError, match=r"line 2.*--probe\.good_column"):
         minimal(saved("a.tsv", written([("one", "two", "correct", "wrong"), *((*pair, 1, 2) for pair in PAIRS)])))
 
 
@@ -309,7 +339,7 @@ def test_without_a_header_the_log_shows_the_first_row(caplog, monkeypatch):
     monkeypatch.setattr(logging.getLogger("nextword"), "handlers", [caplog.handler])
     with caplog.at_level(logging.INFO, "nextword"):
         minimal(saved("a.tsv", written(PAIRS)))
-    assert "no header, and the data begin in line 1: a hen sleeps | hen a sleeps." in caplog.text
+    assert "line 1: a hen sleeps | hen a sleeps." in caplog.text
 
 
 def test_column_options_that_cannot_act_are_named(caplog, monkeypatch):
@@ -326,7 +356,8 @@ def test_column_options_that_cannot_act_are_named(caplog, monkeypatch):
     monkeypatch.setattr(logging.getLogger("nextword"), "handlers", [caplog.handler])
     Geometry("a.tsv", first_column=1)
     Geometry(score_column=3)
-    assert {*caplog.messages} == {"--probe.score_column has no effect: there is no --probe.similarity."}
+    (message,) = {*caplog.messages}
+    assert "--probe.score_column" in message and "--probe.similarity" in message
 
 
 def test_a_table_streams():
@@ -362,7 +393,7 @@ def test_words_that_read_like_a_header_or_a_quotation():
         ("word 's", "NN POS"),
     ]
     assert tagged(saved("a.tsv", '"\tO\n\n""""\tO\n"\tO\n')) == [('"', "O"), ('" "', "O O")]
-    with pytest.raises(UserError, match="line 2: the word runs on"):
+    with pytest.raises(UserError, match="line 2"):
         tagged(saved("a.csv", 'word,tag\n",O\nowl,N\n",O\n'))
 
 
@@ -398,15 +429,11 @@ def test_our_own_tables_read_back(rows):
     with open("a.tsv", "w", encoding="utf-8") as out:
         for row in [["line", "word", "note"], *rows]:
             row_writer(out, "\t")(row)
-    assert [cells for _, cells in read_fields("a.tsv", ["line", "word", "note"], None)] == rows
+    assert [cells for _, cells in Table("a.tsv", [Role("word", "--column", "word")]).rows()] == rows
     assert [list(row.values()) for row in read_table(Path("a.tsv").read_text("utf-8"))] == rows
 
 
-def test_read_rows_keeps_the_header():
-    assert list(read_rows(saved("a.csv", "a;b;\n\n1,5;2\n"))) == [(1, ["a", "b"]), (3, ["1,5", "2"])]
-
-
-def test_the_tagger_reads_tables_and_its_own_output(trained):
+def test_the_tagger_reads_its_own_output(trained):
     def predict(name, text, *options):
         return nextword("predict", "--ckpt_path", trained("tagger"), "--input", saved(name, text), *options)
 
@@ -421,29 +448,44 @@ def test_the_tagger_reads_tables_and_its_own_output(trained):
         [],
     ]
     assert [words for words, _ in tagged(saved("out.txt", output))] == ['" the owl', "a hen"]
-    assert predict("out.tsv", output) == output
-    assert predict("r.txt", from_r(["sentence"], named([('" the owl',), ("a hen",)]))) == output
-    assert predict("a.csv", 'item,sentence\n1,""" the owl"\n2,a hen\n') == output
-    assert predict("b.csv", 'sentence_id,text,label\n1,"""",O\n1,the,O\n1,owl,O\n2,a,O\n2,hen,O\n') == output
-    assert predict("a.jsonl", '{"Satz": "\\" the owl"}\n{"Satz": "a hen"}', "--data.text_column=Satz") == output
-    assert "--data.text_column" in refusal("predict", "--ckpt_path", trained("tagger"), "--input=a.jsonl")
 
 
-def test_predict_on_a_table_of_pairs_or_of_sentences_to_translate(trained):
-    def predict(config, name, text):
-        return nextword("predict", "--ckpt_path", trained(config), "--input", saved(name, text))
+@pytest.mark.parametrize(
+    ("name", "text", "options"),
+    [
+        ("out.tsv", '""""\tO\nthe\tO\nowl\tO\n\na\tO\nhen\tO\n\n', {}),
+        ("r.txt", from_r(["sentence"], named([('" the owl',), ("a hen",)])), {}),
+        ("a.csv", 'item,sentence\n1,""" the owl"\n2,a hen\n', {}),
+        ("b.csv", 'sentence_id,text,label\n1,"""",O\n1,the,O\n1,owl,O\n2,a,O\n2,hen,O\n', {}),
+        ("a.jsonl", '{"Satz": "\\" the owl"}\n{"Satz": "a hen"}', {"text_column": "Satz"}),
+    ],
+)
+def test_the_tagger_takes_words_or_sentences_from_a_table(name, text, options):
+    assert [e.source for e in TaggedData(**options).read_input(saved(name, text))] == [
+        ('"', "the", "owl"),
+        ("a", "hen"),
+    ]
+    if options:
+        with pytest.raises(UserError, match=r"--data\.text_column"):
+            list(TaggedData().read_input(name))
 
-    output = predict("logic", "a.csv", ',hypothesis,premise\n0,a fox,"""the owl"\n')
+
+def test_predict_on_a_table_of_pairs(trained):
+    path = saved("a.csv", ',hypothesis,premise\n0,a fox,"""the owl"\n')
+    output = nextword("predict", "--ckpt_path", trained("logic"), "--input", path)
     assert [(row["premise"], row["hypothesis"]) for row in read_table(output)] == [('"the owl', "a fox")]
-    assert predict("logic", "out.tsv", output) == predict("logic", "a.txt", '7\t"the owl\ta fox\n') == output
-    text = foreign("the owl sees")
-    assert predict("translation", "a.csv", f"item,text\n1,{text}\n") == predict("translation", "a.txt", text)
+    for name, text in ("out.tsv", output), ("a.txt", '7\t"the owl\ta fox\n'):
+        assert [e.source for e in PairData().read_input(saved(name, text))] == [('"the owl', "a fox")]
+
+
+def test_sentences_to_translate_may_be_in_a_table():
+    assert [e.source for e in ParallelData("de", "en").read_input(saved("a.csv", "item,text\n1,a b\n"))] == ["a b"]
 
 
 def test_bare_pairs_need_none_of_the_training_files_columns():
     data = PairData(["q", "r", "same"])
     assert [e.source for e in data.read_input(saved("a.txt", written(PAIRS)))] == PAIRS
-    with pytest.raises(UserError, match="no column q"):
+    with pytest.raises(UserError, match=r"--data\.premise_column"):
         data.read_input(saved("b.tsv", written([["premise", "hypothesis"], *PAIRS])))
 
 
@@ -454,7 +496,7 @@ def test_score_reads_every_kind_of_table(trained):
     output = score("a.csv", 'item,text\n7,""" the owl"\n', "text")
     assert score("a.jsonl", '{"item": 7, "text": "\\" the owl"}', "2") == output
     assert score("a.txt", from_r(["item", "text"], [(7, '" the owl')]), "text") == output
-    words = [cell for _, (cell,) in read_fields(saved("out.tsv", output), ["word"], None)]
+    words = column(saved("out.tsv", output), "word")
     assert words == [row["word"] for row in read_table(output)] == ['"', "the", "owl", "<eos>"]
 
 

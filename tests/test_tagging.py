@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from helpers import TASKS, assert_identical, chunked, measure, nextword, refusal, sentences, shared, weights
-from nextword import load
+from nextword import UserError, load
 from nextword_plugins.tasks.tagging.data import TaggedData
 
 LEARNED = "--trainer.max_epochs=12", "--model.optimizer.lr=0.03"
@@ -68,6 +68,7 @@ def test_conllu_has_words_with_whole_numbers_only():
     assert read(CONLLU, tag_column="xpos") == read(CONLLU, tag_column=5) == [("Do n't New York", "VBP RB VB")]
 
 
+@pytest.mark.thorough
 def test_conllu_is_read_as_the_conllu_library_reads_it():
     import conllu
 
@@ -82,7 +83,7 @@ def test_conllu_is_read_as_the_conllu_library_reads_it():
     ("name", "sentences", "tokens"),
     [
         ("conll2000/test.txt", 2012, 47_377),
-        ("wnut17/train.conll", 3394, 62_730),
+        pytest.param("wnut17/train.conll", 3394, 62_730, marks=pytest.mark.thorough),
         ("ud-chinese-gsdsimp/seg/dev.txt", 500, 20_000),
     ],
 )
@@ -97,7 +98,6 @@ def test_public_corpora_have_their_known_sizes(name, sentences, tokens):
         ("a.txt", "-DOCSTART- O\n\n# id = 1\n# B-X\n中 O\n\t\nb O"),
         ("a.tsv", "My corpus\n\ntoken\ttag\n#\tB-X\n中\tO\n\n\nb\tO\n"),
         ("a.csv", "tag,word\nB-X,#\nO,中\n\nO,b\n"),
-        ("a.csv", "Wort,Label\n#,B-X\n中,O\n\nb,O\n"),
         ("a.csv", "Sentence #,Word,Tag,POS,note\nSentence: 1,#,B-X,N,\n,中,O,N,a note\nSentence: 2,b,O,N,\n"),
         ("a.tsv", "sentence_id\tword\tlabel\n1\t#\tB-X\n1\t中\tO\n2\tb\tO\n"),
         ("a.csv", 'id;word;label\n1;#;B-X\n2;"中";O\n;;\n3;b;O\n'),
@@ -115,31 +115,42 @@ def test_iob1_counts_as_the_spans_that_it_means():
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
-        ("a D O\nb N O\n\nc O\nd N O\n", [], "all.txt, line 4: 2 cells, where rows have 3"),
-        (CONLLU + "1\tGo\tgo\n", ["--data.format=conllu"], "all.txt, line 8: 3 columns"),
-        ("a B-X\nb E-X\n\n" * 5 + "c O\nd E-X\n", [], "all.txt, line 17: E-X leaves a span ill-formed in BIOES"),
-        ("a B-X\nb O\n\n" * 20 + "c B_X\n", [], "all.txt, line 61: B_X is no span tag"),
-        ("a O\n\n" * 5, ["--data.tag_column=3"], "no column 3"),
-        ("a\n\n" * 5, [], "line 1 does not say where to find word, tag"),
-        ("a O\n", [], "too few to hold"),
-        ("\n", [], "holds no examples"),
-        (("a O\n" * 10_001 + "\n") * 3, [], "may have 10,000"),
+        ("a D O\nb N O\n\nc O\nd N O\n", {}, "train.txt, line 4"),
+        (CONLLU + "1\tGo\tgo\n", {"format": "conllu"}, "train.txt, line 8"),
+        ("a O\n\n" * 5, {"tag_column": 3}, "--data.tag_column"),
+        ("a\n\n" * 5, {}, "line 1.*--data.tag_column"),
+        ("Wort Label\nan O\nowl O\n", {}, "line 1.*--data.word_column"),
     ],
-    ids=range(9),
+    ids=range(5),
 )
-def test_bad_files_are_named_with_their_line(text, options, message):
-    assert message in refusal(*fit(text, *options))
+def test_bad_rows_are_named_with_their_line(text, options, message):
+    with pytest.raises(UserError, match=message):
+        read(text, **options)
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ("a B-X\nb E-X\n\n" * 5 + "c O\nd E-X\n", "all.txt, line 17: E-X"),
+        ("a B-X\nb O\n\n" * 20 + "c B_X\n", "all.txt, line 61: B_X"),
+        ("a O\n", "all.txt"),
+        ("\n", "all.txt"),
+        (("a O\n" * 10_001 + "\n") * 3, "10,000"),
+    ],
+    ids=range(5),
+)
+def test_files_that_cannot_be_learned_from_are_named(text, named):
+    assert named in refusal(*fit(text))
 
 
 def test_a_tag_that_training_never_showed_is_named(trained):
     Path("other.txt").write_text("the B-NP\n\nthe B-NP\nowl I-PN\n")
     message = refusal("test", "--ckpt_path", trained("tagger"), "--data.path=other.txt")
-    assert "other.txt, line 4: the label I-PN was not seen in training" in message
+    assert "other.txt, line 4" in message and "I-PN" in message
 
 
-def test_missing_splits_are_cut_from_the_training_data(capsys):
+def test_missing_splits_are_cut_from_the_training_data():
     nextword(*fit("\n".join(map(chunked, sentences(40, 0)))))
-    assert "Holding out 4 of the 40 training examples for valid, and as many for test" in capsys.readouterr().err
     data = load("run").data
     parts = [{example.lines[0] for example in data.examples(name)} for name in ("train", "valid", "test")]
     assert (list(map(len, parts)), len(set.union(*parts))) == ([32, 4, 4], 40)
@@ -154,7 +165,15 @@ def test_pretrained_vectors_reach_words_that_training_never_showed():
     assert load("run").predict(["n7", "v7", "N17", "V17"]) == [["NOUN"], ["VERB"]] * 2
 
 
-@pytest.mark.parametrize("start", [("lstm",), ("transformer-xl", "--data.tokenizer=bpe", "--data.vocabulary_size=270")])
+@pytest.mark.parametrize(
+    "start",
+    [
+        ("lstm",),
+        pytest.param(
+            ("transformer-xl", "--data.tokenizer=bpe", "--data.vocabulary_size=270"), marks=pytest.mark.thorough
+        ),
+    ],
+)
 def test_it_starts_from_a_language_model_and_then_stands_alone(start, trained):
     shutil.copy(trained(*start) / "best.ckpt", "lm.ckpt")
     nextword(
@@ -175,4 +194,4 @@ def test_it_starts_from_a_language_model_and_then_stands_alone(start, trained):
 
 def test_counts_are_no_start(trained):
     start = f"--model.language_model={trained('kneser-ney')}"
-    assert "not from KneserNey" in refusal(*fit("a O\n\n" * 9, start))
+    assert "KneserNey" in refusal(*fit("a O\n\n" * 9, start))

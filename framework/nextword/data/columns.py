@@ -1,23 +1,36 @@
-"""Which column of a table plays which role."""
+"""The rule for tables: which row is the header, and which column plays which role.
+
+The header is the first row that names the needed columns. Without one, the column numbers given or the format's
+positions apply. How a row looks never makes it the header on its own: at most, it gets the file refused.
+"""
 
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
+from functools import lru_cache
+from statistics import median_low
 from typing import Literal, NamedTuple
 
 from nextword.data.text import squeeze
 
-INDEX_NAMES = {"", "unnamed0", "indexlevel0", "index", "id"}
+LOOK_AHEAD = 20  # rows in which the header is looked for
+WORD = re.compile(r"[\u3040-\u9fff]{1,2}|[^\s\u3040-\u9fff]+")  # a Chinese word has about two characters
+FULL_STOP = re.compile(r"[.!?。！？]\W*$")
+PLAIN_WORD = re.compile(r"[^\W\d][^\W\dA-Z]")  # Tag and 词性 begin so, but not NN, B-person or 1
+
+Choice = int | str | None  # the value of a column's option: a name, or a number from 1
+Row = tuple[int, list[str]]  # the line number and the cells
 
 
+@lru_cache(1 << 16)
 def key(name: str) -> str:
-    """Word 1, word_1 and WORD1 are one name."""
+    """Return a column's name without case, spaces and punctuation, so that Word 1, word_1 and WORD1 are equal."""
     return re.sub(r"[\W_]+", "", squeeze(name).casefold())
 
 
 def number(cell: str) -> float | None:
-    """A cell's value, with a decimal point or a decimal comma."""
+    """Return a cell's finite value, or None. It may have a decimal point or a decimal comma."""
     try:
         value = float(unicodedata.normalize("NFKC", cell).replace(",", ".").replace("−", "-"))
     except ValueError:
@@ -26,66 +39,97 @@ def number(cell: str) -> float | None:
 
 
 class Role(NamedTuple):
-    """A column that a caller needs."""
+    """A column that a caller needs from a table."""
 
     name: str
     option: str  # for messages, such as --data.tag_column
-    chosen: int | str | None = None  # that option's value: a name, or a number from 1
+    chosen: Choice = None  # that option's value
     synonyms: str = ""  # as in "word, token | text", where a name after a bar counts only if none before it is there
-    kind: Literal["text", "word", "label"] = "text"  # a word may read like a header; a label has few values
+    kind: Literal["text", "word", "label"] = "text"  # a word may equal a column's name; a label has few values
     optional: bool = False
 
     def place(self, width: int) -> int | None:
-        """The column that was chosen by its number. -1 is the last."""
-        given = int(str(self.chosen)) if re.fullmatch(r"-?\d{1,9}", str(self.chosen)) else 0
-        return range(width)[given - (given > 0)] if 0 < abs(given) <= width else None
+        """Return the index of the column that was chosen by its number, if there is one. -1 is the last."""
+        chosen = str(self.chosen)
+        position = int(chosen) if re.fullmatch(r"-?\d{1,9}", chosen) else 0
+        if 0 < position <= width:
+            return position - 1
+        return width + position if -width <= position < 0 else None
 
     def named(self, names: Sequence[str]) -> list[int]:
-        """The columns that have the chosen name, or else the best of the synonyms."""
+        """Return the indices of the columns that have the chosen name, or else the best of the synonyms."""
         if self.chosen is not None and self.place(len(names)) is None:
             wanted = squeeze(str(self.chosen))
-            found = [[i for i, name in enumerate(names) if fold(squeeze(name)) == fold(wanted)] for fold in FOLDS]
-        else:
-            tiers = [set(map(key, tier.split(","))) - {""} for tier in self.synonyms.split("|")]
-            found = [[i for i, name in enumerate(names) if key(name) in tier] for tier in tiers]
-        return next(filter(None, found), [])
+            matches = [index for index, name in enumerate(names) if squeeze(name).casefold() == wanted.casefold()]
+            return [index for index in matches if squeeze(names[index]) == wanted] or matches
+        for tier in self.synonyms.split("|"):
+            keys = set(map(key, tier.split(","))) - {""}
+            if matches := [index for index, name in enumerate(names) if key(name) in keys]:
+                return matches
+        return []
 
 
-FOLDS: list[Callable[[str], str]] = [str, str.casefold]  # a chosen name is sought exactly, then in any case
+def trimmed(cells: list[str]) -> list[str]:
+    """Return a row without the empty cells at its end."""
+    end = len(cells)
+    while end and not cells[end - 1].strip():
+        end -= 1
+    return cells[:end]
 
 
-class Column(NamedTuple):
-    place: int
-    name: str | None  # None in a table without a header
-    cells: Sequence[str]
+def find_header(rows: Sequence[list[str]], roles: Sequence[Role]) -> int | None:
+    """Return the index of the first row that names the needed columns, or None. The rows are trimmed and not blank."""
+    for index, cells in enumerate(rows[:LOOK_AHEAD]):
+        named = [role for role in roles if role.named(cells)]
+        if not named or not all(role in named or role.optional or role.place(len(cells)) is not None for role in roles):
+            continue
+        if len(named) > 1 or _stands_as_header(cells, rows[:index], rows[index + 1 :], named[0]):
+            return index
+    return None
 
 
-# Given the columns that are left and the roles that no name or option has settled, it settles those that it can.
-Guess = Callable[[list[Column], list[str]], Mapping[str, Column]]
+def _stands_as_header(cells: list[str], above: Sequence[list[str]], below: Sequence[list[str]], role: Role) -> bool:
+    """Tell whether a row with only one known name is a header. That name may also be a title, or data."""
+    if len(cells) == 1:
+        if below and len(below[0]) > 1 and role.named(below[0]):  # a title, above the real header
+            return False
+    elif role.kind != "text" and any(row[-1] == cells[-1] and row != cells for row in below):  # as in "form NN"
+        return False
+    only_titles_above = all(len(row) < len(cells) for row in above)
+    return only_titles_above or may_be_names(cells, below, {role.named(cells)[0]: role})
 
 
-def assign(roles: Sequence[Role], columns: list[Column], guess: Guess | None = None) -> dict[str, int]:
-    """The place of each role that an option, a name or the caller's guess settles, in this order."""
-    names, places = [column.name or "" for column in columns], dict[str, int]()
-    for role in sorted(roles, key=lambda role: role.chosen is None):
-        found = [i for i in role.named(names) if role.chosen is not None or i not in places.values()]
-        if (place := role.place(len(names))) is not None:
-            found = [names.index(role.chosen) if isinstance(role.chosen, str) and role.chosen in names else place]
-        if len(found) == 1:
-            places[role.name] = found[0]
-    missing = [role.name for role in roles if role.name not in places and role.chosen is None]
-    spare = len(columns) > sum(not role.optional for role in roles)
-    left = [c for c in columns if c.place not in places.values() and any(c.cells) and not _is_index(c, spare)]
-    if guess and missing and left:
-        places |= {name: column.place for name, column in guess(left, missing).items() if name in missing}
-    return places
+def may_be_names(first: list[str], below: Sequence[list[str]], roles: dict[int, Role]) -> bool:
+    """Tell whether a row fits its columns so badly that it may hold their names. `roles` are by column index.
+
+    That is so if it has a word above numbers, a word as its label that never recurs, or only texts that are terser than
+    those below. A row with a cell that recurs in its column may have terse texts.
+    """
+    if len(first) > 1 and first == list(map(str, range(len(first)))):  # pandas' names for columns that have none
+        return True
+    terse = []
+    for place, cell in enumerate(first):
+        column = [row[place] for row in below if place < len(row) and row[place] and row != first]
+        if not (cell and column):
+            continue
+        role = roles.get(place)
+        kind = role and role.kind
+        if kind != "word" and number(cell) is None and None not in map(number, column):
+            return True
+        if cell in column:
+            terse.append(False)
+        elif kind == "label" and PLAIN_WORD.match(cell):
+            return True
+        elif role and kind == "text":
+            terse.append(_fullness(cell, role) < median_low(_fullness(text, role) for text in column[:LOOK_AHEAD]))
+    return bool(terse) and all(terse)
 
 
-def are_row_numbers(cells: Sequence[str]) -> bool:
-    return all(cell.removesuffix(".").isdecimal() for cell in cells) and len(set(cells)) == len(cells)
-
-
-def _is_index(column: Column, spare: bool) -> bool:
-    """Without a column to spare, a few different numbers may be labels or words."""
-    counted = column.place == 0 and are_row_numbers(column.cells) and (spare or len(column.cells) > 5)
-    return counted or (column.name is not None and key(column.name) in INDEX_NAMES and spare)
+def _fullness(text: str, role: Role) -> int:
+    """Rank a text from a name to a sentence: one word, two, three or more, and at last one with a full stop."""
+    if FULL_STOP.search(text):
+        return 4
+    words = WORD.findall(text)
+    if "sentence" in text.lower() or role.named(words):  # as in "the good one"
+        return 1
+    return min(len(words), 3)

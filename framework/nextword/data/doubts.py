@@ -1,4 +1,4 @@
-"""Signs that a table's rows do not make the texts that its author meant. None of them is proof."""
+"""Checks that a table's rows make the texts that its author meant. The warnings are signs of a slip, not proof."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -9,85 +9,95 @@ from nextword.data.stimuli import Piece, Stimuli
 from nextword.diagnostics import warn
 from nextword.errors import UserError
 
-COUNTING = {"region", "regionnumber", "zone", "position", "order", "wordnumber", "wordposition", "wordindex", "wordid"}
-STARTS = 100  # an order with more different starts counts through all the texts
+# Names of columns that count through a text, and of those that hold its condition.
+COUNTERS = {"region", "regionnumber", "zone", "position", "order", "wordnumber", "wordposition", "wordindex", "wordid"}
+CONDITIONS = {"condition", "conditionname", "cond"}
+MAX_STARTS = 100  # an order with more different starts counts through all the texts
 
 
 def check_groups(stimuli: Stimuli, repeats: bool = False) -> None:
-    """Refuse an order with ties, and warn of a doubtful one. With `repeats`, a piece may have several rows."""
-    doubts = Doubts(stimuli)
+    """Refuse an order with ties, and warn of likely slips. With `repeats`, a piece may have several rows."""
+    slips: dict[str, str] = {}  # the first message of each kind
+    starts = Counter[tuple[float, ...]]()
+    first_pieces: dict[tuple[float, ...], Piece] = {}  # of the first text with each start
+    rows = empty_rows = 0
     for text in stimuli.texts():
-        doubts.add(text)
-        for one, other in pairwise(text if stimuli.order else []):
-            if one.order == other.order and not (repeats and one.text == other.text):
-                place = ", ".join(f"{stimuli.header[at]} {other.cells[at]}" for at in stimuli.order)
-                raise UserError(
-                    f"{stimuli.where} {other.line}: {stimuli.name(one)} has {place} twice, here and in "
-                    f"{stimuli.where.rpartition(' ')[2]} {one.line}. Does {stimuli.prefix}group lack a column?"
-                )
-    for doubt in doubts:
-        warn(doubt)
-
-
-class Doubts:
-    """Is shown each text, and keeps the first case of each kind."""
-
-    def __init__(self, stimuli: Stimuli) -> None:
-        self.stimuli, self.found = stimuli, dict[str, str]()
-        self.rows = self.empty = 0
-        self.starts, self.beginners = Counter[tuple[float, ...]](), dict[tuple[float, ...], Piece]()
-        names = [*map(key, stimuli.header)]
-        self.counting = [at for at, name in enumerate(names) if name in COUNTING]
-        self.conditions = [at for at, name in enumerate(names) if name in ("condition", "conditionname", "cond")]
-
-    def add(self, text: Sequence[Piece]) -> None:
-        self.rows, self.empty = self.rows + len(text), self.empty + sum(not piece.text for piece in text)
-        if text[0].order in self.starts or len(self.starts) < STARTS:
-            self.starts[text[0].order] += 1
-            self.beginners.setdefault(text[0].order, text[0])
-        for kind, piece, fault in self._within(text):
-            self.found.setdefault(kind, f"{self.stimuli.where} {piece.line}: {fault}")
-
-    def _within(self, text: Sequence[Piece]) -> Iterator[tuple[str, Piece, str]]:
-        stimuli, name = self.stimuli, self.stimuli.name(text[0])
-        header, group, order = stimuli.header, f"{stimuli.prefix}group", f"{stimuli.prefix}order"
-        for piece in after_gaps(text)[:1]:
-            fault = f"{header[stimuli.order[-1]]} skips a number. The model does not see words that have no row."
-            yield "gap", piece, fault
-        for piece in [piece for piece in text if piece.text in ("NA", "#N/A")][:1]:
-            yield "NA", piece, f"{piece.text} is read as a word. Where a region has none, leave its cell empty."
         if stimuli.order:
-            return
-        if text[-1].number - text[0].number >= len(text):
-            fault = f"the rows of {name} are not together, and are read in the table's order. Is {order} missing?"
-            yield "order", text[0], fault
-        for one, other in pairwise(text):
-            for at in self.conditions:
-                if one.cells[at] != other.cells[at]:
-                    fault = f"{header[at]} changes within {name}, which is read as one text. Does {group} lack it?"
-                    yield "condition", other, fault
-            for at in self.counting:
-                before, now = number(one.cells[at]), number(other.cells[at])
-                if before is not None and now is not None and now < before:
-                    fault = f"{header[at]} goes back within {name}. Is {order} missing, or part of {group}?"
-                    yield "order", other, fault
+            _refuse_ties(stimuli, text, repeats)
+        for kind, piece, message in _slips(stimuli, text):
+            slips.setdefault(kind, f"{stimuli.where} {piece.line}: {message}")
+        start = text[0].order
+        if start in starts or len(starts) < MAX_STARTS:
+            starts[start] += 1
+            first_pieces.setdefault(start, text[0])
+        rows += len(text)
+        empty_rows += sum(not piece.text for piece in text)
+    for message in slips.values():
+        warn(message)
+    for usual_start, count in starts.most_common(1):
+        latest = first_pieces[max(starts)]
+        if count > max(1, starts.total() / 2) and latest.order > usual_start:
+            warn(
+                f"{stimuli.where} {latest.line}: {stimuli.name(latest)} begins at a later "
+                f"{stimuli.header[stimuli.order[-1]]} than most texts. "
+                "Are its first rows missing, or labelled otherwise?"
+            )
+    for one, other in stimuli.twins():
+        warn(
+            f'{stimuli.where} {one.line} and {other.line}: "{stimuli.name(one)}" and "{stimuli.name(other)}" are read '
+            "as two texts. Is one a typing error?"
+        )
+    if empty_rows > rows / 2:
+        column = stimuli.header[stimuli.places["text"]]
+        warn(f"{column} is empty in {empty_rows:,} of {rows:,} rows. Is it the right {stimuli.prefix}column?")
 
-    def __iter__(self) -> Iterator[str]:
-        stimuli = self.stimuli
-        yield from self.found.values()
-        for usual, count in self.starts.most_common(1):
-            if count > max(1, self.starts.total() / 2) and (late := self.beginners[max(self.starts)]).order > usual:
-                fault = f"{stimuli.name(late)} begins at a later {stimuli.header[stimuli.order[-1]]} than most texts"
-                yield f"{stimuli.where} {late.line}: {fault}. Are its first rows missing, or labelled otherwise?"
-        for one, other in stimuli.twins():
-            fault = f'"{stimuli.name(one)}" and "{stimuli.name(other)}" are read as two texts. Is one a slip?'
-            yield f"{stimuli.where} {one.line} and {other.line}: {fault}"
-        if self.empty > self.rows / 2:
-            column = stimuli.header[stimuli.places["text"]]
-            yield f"{column} is empty in {self.empty:,} of {self.rows:,} rows. Is it the right {stimuli.prefix}column?"
+
+def _refuse_ties(stimuli: Stimuli, text: Sequence[Piece], repeats: bool) -> None:
+    for one, other in pairwise(text):
+        if one.order == other.order and not (repeats and one.text == other.text):
+            position = ", ".join(f"{stimuli.header[place]} {other.cells[place]}" for place in stimuli.order)
+            raise UserError(
+                f"{stimuli.where} {other.line}: {stimuli.name(one)} has {position} twice, here and in "
+                f"{stimuli.where.rpartition(' ')[2]} {one.line}. Does {stimuli.prefix}group lack a column?"
+            )
+
+
+def _slips(stimuli: Stimuli, text: Sequence[Piece]) -> Iterator[tuple[str, Piece, str]]:
+    """Yield the kind, the piece and the message of each likely slip within a text."""
+    name = stimuli.name(text[0])
+    prefix = stimuli.prefix
+    for piece in after_gaps(text):
+        column = stimuli.header[stimuli.order[-1]]
+        yield "gap", piece, f"{column} skips a number. The model does not see words that have no row."
+    for piece in text:
+        if piece.text in ("NA", "#N/A"):
+            yield "NA", piece, f"{piece.text} is read as a word. Where a region has none, leave its cell empty."
+    if stimuli.order:
+        return
+    if text[-1].number - text[0].number >= len(text):
+        message = f"the rows of {name} are not together, and are read in the table's order. Is {prefix}order missing?"
+        yield "order", text[0], message
+    for place, column in enumerate(stimuli.header):
+        if key(column) in CONDITIONS:
+            for one, other in pairwise(text):
+                if one.cells[place] != other.cells[place]:
+                    message = f"{column} changes within {name}, which is read as one text. Does {prefix}group lack it?"
+                    yield "condition", other, message
+        if key(column) in COUNTERS:
+            for one, other in pairwise(text):
+                before = number(one.cells[place])
+                after = number(other.cells[place])
+                if before is not None and after is not None and after < before:
+                    message = f"{column} goes back within {name}. Is {prefix}order missing, or part of {prefix}group?"
+                    yield "order", other, message
 
 
 def after_gaps(text: Sequence[Piece]) -> list[Piece]:
-    """The pieces before which the order, or its last column, skips a whole number, if it otherwise counts by ones."""
-    steps = [(b.order[-1] - a.order[-1], b) for a, b in pairwise(text) if a.order and a.order[:-1] == b.order[:-1]]
-    return [piece for step, piece in steps if step >= 2] if any(step == 1 for step, _ in steps) else []
+    """Return the pieces before which the order's last column skips a whole number, if it otherwise counts by ones."""
+    steps = [
+        (piece.order[-1] - previous.order[-1], piece)
+        for previous, piece in pairwise(text)
+        if piece.order and piece.order[:-1] == previous.order[:-1]
+    ]
+    counts_by_ones = any(step == 1 for step, _ in steps)
+    return [piece for step, piece in steps if counts_by_ones and step >= 2]

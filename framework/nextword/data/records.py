@@ -1,242 +1,357 @@
-"""The one reader of users' tables: CSV, TSV, Excel, JSON Lines and Parquet."""
+"""The one reader of users' tables: CSV, TSV, Excel, JSON Lines and Parquet. columns.py has the rule that it follows."""
 
+import csv
 import json
-import logging
-from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
-from itertools import chain, dropwhile, islice
+import re
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, dropwhile, islice, zip_longest
 from pathlib import Path
-from typing import Any
+from statistics import mode
 
-from nextword.data import delimited, headers
-from nextword.data.columns import Column, Guess, Role, assign
-from nextword.data.delimited import LOOK_AHEAD, SPACES, WHOLE, Lines, Row, trimmed, usual_width
-from nextword.data.text import read_lines
+from nextword.data.columns import LOOK_AHEAD, Role, Row, find_header, key, may_be_names, trimmed
+from nextword.data.text import read_lines, uncompressed_name
 from nextword.data.workbook import WORKBOOKS, read_sheet
-from nextword.errors import UserError, printable, require
+from nextword.diagnostics import inform
+from nextword.errors import UserError, require
+from nextword.types import Record
 
-log = logging.getLogger(__name__)
+JSON_LINES = {".jsonl", ".ndjson", ".json"}
+RECORDS = JSON_LINES | {".parquet"}
+SAMPLE = 200  # lines that settle a table's delimiter and width
+NO_DELIMITER = "\x1f"  # for a CSV of one column
+R_TABLE = re.compile(
+    r"""\s* "[^"\t]*"                                      # write.table begins with a quoted name
+    ( ([ \t,;]"[^"\t]*")+ \s*\n ([-\w.]+[ \t,;])* "         # further names, and a row with a quoted cell
+    | \s*\n ("\d+"[ \t,;] | "[^"]*"[ \t]") )                # or a row that begins with its row name
+    """,
+    re.VERBOSE,
+)
+R_QUOTE = re.compile(r'\\"(?!\t|$)')  # how write.table spells a quotation mark
 
-DELIMITED, JSON_LINES, PARQUET = {".csv", ".tsv"}, {".jsonl", ".ndjson", ".json"}, {".parquet"}
-SAMPLE = 10 * LOOK_AHEAD  # rows that settle a table's layout
+Lines = list[tuple[int, str]]  # each with its number
+# A format's fixed positions. Given the cells of each column, it returns each column's role, or "" for none.
+Layout = Callable[[list[Sequence[str]]], list[str]]
 
 
 def suffix(path: Path | str) -> str:
-    return Path(str(path).lower().removesuffix(".gz")).suffix
+    """Return the suffix that tells a file's format, in lower case: .csv for a.CSV.gz."""
+    return Path(uncompressed_name(path).lower()).suffix
 
 
 def is_table(path: Path | str) -> bool:
-    return suffix(path) in DELIMITED | JSON_LINES | PARQUET
+    return suffix(path) in RECORDS | {".csv", ".tsv"}
 
 
 def is_workbook(path: Path | str) -> bool:
-    """A `Table` reads one that is named, but in a folder it is more likely to be a copy or notes."""
+    """A `Table` reads a workbook that is named, but one in a folder is more likely to be a copy or notes."""
     return suffix(path) in WORKBOOKS
 
 
-def has_tabs(path: Path, encoding: str | None = None, option: str = "--data.encoding") -> bool:
-    """Whether a file is a table in spite of its name."""
-    lines = [line.strip() for line in islice(read_lines(path, encoding, option), LOOK_AHEAD) if line.strip()]
-    return 2 * sum("\t" in line for line in lines) >= len(lines) > 0 or delimited.is_from_r(enumerate(lines))
+def is_from_r(lines: Lines) -> bool:
+    """Tell whether lines begin as those of R's write.table do."""
+    return bool(R_TABLE.match("\n".join(line for _, line in lines[:LOOK_AHEAD])))
 
 
 class Table:
-    """Finds the column of each role, or refuses. Iterating, once, gives each row's line and its cell for each role."""
+    """A user's table, with a column for each role. If a role has no column, the error names its option.
+
+    Iterating gives each row's line number and its cell for each role. A table can be read only once.
+    """
 
     def __init__(
         self,
         path: Path | str,
         roles: Sequence[Role],
         encoding: str | None = None,
-        guess: Guess | None = None,
-        lines: Lines | None = None,
+        layout: Layout | None = None,
+        lines: Iterable[tuple[int, str]] | None = None,
         spaces: bool = False,
-        titled: bool = False,
-        said: set[str] | None = None,
         sheet: str | None = None,
     ) -> None:
         """
         Args:
-            guess: Settles roles that no name does. It is shown whole columns; without it the table streams.
-            lines: The file's numbered lines, where the caller has read them, or left some out.
+            layout: Gives the roles' positions in a file without a header, which is then read whole, not streamed.
+            lines: The numbered lines of a delimited file, if the caller has read them or left some out.
             spaces: The cells are words, and any white space may stand between them.
-            titled: Short rows at the top are titles even where no header follows.
-            said: The choices that are already in the log, where many files are read.
-            sheet: Of a workbook.
+            sheet: The name of a workbook's sheet.
         """
-        self.path, self.roles, self.headed = path, roles, True
-        self.header: list[str] = []  # numbers from 1, where the file has none
-        self.places: dict[str, int] = {}  # of the roles that were found
-        self._least, self._rows, self._where = 0, iter(list[Row]()), ""
-        self._first: Row | None = None
-        option = roles[0].option.rpartition(".")[0] + ".encoding" if "." in roles[0].option else "--encoding"
-        if suffix(path) in WORKBOOKS:
+        self.path = path
+        self.roles = roles
+        self.headed = True
+        self.header: list[str] = []  # numbers from 1, if the file has none
+        self.places: dict[str, int] = {}  # the index of each role's column
+        self._spaces = spaces
+        self._rows: Iterable[Row] = []
+        option = re.sub(r"[^-.]+$", "encoding", roles[0].option)  # --data.column goes with --data.encoding
+        if suffix(path) in RECORDS:
+            self._open_records(read_objects(path, encoding, option))
+            return
+        if is_workbook(path):
             lines = read_sheet(path, sheet)
         elif lines is None:
             lines = enumerate(read_lines(path, encoding, option), 1)
-        if suffix(path) in JSON_LINES | PARQUET:
-            self._open_records(lines, guess)
-        else:
-            self._open_delimited(lines, guess, spaces, titled)
-        if self.header:
-            self._check()
-            choice = ", ".join(f"{name} = {self._title(place)}" for name, place in self.places.items()) + self._where
-            if said is None or choice not in said:
-                log.info(printable(f"{path}: {choice}."))
-            if said is not None:
-                said.add(choice)
+        self._open_delimited(dropwhile(lambda line: not line[1].strip(), lines), layout)
 
-    def _open_records(self, lines: Lines, guess: Guess | None) -> None:
-        parquet = suffix(self.path) in PARQUET
-        records = _parquet(self.path, None) if parquet else _objects(self.path, lines)
-        first = list(islice(records, LOOK_AHEAD))
-        self._records: Iterator[tuple[int, dict[str, Any]]] = chain(first, records)
-        self.header = list(dict.fromkeys(name for _, record in first for name in record))
-        require(self.header or not first, f"{self.path}, line {first and first[0][0]}: the record is empty.")
-        self._assign([[_text(record.get(name)) for name in self.header] for _, record in first], guess)
+    def _open_records(self, records: Iterator[tuple[int, Record]]) -> None:
+        sample = list(islice(records, LOOK_AHEAD))
+        self._records = chain(sample, records)
+        self.header = list(dict.fromkeys(name for _, record in sample for name in record))
+        if sample:
+            self._place_roles()
+            self._check_places(sample[0][0], self.header)
+            self._log("")
 
-    def _open_delimited(self, lines: Lines, guess: Guess | None, spaces: bool, titled: bool) -> None:
-        lines = dropwhile(lambda line: not line[1].strip(), lines)
-        head, is_csv = list(islice(lines, SAMPLE)), suffix(self.path) == ".csv"
-        tab, header = SPACES if spaces else "\t", partial(headers.find_header, roles=self.roles)
-        delimiter = "," if suffix(self.path) in WORKBOOKS else delimited.find_delimiter(head, is_csv, tab, header)
-        if not (rows := delimited.glance(head, delimiter)):
-            return
-        at = headers.find_header(rows, self.roles)
-        top = headers.first_full(rows, self.roles) if at is None else at
-        (start, first), below = rows[top], [cells for _, cells in rows[top + 1 :]]
-        if delimiter == "\t":  # a quoted tab makes no further cell
-            below = [row for n, row in delimited.split(self.path, head, "\t", len(first)) if n > start and any(row)]
-        if (at is not None or below[1:]) and headers.lacks_row_name(
-            first, below, [line for number, line in head if number >= start and line.strip()]
-        ):
-            at, first = top, ["", *first]
-        elif at is not None and len(first) == 1 and is_csv:
-            delimiter = WHOLE
-        self.headed = at is not None
-        width = len(first) if self.headed else usual_width([first, *below])[0]
-        quoted = suffix(self.path) in DELIMITED or delimited.is_from_r(head) or all(line[:1] in '"' for _, line in head)
-        rest = chain(((number, line) for number, line in head if number >= start + self.headed), lines)
-        body = delimited.split(self.path, rest, delimiter, width, quoted)
-        ahead = list(islice(body, None if guess else SAMPLE))
-        sample = [cells for _, cells in ahead if "".join(cells).strip()]
-        if not self.headed:
-            self.header = [str(place + 1) for place in range(width)]
-            self._assign(sample, guess)
-            labels = [self.places.get(role.name, -1) for role in self.roles if role.kind == "label"]
-            if len(trimmed(first)) <= width and headers.stands_out(first, sample[1:], labels):
-                self.headed, ahead, sample = True, ahead[1:], sample[1:]
-            elif headers.is_doubtful(first, sample[1:], self.roles):
-                raise UserError(
-                    f"{self.path}, line {start} may be a header or data: {_listed(first)}. If it is a header, give "
-                    f"the columns' names to {_options(self.roles)}. If not, put a header above it."
-                )
-        if self.headed:
-            self.header, self._where = trimmed(first), f"; the header is line {start}"
-            self._assign(sample, guess)
-        else:
-            self._least = usual_width(map(trimmed, sample[:SAMPLE]))[0]
-            shown = _listed(trimmed(ahead[0][1]), " | ")
-            self._where = f"; no header, and the data begin in line {start}: {shown}".removesuffix(".")
-            for line, cells in rows[:top]:
-                if not titled or (len(cells) >= width and trimmed(cells)[1:]):
-                    raise self._ragged(line, trimmed(cells))
-        self._first, self._rows = (start, first), chain(ahead, body)
+    def _open_delimited(self, lines: Iterator[tuple[int, str]], layout: Layout | None) -> None:
+        head = list(islice(lines, SAMPLE))
+        self._from_r = is_from_r(head)
+        delimiter = self._find_delimiter(head)
+        preview = self._preview(head, delimiter)
+        rows = list(preview.values())
+        index = find_header(rows, self.roles)
+        if index is not None:
+            start = list(preview)[index]
+            self.header = rows[index]
+            if self._has_row_names(rows[index + 1 :], delimiter):
+                self.header.insert(0, "")
+            elif len(self.header) == 1 and suffix(self.path) == ".csv":
+                delimiter = NO_DELIMITER
+            self._rows = self._split(chain((line for line in head if line[0] > start), lines), delimiter)
+            self._place_roles()
+            self._check_places(start, self.header)
+            self._log(f"; the header is line {start}")
+        elif rows:
+            self.headed = False
+            self.header = [str(place + 1) for place in range(_usual_width(rows))]
+            self._open_without_header(self._split(chain(head, lines), delimiter), layout)
 
-    def _assign(self, rows: Sequence[list[str]], guess: Guess | None) -> None:
-        columns = [
-            Column(place, name if self.headed else None, [row[place] if row[place:] else "" for row in rows])
-            for place, name in enumerate(self.header)
-        ]
-        self.places = assign(self.roles, columns, guess)
-
-    def _check(self) -> None:
-        names = self.header if self.headed else []
-        lost = [r for r in self.roles if r.name not in self.places and (not r.optional or r.chosen or r.named(names))]
-        start, first = self._first or (0, self.header)
-        row = f", line {start}" if start else ""
-        like = "looks like a header, but " * bool(start and self.headed) + "does not say"
-        for role in lost:
-            wanted = ", ".join(role.name for role in lost)
-            fault = f"has no column {role.chosen}" if role.chosen is not None else f"{like} where to find {wanted}"
-            fault = f"has several columns that could be {role.name}" if len(role.named(names)) > 1 else fault
+    def _open_without_header(self, body: Iterator[Row], layout: Layout | None) -> None:
+        ahead = list(islice(body, None if layout else SAMPLE))
+        self._rows = chain(ahead, body)
+        rows = {line: cells for line, cells in ahead if trimmed(cells)}
+        line = min(rows)
+        first, *below = rows.values()
+        self._place_roles()
+        if layout:
+            self._place_by_layout(layout, list(zip_longest(*rows.values(), fillvalue=""))[: len(self.header)])
+        self._check_places(line, max([first, *below[:LOOK_AHEAD]], key=len))  # a title would not show the columns
+        roles = {self.places[role.name]: role for role in self.roles if role.name in self.places}
+        if may_be_names(first, below, roles):
             raise UserError(
-                f"{self.path}{row} {fault}. Choose columns, by name or by number from 1, with {_options(lost)}: "
-                f"{_listed(first)}."
+                f"{self.path}, line {line} does not fit the rows below it, and may be a header: {_listed(first)}. "
+                f"If it is, give the columns' names to {_options(self.roles)}. If it is not, put a header above it."
             )
+        self._log(f"; no header, and the data begin in line {line}: {_listed(first, ' | ')}".removesuffix("."))
+
+    # Which column plays which role
+
+    def _place_roles(self) -> None:
+        """Place the roles that an option or a name settles, the options first."""
+        for role in sorted(self.roles, key=lambda role: role.chosen is None):
+            taken = self.places.values() if role.chosen is None else ()
+            matches = [index for index in role.named(self.header) if index not in taken]
+            place = role.place(len(self.header))
+            if place is not None:  # a column that is named "2" comes before the second column
+                matches = [self.header.index(role.chosen) if role.chosen in self.header else place]
+            if len(matches) == 1:
+                self.places[role.name] = matches[0]
+
+    def _place_by_layout(self, layout: Layout, columns: list[Sequence[str]]) -> None:
+        """Give the free columns to the layout's other roles in order. A spare first column may number the rows."""
+        has_spare_column = len(columns) > sum(not role.optional for role in self.roles)
+        start = int(has_spare_column and _are_row_numbers(columns[0]) and 0 not in self.places.values())
+        names = [name for name in layout(columns[start:]) if name not in self.places]
+        free = [place for place in range(start, len(columns)) if place not in self.places.values()]
+        if len(names) == len(free):
+            for role in self.roles:
+                if role.name in names and role.chosen is None:
+                    self.places[role.name] = free[names.index(role.name)]
+
+    def _check_places(self, line: int, cells: list[str]) -> None:
+        """Refuse a role with no column, or with the wrong one. The messages show the `cells` of this line."""
         for role in self.roles:
             place = self.places.get(role.name)
-            twins = [other for other in self.roles if place is not None and self.places.get(other.name) == place]
-            require(len(twins) < 2, f"{self.path}: {_options(twins)} are the same column of: {_listed(first)}.")
-            # A number that was stored for the training files must not overrule another file's header.
-            named = role.named(names) if role.kind != "label" and self.roles[1:] else []
-            require(
-                role.chosen is None or not named or place in named,
-                f"{self.path}: {role.option} is {role.chosen}, but the header has {role.name} in another column. "
-                f"Choose it by name: {_listed(first)}.",
+            named = role.named(self.header)
+            if place is None:
+                if role.optional and not (role.chosen or named):
+                    continue
+                fault = f"has no column {role.chosen or role.name}"
+                if len(named) > 1:
+                    fault = f"has several columns that could be {role.name}"
+            elif list(self.places.values()).count(place) > 1:
+                fault = f"would give {role.name} the same column as another role"
+            elif role.chosen and named and place not in named and role.kind != "label" and len(self.roles) > 1:
+                # A number that was stored for the training files must not overrule another file's header.
+                fault = f"has {role.name} in another column than {role.chosen}"
+            else:
+                continue
+            raise UserError(
+                f"{self.path}, line {line} {fault}. Choose columns, by name or by number from 1, with "
+                f"{_options([role, *self.roles])}: {_listed(cells)}."
             )
 
-    def _title(self, place: int) -> str:
-        return f"column {place + 1}" + f" ({self.header[place]})" * self.headed
+    def _log(self, remark: str) -> None:
+        """Report the choice of columns, once for all the files that share it."""
+        choices = [
+            f"{name} = column {place + 1}" + (f" ({self.header[place]})" if self.headed else "")
+            for name, place in self.places.items()
+        ]
+        summary = ", ".join(choices) + remark
+        inform(f"{self.path}: {summary}.", key=summary)
 
-    def _ragged(self, line: int, cells: list[str]) -> UserError:
-        hint = " Put quotes around a cell that contains the delimiter." * (len(cells) > len(self.header))
-        return UserError(f"{self.path}, line {line}: {len(cells)} cells, where rows have {len(self.header)}.{hint}")
+    # Splitting lines into cells
+
+    def _find_delimiter(self, head: Lines) -> str:
+        """Choose the one that shows a header first. Without a header it is a tab, or in a .csv file the commonest."""
+
+        def merit(delimiter: str) -> tuple[int, int]:
+            rows = list(self._preview(head, delimiter).values())
+            index = find_header(rows, self.roles)
+            if index is None or len(rows[index]) == 1:
+                index = SAMPLE
+            may_lack_header = self._from_r or suffix(self.path) == ".csv"
+            return -index, sum(delimiter in line for _, line in head) if may_lack_header else 0
+
+        if is_workbook(self.path):
+            return ","
+        if self._from_r and any(re.match(r'"[^"]*" +\S', line) for _, line in head[:2]):
+            return " "
+        return max("\t;,", key=merit)
+
+    def _preview(self, head: Lines, delimiter: str) -> dict[int, list[str]]:
+        """Return the trimmed rows that are not blank, by line. Each line is split alone: a title may hold anything."""
+        csv.field_size_limit(1 << 30)
+        rows = {}
+        for number, line in head:
+            if delimiter == "\t" and not self._from_r:
+                _, cells = next(self._tab_rows(iter([(number, line)])))
+            else:
+                cells = list(map(str.strip, _parse([(number, line)], delimiter, strict=False)))
+            if trimmed(cells):
+                rows[number] = trimmed(cells)
+        return rows
+
+    def _has_row_names(self, rows: list[list[str]], delimiter: str) -> bool:
+        """Tell whether each row begins with a row name, for which R writes no name in the header."""
+        if _usual_width(rows) != len(self.header) + 1:
+            return False
+        # Without R's quotes, the extra cell may also come from a bare comma, or from a last column that has no name.
+        numbered = delimiter == "\t" and _are_row_numbers([row[0] for row in rows])
+        names_the_numbers = key(self.header[0]) in ("", "id", "index", "item") and not max(rows, key=len)[1].isdecimal()
+        return self._from_r or (numbered and not names_the_numbers)
+
+    def _split(self, lines: Iterator[tuple[int, str]], delimiter: str) -> Iterator[Row]:
+        """Yield every row, blank ones too."""
+        if self._from_r and delimiter in " \t":
+            lines = ((number, R_QUOTE.sub('""', line)) for number, line in lines)
+        elif delimiter == "\t":
+            yield from self._tab_rows(lines)
+        for number, line in lines:
+            try:
+                yield number, list(map(str.strip, _parse(chain([(number, line)], lines), delimiter)))
+            except csv.Error as error:
+                hint = ' CSV spells one as "", not as \\". In R, use write.csv.' if '\\"' in line else ""
+                raise UserError(f"{self.path}, line {number}: {error}. Is a quotation mark left open?{hint}") from None
+
+    def _tab_rows(self, lines: Iterator[tuple[int, str]]) -> Iterator[Row]:
+        """Tab-separated text is seldom quoted, and may begin with a quotation mark of its own.
+
+        So quotes count only where the row is valid CSV, and they join lines only if one of those has the wrong width.
+        Among words in a plain text file, they count only around a doubled quotation mark, as `predict` writes one.
+        """
+        quotes = re.compile('".*"".*"' if self._spaces and not is_table(self.path) else '"')
+        width = len(self.header)
+        ahead = deque(islice(lines, LOOK_AHEAD))
+        while ahead:
+            number, line = ahead[0]
+            cells = line.split(None if self._spaces and "\t" not in line else "\t")
+            used = 1
+            with suppress(csv.Error):
+                if quotes.search(line):
+                    unquoted = _parse(ahead, "\t")
+                    spanned = [text for _, text in islice(ahead, "".join(unquoted).count("\n") + 1)]
+                    mends = any(text and text.count("\t") + 1 != width for text in spanned) and len(unquoted) == width
+                    if mends or (len(spanned) == 1 and len(unquoted) == len(cells)):
+                        cells = unquoted
+                        used = len(spanned)
+            yield number, [cell.strip() or cell for cell in cells]  # a space can be a token
+            for _ in range(used):
+                ahead.popleft()
+            ahead.extend(islice(lines, used))
+
+    # Reading
 
     def __iter__(self) -> Iterator[Row]:
-        return ((line, cells) for line, cells in self.with_blanks() if cells)
+        return (row for row in self.with_blanks() if row[1])
 
     def with_blanks(self) -> Iterator[Row]:
-        """A blank row has no cells. A role that the table lacks has empty ones."""
+        """Also yield the blank rows, which have no cells. A role that the table lacks has empty cells."""
         places = [self.places.get(role.name) for role in self.roles]
         for line, cells in self.rows(whole=False):
-            yield line, ["" if place is None else _text(cells[place]) for place in places] if cells else []
+            values = [None if place is None else cells[place] for place in places] if cells else []
+            yield line, ["" if value is None else str(value) for value in values]
 
-    def rows(self, whole: bool = True) -> Iterator[tuple[int, list[Any]]]:
-        """Rows as long as the header, or empty. Unless `whole`, a Parquet file gives only the roles' columns."""
-        if suffix(self.path) in JSON_LINES | PARQUET:
+    def rows(self, whole: bool = True) -> Iterator[tuple[int, Sequence[object]]]:
+        """Yield rows as wide as the header, or empty. Unless `whole`, a Parquet file fills only the roles' columns."""
+        if suffix(self.path) in RECORDS:
             yield from self._record_rows(whole)
         width = len(self.header)
         for line, cells in self._rows:
-            if not "".join(cells).strip():
+            filled = len(trimmed(cells))
+            if not filled:
                 yield line, []
-            elif len(cells) < self._least or "".join(cells[width:]).strip():
-                raise self._ragged(line, trimmed(cells))
-            elif not (self.headed and width > 1 and cells[:width] == self.header):  # as where files were joined
+            elif filled > width or (len(cells) < width and not self.headed):
+                hint = " Put quotes around a cell that contains the delimiter." if filled > width else ""
+                raise UserError(f"{self.path}, line {line}: {filled} cells, where rows have {width}.{hint}")
+            elif not (self.headed and width > 1 and cells[:width] == self.header):  # joined files repeat the header
                 yield line, (cells + [""] * width)[:width]
 
-    def _record_rows(self, whole: bool) -> Iterator[tuple[int, list[Any]]]:
-        used = {self.header[self.places[role.name]]: role for role in self.roles if role.name in self.places}
-        narrow = suffix(self.path) in PARQUET and not whole
-        for line, record in _parquet(self.path, list(used)) if narrow else self._records:
-            for name, role in used.items():
+    def _record_rows(self, whole: bool) -> Iterator[tuple[int, Sequence[object]]]:
+        roles = {self.header[self.places[role.name]]: role for role in self.roles if role.name in self.places}
+        narrow = suffix(self.path) == ".parquet" and not whole
+        for line, record in _parquet(self.path, list(roles)) if narrow else self._records:
+            for name, role in roles.items():
                 if name not in record and not role.optional:
                     raise UserError(f"{self.path}, line {line}: no column {name}. There are: {_listed(record)}.")
                 if isinstance(record.get(name), list | dict | bytes):
                     raise UserError(f"{self.path}, record {line}: {name} is not text. Choose another {role.option}.")
-            yield line, [_mended(record.get(name)) for name in self.header]
+            yield line, [_without_surrogates(record.get(name)) for name in self.header]
+
+
+def _parse(lines: Iterable[tuple[int, str]], delimiter: str, strict: bool = True) -> list[str]:
+    """Return the first row of CSV. Further lines are taken only while a quoted cell runs on."""
+    reader = csv.reader((line + "\n" for _, line in lines), delimiter=delimiter, strict=strict, skipinitialspace=True)
+    return next(reader)
+
+
+def _usual_width(rows: list[list[str]]) -> int:
+    """Return the commonest width above 1, or else 1."""
+    return mode([len(cells) for cells in rows if len(cells) > 1] or [1])
+
+
+def _are_row_numbers(cells: Sequence[str]) -> bool:
+    return all(cell.removesuffix(".").isdecimal() for cell in cells) and len(set(cells)) == len(cells)
 
 
 def _options(roles: Sequence[Role]) -> str:
-    needed = [role for role in roles if not role.optional] or roles
-    return " and ".join(dict.fromkeys(role.option for role in needed))
+    """Name the first role's option, and those of the other roles that are needed."""
+    return " and ".join(dict.fromkeys(role.option for role in roles if role is roles[0] or not role.optional))
 
 
-def _listed(names: Iterable[str], between: str = ", ") -> str:
-    return between.join(name[:40] for name in islice(names, 50))
+def _listed(names: Iterable[str], separator: str = ", ") -> str:
+    """Join names for a message, cutting them short if they are long or many."""
+    return separator.join(name[:40] for name in islice(names, 50))
 
 
-def _text(value: Any) -> str:
-    return "" if value is None else str(value)
-
-
-def _mended(value: Any) -> Any:
-    """JSON can spell half a surrogate pair, as when an emoji was cut in two."""
-    return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace") if isinstance(value, str) else value
-
-
-def _objects(path: Path | str, lines: Lines) -> Iterator[tuple[int, dict[str, Any]]]:
-    for number, line in lines:
+def read_objects(
+    path: Path | str, encoding: str | None = None, option: str = "--data.encoding"
+) -> Iterator[tuple[int, Record]]:
+    """Yield the records of a JSON Lines or Parquet file, with their line numbers."""
+    if suffix(path) == ".parquet":
+        yield from _parquet(path, None)
+        return
+    for number, line in enumerate(read_lines(path, encoding, option), 1):
         if line.strip():
             try:
                 record = json.loads(line)
@@ -246,31 +361,17 @@ def _objects(path: Path | str, lines: Lines) -> Iterator[tuple[int, dict[str, An
             yield number, record
 
 
-def _parquet(path: Path | str, names: list[str] | None) -> Iterator[tuple[int, dict[str, Any]]]:
+def _parquet(path: Path | str, names: list[str] | None) -> Iterator[tuple[int, Record]]:
     from pyarrow import ArrowException, parquet
 
     try:
         with parquet.ParquetFile(path) as file:
-            yield from enumerate((row for part in file.iter_batches(256, columns=names) for row in part.to_pylist()), 1)
+            batches = file.iter_batches(256, columns=names)
+            yield from enumerate((row for batch in batches for row in batch.to_pylist()), 1)
     except (ArrowException, OSError) as error:
         raise UserError(f"{path} is not a readable Parquet file: {error}") from None
 
 
-def read_objects(
-    path: Path | str, encoding: str | None = None, option: str = "--data.encoding"
-) -> Iterator[tuple[int, dict[str, Any]]]:
-    """The records of a JSON Lines file, with their line numbers."""
-    return _objects(path, enumerate(read_lines(path, encoding, option), 1))
-
-
-def read_fields(path: Path | str, names: Sequence[str], encoding: str | None) -> Iterator[Row]:
-    """The named columns of any table, with each record's line. A null is empty, and a number is its digits."""
-    return iter(Table(path, [Role(name, "--data.column", name) for name in names], encoding))
-
-
-def read_rows(path: Path | str, encoding: str | None = None) -> Iterator[Row]:
-    """All the rows of a small delimited file that are not blank, a header too, with their line numbers."""
-    lines = list(enumerate(read_lines(path, encoding), 1))
-    delimiter = delimited.find_delimiter(lines[:SAMPLE], suffix(path) == ".csv", "\t", lambda rows: None)
-    width = usual_width(cells for _, cells in delimited.glance(lines[:SAMPLE], delimiter))[0]
-    return ((line, trimmed(cells)) for line, cells in delimited.split(path, lines, delimiter, width) if any(cells))
+def _without_surrogates(value: object) -> object:
+    """JSON can spell half a surrogate pair, as when an emoji was cut in two. Replace it."""
+    return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace") if isinstance(value, str) else value

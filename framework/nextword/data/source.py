@@ -1,10 +1,9 @@
 """The text of one split: which files it is in, and how they are read."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 from nextword.data import records
 from nextword.data.columns import Role
@@ -19,6 +18,8 @@ class Opening(str):
 
 @dataclass(frozen=True)
 class Source:
+    """The files of one split, with the settings that turn them into text."""
+
     paths: tuple[Path, ...]
     encoding: str | None = None
     verbatim: bool = False  # keep blank lines, line ends and accents as they are
@@ -26,18 +27,19 @@ class Source:
     column: str = "text"  # in a table
     origin: str | None = None  # for messages, where the paths are a part that was cut from another text
     documents: range | None = None  # take each record or file as a document, and read those of these numbers
-    said: set[str] = field(default_factory=set, compare=False)  # a text is read several times, and described once
 
     def __str__(self) -> str:
-        return self.origin or str(self.paths[0]) + (f" and {len(self.paths) - 1} more" if self.paths[1:] else "")
+        more = f" and {len(self.paths) - 1} more" if len(self.paths) > 1 else ""
+        return self.origin or f"{self.paths[0]}{more}"
 
-    def key(self) -> list[Any]:
-        """Equal for equal text, wherever the files lie."""
+    def key(self) -> list[object]:
+        """Return a cache key that is equal for equal text, wherever the files lie."""
         files = [[digest(path), records.is_table(path) and self.column] for path in self.paths]
-        chosen = [] if self.documents is None else [self.documents.start, self.documents.stop]
-        return [files, self.encoding, self.verbatim, self.binary, *chosen]
+        document_range = [] if self.documents is None else [self.documents.start, self.documents.stop]
+        return [files, self.encoding, self.verbatim, self.binary, *document_range]
 
     def blocks(self) -> Iterator[str]:
+        """Yield the text in blocks. If it is read as documents, each begins with an `Opening`."""
         if self.documents is None:
             for path in self.paths:
                 yield from self._tidied(self._read(path))
@@ -47,11 +49,13 @@ class Source:
                 yield from rest
 
     def each_document(self) -> Iterator[tuple[str, Iterator[str]]]:
-        """Its first block and its others. An empty record or file is none."""
+        """Yield each document's first block and its other blocks. An empty record or file is no document."""
         for path in self.paths:
-            for blocks in ([record] for record in self._read(path)) if records.is_table(path) else [self._read(path)]:
-                if first := next(rest := self._tidied(blocks), ""):
-                    yield first, rest
+            text = self._read(path)
+            documents = ([record] for record in text) if records.is_table(path) else [text]
+            for blocks in map(self._tidied, documents):
+                if first := next(blocks, ""):
+                    yield first, blocks
 
     def _tidied(self, blocks: Iterable[str]) -> Iterator[str]:
         return iter(blocks) if self.verbatim else tidy(blocks)
@@ -68,11 +72,12 @@ class Source:
             yield block
 
     def _column(self, path: Path) -> Iterator[str]:
-        """Each record's text, with plain line ends and one at its end."""
+        """Yield each record's text, with plain line ends and one at its end."""
         role = Role("text", "--data.column", None if self.column == "text" else self.column, "text | sentence, content")
-        table = records.Table(path, [role], self.encoding, said=self.said)
+        table = records.Table(path, [role], self.encoding)
         for line, cells in table.rows(whole=False):
-            if cells and (value := cells[table.places["text"]]) is not None:
-                if not isinstance(value, str):
-                    raise UserError(f"{path}, record {line}: {value} is not text. Choose another --data.column.")
+            value = cells[table.places["text"]] if cells else None
+            if isinstance(value, str):
                 yield value.replace("\r\n", "\n").removesuffix("\n") + "\n"
+            elif value is not None:
+                raise UserError(f"{path}, record {line}: {value} is not text. Choose another --data.column.")

@@ -5,7 +5,7 @@ import re
 import sqlite3
 import unicodedata
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -13,89 +13,128 @@ from nextword.data.columns import Role, number
 from nextword.data.records import Table
 from nextword.data.text import squeeze
 from nextword.errors import UserError, require
+from nextword.types import Record
 
 Columns = str | Sequence[str] | None  # names, or one string with commas between them
 
 
 class Piece(NamedTuple):
+    """One row of stimuli: a word, a region or a whole sentence."""
+
     number: int  # among the rows, from 1
     line: int  # in the file
     text: str
-    group: tuple[str, ...]
-    order: tuple[float, ...]
+    group: tuple[str, ...]  # the labels that say which text it is part of
+    order: tuple[float, ...]  # its position in that text
     cells: list[str]
 
 
-def listed(columns: Any) -> list[str]:
-    names = columns if isinstance(columns, list | tuple) else [] if columns is None else str(columns).split(",")
+def listed(columns: object) -> list[str]:
+    """Return the names in a list, or in one string with commas between them."""
+    if columns is None:
+        return []
+    names = columns if isinstance(columns, list | tuple) else str(columns).split(",")
     return [str(name).strip() for name in names]
 
 
 def _as_text(value: object) -> str:
-    """As a CSV file would give it."""
+    """Return a cell's value as a CSV file would give it."""
     return "" if value is None else re.sub(r"\r\n?", "\n", str(value)).strip()
 
 
-def _meant(group: tuple[str, ...]) -> str:
-    """The same for labels that were probably meant to be, such as Reduced and reduced, or 1 and 1.0."""
+def _folded(group: tuple[str, ...]) -> str:
+    """Return a key that is equal for labels that differ only by a slip, such as Reduced and reduced, or 1 and 1.0."""
     return ascii([unicodedata.normalize("NFKC", label).casefold().removesuffix(".0").rstrip(".") for label in group])
 
 
 class Stimuli:
-    """Streams its rows once, or after `keep` gives them again and by text. They then wait on disk, not in memory."""
+    """The rows of a table of stimuli, as pieces.
+
+    They are streamed, and can be read once. After `keep` they are stored on disk, and can be read again or by text.
+    """
 
     def __init__(
         self,
         where: str,
         header: list[str],
-        rows: Iterable[tuple[int, list[Any]]],
+        rows: Iterable[tuple[int, Sequence[object]]],
         places: dict[str, int],
         prefix: str,
         trim: bool = True,
     ) -> None:
-        """`places` has the column of each of the `roles`, and `prefix` begins their options."""
-        self.where, self.header, self.places, self.prefix = where, header, places, prefix
-        self.group, self.order = ([at for role, at in places.items() if role.startswith(n)] for n in ("group", "order"))
+        """
+        Args:
+            where: Stands before a row's number in messages, as in "items.csv, line".
+            places: The index of the column of each of the `roles`.
+            prefix: Begins the roles' options, as "--probe." does.
+            trim: Strip the cells and unify their line ends.
+        """
+        self.where = where
+        self.header = header
+        self.places = places
+        self.prefix = prefix
+        self.group = [place for role, place in places.items() if role.startswith("group")]
+        self.order = [place for role, place in places.items() if role.startswith("order")]
         self.grouped = bool(self.group or self.order)
         self._store: sqlite3.Connection | None = None
-        read = _as_text if trim else str
-        self._pieces = (self._piece(n, line, [*map(read, cells)]) for n, (line, cells) in enumerate(rows, 1))
+        self._pieces = self._read_pieces(rows, _as_text if trim else str)
 
     @staticmethod
     def roles(column: str | None, group: Columns, order: Columns, prefix: str) -> list[Role]:
-        roles = [Role("text", f"{prefix}column", column, "text, sentence" if column and not (group or order) else "")]
-        for role, names in ("group", listed(group)), ("order", listed(order)):
-            roles += [Role(f"{role} {n}" if names[1:] else role, prefix + role, x) for n, x in enumerate(names, 1)]
+        """Return the role of the text, and one for each column of the group and of the order."""
+        synonyms = "text, sentence" if column and not (group or order) else ""
+        roles = [Role("text", f"{prefix}column", column, synonyms)]
+        for kind, names in ("group", listed(group)), ("order", listed(order)):
+            for count, name in enumerate(names, 1):
+                roles.append(Role(f"{kind} {count}" if len(names) > 1 else kind, prefix + kind, name))
         return roles
 
     @classmethod
     def read(cls, path: Path | str, roles: Sequence[Role], prefix: str, **options: Any) -> Self:
+        """Open a file of stimuli. The `options` go to `Table`."""
         table = Table(path, roles, **options)
         require(table.header, f"{path} is empty.")
         return cls(f"{path}, line", table.header, (row for row in table.rows() if row[1]), table.places, prefix)
 
-    def _piece(self, count: int, line: int, cells: list[str]) -> Piece:
-        group, order = tuple(squeeze(cells[at]) for at in self.group), tuple(number(cells[at]) for at in self.order)
-        if "" in group:
-            name = self.header[self.group[group.index("")]]
-            cure = f"Each row needs its {self.prefix}group filled in, and merged cells fill only their first."
-            raise UserError(f"{self.where} {line}: {name} is empty. {cure}")
-        if None in order:
-            at = self.order[order.index(None)]
+    def _read_pieces(
+        self, rows: Iterable[tuple[int, Sequence[object]]], as_text: Callable[[object], str]
+    ) -> Iterator[Piece]:
+        for count, (line, values) in enumerate(rows, 1):
+            cells = list(map(as_text, values))
+            for place in self.group:
+                if not squeeze(cells[place]):
+                    raise UserError(
+                        f"{self.where} {line}: {self.header[place]} is empty. Each row needs its {self.prefix}group "
+                        "filled in. Merged cells fill only their first row."
+                    )
+            group = tuple(squeeze(cells[place]) for place in self.group)
+            order = tuple(self._position(line, cells, place) for place in self.order)
+            yield Piece(count, line, cells[self.places["text"]], group, order, cells)
+
+    def _position(self, line: int, cells: list[str], place: int) -> float:
+        position = number(cells[place])
+        if position is None:
             raise UserError(
-                f'{self.where} {line}: {self.header[at]} is "{cells[at][:40]}", and {self.prefix}order takes numbers.'
+                f'{self.where} {line}: {self.header[place]} is "{cells[place][:40]}", '
+                f"and {self.prefix}order takes numbers."
             )
-        return Piece(count, line, cells[self.places["text"]], group, order, cells)  # type: ignore[arg-type]
+        return position
 
     def keep(self) -> sqlite3.Connection:
+        """Store the rows in a temporary database, unless that is done, and return it."""
         if self._store is None:
-            self._store = store = sqlite3.connect("", check_same_thread=False)  # a temporary file
+            self._store = store = sqlite3.connect("", check_same_thread=False)
             weakref.finalize(self, store.close)
-            store.execute("CREATE TABLE pieces (number INTEGER PRIMARY KEY, text, meant, piece)")
-            store.execute("CREATE TABLE figures (number INTEGER PRIMARY KEY, found)")
-            rows = ((p.number, ascii(p.group), _meant(p.group), marshal.dumps(tuple(p))) for p in self._pieces)
+            store.executescript("""
+                CREATE TABLE pieces (number INTEGER PRIMARY KEY, text, folded, piece);
+                CREATE TABLE figures (number INTEGER PRIMARY KEY, record);
+            """)
+            rows = (
+                (piece.number, ascii(piece.group), _folded(piece.group), marshal.dumps(tuple(piece)))
+                for piece in self._pieces
+            )
             store.executemany("INSERT INTO pieces VALUES (?, ?, ?, ?)", rows)
-            store.execute("CREATE INDEX texts ON pieces (text, meant)")
+            store.execute("CREATE INDEX texts ON pieces (text, folded)")
         return self._store
 
     def __iter__(self) -> Iterator[Piece]:
@@ -106,25 +145,28 @@ class Stimuli:
         return (Piece(*marshal.loads(piece)) for (piece,) in rows)
 
     def texts(self) -> Iterator[list[Piece]]:
-        """Each group's rows in reading order."""
+        """Yield each text's pieces in reading order."""
         for (text,) in self.keep().execute("SELECT text FROM pieces GROUP BY text ORDER BY min(number)"):
             yield sorted(self._select("WHERE text = ?", text), key=lambda piece: (piece.order, piece.number))
 
-    def in_input_order(self, found: Iterable[tuple[Piece, dict[str, Any]]]) -> Iterator[tuple[Piece, dict[str, Any]]]:
+    def in_input_order(self, found: Iterable[tuple[Piece, Record]]) -> Iterator[tuple[Piece, Record]]:
+        """Take pieces with their figures in any order, and yield them in the table's order."""
         store = self.keep()
-        store.executemany("REPLACE INTO figures VALUES (?, ?)", ((p.number, marshal.dumps(x)) for p, x in found))
-        for piece, figures in store.execute(
-            "SELECT piece, found FROM pieces JOIN figures USING (number) ORDER BY number"
-        ):
+        rows = ((piece.number, marshal.dumps(figures)) for piece, figures in found)
+        store.executemany("REPLACE INTO figures VALUES (?, ?)", rows)
+        query = "SELECT piece, record FROM pieces JOIN figures USING (number) ORDER BY number"
+        for piece, figures in store.execute(query):
             yield Piece(*marshal.loads(piece)), marshal.loads(figures)
 
     def name(self, piece: Piece) -> str:
-        """Of a piece's text."""
-        return ", ".join(f"{self.header[at]} {piece.cells[at]}" for at in self.group) or "the text"
+        """Return how messages name the text that a piece is part of, as in "item 3, condition a"."""
+        return ", ".join(f"{self.header[place]} {piece.cells[place]}" for place in self.group) or "the text"
 
     def twins(self) -> Iterator[list[Piece]]:
-        """A row of each of two texts whose labels are nearly the same, if there are such."""
-        labels = "SELECT text, meant FROM pieces GROUP BY text"
-        twins = f"SELECT min(text), max(text) FROM ({labels}) GROUP BY meant HAVING count(*) > 1 LIMIT 1"
-        for texts in self.keep().execute(twins).fetchall():
+        """Yield the first rows of two texts whose labels are nearly the same, if there are such texts."""
+        query = """
+            SELECT min(text), max(text) FROM (SELECT text, folded FROM pieces GROUP BY text)
+            GROUP BY folded HAVING count(*) > 1 LIMIT 1
+        """
+        for texts in self.keep().execute(query).fetchall():
             yield sorted(next(self._select("WHERE text = ? ORDER BY number", text)) for text in texts)

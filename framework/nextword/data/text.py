@@ -1,18 +1,18 @@
 """The one place where users' files become text."""
 
-import gzip
 import io
 import json
 import re
 import sys
 import unicodedata
-import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import IO, Any
+
+from xopen import xopen
 
 from nextword.errors import UserError, require
 
@@ -25,18 +25,16 @@ BLANK_LINE = re.compile(r"\n[^\S\n]*(?=\n)")  # with the line end before it, whi
 def open_text(
     path: Path | str, encoding: str | None = None, option: str = "--data.encoding", **options: Any
 ) -> Iterator[IO[str]]:
-    """Open a file, a gzipped file or "-" for standard input. `option` is how the user may name its encoding."""
+    """Open a text file, compressed or not, or "-" for standard input. `option` is how the user names its encoding."""
     try:
-        mark = "\ufeff".encode(encoding, "ignore") if encoding else b""
+        byte_order_mark = "\ufeff".encode(encoding, "ignore") if encoding else b""
     except (LookupError, UnicodeError):
         raise UserError(f"{encoding} is not a known text encoding.") from None
     try:
         with sys.stdin.buffer if str(path) == "-" else open(path, "rb") as file:
-            stream: Any = file if isinstance(file, io.BufferedReader) else io.BufferedReader(file)
-            if stream.peek(2)[:2] == b"\x1f\x8b":
-                stream = gzip.GzipFile(fileobj=stream)
-            if stream.peek(4).startswith(mark):  # a byte order mark is no part of the first word
-                stream.read(len(mark))
+            stream: Any = xopen(file if hasattr(file, "peek") else io.BufferedReader(file), "rb", threads=0)
+            if stream.peek(4).startswith(byte_order_mark):
+                stream.read(len(byte_order_mark))
             encoding = encoding or json.detect_encoding(stream.peek(4)[:4])
             yield io.TextIOWrapper(stream, encoding, **options)
     except UnicodeDecodeError:
@@ -46,10 +44,15 @@ def open_text(
         ) from None
     except UnicodeError as error:
         raise UserError(f"{path}: {error}. Leave out the encoding, or give its byte order, as in utf-16-le.") from None
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise UserError(f"{path} is a damaged gzip file: {error}.") from None
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise UserError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
+    except Exception as error:  # each decompressor has error classes of its own
+        raise UserError(f"Cannot read {path}, which may be a damaged compressed file: {error}.") from error
+
+
+def uncompressed_name(path: Path | str) -> str:
+    """Return a file's name without the suffix of its compression."""
+    return re.sub(r"(?i)\.(gz|bz2|xz|zst)$", "", Path(path).name)
 
 
 def normalize(text: str) -> str:
@@ -58,12 +61,12 @@ def normalize(text: str) -> str:
 
 
 def squeeze(text: str) -> str:
-    """With composed accents, and one plain space for each run of white space within it."""
+    """Compose accents, strip the text, and replace each run of white space by one plain space."""
     return " ".join(normalize(text).split())
 
 
 def read_lines(path: Path | str, encoding: str | None = None, option: str = "--data.encoding") -> Iterator[str]:
-    """Each line as it was typed, blank ones too, without its line end."""
+    """Yield each line as it was typed, blank ones too, without its line end."""
     with open_text(path, encoding, option, newline="\n") as file:
         for number, line in enumerate(split_lines(file), 1):
             if len(line) > LONGEST_LINE:
@@ -75,12 +78,16 @@ def read_lines(path: Path | str, encoding: str | None = None, option: str = "--d
 
 
 def split_lines(file: IO[str]) -> Iterator[str]:
-    """As `wc -l` counts them, so a carriage return within one is a space. Without any line feed, it ends a line."""
+    """Yield lines as `wc -l` counts them, so that a carriage return within a line becomes a space.
+
+    Only in a file without any line feed does a carriage return end a line.
+    """
     pieces = iter(partial(file.readline, LONGEST_LINE + 2), "")
-    first, rest = next(pieces, ""), ""
+    first = next(pieces, "")
     if first.endswith("\n"):
         yield from (line.rstrip("\r\n").replace("\r", " ") for line in chain([first], pieces))
         return
+    rest = ""
     for piece in chain([first], pieces):
         *lines, rest = re.split(r"\r\n?|\n", rest + piece)
         yield from lines
@@ -91,12 +98,14 @@ def split_lines(file: IO[str]) -> Iterator[str]:
 
 
 def read_blocks(path: Path, encoding: str | None = None, **options: Any) -> Iterator[str]:
-    """The text in blocks that end at a line's end or, in a very long line, between two words."""
+    """Yield the text in blocks that end at a line's end or, in a very long line, between two words."""
     with open_text(path, encoding, **options) as file:
         pending = ""
         while chunk := file.read(BLOCK):
             pending += chunk
-            cut = pending.rfind("\n") + 1 or (_cut_in_line(pending) if len(pending) >= BLOCK else 0)
+            cut = pending.rfind("\n") + 1
+            if not cut and len(pending) >= BLOCK:
+                cut = _cut_in_line(pending)
             if cut:
                 yield pending[:cut]
                 pending = pending[cut:]
@@ -105,7 +114,7 @@ def read_blocks(path: Path, encoding: str | None = None, **options: Any) -> Iter
 
 
 def _cut_in_line(text: str) -> int:
-    """Before the last word and the spaces that lead to it, or without spaces before the last letter."""
+    """Return the position before the last word and its leading spaces or, without spaces, before the last letter."""
     text = text.rstrip()
     words = text.rsplit(None, 1)
     if len(words) == 2:
@@ -115,12 +124,12 @@ def _cut_in_line(text: str) -> int:
 
 def tidy(blocks: Iterable[str]) -> Iterator[str]:
     """Compose accents, drop blank lines and end the last line."""
-    latest = ""
+    previous = ""
     for block in blocks:
         block = BLANK_LINE.sub("", "\n" + normalize(block))[1:]
         if block and not block.isspace():
-            if latest:
-                yield latest
-            latest = block
-    if latest:
-        yield latest.removesuffix("\n") + "\n"
+            if previous:
+                yield previous
+            previous = block
+    if previous:
+        yield previous.removesuffix("\n") + "\n"

@@ -18,7 +18,7 @@ from nextword.files import replacing
 def read_vectors(
     path: Path | str, encoding: str | None = None, option: str = "--data.encoding"
 ) -> tuple[list[str], Tensor]:
-    """The words and their vectors [V,D]. The first line may be left out, as in GloVe's files."""
+    """Return the words and their vectors [V,D]. The first line may be left out, as in GloVe's files."""
     words: list[str] = []
     rows: list[np.ndarray] = []
     count = width = 0
@@ -26,15 +26,16 @@ def read_vectors(
         if not line.strip():
             continue
         fields = re.split(r"[ \t]+", line.strip(" \t"))  # other spaces can be part of a word
-        fields = fields if len(fields) > max(width, 1) else line.split()  # or stand between the numbers
-        if not width and len(fields) == 2 and all(field.isdecimal() for field in fields):
+        if len(fields) <= max(width, 1):  # or they stand between the numbers
+            fields = line.split()
+        if not width and len(fields) == 2 and all(map(str.isdecimal, fields)):
             count, width = map(int, fields)
             continue
         width = width or len(fields) - 1
         try:
             row = np.array(fields[-width:], np.float32)
         except ValueError:
-            row = np.empty(0, np.float32)
+            row = np.empty(0)
         too_long = len(fields) > width + 1 and re.fullmatch(r"[-+]?\d*\.\d+(e[-+]?\d+)?", fields[-width - 1])
         if len(fields) <= width or len(row) != width or too_long or not width or not np.isfinite(row).all():
             raise UserError(f"{path}, line {number}: expected a word and {width or 'its'} finite numbers.")
@@ -46,7 +47,9 @@ def read_vectors(
 
 
 def write_vectors(path: Path, words: Sequence[str], vectors: Tensor) -> None:
+    """Write the words and their vectors [V,D]. A .gz file is compressed."""
     with replacing(path) as raw, gzip.open(raw, "wb") if path.suffix == ".gz" else nullcontext(raw) as file:
         file.write(b"%d %d\n" % vectors.shape)
         for word, row in zip(words, vectors.detach().float().cpu(), strict=True):
-            file.write(f"{word} {' '.join(f'{value:.9g}' for value in row.tolist())}\n".encode())
+            numbers = " ".join(f"{value:.9g}" for value in row.tolist())
+            file.write(f"{word} {numbers}\n".encode())

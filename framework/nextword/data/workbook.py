@@ -1,10 +1,12 @@
-"""A sheet of an Excel workbook as the lines of a CSV file, numbered as its rows are."""
+"""Reads a sheet of an Excel workbook as the lines of a CSV file, numbered as its rows are."""
 
 import csv
 import io
 import warnings
 from collections.abc import Iterator
 from contextlib import closing
+from functools import partial
+from operator import is_not
 from pathlib import Path
 from typing import Any
 
@@ -15,24 +17,43 @@ WORKBOOKS = {".xlsx", ".xlsm", ".xls", ".ods"}  # the last two are known only to
 
 
 def read_sheet(path: Path | str, name: str | None = None) -> Iterator[tuple[int, str]]:
-    """By default the first sheet that is shown and holds something. A formula gives the value that was saved."""
-    with closing(_open(path, True)) as values, closing(_open(path, False)) as formulas:
-        titles = [sheet.title for sheet in values if name or (sheet.sheet_state == "visible" and _is_filled(sheet))]
-        chosen = [title for title in titles if name is None or title.casefold() == name.casefold()]
-        require(chosen or name is None, f"{path} has no sheet {name}, only {', '.join(titles)}.")
-        if chosen[1:]:
-            cure = "Where there is an option such as --sheet, it names another."
-            warn(f"{path}: the sheet {chosen[0]} is read, and not {', '.join(chosen[1:])}. {cure}")
-        for title in chosen[:1]:
-            for number, (row, typed) in enumerate(zip(_rows(values[title]), _rows(formulas[title]), strict=True), 1):
-                for cell, source in zip(row, typed, strict=True):
-                    if (source.data_type, cell.data_type, cell.value) == ("f", "n", None):
-                        raise UserError(f"{path}: the formula in {source.coordinate} has no value. Open and save it.")
-                csv.writer(text := io.StringIO(), lineterminator="\n").writerow(_shown(cell.value) for cell in row)
-                yield from ((number, line) for line in text.getvalue()[:-1].split("\n"))
+    """Read the named sheet, or the first that is visible and not empty. A formula gives the value that was saved."""
+    with closing(_open(path, values=True)) as values, closing(_open(path, values=False)) as formulas:
+        if name:
+            titles = [title for title in values.sheetnames if title.casefold() == name.casefold()]
+            require(titles, f"{path} has no sheet {name}, only {', '.join(values.sheetnames)}.")
+        else:
+            titles = [
+                sheet.title for sheet in values if sheet.sheet_state == "visible" and any(map(_filled, _rows(sheet)))
+            ]
+        if len(titles) > 1:
+            warn(
+                f"{path}: the sheet {titles[0]} is read, and not {', '.join(titles[1:])}. "
+                "Where there is an option such as --sheet, it names another."
+            )
+        if not titles:
+            return
+        rows = zip(_rows(values[titles[0]]), _rows(formulas[titles[0]]), strict=True)
+        last_filled = 0
+        for number, (row, typed_row) in enumerate(rows, 1):
+            texts = {}
+            for typed in typed_row and _filled(typed_row):
+                cell = row[typed.column - 1]
+                if cell.value is None and cell.data_type == "n":
+                    raise UserError(f"{path}: the formula in {typed.coordinate} has no value. Open and save it.")
+                texts[typed.column] = _as_text(cell.value)
+            if texts:
+                last_filled = number
+                output = io.StringIO()
+                csv.writer(output, lineterminator="\n").writerow(map(texts.get, range(1, max(texts) + 1)))
+                for line in output.getvalue()[:-1].split("\n"):
+                    yield number, line
+            elif number == last_filled + 1:  # one blank line stands for any number of empty rows
+                yield number, ""
 
 
 def _open(path: Path | str, values: bool) -> Any:
+    """Open a workbook whose cells hold either the formulas' saved values, or what was typed."""
     import openpyxl
 
     try:
@@ -49,11 +70,17 @@ def _rows(sheet: Any) -> Iterator[Any]:
     return sheet.iter_rows()
 
 
-def _is_filled(sheet: Any) -> bool:
-    return any(cell.value is not None for row in _rows(sheet) for cell in row)
+def _filled(row: Any) -> list[Any]:
+    """Return the cells that hold something. A formatted column pads each row with thousands, so skip those quickly."""
+    from openpyxl.cell.read_only import EMPTY_CELL
+
+    return [cell for cell in filter(partial(is_not, EMPTY_CELL), row) if cell.value is not None]
 
 
-def _shown(value: Any) -> str:
+def _as_text(value: object) -> str:
+    """Spell a value as Excel shows it."""
+    if isinstance(value, bool):
+        return str(value).upper()
     if isinstance(value, float) and value.is_integer():
         value = int(value)
-    return "" if value is None else str(value).upper() if isinstance(value, bool) else str(value).replace("_x000D_", "")
+    return "" if value is None else str(value).replace("_x000D_", "")

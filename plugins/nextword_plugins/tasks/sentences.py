@@ -7,8 +7,12 @@ from nextword import Example, ExampleData, UserError
 from nextword.data.tokenizers import Tokenizer, tokenizer_class
 from nextword.errors import require, require_positive
 
+CHECKED_PAIRS = 10_000  # that show whether the tokenizer suits the text
+
 
 class SentenceData(ExampleData):
+    """Examples of two sentences each, with one tokenizer that is learned from both."""
+
     vocabulary_options = ("tokenizer", "vocabulary_size", "min_count", "lowercase")
 
     def __init__(
@@ -29,7 +33,9 @@ class SentenceData(ExampleData):
         super().__init__(**kwargs)
         require_positive(min_count=min_count)
         require((vocabulary_size or 3) > 2, "vocabulary_size must leave room beside <eos> and <unk>.")
-        self.kind, self.vocabulary_size, self.min_count = tokenizer_class(tokenizer), vocabulary_size, min_count
+        self.kind = tokenizer_class(tokenizer)
+        self.vocabulary_size = vocabulary_size
+        self.min_count = min_count
         self.lowercase = lowercase
 
     def idle_options(self, command: str) -> dict[str, str]:
@@ -37,12 +43,13 @@ class SentenceData(ExampleData):
         return dict.fromkeys(fixed, f"the {self.kind.kind} vocabulary is fixed")
 
     def sentences(self, example: Example) -> tuple[str, str]:
+        """Return an example's two sentences."""
         raise NotImplementedError
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
         pairs = list(map(self.sentences, self.examples("train")))
-        for side in zip(*pairs[:10_000], strict=True):
+        for side in zip(*pairs[:CHECKED_PAIRS], strict=True):
             if objection := self.kind.objection("\n".join(side)):
                 raise UserError(f"{self.path}: {objection}")
         lines = [f"{first}\n{second}\n" for first, second in pairs]

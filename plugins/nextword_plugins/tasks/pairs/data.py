@@ -8,10 +8,11 @@ from typing import Any, Self
 
 from nextword import Example
 from nextword.data.cache import cached
-from nextword.data.columns import Column, Role
-from nextword.data.records import Table, is_table
-from nextword.data.text import read_lines, squeeze
+from nextword.data.columns import Role, Row
+from nextword.data.records import Table
+from nextword.data.text import squeeze
 from nextword.errors import UserError, require, require_positive
+from nextword_plugins.tables import numbered_lines
 from nextword_plugins.tasks.pairs import logic
 from nextword_plugins.tasks.sentences import SentenceData
 
@@ -52,18 +53,14 @@ class PairData(SentenceData):
         super().__init__(**kwargs)
         require_positive(draws=draws)
         require(columns is None or len(columns) == 3, "columns takes three names: two sentences and the label.")
-        chosen = zip([premise_column, hypothesis_column, label_column], columns or (None, None, None), strict=True)
+        options = premise_column, hypothesis_column, label_column
         self.roles = [
-            Role(
-                name,
-                f"--data.{name}_column",
-                listed if own is None else own,
-                SYNONYMS[name],
-                "label" if name == "label" else "text",
-            )
-            for name, (own, listed) in zip(SYNONYMS, chosen, strict=True)
+            Role(name, f"--data.{name}_column", listed if chosen is None else chosen, SYNONYMS[name])
+            for name, chosen, listed in zip(SYNONYMS, options, columns or [None] * 3, strict=True)
         ]
-        self.max_operators, self.draws = max_operators, draws
+        self.roles[2] = self.roles[2]._replace(kind="label")
+        self.max_operators = max_operators
+        self.draws = draws
 
     @classmethod
     def example(cls, folder: Path) -> Self:
@@ -91,8 +88,9 @@ class PairData(SentenceData):
             bins[logic.operators(row[1:])].append("\t".join(row) + "\n")
         with open(folder / "train.tsv", "w") as train, open(folder / "test.tsv", "w") as test:
             for _, rows in sorted(bins.items()):
-                test.writelines(rows[: round(TEST_SHARE * len(rows))])
-                train.writelines(rows[round(TEST_SHARE * len(rows)) :])
+                cut = round(TEST_SHARE * len(rows))
+                test.writelines(rows[:cut])
+                train.writelines(rows[cut:])
 
     def read_split(self, name: str) -> list[Example]:
         examples = super().read_split(name)
@@ -101,18 +99,37 @@ class PairData(SentenceData):
         return examples
 
     def read(self, path: Path) -> Iterator[Example]:
-        for line, (first, second, label) in _rows(Table(path, self.roles, self.encoding, _by_content)):
-            yield Example((first, second), label, str(path), [line])
+        for line, (premise, hypothesis, label) in _rows(Table(path, self.roles, self.encoding, self._layout)):
+            yield Example((premise, hypothesis), label, str(path), [line])
 
     def read_input(self, path: Path | str) -> Iterator[Example]:
-        roles, lines = self.roles[:2], None if is_table(path) else list(enumerate(read_lines(path, self.encoding), 1))
+        roles = self.roles[:2]
+        lines = numbered_lines(path, self.encoding)  # standard input can be read only once
         try:
-            table = Table(path, roles, self.encoding, _by_content, lines)
+            table = Table(path, roles, self.encoding, self._layout, lines)
         except UserError:  # two bare sentences on each line need none of the training files' columns
-            table = Table(path, [role._replace(chosen=None) for role in roles], self.encoding, _by_content, lines)
+            table = Table(path, [role._replace(chosen=None) for role in roles], self.encoding, self._layout, lines)
             if table.headed or len(table.header) != 2:
                 raise
         return (Example(tuple(pair), None, str(path), [line]) for line, pair in _rows(table))
+
+    def _layout(self, columns: list[Sequence[str]]) -> list[str]:
+        """Without a header, the premise comes before the hypothesis, and the label is first or last.
+
+        The label's column has no more different values than the other end, and no longer ones.
+        """
+        sentences = ["premise", "hypothesis"]
+        if len(columns) != 3:
+            return sentences
+        first = set(columns[0])
+        last = set(columns[-1])
+        more_values = len(last) - len(first)
+        longer_values = max(map(len, last)) - max(map(len, first))
+        if last <= logic.WORDS:  # Bowman's shortest formulas
+            return ["label", *sentences]
+        if more_values * longer_values < 0 or more_values == longer_values == 0:
+            return list(SYNONYMS) if self.roles[2].chosen else []
+        return ["label", *sentences] if more_values + longer_values > 0 else [*sentences, "label"]
 
     def as_source(self, given: Sequence[str]) -> tuple[str, ...]:
         pair = tuple(map(squeeze, given))
@@ -120,23 +137,14 @@ class PairData(SentenceData):
         return pair
 
 
-def _rows(table: Table) -> Iterator[tuple[int, list[str]]]:
+def _rows(table: Table) -> Iterator[Row]:
     for line, cells in table:
-        cells = list(map(squeeze, cells))
-        require(all(cells), f"{table.path}, line {line}: a sentence or the label is missing.")
-        yield line, cells
-
-
-def _by_content(columns: list[Column], missing: list[str]) -> dict[str, Column]:
-    """Without a header the label is first or last, whichever has fewer values. `predict` passes over it."""
-    if columns[0].name is not None:
-        return {}
-    if len(columns) == 3 and missing[:2] == ["premise", "hypothesis"]:
-        first, last = set(columns[0].cells), set(columns[-1].cells)
-        label_last = (len(last), max(map(len, last))) < (len(first), max(map(len, first))) and not last <= logic.WORDS
-        return dict(zip(SYNONYMS, columns if label_last else [*columns[1:], columns[0]], strict=True))
-    return dict(zip(missing, columns, strict=True)) if len(columns) == len(missing) else {}
+        for role, cell in zip(table.roles, cells, strict=True):
+            if not cell.strip():
+                raise UserError(f"{table.path}, line {line}: the {role.name} is missing. Is {role.option} right?")
+        yield line, list(map(squeeze, cells))
 
 
 def are_formulas(examples: Sequence[Example]) -> bool:
+    """Tell whether all the sentences are made of the words of logical formulas."""
     return all(logic.WORDS.issuperset(sentence.split()) for example in examples for sentence in example.source)

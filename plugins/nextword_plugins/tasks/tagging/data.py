@@ -9,13 +9,15 @@ from typing import Any, Literal, Self
 
 from nextword import Example, ExampleData
 from nextword.data.columns import Role
-from nextword.data.delimited import is_from_r
-from nextword.data.records import Table, is_table, suffix
+from nextword.data.records import Lines, Table, is_from_r, is_table, is_workbook, suffix
 from nextword.data.text import normalize, squeeze
 from nextword.data.tokenizers import EOS, Tokenizer, Word, lacks_spaces
 from nextword.diagnostics import warn
 from nextword.errors import UserError, require, require_positive
 from nextword_plugins.tasks.tagging import formats
+
+LONG_SENTENCE = 200  # words; a file that is one such sentence probably lacks its sentence ends
+HEADER_LINES = 5  # that such a file may have beside its words
 
 
 class TaggedData(ExampleData):
@@ -39,7 +41,7 @@ class TaggedData(ExampleData):
     ) -> None:
         """
         Args:
-            format: By default each file's own look decides.
+            format: By default it is detected in each file.
             tag_column: The tags' column, counted from 1 or by name. By default upos in CoNLL-U, and
                 otherwise the one named tag or label, or the last.
             min_count: Rarer words share one embedding.
@@ -51,9 +53,12 @@ class TaggedData(ExampleData):
         """
         super().__init__(**kwargs)
         require_positive(min_count=min_count)
-        self.format, self.text_column, self.min_count = format, text_column, min_count
+        self.format = format
+        self.text_column = text_column
+        self.min_count = min_count
         self.roles = formats.roles(word_column, tag_column, sentence_column)
-        self.lowercase, self.split_punctuation = lowercase, split_punctuation
+        self.lowercase = lowercase
+        self.split_punctuation = split_punctuation
         self.segments = False  # whether the tags mark the words among characters
 
     @classmethod
@@ -70,10 +75,13 @@ class TaggedData(ExampleData):
         if not any(role.chosen for role in self.roles):
             return idle
         paths = chain(*self.files.values()) if self.location.is_dir() else [self.location]
-        found = {self.format or formats.detect(p, formats.numbered(p, self.encoding, formats.GLANCE)) for p in paths}
-        if "columns" not in found:
+        file_formats = {
+            self.format or formats.detect(path, formats.numbered(path, self.encoding, formats.FORMAT_LINES))
+            for path in paths
+        }
+        if "columns" not in file_formats:
             idle["sentence_column"] = "only the format `columns` has one"
-        if found == {"segmented"}:
+        if file_formats == {"segmented"}:
             idle |= dict.fromkeys(["word_column", "tag_column"], "segmented text has no columns")
         return idle
 
@@ -90,16 +98,22 @@ class TaggedData(ExampleData):
         for tokens in self._sentences(path, lines, format):
             numbers, words, tags = zip(*tokens, strict=True)
             for number, word, tag in tokens:
-                require(word and tag, f"{path}, line {number}: expected a word and its tag, in two columns.")
-            if len(words) > 200 and format == "columns" and numbers[-1] - numbers[0] > len(lines) - 5:
+                require(
+                    word and tag,
+                    f"{path}, line {number}: expected a word and its tag, in two columns. --data.word_column and "
+                    "--data.tag_column choose them.",
+                )
+            spans_the_file = numbers[-1] - numbers[0] > len(lines) - HEADER_LINES
+            if len(words) > LONG_SENTENCE and format == "columns" and spans_the_file:
                 warn(f"{path} is read as one sentence. Give it blank rows, or name a --data.sentence_column.")
             yield Example(words, tags, str(path), numbers)
 
     def read_input(self, path: Path | str) -> Iterator[Example]:
-        """Raw text with a sentence in each line or row, unless the file has a word in each."""
+        """Read raw text with a sentence in each line or row, unless the file has a word in each."""
         lines = texts = formats.numbered(path, self.encoding)
         by_word = bool(self.format) or suffix(path).startswith(".conll")
-        if self.text_column or ((is_table(path) or is_from_r(lines)) and (self.segments or not by_word)):
+        tabular = is_table(path) or is_workbook(path) or is_from_r(lines)
+        if self.text_column or (tabular and (self.segments or not by_word)):
             texts, by_word = self._texts(path, lines)
         if by_word and not self.segments:
             for tokens in self._sentences(path, lines, self.format or formats.detect(path, lines), tagged=False):
@@ -112,22 +126,27 @@ class TaggedData(ExampleData):
             if text.strip():  # a segmenter writes a line for each row
                 yield Example(self.as_source(text), None, str(path), [row if self.segments else number])
 
-    def _texts(self, path: Path | str, lines: formats.Lines) -> tuple[formats.Lines, bool]:
-        """A table's column of text, and whether its cells are single words."""
+    def _texts(self, path: Path | str, lines: Lines) -> tuple[Lines, bool]:
+        """Return a table's column of text, and whether its cells are single words."""
+
+        def read_column(role: Role) -> Lines:
+            table = Table(path, [role], self.encoding, formats.text_layout, lines)
+            return [(number, text) for number, (text,) in table]
+
         word = self.roles[0].chosen
-        names = f"{word if isinstance(word, str) else ''} | {formats.WORDS} | text | sentence, content"
-        role = Role("text", "--data.text_column", self.text_column, names)
-        numbered = isinstance(word, int) and not self.text_column
+        synonyms = f"{word if isinstance(word, str) else ''} | {formats.WORDS} | text | sentence, content"
         try:
-            texts = [(number, text) for number, (text,) in Table(path, [role], None, formats.bare_text, lines)]
-        except UserError:  # the words' number may be stored from training, and so counts last
-            if numbered and _are_words(texts := [(n, text) for n, (text,) in Table(path, self.roles[:1], lines=lines)]):
-                return texts, True
-            raise
+            texts = read_column(Role("text", "--data.text_column", self.text_column, synonyms))
+        except UserError:  # the words' column number may be stored from training, and so is tried last
+            if self.text_column or not isinstance(word, int):
+                raise
+            texts = read_column(self.roles[0])
+            if not _are_words(texts):
+                raise
         return texts, not self.text_column and _are_words(texts)
 
     def as_source(self, given: str | Sequence[str]) -> tuple[str, ...]:
-        """A sentence's words, or for a segmenter its characters."""
+        """Return a sentence's words, or for a segmenter its characters."""
         if isinstance(given, str):
             splitter = Word([EOS], split_punctuation=self.split_punctuation)
             given = "".join(squeeze(given).split()) if self.segments else splitter.split(squeeze(given))
@@ -135,17 +154,19 @@ class TaggedData(ExampleData):
         return tuple(map(normalize, given))
 
     def _sentences(
-        self, path: Path | str, lines: formats.Lines, format: str, tagged: bool = True
+        self, path: Path | str, lines: Lines, format: str, tagged: bool = True
     ) -> Iterator[list[formats.Token]]:
         if format == "segmented":
             return formats.segmented(lines)
         if format == "conllu":
             return formats.conllu(path, lines, *self.roles[:2])
         word, tag, sentence = self.roles
-        unused = tag._replace(name="unused tag", chosen=None, synonyms=formats.TAGS, optional=True)  # shows a header
-        return formats.columns(path, lines, [word, tag if tagged else unused, sentence])
+        if not tagged:  # a column of tags is not read, but its name helps to find the header
+            tag = tag._replace(name="unused tag", chosen=None, synonyms=formats.TAGS, optional=True)
+        return formats.columns(path, self.encoding, lines, [word, tag, sentence])
 
 
-def _are_words(texts: formats.Lines) -> bool:
+def _are_words(texts: Lines) -> bool:
+    """Tell whether a column holds single words: fewer than a tenth of its cells have a space."""
     spaced = sum(" " in text for _, text in texts)
     return 10 * spaced < len(texts) and not lacks_spaces("\n".join(text for _, text in texts))

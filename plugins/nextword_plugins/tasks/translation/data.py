@@ -1,20 +1,22 @@
 """Parallel text: a file for each language with a sentence on each line, or a table with a column for each."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 from nextword import Example
-from nextword.data.columns import Column, Role
+from nextword.data.columns import Role
 from nextword.data.corpus import find_files, list_files, note_unread
-from nextword.data.delimited import is_from_r
-from nextword.data.records import Table, has_tabs, is_table, suffix
-from nextword.data.text import read_lines, squeeze
+from nextword.data.records import Table, is_from_r, is_table, suffix
+from nextword.data.text import read_lines, squeeze, uncompressed_name
 from nextword.diagnostics import warn
 from nextword.errors import require
+from nextword_plugins.tables import has_tabs, numbered_lines
 from nextword_plugins.tasks.sentences import SentenceData
 from nextword_plugins.tasks.translation import bleu
+
+ENGLISH = "en", "eng"
 
 
 class ParallelData(SentenceData):
@@ -38,7 +40,8 @@ class ParallelData(SentenceData):
             target_column: Its column of translations.
         """
         super().__init__(**kwargs)
-        self.source, self.target = source or "", target or ""
+        self.source = source or ""
+        self.target = target or ""
         self.roles = [
             Role("source", "--data.source_column", source_column, f"{self.source} | source, src"),
             Role("target", "--data.target_column", target_column, f"{self.target} | target, tgt, trg, translation"),
@@ -75,50 +78,62 @@ class ParallelData(SentenceData):
         return path
 
     def find(self, folder: Path) -> dict[str, tuple[Path, ...]]:
+        """Find each split's files in the source language or, if no file names a language, its tables."""
         files = list_files(folder)
-        own = [path for path in files if self.language(path) == self.source]
-        partners = list(map(self._partner, own))
-        if not any(map(self.language, files)):
-            own = [
+        languages = set(map(self.language, files)) - {None}
+        sources = [path for path in files if self.language(path) == self.source]
+        partners = list(map(self._partner, sources))
+        if not languages:
+            sources = [
                 path for path in files if is_table(path) or (suffix(path) == ".txt" and has_tabs(path, self.encoding))
             ]
-        for language in (self.source, self.target) if partners or not own else ():
-            require(language in map(self.language, files), f"No file in {folder} has {language} in its name.")
-        note_unread(folder, sorted({*files} - {*own, *partners}))
-        return find_files(folder, own.__contains__)
+        if languages or not sources:
+            for language in self.source, self.target:
+                require(language in languages, f"No file in {folder} has {language} in its name.")
+        note_unread(folder, sorted({*files} - {*sources, *partners}))
+        return find_files(folder, lambda path: path in sources)
 
     def language(self, path: Path) -> str | None:
-        """The last of the two languages in a file's name decides, as in train.de-en.en."""
-        found = None if is_table(path) or not (self.source and self.target) else self._last_language(path.name)
-        return found[2] if found else None
+        """Return the language of a parallel file. The last of the two in its name decides, as in train.de-en.en."""
+        match = self._split_name(path)
+        return match[2] if match and self.source and self.target and not is_table(path) else None
 
-    def _last_language(self, name: str) -> re.Match[str] | None:
-        return re.fullmatch(rf"(.*[\W_]|)({re.escape(self.source)}|{re.escape(self.target)})([\W_].*|)", name)
+    def _split_name(self, path: Path) -> re.Match[str] | None:
+        """Match what comes before the last language in a file's name, that language, and what follows it."""
+        return re.fullmatch(rf"(.*[\W_]|)({re.escape(self.source)}|{re.escape(self.target)})([\W_].*|)", path.name)
 
     def read(self, path: Path) -> Iterator[Example]:
         in_folder = self.language(path) and not (self.path and self.location.is_file())
         rows = self._aligned(path) if in_folder else self._table(path)
-        halves = []
+        half_pairs = []
         for line, texts in rows:
             self.changes.setdefault(str(path), set()).update(bleu.changes(*texts))
             source, target = (squeeze(text.lower() if self.lowercase else text) for text in texts)
             if source and target:
                 yield Example(source, target, str(path), [line])
             elif source or target:
-                halves.append(line)
-        if halves:
-            warn(f"{path}: {len(halves):,} pairs lack one side, and are left out. The first is line {halves[0]}.")
+                half_pairs.append(line)
+        if half_pairs:
+            warn(
+                f"{path}: {len(half_pairs):,} pairs lack one side, and are left out. The first is line {half_pairs[0]}."
+            )
 
     def _table(self, path: Path) -> Table:
-        def tatoeba(columns: list[Column], missing: list[str]) -> dict[str, Column]:
-            """Its files, such as deu.txt, have English first. In any other file the order cannot be told."""
-            english = [language.lower() in ("en", "eng") for language in (self.source, self.target)]
-            other = self.target if english[0] else self.source
-            named = re.fullmatch(r"(?!dev)[a-z]{3}\.txt(\.gz)?", path.name) and path.name.startswith(other)
-            credited = columns[2:] and "tatoeba.org" in columns[2].cells[0]
-            if columns[0].name is None and columns[1:] and missing[1:] and any(english) and (named or credited):
-                return {"source": columns[english[1]], "target": columns[english[0]]}
-            return {}
+        def tatoeba(columns: list[Sequence[str]]) -> list[str]:
+            """Tatoeba's files, such as deu.txt, have English first. In any other file the order cannot be told."""
+            if self.source.lower() in ENGLISH:
+                names = ["source", "target"]
+                other_language = self.target
+            elif self.target.lower() in ENGLISH:
+                names = ["target", "source"]
+                other_language = self.source
+            else:
+                return []
+            named = re.fullmatch(r"(?!dev)[a-z]{3}\.txt", uncompressed_name(path))
+            credited = "tatoeba.org" in columns[-1][0]
+            if credited or (named and path.name.startswith(other_language)):
+                return names + [""] * (len(columns) - 2)
+            return []
 
         table = Table(path, self.roles, self.encoding, tatoeba)
         # Beside a column named for its language, one named "source" says where the sentence was found.
@@ -130,11 +145,13 @@ class ParallelData(SentenceData):
         return table
 
     def _partner(self, path: Path) -> Path:
-        name = self._last_language(path.name)
+        """Return the target language's file that goes with a file of the source language."""
+        name = self._split_name(path)
         assert name is not None
         return path.with_name(name[1] + self.target + name[3])
 
     def _aligned(self, path: Path) -> Iterator[tuple[int, list[str]]]:
+        """Pair the lines of two parallel files."""
         other = self._partner(path)
         sides = [list(read_lines(file, self.encoding)) for file in (path, other)]
         counts = list(map(len, sides))
@@ -147,9 +164,9 @@ class ParallelData(SentenceData):
 
     def read_input(self, path: Path | str) -> Iterator[Example]:
         """Blank lines stay, so that the output is parallel to the input."""
-        lines = [] if is_table(path) else list(enumerate(read_lines(path, self.encoding), 1))
+        lines = numbered_lines(path, self.encoding)
         role = self.roles[0]._replace(synonyms=f"{self.source} | text, sentence, source, src")
         if is_table(path) or is_from_r(lines):
-            lines = [(line, text) for line, (text,) in Table(path, [role], self.encoding, lines=lines or None)]
+            lines = [(line, text) for line, (text,) in Table(path, [role], self.encoding, lines=lines)]
         for line, text in lines:
             yield Example(squeeze(text), None, str(path), [line])
