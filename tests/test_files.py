@@ -238,7 +238,7 @@ def test_input_past_a_limit_is_refused(reader, content, message):
 def test_unspaced_chinese_gets_advice_on_either_side_of_a_translation_and_in_score(trained, capsys):
     Path("train.zh").write_text("今天天气很好，我们去散步吧。\n" * 9, encoding="utf-8")
     Path("train.en").write_text("the weather is fine today , so let us go for a walk\n" * 9)
-    with pytest.raises(UserError, match="--data.tokenizer"):
+    with pytest.raises(UserError, match=r"--data\.tokenizer"):
         len(ParallelData("en", "zh", path=".").tokenizer)
     nextword("score", "--ckpt_path", trained("lstm"), "--input=train.zh")
     assert capsys.readouterr().err.count("no spaces between its words") == 1

@@ -187,9 +187,7 @@ def test_options_read_a_table_whose_header_is_unknown_or_missing(reader, header,
         (minimal, ["good", "comment"], PAIRS, "--probe.bad_column"),
         (minimal, ["good", "bad", "ungrammatical"], LABELLED, "--probe.bad_column"),
         (ratings, ["word1", "word2", "rating 1", "rating 2"], [(*r, 2) for r in RATED], "--probe.score_column"),
-        (ratings, ["word1", "word2", "2019", "2020"], [(*r, 2) for r in RATED], "--probe.score_column"),
-        (ratings, ["Wort", "Partner", "2019"], RATED, "--probe.score_column"),
-        (ratings, ["p0", "owl", "cat", "3"], [("p1", *r) for r in RATED], "--probe.first_column"),
+        (tagged, ["WORD", "TYPE"], [("word", "N"), ("hunts", "V")], "--data.tag_column"),
         (tagged, ["word", "tag", "label"], [(*t[1:], "x") for t in TOKENS], "--data.tag_column"),
         (tagged, ["word", "token", "tag"], [("x", *t[1:]) for t in TOKENS], "--data.word_column"),
         (tagged, ["Satz", "Wort", "Art"], TOKENS, "--data.word_column"),
@@ -210,7 +208,10 @@ def test_where_it_cannot_tell_it_lists_the_columns_and_names_the_option(reader, 
     assert ", ".join(header) in str(caught.value)
 
 
-@pytest.mark.parametrize("header", ["word1,word2,2019", "word1,word2,SD", "Wort,Partner,Note", "a,b,score", "0,1,2"])
+@pytest.mark.parametrize(
+    "header",
+    ["word1,word2,2019", "word1,word2,SD", "Wort,Partner,Note", "Wort,Partner,2019", "a,b,score", "0,1,2", "p,a,b"],
+)
 def test_a_header_that_lacks_a_name_is_not_read_as_a_rating(header):
     with pytest.raises(UserError, match=r"--probe\.score_column"):
         ratings(saved("a.csv", f"{header}\n" + written(RATED, ",")))
@@ -280,7 +281,7 @@ def test_a_csv_of_one_column_has_no_delimiter(text, expected):
 
 @pytest.mark.parametrize("text", ["zone,text\n1,Well, it is\n2,Oh, no\n", "id,token\n1,a\n2,text\n3,b\n"])
 def test_data_is_taken_neither_for_row_names_nor_for_a_header(text):
-    with pytest.raises(UserError, match="line 2|--column"):
+    with pytest.raises(UserError, match=r"line 2|--column"):
         column(saved("a.csv", text), "text")
 
 

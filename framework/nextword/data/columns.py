@@ -109,27 +109,30 @@ def may_be_names(first: list[str], below: Sequence[list[str]], roles: dict[int, 
         return True
     terse = []
     for place, cell in enumerate(first):
-        column = [row[place] for row in below if place < len(row) and row[place] and row != first]
+        column = [row[place] for row in below if place < len(row) <= len(first) and row[place] and row != first]
         if not (cell and column):
             continue
-        role = roles.get(place)
-        kind = role and role.kind
+        kind = roles[place].kind if place in roles else None
         if kind != "word" and number(cell) is None and None not in map(number, column):
             return True
         if cell in column:
             terse.append(False)
-        elif kind == "label" and PLAIN_WORD.match(cell):
+        elif kind == "label" and (PLAIN_WORD.match(cell) or _names_a_role(first, roles)):
             return True
-        elif role and kind == "text":
-            terse.append(_fullness(cell, role) < median_low(_fullness(text, role) for text in column[:LOOK_AHEAD]))
+        elif kind == "text":
+            terse.append(_fullness(cell, roles) < median_low(_fullness(text, roles) for text in column[:LOOK_AHEAD]))
     return bool(terse) and all(terse)
 
 
-def _fullness(text: str, role: Role) -> int:
+def _names_a_role(names: list[str], roles: dict[int, Role]) -> bool:
+    return any(role.named(names) for role in roles.values())
+
+
+def _fullness(text: str, roles: dict[int, Role]) -> int:
     """Rank a text from a name to a sentence: one word, two, three or more, and at last one with a full stop."""
     if FULL_STOP.search(text):
         return 4
     words = WORD.findall(text)
-    if "sentence" in text.lower() or role.named(words):  # as in "the good one"
+    if "sentence" in text.lower() or _names_a_role(words, roles):  # as in "the good one"
         return 1
     return min(len(words), 3)

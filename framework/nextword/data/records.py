@@ -32,7 +32,7 @@ R_QUOTE = re.compile(r'\\"(?!\t|$)')  # how write.table spells a quotation mark
 
 Lines = list[tuple[int, str]]  # each with its number
 # A format's fixed positions. Given the cells of each column, it returns each column's role, or "" for none.
-Layout = Callable[[list[Sequence[str]]], list[str]]
+Layout = Callable[[Sequence[Sequence[str]]], list[str]]
 
 
 def suffix(path: Path | str) -> str:
@@ -104,6 +104,7 @@ class Table:
             self._log("")
 
     def _open_delimited(self, lines: Iterator[tuple[int, str]], layout: Layout | None) -> None:
+        csv.field_size_limit(1 << 30)
         head = list(islice(lines, SAMPLE))
         self._from_r = is_from_r(head)
         delimiter = self._find_delimiter(head)
@@ -129,7 +130,7 @@ class Table:
     def _open_without_header(self, body: Iterator[Row], layout: Layout | None) -> None:
         ahead = list(islice(body, None if layout else SAMPLE))
         self._rows = chain(ahead, body)
-        rows = {line: cells for line, cells in ahead if trimmed(cells)}
+        rows = {line: trimmed(cells) for line, cells in ahead if trimmed(cells)}
         line = min(rows)
         first, *below = rows.values()
         self._place_roles()
@@ -157,7 +158,7 @@ class Table:
             if len(matches) == 1:
                 self.places[role.name] = matches[0]
 
-    def _place_by_layout(self, layout: Layout, columns: list[Sequence[str]]) -> None:
+    def _place_by_layout(self, layout: Layout, columns: Sequence[Sequence[str]]) -> None:
         """Give the free columns to the layout's other roles in order. A spare first column may number the rows."""
         has_spare_column = len(columns) > sum(not role.optional for role in self.roles)
         start = int(has_spare_column and _are_row_numbers(columns[0]) and 0 not in self.places.values())
@@ -176,7 +177,7 @@ class Table:
             if place is None:
                 if role.optional and not (role.chosen or named):
                     continue
-                fault = f"has no column {role.chosen or role.name}"
+                fault = f"has no column {role.chosen}" if role.chosen else f"does not say where to find {role.name}"
                 if len(named) > 1:
                     fault = f"has several columns that could be {role.name}"
             elif list(self.places.values()).count(place) > 1:
@@ -221,16 +222,8 @@ class Table:
 
     def _preview(self, head: Lines, delimiter: str) -> dict[int, list[str]]:
         """Return the trimmed rows that are not blank, by line. Each line is split alone: a title may hold anything."""
-        csv.field_size_limit(1 << 30)
-        rows = {}
-        for number, line in head:
-            if delimiter == "\t" and not self._from_r:
-                _, cells = next(self._tab_rows(iter([(number, line)])))
-            else:
-                cells = list(map(str.strip, _parse([(number, line)], delimiter, strict=False)))
-            if trimmed(cells):
-                rows[number] = trimmed(cells)
-        return rows
+        rows = (next(self._split(iter([line]), delimiter, strict=False)) for line in head)
+        return {number: trimmed(cells) for number, cells in rows if trimmed(cells)}
 
     def _has_row_names(self, rows: list[list[str]], delimiter: str) -> bool:
         """Tell whether each row begins with a row name, for which R writes no name in the header."""
@@ -241,15 +234,15 @@ class Table:
         names_the_numbers = key(self.header[0]) in ("", "id", "index", "item") and not max(rows, key=len)[1].isdecimal()
         return self._from_r or (numbered and not names_the_numbers)
 
-    def _split(self, lines: Iterator[tuple[int, str]], delimiter: str) -> Iterator[Row]:
-        """Yield every row, blank ones too."""
+    def _split(self, lines: Iterator[tuple[int, str]], delimiter: str, strict: bool = True) -> Iterator[Row]:
+        """Yield every row, blank ones too. Unless `strict`, a quotation mark may be left open."""
         if self._from_r and delimiter in " \t":
             lines = ((number, R_QUOTE.sub('""', line)) for number, line in lines)
         elif delimiter == "\t":
             yield from self._tab_rows(lines)
         for number, line in lines:
             try:
-                yield number, list(map(str.strip, _parse(chain([(number, line)], lines), delimiter)))
+                yield number, list(map(str.strip, _parse(chain([(number, line)], lines), delimiter, strict)))
             except csv.Error as error:
                 hint = ' CSV spells one as "", not as \\". In R, use write.csv.' if '\\"' in line else ""
                 raise UserError(f"{self.path}, line {number}: {error}. Is a quotation mark left open?{hint}") from None
@@ -262,10 +255,12 @@ class Table:
         """
         quotes = re.compile('".*"".*"' if self._spaces and not is_table(self.path) else '"')
         width = len(self.header)
+        if self._spaces:
+            lines = ((number, line if "\t" in line else "\t".join(line.split())) for number, line in lines)
         ahead = deque(islice(lines, LOOK_AHEAD))
         while ahead:
             number, line = ahead[0]
-            cells = line.split(None if self._spaces and "\t" not in line else "\t")
+            cells = line.split("\t")
             used = 1
             with suppress(csv.Error):
                 if quotes.search(line):

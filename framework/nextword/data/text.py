@@ -32,7 +32,8 @@ def open_text(
         raise UserError(f"{encoding} is not a known text encoding.") from None
     try:
         with sys.stdin.buffer if str(path) == "-" else open(path, "rb") as file:
-            stream: Any = xopen(file if hasattr(file, "peek") else io.BufferedReader(file), "rb", threads=0)
+            stream: Any = file
+            stream = xopen(stream if hasattr(stream, "peek") else io.BufferedReader(stream), "rb", threads=0)
             if stream.peek(4).startswith(byte_order_mark):
                 stream.read(len(byte_order_mark))
             encoding = encoding or json.detect_encoding(stream.peek(4)[:4])

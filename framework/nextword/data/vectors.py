@@ -35,7 +35,7 @@ def read_vectors(
         try:
             row = np.array(fields[-width:], np.float32)
         except ValueError:
-            row = np.empty(0)
+            row = np.empty(0, np.float32)
         too_long = len(fields) > width + 1 and re.fullmatch(r"[-+]?\d*\.\d+(e[-+]?\d+)?", fields[-width - 1])
         if len(fields) <= width or len(row) != width or too_long or not width or not np.isfinite(row).all():
             raise UserError(f"{path}, line {number}: expected a word and {width or 'its'} finite numbers.")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import dropwhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from nextword.data.columns import Choice, Role, number
-from nextword.data.records import Table
+from nextword.data.records import Table, suffix
 from nextword.data.text import normalize
 from nextword.errors import UserError, require
 from nextword_plugins.tables import numbered_lines, without_comments
@@ -39,6 +40,8 @@ def read_ratings(
         Role("score", "--probe.score_column", score, SCORES),
     ]
     lines = without_comments(numbered_lines(path, encoding, "--probe.encoding"), COMMENT.match, roles)
+    if suffix(path) == ".csv":  # a title has no delimiter
+        lines = list(dropwhile(lambda line: not re.search(r"[,;\t]", line[1]), lines))
     names = [role.name for role in roles]
     table = Table(path, roles, encoding, lambda columns: names + [""] * (len(columns) - 3), lines, spaces=True)
     ratings = []

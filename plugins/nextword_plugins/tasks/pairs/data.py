@@ -56,7 +56,7 @@ class PairData(SentenceData):
         options = premise_column, hypothesis_column, label_column
         self.roles = [
             Role(name, f"--data.{name}_column", listed if chosen is None else chosen, SYNONYMS[name])
-            for name, chosen, listed in zip(SYNONYMS, options, columns or [None] * 3, strict=True)
+            for name, chosen, listed in zip(SYNONYMS, options, columns or (None, None, None), strict=True)
         ]
         self.roles[2] = self.roles[2]._replace(kind="label")
         self.max_operators = max_operators
@@ -113,7 +113,7 @@ class PairData(SentenceData):
                 raise
         return (Example(tuple(pair), None, str(path), [line]) for line, pair in _rows(table))
 
-    def _layout(self, columns: list[Sequence[str]]) -> list[str]:
+    def _layout(self, columns: Sequence[Sequence[str]]) -> list[str]:
         """Without a header, the premise comes before the hypothesis, and the label is first or last.
 
         The label's column has no more different values than the other end, and no longer ones.

@@ -149,7 +149,7 @@ def _without_remarks(path: Path | str, lines: Lines, roles: list[Role]) -> Lines
     return lines
 
 
-def _layout(columns: list[Sequence[str]]) -> list[str]:
+def _layout(columns: Sequence[Sequence[str]]) -> list[str]:
     """Without a header the word comes first, after any sentence ids and word numbers, and the tag last."""
     names = []
     for column in columns[:-2]:
@@ -163,7 +163,7 @@ def _layout(columns: list[Sequence[str]]) -> list[str]:
     return [*names, "word", *[""] * (len(columns) - len(names) - 2), "tag"][: len(columns)]
 
 
-def text_layout(columns: list[Sequence[str]]) -> list[str]:
+def text_layout(columns: Sequence[Sequence[str]]) -> list[str]:
     """Without a header, the text to tag is the only column, or the words' column where no cell has a space."""
     if len(columns) > 1 and any(" " in cell for column in columns for cell in column):
         return []

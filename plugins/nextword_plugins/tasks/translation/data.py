@@ -119,7 +119,7 @@ class ParallelData(SentenceData):
             )
 
     def _table(self, path: Path) -> Table:
-        def tatoeba(columns: list[Sequence[str]]) -> list[str]:
+        def tatoeba(columns: Sequence[Sequence[str]]) -> list[str]:
             """Tatoeba's files, such as deu.txt, have English first. In any other file the order cannot be told."""
             if self.source.lower() in ENGLISH:
                 names = ["source", "target"]
