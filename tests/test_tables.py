@@ -250,6 +250,11 @@ def test_what_the_tagger_is_asked(name, text, options):
     assert [e.source for e in TaggedData(**options).read_input(saved(name, text))] == [("an", "owl")]
 
 
+def test_the_tagger_does_not_tag_an_unknown_header():
+    with pytest.raises(UserError, match=r"--data\.word_column"):
+        list(TaggedData().read_input(saved("a.conll", "Wort Label\nan O\nowl O\n")))
+
+
 def test_a_number_stored_for_other_files_does_not_overrule_a_header():
     with pytest.raises(UserError, match=r"--data\.premise_column"):
         labelled(saved("a.tsv", "hypothesis\tpremise\tlabel\na\tb\tc\n"), premise_column=1, hypothesis_column=2)
@@ -272,6 +277,7 @@ def test_the_choice_is_logged_once(caplog, monkeypatch):
         ('text\nWell, it is\n"two\nlines"\na; b\n', ["Well, it is", "two\nlines", "a; b"]),
         ("text\n1,000 owls\n2,000 hens\n", ["1,000 owls", "2,000 hens"]),
         ("Text\nid,text\n1,an owl\n", ["an owl"]),
+        ("text,\nan owl,\n", ["an owl"]),
         ("text\nan\ntext\n", ["an", "text"]),
     ],
 )

@@ -116,7 +116,7 @@ class Table:
             self.header = rows[index]
             if self._has_row_names(rows[index + 1 :], delimiter):
                 self.header.insert(0, "")
-            elif len(self.header) == 1 and suffix(self.path) == ".csv":
+            elif delimiter not in dict(head)[start] and suffix(self.path) == ".csv":
                 delimiter = NO_DELIMITER
             self._rows = self._split(chain((line for line in head if line[0] > start), lines), delimiter)
             self._place_roles()

@@ -40,8 +40,8 @@ def read_ratings(
         Role("score", "--probe.score_column", score, SCORES),
     ]
     lines = without_comments(numbered_lines(path, encoding, "--probe.encoding"), COMMENT.match, roles)
-    if suffix(path) == ".csv":  # a title has no delimiter
-        lines = list(dropwhile(lambda line: not re.search(r"[,;\t]", line[1]), lines))
+    if suffix(path) == ".csv":  # a title has only one cell
+        lines = list(dropwhile(lambda line: not re.search(r"[,;\t]\s*[^,;\s]", line[1]), lines))
     names = [role.name for role in roles]
     table = Table(path, roles, encoding, lambda columns: names + [""] * (len(columns) - 3), lines, spaces=True)
     ratings = []

@@ -162,7 +162,7 @@ class TaggedData(ExampleData):
             return formats.conllu(path, lines, *self.roles[:2])
         word, tag, sentence = self.roles
         if not tagged:  # a column of tags is not read, but its name helps to find the header
-            tag = tag._replace(name="unused tag", chosen=None, synonyms=formats.TAGS, optional=True)
+            tag = tag._replace(chosen=None, synonyms=formats.TAGS, optional=True)
         return formats.columns(path, self.encoding, lines, [word, tag, sentence])
 
 
