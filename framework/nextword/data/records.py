@@ -171,7 +171,8 @@ class Table:
 
     def _check_places(self, line: int, cells: list[str]) -> None:
         """Refuse a role with no column, or with the wrong one. The messages show the `cells` of this line."""
-        for role in self.roles:
+        # If one name is missing, no header was found and no role has a column. Blame the missing name.
+        for role in sorted(self.roles, key=lambda role: bool(role.named(cells))):
             place = self.places.get(role.name)
             named = role.named(self.header)
             if place is None:

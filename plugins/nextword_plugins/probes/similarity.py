@@ -41,7 +41,7 @@ def read_ratings(
     ]
     lines = without_comments(numbered_lines(path, encoding, "--probe.encoding"), COMMENT.match, roles)
     if suffix(path) == ".csv":  # a title has only one cell
-        lines = list(dropwhile(lambda line: not re.search(r"[,;\t]\s*[^,;\s]", line[1]), lines))
+        lines = list(dropwhile(lambda line: not re.search(r"[,;\t]\s*[^,;\s]", line[1]), lines)) or lines
     names = [role.name for role in roles]
     table = Table(path, roles, encoding, lambda columns: names + [""] * (len(columns) - 3), lines, spaces=True)
     ratings = []

@@ -13,7 +13,7 @@ from typing import Any, Self
 
 from nextword import Example, ExampleData, Tokenizer, UserError
 from nextword.data.cache import cached
-from nextword.data.columns import Column, Role
+from nextword.data.columns import Role
 from nextword.data.records import Table
 from nextword.data.text import read_lines, squeeze
 from nextword.data.tokenizers import Word
@@ -115,7 +115,7 @@ class Puzzle(ExampleData):
         return Word.learn(lambda: [text], None, 1)
 
     def read(self, path: Path) -> Iterator[Example]:
-        for line, (symbols, answers) in Table(path, ROLES, self.encoding, _in_order):
+        for line, (symbols, answers) in Table(path, ROLES, self.encoding, lambda columns: ["symbols", "answers"]):
             yield Example(squeeze(symbols), squeeze(answers), str(path), [line])
 
     def read_input(self, path: Path | str) -> Iterator[Example]:
@@ -129,8 +129,3 @@ class Puzzle(ExampleData):
 def unmarked(symbols: str) -> str:
     """Remove the question mark from the end of each symbol."""
     return f"{symbols} ".replace("? ", " ")[:-1]
-
-
-def _in_order(columns: list[Column], missing: list[str]) -> dict[str, Column]:
-    """Two columns without a header are the symbols and the answers."""
-    return dict(zip(missing, columns, strict=True)) if len(columns) == len(missing) and not columns[0].name else {}
