@@ -1,6 +1,5 @@
 """What is said when a figure is not what its reader would take it for, and that nothing is said otherwise."""
 
-import logging
 import re
 from pathlib import Path
 
@@ -29,17 +28,16 @@ LONG = " ".join(sentences(4, 0))
 
 
 @pytest.fixture
-def said(caplog, monkeypatch):
+def said():
     """said(*names) gives the warnings that mention these names since it was last called."""
-    monkeypatch.setattr(diagnostics.log, "handlers", [caplog.handler])
-    monkeypatch.setattr(diagnostics.log, "propagate", False)
 
     def since(*names):
-        found = [r.message for r in caplog.records if r.levelno == logging.WARNING and mentions(r.message, *names)]
-        caplog.clear()
-        return found
+        matching = [message for message in warnings if mentions(message, *names)]
+        warnings.clear()
+        return matching
 
-    return since
+    with diagnostics.collect() as warnings:
+        yield since
 
 
 @pytest.mark.usefixtures("no_pictures")
@@ -52,7 +50,7 @@ def test_a_segment_beyond_the_window(trained, said):
     for command in "test", "validate":
         measure(run, "--data.segment=256", command=command)
         (message,) = said(STRIDE)
-        assert mentions(message, "Warning: ", "8 tokens", f"{STRIDE} 2")
+        assert mentions(message, "8 tokens", f"{STRIDE} 2")
         assert "window" in message.partition(STRIDE)[0]
     probe(run, "Context", "--probe.step=2", "--probe.longest=6", "--data.segment=16")
     assert len(said(STRIDE)) == 1
@@ -130,7 +128,7 @@ def test_score_says_what_is_unknown_and_why(text, share, reason, cure, said, mon
 def test_a_text_that_comes_with_unk_is_no_surprise(said):
     text = "the <unk> sees <unk>\n" * 20
     nextword("fit", *TINY["kneser-ney"], "--data.path", write_corpus("ptb", train=text, valid=text, test=text))
-    assert not said()
+    assert not said("<unk>")
 
 
 def test_fine_tuning_and_testing_on_another_language(trained, said):

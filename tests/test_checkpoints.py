@@ -22,6 +22,7 @@ from helpers import (
     nextword,
     quick,
     refusal,
+    slow,
     write_corpus,
     write_examples,
 )
@@ -126,7 +127,7 @@ def test_truncated_foreign_and_newer_files_get_one_sentence(changed, trained):
         assert mentions(refusal("test", "--ckpt_path", path), path, *names)
 
 
-@pytest.mark.parametrize("config", ["lstm", "tagger"])
+@pytest.mark.parametrize("config", [slow("lstm"), "tagger"])
 def test_the_documented_keys_are_enough(config, trained):
     whole = torch.load(trained(config) / "best.ckpt", weights_only=True)
     bare = {key: whole[key] for key in ("format_version", "state_dict", "vocabulary", "tokenizer", "inventory")}

@@ -18,6 +18,7 @@ from helpers import (
     read_table,
     refusal,
     sentences,
+    slow,
     weights,
     write_corpus,
 )
@@ -72,7 +73,7 @@ def test_best_is_the_best_validation():
         assert measure(f"run/{name}.ckpt", "--data.streams=10", command="validate")["nll"] == expected
 
 
-@pytest.mark.parametrize("tokenizer", ["word", "bpe"])
+@pytest.mark.parametrize("tokenizer", [slow("word"), "bpe"])
 def test_a_checkpoint_is_enough_by_itself(tokenizer, corpus, monkeypatch):
     shutil.copytree(corpus, "corpus")
     nextword("fit", *TINY["lstm"], "--data.path=corpus", "--data.tokenizer", tokenizer, "--run_dir=run")

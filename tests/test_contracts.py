@@ -22,7 +22,7 @@ WITHIN = ["Stack", "Copy", "Permutation", *(name for name in registry.installed(
 @pytest.mark.parametrize(
     "arguments",
     [
-        *(name + " --length=70" * (name in COSTLY) for name in registry.installed() if name not in WITHIN),
+        *(f"{name} --length=70" if name in COSTLY else name for name in registry.installed() if name not in WITHIN),
         *map(slow, dict.fromkeys(COSTLY + WITHIN)),
     ],
 )

@@ -127,7 +127,7 @@ def test_a_sharded_run_resumes_exactly_and_leaves_an_ordinary_checkpoint(config,
     assert ending("whole")[0] > ending("resumed")[0]
 
 
-@pytest.mark.parametrize(("lines", "context"), [slow(5, "sentence"), (1, "sentence"), (5, "stream")])
+@pytest.mark.parametrize(("lines", "context"), [slow(5, "sentence"), (1, "sentence"), slow(5, "stream")])
 def test_testing_repeats_no_sentence(lines, context, trained):
     Path("text.txt").write_text("".join(f"the {'old ' * number}owl\n" for number in range(lines)))
     options = ["--data.path=text.txt", "--data.context", context]

@@ -192,6 +192,7 @@ def test_the_tokenizer_gives_our_ids(kind, settings):
     assert theirs(plain, add_special_tokens=False, return_offsets_mapping=True).offset_mapping == ours.offsets(plain)
 
 
+@pytest.mark.thorough
 def test_a_third_partys_tokenizer_needs_a_true_definition(third_party, trained, monkeypatch):
     from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
 
@@ -286,6 +287,7 @@ def test_the_stored_config_imports_only_plugins(xl):
     assert "this" not in sys.modules
 
 
+@pytest.mark.thorough
 def test_every_checkpoint_of_save_at_tokens(trained, capsys):
     assert "--save_at_tokens" in refused(trained("lstm"), "--at_tokens")
     run = trained("lstm", "--save_at_tokens=[50,150,9000000]")

@@ -221,6 +221,7 @@ def test_a_wandb_error_does_not_end_training(name, corpus, trained):
 
 
 @pytest.mark.skipif(not Path("/proc/self/task").is_dir(), reason="finds a process's children through /proc")
+@pytest.mark.thorough
 def test_the_death_of_wandbs_process_does_not_end_training(corpus):
     options = [*TINY["lstm"], "--data.path", corpus, "--run_dir=run", "--trainer.max_epochs=12"]
     running = start("fit", *options, WANDB_MODE="offline")

@@ -9,7 +9,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from helpers import built_model, mentions, nextword, probe, refusal, shared, slow
+from helpers import built_model, mentions, nextword, probe, refusal, shared
 from nextword import Backbone, LanguageModel, Model, Output, UserError
 from nextword.data.tokenizers import Word
 from nextword_plugins.probes import trees
@@ -80,7 +80,8 @@ def test_the_probe_on_the_authors_model():
     assert printed == [nested(tree if isinstance(tree, list) else [tree]) for tree in expected]
 
 
-@pytest.mark.parametrize("name", ["all.trees", slow("combined")])
+@pytest.mark.parametrize("name", ["all.trees", "combined"])
+@pytest.mark.thorough
 def test_baselines_on_the_wsj_sample(name):
     found = Model(built_model("ONLSTM")).probe(Parsing(str(shared("wsj-sample") / name)))
     f1 = {row["trees"]: (row["sentence F1"], row["sentence F1, ≤ 10 words"]) for row in found.tables["F1"]}

@@ -37,7 +37,7 @@ def test_they_pass_their_checks(name, third_party):
     assert {line.split()[0] for line in nextword("plugins", "--check", name).splitlines()} == {"ok"}
 
 
-@pytest.mark.parametrize("config", ["lstm", "kneser-ney"])
+@pytest.mark.parametrize("config", ["lstm", slow("kneser-ney")])
 def test_a_tokenizer_with_its_own_markers(config, third_party, corpus):
     own = ["--data.tokenizer=Syllables", "--data.tokenizer_settings={vowels: aeo}"]
     nextword("fit", *TINY[config], "--data.path", corpus, "--run_dir=run", *own)

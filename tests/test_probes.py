@@ -150,7 +150,7 @@ def test_a_fixed_window_gains_nothing_beyond_it(trained):
     assert found["numbers"]["fragmentation"] == pytest.approx(0, abs=1e-6)
 
 
-@pytest.mark.parametrize("context", ["stream", "sentence"])
+@pytest.mark.parametrize("context", ["stream", slow("sentence")])
 def test_ample_context_gives_the_loss_that_score_gives(trained, corpus, context):
     model = load(trained("lstm", f"--data.context={context}"))
     model.data.tokenizer = model.task.tokenizer
@@ -287,6 +287,7 @@ def test_a_triple_is_three_pairs():
     assert [pair[1:3] for pair in read_pairs(Path("npi.jsonl"))] == [("x", "y"), ("x", "z"), ("y", "z")]
 
 
+@pytest.mark.thorough
 def test_blimps_constructions_fall_into_its_twelve_phenomena(trained):
     found = load(trained("kneser-ney", "--data.tokenizer=bpe")).probe(MinimalPairs(shared("blimp"), limit=4))
     rows = {row["phenomenon"]: row for row in found.tables["phenomena"]}

@@ -58,7 +58,7 @@ def validations(run):
     ]
 
 
-@pytest.mark.parametrize("case", quick(CASES, "kit", "sentences", "translation"))
+@pytest.mark.parametrize("case", quick(CASES, "kit", "translation"))
 def test_from_every_step(case, stride, corpus, monkeypatch):
     def save_and_keep(self, trainer, task):
         save(self, trainer, task)
@@ -83,7 +83,7 @@ def test_from_every_step(case, stride, corpus, monkeypatch):
         assert torch.load("whole/last.ckpt", weights_only=True)["callbacks"]["NTASGD"]["count"] > 1
 
 
-@pytest.mark.parametrize("case", ["plain", "plateau"])
+@pytest.mark.parametrize("case", [slow("plain"), "plateau"])
 def test_eight_steps_equal_three_and_five(case, corpus):
     for run, steps in ("whole", 8), ("broken", 3):
         nextword("fit", *CASES[case], "--data.path", corpus, "--run_dir", run, "--trainer.max_steps", steps)

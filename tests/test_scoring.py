@@ -16,7 +16,7 @@ RUNS = [*TINY, *map(" ".join, TOKENIZED), "kneser-ney --data.tokenizer=bpe"]
 
 
 @pytest.mark.parametrize(
-    "run", quick(RUNS, "lstm", "transformer", "transformer-xl", "maxent", "lstm --data.tokenizer=char", RUNS[-1])
+    "run", quick(RUNS, "transformer", "transformer-xl", "maxent", "lstm --data.tokenizer=char", RUNS[-1])
 )
 def test_rows_sum_to_what_test_measures(run, trained, monkeypatch):
     monkeypatch.setattr(scorer, "READ_AHEAD", 20)

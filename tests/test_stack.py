@@ -115,6 +115,7 @@ def test_a_layer_of_another_width_is_refused():
         plugin("Stack", layers=[plugin("LSTM", hidden=[5])])(8)
 
 
+@pytest.mark.thorough
 def test_a_hybrid_may_hold_a_third_partys_backbone(trained):
     pytest.importorskip("nextword_qrnn")
     layers = ["QRNN", {"class_path": "SelfAttention", "init_args": {"window": 3}}, "FeedForward"]
