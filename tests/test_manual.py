@@ -50,17 +50,20 @@ def test_the_manual_names_every_command_and_built_in_plugin():
 
 
 def declared():
-    rows = re.findall(r"(?m)^\| `(nextword[\w.]*)` \| (.*?) \|", (ROOT / "docs/api.md").read_text("utf-8"))
-    return {(module, name) for module, names in rows for name in re.findall(r"`(\w+)`", names)}
+    """The module and the name of each entry in the public API."""
+    paths = re.findall(r"(?m)^\| `(nextword\.[\w.]+)` \| \w", (ROOT / "docs/api.md").read_text("utf-8"))
+    return {tuple(path.rsplit(".", 1)) for path in paths}
 
 
 def test_the_package_exports_what_is_declared():
     assert {name for module, name in declared() if module == "nextword"} == set(import_module("nextword").__all__)
 
 
-def test_built_in_plugins_use_only_the_declared_api():
+def test_the_plugins_that_people_copy_use_only_the_declared_api():
+    kinds = "architectures", "regularizers", "optimizers", "schedules"
+    folders = [ROOT / "examples", *(ROOT / "plugins/nextword_plugins" / kind for kind in kinds)]
     used = set()
-    for path in (ROOT / "plugins").rglob("*.py"):
+    for path in (path for folder in folders for path in folder.rglob("*.py")):
         modules = {}  # those that a file imports whole, by the name that it gives them
         for node in ast.walk(tree := ast.parse(path.read_bytes())):
             if isinstance(node, ast.Import):
@@ -73,7 +76,7 @@ def test_built_in_plugins_use_only_the_declared_api():
                         used.add((node.module, alias.name))
         attributes = (node for node in ast.walk(tree) if isinstance(node, ast.Attribute))
         used |= {(modules[owner], node.attr) for node in attributes if (owner := ast.unparse(node.value)) in modules}
-    assert ("nextword.plots", "canvas") in used
+    assert ("nextword", "Backbone") in used
     assert used - declared() == set()
 
 
