@@ -51,7 +51,7 @@ def test_the_manual_names_every_command_and_built_in_plugin():
 
 def declared():
     """The module and the name of each entry in the public API."""
-    paths = re.findall(r"(?m)^\| `(nextword\.[\w.]+)` \| \w", (ROOT / "docs/api.md").read_text("utf-8"))
+    paths = re.findall(r"(?m)^\| `(nextword\.[\w.]+)` \| \S", (ROOT / "docs/api.md").read_text("utf-8"))
     return {tuple(path.rsplit(".", 1)) for path in paths}
 
 
