@@ -520,3 +520,11 @@ def test_a_models_own_files_have_their_own_encoding():
     assert "--model.arpa_encoding" in refusal(*fit, "--model.arpa_encoding=utf-8")
     nextword(*fit, "--run_dir=ngrams")  # by default they have the data's
     assert "café" in load("ngrams").task.tokenizer.index
+
+
+def test_a_name_above_numbers_is_the_header_of_a_column_that_is_chosen_by_number():
+    rows = "1,the owl hunts\n2,a hen sleeps\n"
+    expected = [("the owl hunts",), ("a hen sleeps",)]
+    assert corpus(saved("named.csv", "Nr,Satz\n" + rows), "2") == corpus(saved("bare.csv", rows), "2") == expected
+    with pytest.raises(UserError, match=r"line 1.*--data\.column"):  # a missing number is no name, and no row is lost
+        corpus(saved("missing.csv", "NA,a fox runs\n" + rows), "2")

@@ -1,7 +1,8 @@
 """The rule for tables: which row is the header, and which column plays which role.
 
 The header is the first row that names the needed columns. Without one, the column numbers given or the format's
-positions apply. How a row looks never makes it the header on its own: at most, it gets the file refused.
+positions apply. Then a name above a column of numbers marks the header, and any other first row that does not fit
+the rows below gets the file refused.
 """
 
 import math
@@ -17,6 +18,7 @@ from nextword.data.text import squeeze
 LOOK_AHEAD = 20  # rows in which the header is looked for
 WORD = re.compile(r"[\u3040-\u9fff]{1,2}|[^\s\u3040-\u9fff]+")  # a Chinese word has about two characters
 FULL_STOP = re.compile(r"[.!?。！？]\W*$")
+NAME = re.compile(r"(?!(n/?a|nan|null|none|-?inf(inity)?)$)[^\W\d]", re.IGNORECASE)  # and not a missing number
 PLAIN_WORD = re.compile(r"[^\W\d][^\W\dA-Z]")  # Tag and 词性 begin so, but not NN, B-person or 1
 
 Choice = int | str | None  # the value of a column's option: a name, or a number from 1
@@ -84,6 +86,21 @@ def find_header(rows: Sequence[list[str]], roles: Sequence[Role]) -> int | None:
         if not named or not all(role in named or role.optional or role.place(len(cells)) is not None for role in roles):
             continue
         if len(named) > 1 or _stands_as_header(cells, rows[:index], rows[index + 1 :], named[0]):
+            return index
+    return _header_of_numbered_columns(rows, roles)
+
+
+def _header_of_numbered_columns(rows: Sequence[list[str]], roles: Sequence[Role]) -> int | None:
+    """Where numbers choose all needed columns, the first full row is the header if it names a column of numbers."""
+    width = max(map(len, rows), default=0)
+    if not rows or any(role.place(width) is None for role in roles if not role.optional):
+        return None
+    index = next((index for index, cells in enumerate(rows) if len(cells) > 1), 0)
+    word_places = [role.place(width) for role in roles if role.kind == "word"]  # a word may be a number
+    for place, cell in enumerate(rows[index]):
+        column = [row[place] for row in rows[index + 1 :] if place < len(row) and row[place]]
+        is_name = number(cell) is None and NAME.match(cell) and place not in word_places
+        if is_name and len(column) > 1 and None not in map(number, column):
             return index
     return None
 

@@ -54,6 +54,22 @@ def is_from_r(lines: Lines) -> bool:
     return bool(R_TABLE.match("\n".join(line for _, line in lines[:LOOK_AHEAD])))
 
 
+def numbered_lines(
+    path: Path | str, encoding: str | None, option: str = "--data.encoding", limit: int | None = None
+) -> Lines:
+    """Return a file's lines with their numbers, or none if `Table` does not read that format by lines."""
+    if suffix(path) in RECORDS or is_workbook(path):
+        return []
+    return list(enumerate(islice(read_lines(path, encoding, option), limit), 1))
+
+
+def has_tabs(path: Path, encoding: str | None = None, option: str = "--data.encoding") -> bool:
+    """Tell whether a file is a table in spite of its name."""
+    lines = numbered_lines(path, encoding, option, LOOK_AHEAD)
+    tabbed = ["\t" in line.strip() for _, line in lines if line.strip()]
+    return 2 * sum(tabbed) >= len(tabbed) > 0 or is_from_r(lines)
+
+
 class Table:
     """A user's table, with a column for each role. If a role has no column, the error names its option.
 

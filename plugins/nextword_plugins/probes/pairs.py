@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 from nextword.data.columns import Choice, Role, key, number
 from nextword.data.corpus import list_files
-from nextword.data.records import JSON_LINES, Table, is_table, read_objects, suffix
+from nextword.data.records import JSON_LINES, Table, has_tabs, is_table, read_objects, suffix
 from nextword.data.text import squeeze, uncompressed_name
 from nextword.diagnostics import warn
 from nextword.errors import UserError, require
-from nextword_plugins.tables import has_tabs
 
 GOOD = "good", "grammatical", "gram", "acceptable", "correct", "right", "well-formed"
 BAD = "bad", "ungrammatical", "ungram", "unacceptable", "incorrect", "wrong", "ill-formed"

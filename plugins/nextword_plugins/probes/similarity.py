@@ -11,10 +11,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from nextword.data.columns import Choice, Role, number
-from nextword.data.records import Table, suffix
+from nextword.data.records import Table, numbered_lines, suffix
 from nextword.data.text import normalize
 from nextword.errors import UserError, require
-from nextword_plugins.tables import numbered_lines, without_comments
+from nextword_plugins.comments import without_comments
 
 SCORES = "score, similarity, sim, rating, relatedness, mean, average, human (mean), mean rating, mean score, SimLex999"
 COMMENT = re.compile(r'\s*"?#(?!"?[,;\t])')  # a lone # heads row numbers

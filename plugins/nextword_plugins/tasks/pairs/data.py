@@ -9,10 +9,9 @@ from typing import Any, Self
 from nextword import Example
 from nextword.data.cache import cached
 from nextword.data.columns import Role, Row
-from nextword.data.records import Table
+from nextword.data.records import Table, numbered_lines
 from nextword.data.text import squeeze
 from nextword.errors import UserError, require, require_positive
-from nextword_plugins.tables import numbered_lines
 from nextword_plugins.tasks.pairs import logic
 from nextword_plugins.tasks.sentences import SentenceData
 

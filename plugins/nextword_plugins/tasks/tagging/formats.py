@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from nextword.data.columns import LOOK_AHEAD, Choice, Role, key
-from nextword.data.records import Lines, Table, is_table, is_workbook, suffix
+from nextword.data.records import Lines, Table, is_table, is_workbook, numbered_lines, suffix
 from nextword.data.text import normalize, squeeze
 from nextword.data.tokenizers import is_unspaced
 from nextword.errors import require
-from nextword_plugins.tables import numbered_lines, without_comments
+from nextword_plugins.comments import without_comments
 
 CONLLU = ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
 WORDS = "word, words, token, tokens, form"

@@ -8,11 +8,10 @@ from typing import Any, Self
 from nextword import Example
 from nextword.data.columns import Role
 from nextword.data.corpus import find_files, list_files, note_unread
-from nextword.data.records import Table, is_from_r, is_table, suffix
+from nextword.data.records import Table, has_tabs, is_from_r, is_table, numbered_lines, suffix
 from nextword.data.text import read_lines, squeeze, uncompressed_name
 from nextword.diagnostics import warn
 from nextword.errors import require
-from nextword_plugins.tables import has_tabs, numbered_lines
 from nextword_plugins.tasks.sentences import SentenceData
 from nextword_plugins.tasks.translation import bleu
 

@@ -1,29 +1,10 @@
-"""Helpers for the plugins that read tables from plain text files."""
+"""Removes the `#` comments from a table in a plain text file, for the readers that allow them."""
 
 from collections.abc import Callable, Sequence
-from itertools import islice
-from pathlib import Path
 from statistics import mode
 
 from nextword.data.columns import LOOK_AHEAD, Role, number, trimmed
-from nextword.data.records import RECORDS, Lines, is_from_r, is_workbook, suffix
-from nextword.data.text import read_lines
-
-
-def numbered_lines(
-    path: Path | str, encoding: str | None, option: str = "--data.encoding", limit: int | None = None
-) -> Lines:
-    """Return a file's lines with their numbers, or none if `Table` does not read that format by lines."""
-    if suffix(path) in RECORDS or is_workbook(path):
-        return []
-    return list(enumerate(islice(read_lines(path, encoding, option), limit), 1))
-
-
-def has_tabs(path: Path, encoding: str | None, option: str = "--data.encoding") -> bool:
-    """Tell whether a file is a table in spite of its name."""
-    lines = numbered_lines(path, encoding, option, LOOK_AHEAD)
-    tabbed = ["\t" in line.strip() for _, line in lines if line.strip()]
-    return 2 * sum(tabbed) >= len(tabbed) > 0 or is_from_r(lines)
+from nextword.data.records import Lines
 
 
 def without_comments(lines: Lines, is_comment: Callable[[str], object], roles: Sequence[Role]) -> Lines:
