@@ -20,7 +20,9 @@ TEXT_23 = "the owl sees a fox\na hen\nthe old barn finds the red moon\na fox hun
 
 
 def split_of(tokens):
-    return Split(np.array(tokens, np.int32), bos=0, bytes=2 * len(tokens), characters=len(tokens), fingerprint="")
+    return Split(
+        np.array(tokens, np.int32), bos=0, eos=0, bytes=2 * len(tokens), characters=len(tokens), fingerprint=""
+    )
 
 
 @given(
