@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from helpers import ROOT
+from helpers import ROOT, slow
 from nextword import Supervised, Task
 from nextword.config import configs
 from nextword.config.parser import Parser, as_arguments
@@ -40,7 +40,11 @@ def parse(name, at_test=False):
     )
 
 
-@pytest.mark.parametrize("name", [*configs.shipped(), *map(str, sorted(ROOT.glob("*/configs/*.yaml")))])
+CONFIGS = [*configs.shipped(), *map(str, sorted(ROOT.glob("configs/studies/configs/*.yaml")))]
+LARGE = ("enwik8/", "lm1b/", "text8/", "wikitext-103/")
+
+
+@pytest.mark.parametrize("name", [slow(name) if name.startswith(LARGE) else name for name in CONFIGS])
 def test_it_builds(name, tmp_path):
     parts = parse(name, at_test=True)
     model, size = parts.model, VOCABULARIES.get(str(parts.data.path), 10_000)

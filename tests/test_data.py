@@ -70,7 +70,7 @@ def test_a_file_as_people_save_it_gives_the_clean_files_result(name, tokenizer):
         ("blank.txt", b" \n\n", "(no text|empty)"),
         ("short.txt", b"one", "short"),
         ("image.png", bytes(range(256)) * 9, "binary"),
-        ("cut.gz", gzip.compress(TEXT.encode())[:-20], "gzip"),
+        ("cut.gz", gzip.compress(TEXT.encode())[:-20], "damaged"),
         ("bad.jsonl", b'{"text": "a"}\n{"text": \n', "line 2.*JSON"),
         ("other.jsonl", b'{"body": "a"}\n', "(--data.column.*body|body.*--data.column)"),
         ("number.jsonl", b'{"text": 3}\n', "record 1.*--data.column"),

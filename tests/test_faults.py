@@ -181,6 +181,7 @@ def test_a_run_that_diverges_stops_and_keeps_its_good_checkpoints(minutes, names
     assert all(tensor.isfinite().all() for name in ("best", "last") for tensor in weights(f"run/{name}.ckpt").values())
 
 
+@pytest.mark.thorough
 def test_two_runs_share_a_cache_and_not_a_folder(monkeypatch):
     monkeypatch.setenv("NEXTWORD_CACHE", "cache")
     Path("text.txt").write_text("\n".join(sentences(20_000, 0)))

@@ -18,6 +18,7 @@ from nextword import registry
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
+@pytest.mark.thorough
 def test_the_tutorials_commands_run():
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text("utf-8"), re.DOTALL)
     printed = {}

@@ -8,8 +8,22 @@ from pathlib import Path
 import pytest
 import torch
 
-from helpers import TINY, assert_identical, ending, measure, mentions, nextword, read_table, refusal, slow, weights
-from nextword import TextData, load, registry
+from helpers import (
+    TINY,
+    assert_identical,
+    built_model,
+    ending,
+    measure,
+    mentions,
+    nextword,
+    read_table,
+    refusal,
+    slow,
+    weights,
+)
+from nextword import Batch, TextData, UserError, load, registry
+from nextword.data.cache import learn_tokenizer
+from nextword.data.source import Source
 from nextword.data.tokenizers import Tokenizer, tokenizer_class
 
 
@@ -130,3 +144,21 @@ def test_a_plugin_beats_torchs_optimizer_of_its_name_and_can_read_the_roles(thir
     nextword("fit", "--ckpt_path=run", "--trainer.max_steps=4")
     moved = [name for name, tensor in weights("run/last.ckpt").items() if not tensor.equal(before[name])]
     assert [name.rpartition(".")[2] for name in moved] == ["weight_ih_l0", "weight_hh_l0"]
+
+
+@pytest.mark.parametrize(("returned", "lost"), [(Tokenizer.settings, "vowels"), (lambda self: {"vowels": "a"}, "kind")])
+def test_a_tokenizer_that_would_lose_a_setting_is_refused(returned, lost, corpus):
+    class Forgetful(Tokenizer):
+        split, settings = staticmethod(list), returned
+
+        def __init__(self, tokens, lowercase=False, vowels="aeiou"):
+            super().__init__(tokens, lowercase)
+
+    with pytest.raises(UserError, match=lost):
+        learn_tokenizer(Source((corpus / "train.txt",)), Forgetful, size=None, min_count=None, vowels="a")
+
+
+def test_a_regularizer_cannot_perturb_a_parameter_that_is_not_there():
+    model = built_model()
+    with pytest.raises(UserError, match=r"lexicon\.embedding\.weights"):
+        model.predict(Batch.of([[1, 2]], 0), None, {"lexicon.embedding.weights": torch.zeros(12, 8)})

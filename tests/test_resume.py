@@ -93,6 +93,7 @@ def test_eight_steps_equal_three_and_five(case, corpus):
 
 
 @pytest.mark.parametrize("case", ["kit", slow("tagger"), slow("translation"), slow("logic")])
+@pytest.mark.thorough
 def test_from_every_step_on_two_processes(case, stride, corpus):
     data = write_examples("data", case) if case in TASKS else corpus
     options = [*CASES[case], "--data.path", data, "--data.batch_size=4", "--trainer.max_epochs=2"]

@@ -61,6 +61,7 @@ def test_total_forgetting_leaves_the_gradients_finite(name):
 
 @pytest.mark.parametrize("precision", ["float32", slow("autocast"), slow("bfloat16")])
 @pytest.mark.parametrize("name", ["Llama", *LINEAR, slow("Mogrifier")])
+@pytest.mark.thorough
 def test_a_hundred_thousand_tokens_stay_finite_and_exact(name, precision):
     """The text repeats itself, and so must the output, however far in."""
     backbone = shaken(name, layers=1, **{"chunk": 128} if "chunk" in BACKBONES[name] else {})

@@ -117,6 +117,7 @@ def history_of(run):
     return ids, [as_dict(record.history.item) for record in logged if record.HasField("history")]
 
 
+@pytest.mark.thorough
 def test_every_panel_of_the_workspace_shows_a_key_that_is_logged(corpus, trained, monkeypatch):
     judge, translator = trained("kneser-ney"), trained("translation")
     monkeypatch.delenv("WANDB_MODE")

@@ -60,20 +60,20 @@ class Perplexity(Evaluation):
             for index, adapter in enumerate(adapters)
         ]
         self.likelihood = Likelihood(data.split(split), task.tokenizer.unk).to(task.device)
-        self.scorer = Pass(task, data, split, adapters)
+        self.split_pass = Pass(task, data, split, adapters)
         self.tokens_per_word = None if task.fitting else len(data.split(split)) / max(data.words(split), 1)
 
     def update(self, batch: Batch) -> None:
-        self.likelihood.update(self.scorer.score(batch), batch)
+        self.likelihood.update(self.split_pass.score(batch), batch)
 
     def finish(self) -> Results:
-        self.scorer.close()
+        self.split_pass.close()
         totals = dict(self.likelihood.compute())  # a copy, because the metric caches its result
         lines = totals.pop("lines").cpu().view(2, -1)
         if self.tokens_per_word:
             totals["perplexity_per_word"] = (totals["nll"] * self.tokens_per_word).exp()
         numbers = {name: value.item() for name, value in totals.items()}
-        protocol = self.scorer.task.backbone.protocol() | {"adapters": self.calibrations}
+        protocol = self.split_pass.task.backbone.protocol() | {"adapters": self.calibrations}
         return Results(numbers, protocol=protocol, lines=lines)
 
 
@@ -108,9 +108,9 @@ class Pass:
 def token_losses(task: LanguageModel, data: TextData, split: str, adapters: Sequence[Adapter] = ()) -> Tensor:
     """Return the loss of every token of a split, [N] in text order and float64. Only this process takes part."""
     losses = torch.zeros(len(data.split(split)), dtype=torch.float64, device=task.device)
-    scorer = Pass(task, data, split, adapters)
+    split_pass = Pass(task, data, split, adapters)
     for batch in data.evaluation_batches(split):
         batch = batch.to(task.device)
-        losses[batch.real(batch.positions)] = batch.real(scorer.score(batch)).double()
-    scorer.close()
+        losses[batch.real(batch.positions)] = batch.real(split_pass.score(batch)).double()
+    split_pass.close()
     return losses

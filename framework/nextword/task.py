@@ -77,6 +77,7 @@ class Task(LightningModule):
         self.meter = Meter()
         # The state that the next training batch continues from. As a buffer, DDP would overwrite it with rank 0's.
         self.carried: State = None
+        self._state_before_batch: State = None
         self.outcome = Results({})  # the results of the latest validation or test
 
     # What a subclass implements
@@ -107,6 +108,8 @@ class Task(LightningModule):
         """Call `function` while `weights` replace the parameters of the same names."""
         if not weights:
             return function(*arguments)
+        unknown = weights.keys() - dict(self.named_parameters(remove_duplicate=False)).keys()
+        require(not unknown, f"A regularizer perturbs {', '.join(unknown)}, but the model has no such parameter.")
         replacements = {f"task.{name}": weight for name, weight in weights.items()}
         return torch.func.functional_call(_Caller(self), replacements, (function, *arguments))
 
@@ -126,7 +129,8 @@ class Task(LightningModule):
                 names.setdefault(module.weight, f"{path}.weight")
         return {name: table for table, name in names.items()}
 
-    # Building: Lightning calls `setup`, which calls `attach`, and for a new model `begin` and `build`.
+    # Building: `attach` joins the model to its data, and builds a new one through `begin` and `build`.
+    # The commands call it before training. With a Trainer of your own, Lightning's `setup` does.
 
     def setup(self, stage: str) -> None:
         if stage != "predict":  # prediction is given batches, not a datamodule
@@ -214,7 +218,7 @@ class Task(LightningModule):
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
         # An optimizer such as L-BFGS repeats `training_step`, and each repeat must begin from the same state.
-        self._initial_state = None if batch.fresh else self.carried
+        self._state_before_batch = None if batch.fresh else self.carried
         self.meter.count(batch.shared_size)
 
     def training_step(self, batch: Batch) -> Tensor | None:
@@ -224,14 +228,15 @@ class Task(LightningModule):
         weights: Weights = {}
         for regularizer in self.regularizers:
             perturbed = regularizer.perturb(task)
-            require(not weights.keys() & perturbed, f"Two regularizers perturb {', '.join(perturbed)}.")
+            twice = ", ".join(weights.keys() & perturbed)
+            require(not twice, f"{type(regularizer).__name__} and an earlier regularizer both perturb {twice}.")
             weights |= perturbed
-        self.carried = self.using(weights, self.start, batch) if batch.fresh else self._initial_state
-        for regularizer in self.regularizers:
+        self.carried = self.using(weights, self.start, batch) if batch.fresh else self._state_before_batch
+        for regularizer in self.regularizers:  # which find the batch's initial state in `self.carried`
             batch = regularizer.prepare(task, batch)
 
         output = self.predict(batch, self.carried, weights)
-        self.carried = self.carry(output.state)
+        self.carried = self.carry(output.state)  # for the next batch
 
         # The loss is the mean over real targets, plus the regularizers' penalties.
         loss = output.total / max(batch.size, 1)

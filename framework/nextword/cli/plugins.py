@@ -22,7 +22,7 @@ def plugins(arguments: list[str], out: IO[str]) -> None:
     parser.add_argument("--length", type=int, metavar="N", help="the longest text that the check tries, in tokens")
     options = parser.parse_args(arguments)
     if options.check:
-        check(options.check, options.settings, options.length, out)
+        check(registry.spelling(options.check), options.settings, options.length, out)
         return
     if options.settings != "{}":
         warn("--settings has no effect: it belongs to --check.")

@@ -17,7 +17,7 @@ from nextword.types import Record
 class Output:
     """What a backbone returns."""
 
-    hidden: Tensor  # [B,T,D]
+    hidden: Tensor  # [B,T,H]; H is the backbone's `output_width`, by default the width D
     state: State = None
     extras: dict[str, Tensor] = field(default_factory=dict)  # for regularizers and probes; batch-first
 

@@ -16,9 +16,10 @@ if TYPE_CHECKING:
 
 
 class Regularizer(Callback):
-    """A Lightning callback with three more hooks, all optional.
+    """A Lightning callback with four more hooks, all optional.
 
-    `Task.training_step` calls `perturb` and `prepare` before the model runs, and `penalty` after it.
+    `check` is called once. `Task.training_step` calls `perturb` and `prepare` before the model runs, and
+    `penalty` after it.
     """
 
     needs: tuple[str, ...] = ("lexicon",)
@@ -28,7 +29,10 @@ class Regularizer(Callback):
     """What the wandb workspace plots: names that it passes to `task.meter.note`, or "penalty/NAME"."""
 
     def check(self, task: LanguageModel) -> None:
-        """Raise `UserError` if this regularizer does not apply to `task`. Called once the model is built."""
+        """Raise `UserError` if this regularizer does not apply to `task`. Called once the model is built.
+
+        By default it refuses a model that is not trained by gradients. Call `super().check(task)` to keep that.
+        """
         require(
             any(parameter.requires_grad for parameter in task.parameters()),
             f"{type(self).__name__} acts on gradient training, and {type(task).__name__} has none.",
@@ -39,7 +43,11 @@ class Regularizer(Callback):
         return batch
 
     def perturb(self, task: LanguageModel) -> dict[str, Tensor]:
-        """Return tensors, by parameter name, that replace those parameters while this batch is embedded and read."""
+        """Return tensors that replace some parameters while this batch is embedded and read.
+
+        The keys are names from `task.named_parameters()`, as `task.embeddings()` and `task.recurrent_weights()` give
+        them. The output layer always uses the stored weights.
+        """
         return {}
 
     def penalty(self, task: LanguageModel, output: Prediction) -> Tensor | None:

@@ -16,7 +16,7 @@ from tqdm import tqdm
 
 from nextword.data import overlap
 from nextword.data.source import Opening, Source
-from nextword.data.tokenizers import Tokenizer
+from nextword.data.tokenizers import Tokenizer, require_complete_settings
 from nextword.errors import UserError, require
 from nextword.files import sync
 from nextword.registry import is_third_party, source_digest
@@ -91,6 +91,7 @@ def learn_tokenizer(source: Source, kind: type[Tokenizer], **settings: Any) -> T
 
     def write_tokenizer(folder: Path) -> None:
         tokenizer = kind.learn(lambda: _checked_blocks(source, kind, "Counting"), **settings)
+        require_complete_settings(tokenizer, settings.keys() - {"size", "min_count"})
         (folder / "tokenizer.json").write_text(json.dumps([tokenizer.tokens, tokenizer.settings()]))
 
     folder = cached("tokenizers", [source.key(), kind.kind, settings, *_code_key(kind)], write_tokenizer)

@@ -134,8 +134,10 @@ def may_be_names(first: list[str], below: Sequence[list[str]], roles: dict[int, 
             return True
         if cell in column:
             terse.append(False)
-        elif kind == "label" and (PLAIN_WORD.match(cell) or _names_a_role(first, roles)):
-            return True
+        elif kind == "label":
+            others_recur = len(set(column)) < len(column)
+            if (PLAIN_WORD.match(cell) and others_recur) or _names_a_role(first, roles):
+                return True
         elif kind == "text":
             terse.append(_fullness(cell, roles) < median_low(_fullness(text, roles) for text in column[:LOOK_AHEAD]))
     return bool(terse) and all(terse)

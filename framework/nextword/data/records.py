@@ -205,8 +205,8 @@ class Table:
             else:
                 continue
             raise UserError(
-                f"{self.path}, line {line} {fault}. Choose columns, by name or by number from 1, with "
-                f"{_options([role, *self.roles])}: {_listed(cells)}."
+                f"{self.path}, line {line} {fault}. Give {_options([role, *self.roles])} a column's name, or its "
+                f"number from 1. The columns are: {_listed(cells)}."
             )
 
     def _log(self, remark: str) -> None:

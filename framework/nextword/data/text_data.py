@@ -101,8 +101,12 @@ class TextData(Data):
         accepted = inspect.signature(self.tokenizer_class).parameters
         for key in settings:
             require(key in accepted or "kwargs" in accepted, f"{key} is no setting of the {self.kind} tokenizer.")
-        # The arguments of the tokenizer's `learn`.
-        self.vocabulary: Config = {"size": vocabulary_size, "min_count": min_count, "lowercase": lowercase, **settings}
+        self.learn_options: Config = {
+            "size": vocabulary_size,
+            "min_count": min_count,
+            "lowercase": lowercase,
+            **settings,
+        }
         self.cut: Cut = balanced_cut  # how training text is cut; a regularizer may replace it
         self._splits: dict[tuple[str, str], Split] = {}
 
@@ -110,7 +114,7 @@ class TextData(Data):
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
-        return learn_tokenizer(self.source("train"), self.tokenizer_class, **self.vocabulary)
+        return learn_tokenizer(self.source("train"), self.tokenizer_class, **self.learn_options)
 
     def split(self, name: str) -> Split:
         """Return the tokens of "train", "valid" or "test"."""

@@ -16,7 +16,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from nextword import registry
-from nextword.errors import UserError
+from nextword.errors import UserError, require
 from nextword.types import Config
 
 EOS = "\n"
@@ -148,7 +148,7 @@ class Tokenizer:
         return self._surface(token)[:1].isspace()
 
     def settings(self) -> Config:
-        """Return the settings that `restore` needs besides the vocabulary."""
+        """Return what `restore` needs besides the vocabulary. A subclass adds its own arguments to this."""
         return {"kind": self.kind, "lowercase": self.lowercase}
 
     @cached_property
@@ -174,7 +174,11 @@ class Tokenizer:
 
     @classmethod
     def learn(cls, blocks: Blocks, size: int | None, min_count: int | None, **settings: Any) -> Self:
-        """Keep the `size` most frequent tokens among those seen `min_count` times. `blocks()` gives the text."""
+        """Keep the `size` most frequent tokens among those seen `min_count` times.
+
+        `blocks()` gives the text, and `settings` go to the constructor. Without a `size` there is no limit. Without a
+        `min_count` it is 2, or 1 for a text that already contains <unk>.
+        """
         counts = cls(cls.markers(), **settings).count(blocks)
         return cls.keeping(counts, size, min_count, **settings)
 
@@ -259,6 +263,16 @@ class Word(Tokenizer):
         if any(window.split(None, 1) == [window] for window in windows) and max(map(len, text.split())) > LONGEST_WORD:
             return f"a word has over {LONGEST_WORD:,} characters. Remove it, or use --data.tokenizer char or bpe."
         return None
+
+
+def require_complete_settings(tokenizer: Tokenizer, names: Iterable[str]) -> None:
+    """Refuse a tokenizer that would come back from the cache or a checkpoint without these settings."""
+    missing = {"kind", "lowercase", *names} - tokenizer.settings().keys()
+    require(
+        not missing,
+        f"{type(tokenizer).__name__}.settings() leaves out {', '.join(sorted(missing))}, which would be lost. "
+        "Return super().settings() together with the constructor's own arguments.",
+    )
 
 
 def tokenizer_class(kind: str) -> type[Tokenizer]:

@@ -42,7 +42,7 @@ class Row(NamedTuple):
     word: str
     start: int  # characters into the line, from 0
     end: int
-    surprisal: float
+    surprisal: float  # in bits, unless another `base` is asked for
     entropy: float  # of the first token of whatever word comes here
     unknown: bool
 

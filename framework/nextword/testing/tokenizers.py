@@ -2,7 +2,7 @@
 
 import re
 
-from nextword.data.tokenizers import Tokenizer
+from nextword.data.tokenizers import Tokenizer, require_complete_settings
 from nextword.testing.assertions import expect, save_and_load
 from nextword.testing.context import CheckContext
 
@@ -54,8 +54,9 @@ def offsets_cover_the_text_in_order(context: CheckContext) -> None:
 
 def comes_back_from_its_settings(context: CheckContext) -> None:
     tokenizer = _learn_tokenizer(context)
+    require_complete_settings(tokenizer, context.settings)
     tokens, settings = save_and_load((tokenizer.tokens, tokenizer.settings()))
-    settings.pop("kind", None)
+    del settings["kind"]
     copy = context.plugin(tokens, **settings)
     same = copy.encode(TEXT).tolist() == tokenizer.encode(TEXT).tolist()
     expect(same, "a tokenizer that is made from its vocabulary and `settings` gives other ids")

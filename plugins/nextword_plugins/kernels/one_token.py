@@ -28,7 +28,7 @@ def read_token(
     """
     threads = torch.get_num_threads()
     numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
-    if torch.get_num_threads() != threads:  # Numba's first start resets the OpenMP pool that the two weight
+    if torch.get_num_threads() != threads:  # Numba's first start resets the OpenMP pool that the two share
         torch.set_num_threads(threads)
     z = block.attention_input(x).contiguous().numpy()[0, 0]
     new = torch.from_numpy(_product(block.key_value.weight.numpy(), z).reshape(2, 1, block.heads, 1, -1))
