@@ -3,7 +3,7 @@
 import hashlib
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -58,6 +58,14 @@ def file_named(name: str, option: str) -> Path:
     if name.endswith(("/", os.sep)) or path.is_dir():
         raise UserError(f"{option} takes a file's name, and {name} is a folder's.")
     return path
+
+
+def require_no_input(output: Path, option: str, inputs: Iterable[str | Path | None]) -> None:
+    """Refuse an output that is one of the command's inputs, under whatever name or link."""
+    for name in filter(None, inputs):
+        path = Path(name).expanduser()
+        if output.exists() and path.exists() and output.samefile(path):
+            raise UserError(f"{option} {output} would overwrite the input {name}. Choose another name.")
 
 
 def losses_path(result: Path) -> Path:

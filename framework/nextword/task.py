@@ -21,7 +21,7 @@ from nextword.schedules import Constant, Schedule
 from nextword.training.groups import Groups, optimizer_for
 from nextword.training.meter import Meter
 from nextword.training.resume import ResumeState
-from nextword.types import Record, StateDict
+from nextword.types import Config, Record, StateDict
 
 if TYPE_CHECKING:
     from nextword.language_model import LanguageModel
@@ -135,6 +135,10 @@ class Task(LightningModule):
     def setup(self, stage: str) -> None:
         if stage != "predict":  # prediction is given batches, not a datamodule
             self.attach(self.data)
+
+    def choose_data_options(self, data: Data) -> Config:
+        """Settle the data's automatic options for this model, and return them for the run's config."""
+        return {}
 
     def attach(self, data: Data) -> None:
         """Build the model if it is new, and make `data` use the model's tokenizer."""

@@ -14,7 +14,7 @@ from nextword.config.options import flattened
 from nextword.errors import UserError, require
 from nextword.files import replacing
 from nextword.runs import checkpoint
-from nextword.runs.upgrade import comparable
+from nextword.runs.upgrade import comparable, upgrade_config
 from nextword.training import cluster
 from nextword.types import Config
 
@@ -132,7 +132,7 @@ def write_config(folder: Path, run_id: str, config: Config) -> None:
 
 
 def read_config(folder: Path) -> Config:
-    return configs.read(str(folder / "config.yaml"))[-1]
+    return upgrade_config(configs.read(str(folder / "config.yaml"))[-1])
 
 
 def inherit_best(folder: Path, resumed: Path, saved: checkpoint.Checkpoint) -> None:

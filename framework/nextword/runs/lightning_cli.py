@@ -139,6 +139,8 @@ class NextwordCLI(LightningCLI):
         self.config_init = self.parser.instantiate(self.config)
         self.model = self.config_init.model
         self.datamodule = self.config_init.data
+        if self.fitting:
+            data |= self.model.choose_data_options(self.datamodule)
         if self.fitting and self.config.tokens is not None:
             self._choose_run_length(amount("--tokens", self.config.tokens))
 

@@ -17,6 +17,7 @@ from nextword.errors import UserError, require
 from nextword.runs import checkpoint, folder, stored
 from nextword.runs.checkpoint import FOR_TRAINING, Checkpoint
 from nextword.runs.importing import locate
+from nextword.runs.upgrade import upgrade_config
 from nextword.types import Config
 
 DEFAULT_CONFIG = "lstm"
@@ -133,7 +134,7 @@ def _settings_of(option: Option) -> Config:
 def _add_config(request: Request, name: str | None) -> None:
     if not name:
         raise UserError("--config needs a file or a name. `nextword configs` lists the names.")
-    files = configs.read(name)
+    files = [upgrade_config(file) for file in configs.read(name)]
     path = Path(name).expanduser()
     written_by_run = path.name == "config.yaml" and folder.holds(path.parent)
     from_user = path.is_file() and not written_by_run

@@ -53,8 +53,14 @@ def shared_protocol_keys(one: Record, other: Record) -> set[str]:
     return keys if same_release else keys & PROTOCOL_OF_0_1
 
 
+def upgrade_config(config: Config) -> Config:
+    """Return a config with the values that an earlier release used, if that release resolved and stored it."""
+    return config
+
+
 def upgrade_checkpoint(checkpoint: StateDict) -> None:
     """Add, in place, what a resume needs and release 0.1 did not store."""
+    checkpoint["config"] = upgrade_config(checkpoint["config"])
     fit_loop = checkpoint.get("loops", {}).get("fit_loop", {}).get("state_dict", {})
     for loader in fit_loop.get("combined_loader", []):
         loader["layout"].setdefault("shift", False)
