@@ -33,7 +33,8 @@ ROOT = Path(__file__).parents[1]
 COMMANDS = {entry.name: entry for entry in distribution("nextword").entry_points.select(group="nextword.commands")}
 TOKENIZER_KINDS = [name.lower() for name in catalogue.names("tokenizer")]
 
-SMALL = ["--data.batch_size=4", "--data.segment=8", "--trainer.max_epochs=1"]
+WORDS = "--data.tokenizer=word"
+SMALL = [WORDS, "--data.batch_size=4", "--data.segment=8", "--trainer.max_epochs=1"]
 TINY = {
     name: ["--config", name, *SMALL, "--model.width=20", "--model.schedule.warmup=2"]
     for name in ["rnn", "gru", "lstm", "onlstm", "nplm", "transformer", "transformer-xl"]
