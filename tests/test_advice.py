@@ -1,5 +1,6 @@
 """What is said when a figure is not what its reader would take it for, and that nothing is said otherwise."""
 
+import random
 import re
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from helpers import (
     mentions,
     nextword,
     probe,
+    refusal,
     sentences,
     slow,
     write_corpus,
@@ -131,16 +133,36 @@ def test_a_text_that_comes_with_unk_is_no_surprise(said):
     assert not said("<unk>")
 
 
-def test_fine_tuning_and_testing_on_another_language(trained, said):
+def test_a_vocabulary_that_cannot_read_the_text_is_not_trained_on(trained, said):
     run = trained("lstm")
     Path("new.txt").write_text("die eule jagt a\n" * 40)
+    tuning = "fit", "--init_from", run, "--data.path=new.txt"
+    assert mentions(refusal(*tuning), "75%", "--init_from", "--data.allow_unknown")
     said()
-    nextword("fit", "--init_from", run, "--data.path=new.txt")
-    share, cure = said()
-    assert mentions(share, "75%", "train") and "--init_from" in cure
+    nextword(*tuning, "--data.allow_unknown=true")
     measure(run, "--data.path=new.txt")
-    assert said("75%", "test")
+    assert not said()
     assert load(trained("lstm", "--data.tokenizer=byte")).score("die eule") and not said()
+
+
+def test_trained_text_is_not_measured_under_another_name(said):
+    draw = random.Random(0)
+    lines = [" ".join(f"word{draw.randrange(20)}" for _ in range(9)) + "\n" for _ in range(400)]
+    Path("text.txt").write_text("".join(lines[:200]))
+    Path("half.txt").write_text("".join(lines[:140]))
+    Path("new.txt").write_text("".join(lines[200:]))
+    write_corpus("folder", valid="".join(lines[:20]), test="".join(lines[20:40]))
+    nextword("fit", *TINY["lstm"], "--trainer.max_steps=1", "--data.path=text.txt", "--run_dir=first")
+    nextword("fit", "--init_from=first", "--data.path=new.txt", "--run_dir=second")
+    for arguments in [
+        ("test", "--ckpt_path=first", "--data.path=half.txt"),
+        ("validate", "--ckpt_path=first", "--data.path=folder"),
+        ("test", "--ckpt_path=second", "--data.path=folder"),
+        ("fit", "--init_from=first", "--data.path=half.txt"),
+    ]:
+        assert mentions(refusal(*arguments), "100%", "--data.allow_seen")
+    assert measure("first", "--data.path=half.txt", "--data.allow_seen=true")["protocol"]["seen_in_training"] == 1
+    assert measure("second", "--data.path=text.txt")["protocol"]["seen_in_training"] == 0
 
 
 @pytest.mark.parametrize("task", ["tagger", "translation", slow("logic")])
@@ -156,31 +178,4 @@ def test_the_other_tasks(task, said):
         path.write_text(text, "utf-8")
     measure("run")
     (message,) = said()
-    assert "--data.lowercase" in message and ("bits" in message) == (task == "translation")
-
-
-START, END = (f"*** {word} OF THE PROJECT GUTENBERG EBOOK OWLS ***\n" for word in ("START", "END"))
-BOOK, TERMS = "the owl hunts\n" * 100, "the owl sleeps\n"
-
-
-@pytest.mark.parametrize(
-    ("text", "splits"),
-    [
-        (START + BOOK + END + TERMS * 20, ["valid", "test"]),
-        (START + BOOK + END + TERMS * 2, ["test"]),
-        (BOOK + "End of Project Gutenberg's Owls\n" + TERMS * 2, ["test"]),
-        (BOOK + "Redistributing Project Gutenberg™ electronic works\n", ["test"]),
-        (START + BOOK + END, None),
-        (START + BOOK + END + TERMS + START + BOOK, None),
-        (BOOK + "I found it on Project Gutenberg\n" + TERMS, None),
-    ],
-    ids=range(7),
-)
-def test_a_licence_is_not_tested_unremarked(text, splits, said):
-    Path("book.txt").write_text(text, "utf-8")
-    for run in "first", "cached":
-        nextword("fit", *TINY["kneser-ney"], "--data.path=book.txt", "--run_dir", run)
-        named = [re.findall(r"\b(train|valid|test)\b", message) for message in said("Gutenberg")]
-        assert named == ([splits] if splits else [])
-    measure("cached")
-    assert len(said("Gutenberg")) == bool(splits)
+    assert "--data.lowercase" in message

@@ -27,7 +27,7 @@ SPLITS = ("train", "valid", "test")
 
 def loaded(name, content, **options):
     Path(name).write_bytes(content)
-    data = TextData(name, **options)
+    data = TextData(name, context="stream", hold_out="end", **options)
     splits = map(data.split, SPLITS)
     return data.tokenizer.tokens, [(s.tokens.tolist(), s.bytes, s.characters, s.fingerprint) for s in splits]
 

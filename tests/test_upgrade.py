@@ -5,10 +5,11 @@ import shutil
 from pathlib import Path
 
 import pytest
+import yaml
 
 import nextword as library
 from helpers import ROOT, assert_identical, ending, measure, nextword, read_table, refusal, weights
-from nextword.runs.upgrade import comparable
+from nextword.runs.upgrade import comparable, upgrade_config
 
 RELEASES = {"3d54c93": 1, "4908f8a": 2}  # with the run's seed
 SETTINGS = [
@@ -18,6 +19,7 @@ SETTINGS = [
     "--model.backbone.chunk_size=2",
     "--model.lexicon=Softmax",
     "--model.width=8",
+    "--data.tokenizer=word",
     "--data.batch_size=4",
     "--data.segment=8",
     "--trainer.max_epochs=1",
@@ -67,3 +69,17 @@ def test_null_and_a_missing_option_equal_the_default_and_no_other_value():
     assert all(comparable({"parts": [form]}) == {"parts": [{}]} for form in forms)
     others = {"bias": False, "shift": True, "centre": 0, "layers": 2}
     assert comparable(others) == others
+
+
+def test_only_a_config_that_an_earlier_release_resolved_gets_its_text_handling():
+    stored = yaml.safe_load(Path("4908f8a/config.yaml").read_text())
+    stored["data"]["init_args"]["path"] = "/books/owls.txt"
+    upgraded = upgrade_config(stored)
+    earlier = {"tokenizer": "word", "unwrap": False, "keep_licence": True, "hold_out": "end"}
+    assert upgraded["data"]["init_args"] == stored["data"]["init_args"] | earlier
+    assert comparable(upgraded) == comparable(stored)
+    for name, value in {"tokenizer": "bpe", "unwrap": "auto", "keep_licence": False, "hold_out": "distinct"}.items():
+        today = upgraded | {"data": upgraded["data"] | {"init_args": upgraded["data"]["init_args"] | {name: value}}}
+        assert upgrade_config(today) == today and comparable(today) != comparable(upgraded)
+    by_hand = {"data": {"init_args": {"path": "owls.txt", "batch_size": 4, "encoding": "cp1252"}}}
+    assert upgrade_config(by_hand) == by_hand

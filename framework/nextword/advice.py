@@ -1,4 +1,4 @@
-"""Warnings that a figure may mislead, because of unknown words or lost context. Each is given once for a model."""
+"""Checks that a figure will not mislead: for trained text, unknown words and lost context."""
 
 from collections.abc import Iterable, Iterator
 from weakref import ref
@@ -6,11 +6,13 @@ from weakref import ref
 import numpy as np
 
 from nextword.contracts import Backbone
+from nextword.data import overlap
 from nextword.data.base import Data
 from nextword.data.example_data import ExampleData
 from nextword.data.text_data import TextData
 from nextword.data.unknown import OOVCounter
 from nextword.diagnostics import warn
+from nextword.errors import UserError
 from nextword.task import Task
 
 # The share of unknown tokens from which there is a warning. It is higher for a task that has no choice of tokenizer,
@@ -49,8 +51,7 @@ def warn_of_unknown_counts(
 ) -> bool:
     """Like `warn_of_unknown`, for texts that are already counted. `scored` says whether their surprisal is reported."""
     options = (data or TextData).vocabulary_options
-    limit = UNKNOWN_LIMIT if "tokenizer" in options else UNKNOWN_LIMIT_FOR_FIXED_TOKENIZER
-    if unknown.share < limit:
+    if not _is_much(unknown, options):
         return False
     message = (
         f"{unknown.share:.0%} of the tokens in {where} are unknown to the model's vocabulary, and are read as <unk>."
@@ -61,8 +62,16 @@ def warn_of_unknown_counts(
     return True
 
 
+def _is_much(unknown: OOVCounter, options: tuple[str, ...]) -> bool:
+    return unknown.share >= (UNKNOWN_LIMIT if "tokenizer" in options else UNKNOWN_LIMIT_FOR_FIXED_TOKENIZER)
+
+
 def warn_of_unknown_in_split(task: Task, data: Data, name: str) -> bool:
     """Like `warn_of_unknown`, for the "train", "valid" or "test" split."""
+    return warn_of_unknown_counts(task, _unknown_in_split(task, data, name), f"the {name} split", data, scored=False)
+
+
+def _unknown_in_split(task: Task, data: Data, name: str) -> OOVCounter:
     unknown = OOVCounter(task.tokenizer)
     if isinstance(data, TextData):
         tokens = data.split(name).tokens
@@ -71,7 +80,7 @@ def warn_of_unknown_in_split(task: Task, data: Data, name: str) -> bool:
             unknown.add(data.source(name).blocks())
     elif isinstance(data, ExampleData) and data.vocabulary_options:
         unknown.add(["\n".join(_sentences(task, data, name))])
-    return warn_of_unknown_counts(task, unknown, f"the {name} split", data)
+    return unknown
 
 
 def _count(tokens: np.ndarray, token: int | None) -> int:
@@ -88,11 +97,11 @@ def _sentences(task: Task, data: ExampleData, name: str) -> Iterator[str]:
 
 
 def review(task: Task, data: Data, name: str, fitting: bool, inherited: bool) -> None:
-    """Give all the warnings about a split before it is measured. An `inherited` vocabulary is from another text."""
-    if fitting and inherited and warn_of_unknown_in_split(task, data, "train"):
-        warn("--init_from keeps the checkpoint's vocabulary. To learn one from this text, train without it.")
-    else:
-        warn_of_unknown_in_split(task, data, name)
+    """Check a split before it is measured. With `inherited`, the model comes from another run."""
+    if inherited:
+        _require_unseen(data, name)
+    if inherited and fitting:
+        _require_readable(task, data)
 
     if isinstance(data, TextData):
         split = data.split(name)
@@ -100,11 +109,29 @@ def review(task: Task, data: Data, name: str, fitting: bool, inherited: bool) ->
         if data.context == "sentence":
             length = int(np.diff(split.line_starts(), append=len(split)).max())
         warn_of_forgetting(task, data.segment, length)
-        if licensed := data.licensed(name, later=fitting):
-            warn(
-                f"Project Gutenberg's licence is in the {' and the '.join(licensed)} split, so the figures are not "
-                "those of the book. Delete it from the file, from the line *** END OF THE PROJECT GUTENBERG EBOOK on."
-            )
     elif isinstance(data, ExampleData):
+        warn_of_unknown_in_split(task, data, name)
         lengths = (len(ids) for encoding in data.split(name).encoded for ids in encoding.values())
         warn_of_forgetting(task, data.segment, max(lengths))
+
+
+def _require_unseen(data: Data, name: str) -> None:
+    """Refuse to measure a model on its training text. Overlap between a run's own splits only gets a notice."""
+    share = data.seen_in_training(name) or 0
+    if share >= overlap.NOTABLE and not data.allow_seen and not data.is_own_corpus():
+        raise UserError(
+            f"The model was trained on about {share:.0%} of the {name} text of {data.path}, so its figure would be no "
+            "test. Give --data.path a text that it has not seen, or go ahead with --data.allow_seen true."
+        )
+
+
+def _require_readable(task: Task, data: Data) -> None:
+    """Refuse to train on a new text of which the inherited vocabulary lacks much."""
+    if data.allow_unknown or data.is_own_corpus():
+        return
+    unknown = _unknown_in_split(task, data, "train")
+    if _is_much(unknown, data.vocabulary_options):
+        raise UserError(
+            f"--init_from keeps the checkpoint's vocabulary, which lacks {unknown.share:.0%} of the training tokens. "
+            "Train without it to learn one from this text, or read them as <unk> with --data.allow_unknown true."
+        )

@@ -46,6 +46,9 @@ class Task(LightningModule):
     offers: tuple[str, ...] = ()
     """The task's capabilities. A regularizer or probe applies only if all of its `needs` are listed here."""
 
+    default_tokenizers = ("bpe", "bpe")
+    """The tokenizer for raw text where none is named: in a script with spaces between words, and in one without."""
+
     tokenizer: Tokenizer
     inventory: StateDict
     """What the task took from the training data besides the vocabulary, such as a tag set. Checkpoints store it."""
@@ -138,7 +141,9 @@ class Task(LightningModule):
 
     def choose_data_options(self, data: Data) -> Config:
         """Settle the data's automatic options for this model, and return them for the run's config."""
-        return {}
+        if not isinstance(data, TextData):
+            return {}
+        return {"tokenizer": data.choose_tokenizer(*self.default_tokenizers), "context": data.context}
 
     def attach(self, data: Data) -> None:
         """Build the model if it is new, and make `data` use the model's tokenizer."""
@@ -147,6 +152,7 @@ class Task(LightningModule):
             isinstance(data, self.data_class), f"{type(self).__name__} reads {expected}: give it --data {expected}."
         )
         if not self.built:
+            self.choose_data_options(data)
             self.begin(data)
         data.tokenizer = self.tokenizer
 

@@ -1,5 +1,6 @@
 """`Data`, the LightningDataModule that `TextData` and `ExampleData` subclass."""
 
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
@@ -13,7 +14,7 @@ from nextword.data.batches import Plan
 from nextword.data.tokenizers import Tokenizer
 from nextword.data.training import TrainingBatches
 from nextword.diagnostics import log
-from nextword.errors import require, require_positive
+from nextword.errors import UserError, require, require_positive
 from nextword.files import digest
 from nextword.types import Config, StateDict
 
@@ -39,17 +40,26 @@ class Data(LightningDataModule):
     vocabulary_options: tuple[str, ...] = ()
     """The constructor's arguments that cannot change once a model is trained."""
 
-    file_options: tuple[str, ...] = ("encoding",)
+    file_options: tuple[str, ...] = ("encoding", "allow_seen", "allow_unknown")
     """The arguments that describe the training files. They are dropped from a stored config for other files."""
 
     trainer: Any  # Lightning sets it before it asks for a dataloader
 
-    def __init__(self, path: str | Path | None, batch_size: int, encoding: str | None) -> None:
+    def __init__(
+        self,
+        path: str | Path | None,
+        batch_size: int,
+        encoding: str | None,
+        allow_seen: bool = False,
+        allow_unknown: bool = False,
+    ) -> None:
         super().__init__()
         require_positive(batch_size=batch_size)
         self.path = path
         self.batch_size = batch_size
         self.encoding = encoding
+        self.allow_seen = allow_seen
+        self.allow_unknown = allow_unknown
         self.trained_on: StateDict = {}  # the `state_dict` in a loaded checkpoint
 
     # What a subclass implements
@@ -125,6 +135,7 @@ class Data(LightningDataModule):
         return {
             "path": str(path),
             "digest": digest(path) if path.is_file() else "",
+            "valid": self.split("valid").fingerprint,
             "earlier": self._trained_digests(),
             "sketch": torch.tensor(self._training_sketch(fitting=True)),
         }
@@ -145,6 +156,12 @@ class Data(LightningDataModule):
             return False
         log.info(f"No part of {path.name} was held out in training, so all of it is scored.")
         return True
+
+    def is_own_corpus(self) -> bool:
+        """Return whether these are the splits that a loaded model was trained with, wherever they lie now."""
+        with suppress(UserError):  # a folder may hold a test file alone
+            return self.split("valid").fingerprint == self.trained_on.get("valid")
+        return False
 
     def seen_in_training(self, name: str, fitting: bool = False) -> float | None:
         """Return the fraction of a split's passages that the model was trained on, or if `fitting` is about to be."""

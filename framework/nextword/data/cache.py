@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -31,19 +32,22 @@ def cache_root() -> Path:
 def cached(kind: str, key: object, fill: Callable[[Path], None]) -> Path:
     """Return the cache folder for `key`, calling `fill(folder)` first if it does not exist.
 
-    Only one process fills it, and it appears complete or not at all.
+    Only one process fills it, and it appears complete or not at all. Only its owner can read it.
     """
     key_hash = hashlib.sha256(json.dumps([VERSION, key]).encode()).hexdigest()
     folder = cache_root() / kind / key_hash[:24]
-    if folder.exists():
+    with suppress(OSError):  # a cache that is read-only, or another user's
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        folder.parent.chmod(0o700)
+    if os.access(folder, os.R_OK):
         return folder
-    folder.parent.mkdir(parents=True, exist_ok=True)
+    require(os.access(folder.parent, os.W_OK), f"Cannot write the cache in {cache_root()}. Set NEXTWORD_CACHE.")
     with FileLock(folder.with_suffix(".lock")):
         if folder.exists():  # another process filled it while this one waited
             return folder
         partial = folder.with_suffix(".partial")
         shutil.rmtree(partial, ignore_errors=True)
-        partial.mkdir()
+        partial.mkdir(0o700)
         try:
             fill(partial)
             for path in partial.iterdir():
@@ -109,7 +113,7 @@ def tokenize(source: Source, tokenizer: Tokenizer) -> Split:
         eos=tokenizer.eos,
         bos=tokenizer.bos,
         sketch=np.fromfile(folder / "sketch.int64", np.int64),
-        documents=None if source.documents is None else np.fromfile(folder / "documents.int64", np.int64),
+        documents=np.fromfile(folder / "documents.int64", np.int64) if source.documents else None,
         **json.loads((folder / "text.json").read_text()),
     )
 
@@ -117,7 +121,7 @@ def tokenize(source: Source, tokenizer: Tokenizer) -> Split:
 def _write_tokens(source: Source, tokenizer: Tokenizer, folder: Path) -> None:
     text_hash = hashlib.sha256()
     token_count = byte_count = character_count = 0
-    sketch = overlap.EMPTY
+    hashes = []  # of passages
     document_starts = set()
     with open(folder / "tokens.int32", "wb") as file:
         for block in _checked_blocks(source, type(tokenizer), "Tokenizing"):
@@ -125,19 +129,21 @@ def _write_tokens(source: Source, tokenizer: Tokenizer, folder: Path) -> None:
                 document_starts.add(token_count)
             tokens = tokenizer.encode(block)
             file.write(tokens.tobytes())
-            sketch = overlap.sketch(sketch, overlap.of_tokens(tokens, len(block), tokenizer.eos, tokenizer.unk))
+            hashes.append(overlap.of_tokens(tokens, len(block), tokenizer.eos, tokenizer.unk))
+            if len(hashes) > overlap.SKETCH or len(hashes[-1]) > overlap.SKETCH:  # merging each record's would be slow
+                hashes = [overlap.sketch(*hashes)]
             utf8 = block.encode(errors="surrogateescape")
             text_hash.update(utf8)
             token_count += len(tokens)
             byte_count += len(utf8)
             character_count += len(block)
     require(token_count, f"{source} holds no text.")
-    if source.documents is not None:
+    if source.documents:
         document_starts.discard(token_count)  # a last document without tokens
         np.array(sorted(document_starts), np.int64).tofile(folder / "documents.int64")
     text_info = {"bytes": byte_count, "characters": character_count, "fingerprint": text_hash.hexdigest()[:16]}
     (folder / "text.json").write_text(json.dumps(text_info))
-    (folder / "sketch.int64").write_bytes(sketch.tobytes())
+    (folder / "sketch.int64").write_bytes(overlap.sketch(*hashes).tobytes())
 
 
 def _code_key(kind: type[Tokenizer]) -> list[str]:

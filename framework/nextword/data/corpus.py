@@ -1,15 +1,18 @@
 """Finds the train, valid and test text in what `--data.path` names, and holds out the splits that are missing."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import pairwise
 from pathlib import Path
 
+import numpy as np
+
 from nextword.data.cache import cached, with_progress
-from nextword.data.source import Source
-from nextword.diagnostics import log, warn
-from nextword.errors import printable, require
+from nextword.data.overlap import SHORTEST
+from nextword.data.records import is_table
+from nextword.data.source import UNITS, Part, Source
+from nextword.diagnostics import inform
+from nextword.errors import require
 
 SplitFiles = dict[str, tuple[Path, ...]]  # the files of "train", "valid" and "test"
 
@@ -23,6 +26,8 @@ SPLITS = {  # the split that a word in a file's name stands for
     "test": "test",
     "testing": "test",
 }
+# A split's folder, as in en/train/0000.parquet, or its file, as in data/train-00000-of-00002.parquet.
+NESTED_SPLIT = re.compile(rf"(?P<corpus>(?:[^/]+/)*?)(?P<split>{'|'.join(SPLITS)})(?:/.+|(?:[-_]?\d|\.)[^/]*)")
 NOT_TEXT = ("~", ".bak", ".py", ".sh", ".log", ".yaml", ".ckpt", ".npy")
 HELD_OUT = 20  # a split that is cut from the training text gets one part in this many
 LONG_LINE = 10_000  # characters; a text whose lines are longer on average is split between words
@@ -50,7 +55,7 @@ def note_unread(folder: Path, paths: Sequence[Path]) -> None:
         names = ", ".join(str(path.relative_to(folder)) for path in paths[:10])
         if len(paths) > 10:
             names += f" and {len(paths) - 10:,} more"
-        log.info(printable(f"Not read in {folder}: {names}."))
+        inform(f"Not read in {folder}: {names}.")
 
 
 def _is_text(path: Path) -> bool:
@@ -58,9 +63,14 @@ def _is_text(path: Path) -> bool:
 
 
 def _split_of(path: Path) -> str | None:
-    """Return the split that a file's name mentions. The last mention decides, as in test_corpus.train.txt."""
-    splits = [SPLITS[word] for word in re.findall("[a-z]+", path.name.lower()) if word in SPLITS]
-    return splits[-1] if splits and _is_text(path) else None
+    """Return the split that a file's name mentions. Between dots the last decides, as in test_corpus.train.txt."""
+    if not _is_text(path):
+        return None
+    for piece in reversed(path.name.lower().split(".")):
+        if splits := {SPLITS[word] for word in re.findall("[a-z]+", piece) if word in SPLITS}:
+            require(len(splits) == 1, f"{path} names {' and '.join(sorted(splits))}. Rename it after its split alone.")
+            return splits.pop()
+    return None
 
 
 def find_files(folder: Path, wanted: Callable[[Path], bool] | None = None) -> SplitFiles:
@@ -85,81 +95,88 @@ def find_files(folder: Path, wanted: Callable[[Path], bool] | None = None) -> Sp
             "Move one away; only numbered parts of one file are joined.",
         )
         if len(paths) > 1:
-            log.info(f"The {name} split is {len(paths)} files: {paths[0].name} to {paths[-1].name}.")
+            inform(f"The {name} split is {len(paths)} files: {paths[0].name} to {paths[-1].name}.")
     return files
 
 
-def find_documents(folder: Path) -> SplitFiles:
-    """Like `find_files`, but a split may also be a folder of files. If no split is named, all files are training's."""
-    folders = {SPLITS[path.name.lower()]: path for path in folder.iterdir() if path.name.lower() in SPLITS}
-    if not folders or not all(path.is_dir() for path in folders.values()):
-        if any(map(_split_of, list_files(folder))):
-            return find_files(folder)
-        folders = {"train": folder}
-    files = {name: tuple(list_files(path, _is_text, deep=True)) for name, path in folders.items()}
-    require(all(files.values()), f"{folder} holds no text files, or one of its split folders holds none.")
-    return files
+def find_corpus(folder: Path, documents: bool) -> SplitFiles:
+    """Like `find_files`, but the splits may also lie in subfolders. `documents` that name no split are training's."""
+    has_training_folder = any(path.is_dir() and SPLITS.get(path.name.lower()) == "train" for path in folder.iterdir())
+    if not (documents and has_training_folder) and any(map(_split_of, list_files(folder))):
+        return find_files(folder)
+    texts = list(filter(_is_text, list_files(folder, deep=True)))
+    files: dict[str, list[Path]] = {}
+    corpora = set()  # the folders that hold the splits
+    unread = []
+    for path in texts:
+        if match := NESTED_SPLIT.fullmatch(path.relative_to(folder).as_posix().lower()):
+            files.setdefault(SPLITS[match["split"]], []).append(path)
+            corpora.add(match["corpus"] or "./")
+        else:
+            unread.append(path)
+    if not files:
+        return {"train": tuple(texts)} if documents and texts else find_files(folder)
+    require(len(corpora) == 1, f"{folder} has splits in {' and '.join(sorted(corpora)[:3])}. Give --data.path one.")
+    note_unread(folder, unread)
+    return {name: tuple(paths) for name, paths in files.items()}
 
 
-def _split_ranges(total: int, names: list[str]) -> dict[str, range]:
-    """Divide `total` lines, words or documents: "train" comes first, and the splits in `names` take the end."""
-    size = max(1, total // HELD_OUT)
-    borders = [0, *range(total - size * len(names), total + 1, size)]
-    return {name: range(*ends) for name, ends in zip(["train", *names], pairwise(borders), strict=True)}
+def hold_out(source: Source, names: list[str], distinct: bool) -> dict[str, Source]:
+    """Cut the splits in `names` from a text, and keep the rest for training. The cache holds only which part is whose.
 
+    With `distinct`, copies go into one split, and documents are drawn from all over. Otherwise the end is held out.
+    """
 
-def hold_out(source: Source, names: list[str]) -> dict[str, Source]:
-    """Cut the splits in `names` from the end of a text, and keep the rest for training. The cache holds the files."""
+    def write_owners(folder: Path) -> None:
+        unit, keys = _units(source, len(names), distinct)
+        require(len(keys) > len(names), f"{source} is too short to split into training and held-out text.")
+        # A text that only repeats a few lines has no twentieth that is new.
+        if not distinct or len(np.unique(keys)) < HELD_OUT:
+            keys = np.arange(len(keys))
+        owners = _owners(keys, len(names), scattered=distinct and unit == "document")
+        (folder / unit).write_bytes(owners.tobytes())
 
-    def write_splits(folder: Path) -> None:
-        unit, counts = _count_units(source, len(names))
-        require(sum(counts) > len(names), f"{source} is too short to split into training and held-out text.")
-        ranges = _split_ranges(sum(counts), names)
-        done = 0
-        for block, count in zip(with_progress(source, "Splitting"), counts, strict=True):
-            # Most blocks are wholly for training, and need not be cut into units.
-            units = [block] if done + count <= ranges["train"].stop else unit.findall(block)
-            for name, span in ranges.items():
-                text = "".join(units[max(0, span.start - done) : max(0, span.stop - done)])
-                with open(folder / f"{name}.txt", "ab") as file:
-                    file.write(text.encode(errors="surrogateescape"))
-            done += count
-
-    folder = cached("splits", [source.key(), names], write_splits)
+    (owners,) = cached("splits", [source.key(), names, distinct], write_owners).iterdir()
     return {
-        name: replace(source, paths=(folder / f"{name}.txt",), encoding=None, origin=str(source))
-        for name in ["train", *names]
+        name: replace(source, part=Part(owners.name, owners, number)) for number, name in enumerate(["train", *names])
     }
 
 
-def _count_units(source: Source, held_out_splits: int) -> tuple[re.Pattern[str], list[int]]:
-    """Return the pattern of the units between which a text is split, and the number of units in each block.
+def _units(source: Source, held_out_splits: int, distinct: bool) -> tuple[str, np.ndarray]:
+    """Return the unit between which a text is split, and a number for each one, which is equal for copies.
 
-    The units are lines, or words if the lines are too few or too long.
+    The units are documents if there are enough. Otherwise they are lines, or words if those are too few or too long.
     """
-    characters = 0
-    lines = []
-    for block in with_progress(source, "Measuring"):
-        characters += len(block)
-        lines.append(block.count("\n") + (not block.endswith("\n")))
+    if source.documents or (distinct and is_table(source.paths[0])):
+        keys = np.fromiter((hash((first, *map(hash, rest))) for first, rest in source.each_document()), np.int64)
+        if len(keys) > held_out_splits:
+            return "document", keys
+    characters = sum(map(len, with_progress(source, "Measuring")))
     require(characters, f"{source} holds no text.")
-    if sum(lines) > held_out_splits and characters / sum(lines) < LONG_LINE:
-        return re.compile(r"[^\n]*\n|[^\n]+"), lines
-    word = re.compile(r"\s*\S{1,100}(?:\s+\Z)?|\s+")
-    return word, [len(word.findall(block)) for block in with_progress(source, "Measuring")]
+    keys = np.fromiter(_line_keys(source), np.int64)
+    if (len(keys) > held_out_splits and characters / len(keys) < LONG_LINE) or (distinct and len(keys) >= HELD_OUT):
+        return "line", keys
+    return "word", np.arange(sum(len(UNITS["word"].findall(block)) for block in source.blocks()))
 
 
-def hold_out_documents(source: Source, names: list[str]) -> dict[str, Source]:
-    """Hold out the last whole documents for the splits in `names`. A single document is cut as `hold_out` does."""
+def _line_keys(source: Source) -> Iterator[int]:
+    """Yield each line's hash. A short line such as "Yes." recurs by nature, so the text before it counts too."""
+    passage = ""
+    for block in with_progress(source, "Splitting"):
+        for line in map(str.strip, UNITS["line"].findall(block)):
+            passage = line if len(line) >= SHORTEST else f"{passage}\n{line}"[-SHORTEST:]
+            yield hash(passage)
 
-    def write_count(folder: Path) -> None:
-        (folder / "count").write_text(str(sum(1 for _ in source.each_document())))
 
-    total = int((cached("documents", source.key(), write_count) / "count").read_text())
-    if total <= 1:
-        warn(f"{source} is one document. To have several, give a folder of files, or a table with one in each row.")
-        return hold_out(source, names)
-    require(total > len(names), f"{source} holds {total} documents, too few for training, validation and testing.")
-    ranges = _split_ranges(total, names)
-    log.info(f"Each held-out split gets {len(ranges[names[0]]):,} of the {total:,} documents.")
-    return {name: replace(source, documents=span) for name, span in ranges.items()}
+def _owners(keys: np.ndarray, held_out_splits: int, scattered: bool) -> np.ndarray:
+    """Return each unit's split: 0 for training, and then the held-out ones. Repeats of a held-out unit get -1."""
+    _, firsts, kinds = np.unique(keys, return_index=True, return_inverse=True)
+    candidates = np.sort(firsts)  # where each distinct unit first appears
+    if scattered:
+        np.random.RandomState(0).shuffle(candidates)
+    size = max(1, len(candidates) // HELD_OUT)
+    held_out = candidates[-size * held_out_splits :]
+    owners = np.zeros(len(keys), np.int8)
+    owners[np.isin(kinds, kinds[held_out])] = -1
+    owners[held_out] = np.arange(1, held_out_splits + 1).repeat(size)
+    return owners

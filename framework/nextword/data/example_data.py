@@ -3,8 +3,9 @@
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -14,8 +15,8 @@ from nextword.data.corpus import SplitFiles, find_files
 from nextword.data.examples import Encoding, Example, ExampleBatches, Examples
 from nextword.data.text import squeeze
 from nextword.data.tokenizers import short_hash
-from nextword.diagnostics import log
 from nextword.errors import require
+from nextword.types import Config
 
 HELD_OUT = 10  # a split that is cut from the training examples gets one in this many
 
@@ -24,17 +25,30 @@ class ExampleData(Data):
     """Examples that are held in memory and read whole. A subclass implements `tokenizer`, `read` and `read_input`."""
 
     segment = sys.maxsize
-    file_options: tuple[str, ...] = ("encoding", "column", "format")
+    file_options: tuple[str, ...] = (*Data.file_options, "column", "format")
     encode: Callable[[Example], Encoding]  # the task's `encode`, set by `Supervised.attach`
 
-    def __init__(self, path: str | Path | None = None, batch_size: int = 32, encoding: str | None = None) -> None:
+    def __init__(
+        self,
+        path: str | Path | None = None,
+        batch_size: int = 32,
+        encoding: str | None = None,
+        hold_out: Literal["distinct", "any"] = "distinct",
+        allow_seen: bool = False,
+        allow_unknown: bool = False,
+    ) -> None:
         """
         Args:
             path: A folder whose file names say train, valid (or dev) and test, or one file, which is split.
             batch_size: Examples per device, on average. A batch of short ones has more.
             encoding: The files' encoding, where that is not UTF-8 or UTF-16.
+            hold_out: Without a validation file, whether examples with the same input go into one split (distinct),
+                or each is drawn by itself (any).
+            allow_seen: Measure a trained model on new files although it was trained on much of them.
+            allow_unknown: Train on with --init_from although its vocabulary lacks many of the words.
         """
-        super().__init__(path, batch_size, encoding)
+        super().__init__(path, batch_size, encoding, allow_seen, allow_unknown)
+        self.hold_out = hold_out
         self._file_examples: dict[str, list[Example]] = {}
         self._splits: dict[str, Examples] = {}
 
@@ -98,15 +112,20 @@ class ExampleData(Data):
             len(examples) > len(missing),
             f"{self.path} was read as {len(examples)} example(s), too few to hold some out.",
         )
-        size = max(1, len(examples) // HELD_OUT)
-        purposes = ", and as many for ".join(missing)
-        log.info(f"Holding out {size:,} of the {len(examples):,} training examples for {purposes}.")
-        order = np.random.RandomState(0).permutation(len(examples))
+        numbers: dict[str, int] = {}
+        groups = [numbers.setdefault(repr(example.source), len(numbers)) for example in examples]  # equal for copies
+        if self.hold_out == "any" or len(numbers) < HELD_OUT:  # a few inputs have no tenth that is new
+            groups = list(range(len(examples)))
+        order = np.random.RandomState(0).permutation(max(groups) + 1)
+        size = max(1, len(order) // HELD_OUT)
         samples = np.split(order, size * np.arange(1, len(missing) + 1))
         return {
-            name: [examples[row] for row in sorted(rows)]
-            for name, rows in zip([*missing, "train"], samples, strict=True)
+            name: list(compress(examples, np.isin(groups, sample)))
+            for name, sample in zip([*missing, "train"], samples, strict=True)
         }
+
+    def protocol(self, name: str) -> Config:
+        return {"held_out": None if name in self.files else f"{1 / HELD_OUT:.0%}, {self.hold_out}"}
 
     def split(self, name: str) -> Examples:
         if name not in self._splits:

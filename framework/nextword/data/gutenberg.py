@@ -1,36 +1,35 @@
-"""Finds Project Gutenberg's licence, which ends each of its books and so falls into the held-out splits."""
+"""Cuts Project Gutenberg's header and licence from its books. They are the same in each, and would be held out."""
 
 import re
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterable, Iterator
 
-from nextword.data.source import Source
-
-MAX_LICENCE_SIZE = 25_000  # bytes; the licence has about 19,000
-START = re.compile(r"start of (the|this) project gutenberg e", re.IGNORECASE)
-END = re.compile(r"end of (?:the |this )?project gutenberg(?: e|['’]s).*", re.IGNORECASE)
+MAX_LICENCE_SIZE = 25_000  # characters; the licence has about 19,000
+START = r"^[* ]*start of (?:the|this) project gutenberg e[^\n]*\n"
+END = r"^[* ]*end of (?:the |this )?project gutenberg(?: e|['’]s)[^\n]*"
+SOME = f".{{0,{MAX_LICENCE_SIZE}}}"
+FLAGS = re.IGNORECASE | re.MULTILINE | re.DOTALL
+HEADER = re.compile(rf"(?:^[^\n]{{0,80}}project gutenberg.{{0,5000}}?)?{START}", FLAGS)
+# The licence ends with the next book's header, or the text. Where another text follows, it ends with its own wording.
+LICENCE = re.compile(rf"{END}(?:{SOME}?{START}|{SOME}\Z|{SOME}(?:gutenberg|ebooks)[^\n]*|)", FLAGS)
+ENDING = re.compile(END, FLAGS)
 WORDING = re.compile(r"project gutenberg(-tm|™)? (electronic work|literary archive|license\s+please)", re.IGNORECASE)
 
 
-def holds_licence(source: Source, before: Sequence[Path] = ()) -> bool:
-    """Return whether a text contains part of the licence. `before` are the UTF-8 files of the text that precedes it."""
-    preceding = b"".join(map(_tail, before))[-MAX_LICENCE_SIZE:]
-    if _ends_in_licence(preceding.decode(errors="ignore")):
-        return True
-    return any(
-        WORDING.search(block) or _ends_in_licence(block.rstrip())
-        for block in source.blocks()
-        if "utenberg" in block or "UTENBERG" in block  # far quicker than the patterns
-    )
+def without_licence(blocks: Iterable[str]) -> Iterator[str]:
+    """Yield a text without what comes before a book's START line, or after its END line."""
+    pending = ""  # a licence that may go on in the next block
+    for block in blocks:
+        text = pending + block
+        pending = ""
+        if "utenberg" in text or "UTENBERG" in text:  # far quicker than the patterns
+            if end := ENDING.search(text, max(0, len(text) - MAX_LICENCE_SIZE)):
+                pending = text[end.start() :]
+                text = text[: end.start()]
+            text = _cut(text)
+        yield text
+    if pending:
+        yield _cut(pending)
 
 
-def _ends_in_licence(text: str) -> bool:
-    """Return whether text follows the last end-of-book marker, without another book starting."""
-    _, *after = END.split(text)
-    return bool(after and after[-1] and not START.search(after[-1]))
-
-
-def _tail(path: Path) -> bytes:
-    with open(path, "rb") as file:
-        file.seek(max(0, path.stat().st_size - MAX_LICENCE_SIZE))
-        return file.read()
+def _cut(text: str) -> str:
+    return HEADER.sub("", LICENCE.sub("", text))

@@ -1,15 +1,37 @@
 """The text of one split: which files it is in, and how they are read."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import compress
 from pathlib import Path
+from typing import NamedTuple
 
-from nextword.data import records
+import numpy as np
+
+from nextword.data import gutenberg, records
 from nextword.data.columns import Role
-from nextword.data.text import read_blocks, tidy
+from nextword.data.text import BLOCK, read_blocks, tidy
+from nextword.data.wrapping import Page
 from nextword.errors import UserError, require
 from nextword.files import digest
+
+SAMPLE = 1 << 20  # characters from a text's start that settle how it is read
+UNITS = {"line": re.compile(r"[^\n]*\n|[^\n]+"), "word": re.compile(r"\s*\S{1,100}(?:\s+\Z)?|\s+")}
+
+Document = tuple[str, Iterator[str]]  # its first block, and the others
+
+
+class Part(NamedTuple):
+    """The part of a text that one split gets."""
+
+    unit: str  # "document", or one of UNITS
+    owners: Path  # a file with a byte for each unit: the number of the split that has it
+    number: int
+
+    def chosen(self) -> np.ndarray:
+        """Return whether each unit of the text belongs to this part."""
+        return np.fromfile(self.owners, np.int8) == self.number
 
 
 class Opening(str):
@@ -25,40 +47,66 @@ class Source:
     verbatim: bool = False  # keep blank lines, line ends and accents as they are
     binary: bool = False  # also keep bytes that are not text
     column: str = "text"  # in a table
-    origin: str | None = None  # for messages, where the paths are a part that was cut from another text
-    documents: range | None = None  # take each record or file as a document, and read those of these numbers
+    documents: bool = False  # mark where each record or file begins
+    keep_licence: bool = False  # and the header, of a Project Gutenberg book
+    page: Page | None = None  # join the lines of each paragraph, which are wrapped to this page
+    part: Part | None = None  # by default the whole text
 
     def __str__(self) -> str:
         more = f" and {len(self.paths) - 1} more" if len(self.paths) > 1 else ""
-        return self.origin or f"{self.paths[0]}{more}"
+        return f"{self.paths[0]}{more}"
 
     def key(self) -> list[object]:
         """Return a cache key that is equal for equal text, wherever the files lie."""
         files = [[digest(path), records.is_table(path) and self.column] for path in self.paths]
-        document_range = [] if self.documents is None else [self.documents.start, self.documents.stop]
-        return [files, self.encoding, self.verbatim, self.binary, *document_range]
+        part = self.part and [self.part.owners.parent.name, self.part.number]
+        return [files, self.encoding, self.verbatim, self.binary, self.documents, self.keep_licence, self.page, part]
 
     def blocks(self) -> Iterator[str]:
         """Yield the text in blocks. If it is read as documents, each begins with an `Opening`."""
-        if self.documents is None:
-            for path in self.paths:
-                yield from self._tidied(self._read(path))
-        else:
-            for first, rest in islice(self.each_document(), self.documents.start, self.documents.stop):
-                yield Opening(first)
-                yield from rest
+        part = self.part
+        documents = self.each_document()
+        if part and part.unit == "document":
+            documents = compress(documents, part.chosen())
+        blocks = self._in_sequence(documents)
+        if part and part.unit in UNITS:
+            blocks = self._in_sequence(self._unless_empty(_gathered(_select(blocks, part))))
+        elif part and not self.documents:
+            blocks = _gathered(blocks)
+        return blocks
 
-    def each_document(self) -> Iterator[tuple[str, Iterator[str]]]:
-        """Yield each document's first block and its other blocks. An empty record or file is no document."""
+    def each_document(self) -> Iterator[Document]:
+        """Yield each file, or each record of a table, that is not empty."""
+        for blocks in self._untidy_documents():
+            yield from self._unless_empty(self.page.unwrap(blocks) if self.page else blocks)
+
+    def sample(self) -> str:
+        """Return the start of the text as it is typed, with a blank line between documents."""
+        text = ""
+        for blocks in self._untidy_documents():
+            for block in blocks:
+                text += block[:SAMPLE]
+                if len(text) >= SAMPLE:
+                    return text[:SAMPLE]
+            text += "\n"
+        return text
+
+    def _untidy_documents(self) -> Iterator[Iterable[str]]:
         for path in self.paths:
             text = self._read(path)
-            documents = ([record] for record in text) if records.is_table(path) else [text]
-            for blocks in map(self._tidied, documents):
-                if first := next(blocks, ""):
-                    yield first, blocks
+            for blocks in ([record] for record in text) if records.is_table(path) else [text]:
+                yield blocks if self.keep_licence else gutenberg.without_licence(blocks)
 
-    def _tidied(self, blocks: Iterable[str]) -> Iterator[str]:
-        return iter(blocks) if self.verbatim else tidy(blocks)
+    def _unless_empty(self, blocks: Iterable[str]) -> Iterator[Document]:
+        """Tidy a text, and yield it as one document if anything is left."""
+        rest = filter(None, blocks) if self.verbatim else tidy(blocks)
+        if first := next(rest, ""):
+            yield first, rest
+
+    def _in_sequence(self, documents: Iterable[Document]) -> Iterator[str]:
+        for first, rest in documents:
+            yield Opening(first) if self.documents else first
+            yield from rest
 
     def _read(self, path: Path) -> Iterator[str]:
         if records.is_table(path):
@@ -78,6 +126,29 @@ class Source:
         for line, cells in table.rows(whole=False):
             value = cells[table.places["text"]] if cells else None
             if isinstance(value, str):
+                if not self.binary:
+                    value = value.replace("\0", "\ufffd")  # a broken character, like half a surrogate pair
                 yield value.replace("\r\n", "\n").removesuffix("\n") + "\n"
             elif value is not None:
                 raise UserError(f"{path}, record {line}: {value} is not text. Choose another --data.column.")
+
+
+def _select(blocks: Iterable[str], part: Part) -> Iterator[str]:
+    """Yield the lines or words of each block that belong to a part."""
+    chosen = part.chosen()
+    done = 0
+    for block in blocks:
+        units = UNITS[part.unit].findall(block)
+        yield "".join(compress(units, chosen[done : done + len(units)].tolist()))
+        done += len(units)
+
+
+def _gathered(blocks: Iterable[str]) -> Iterator[str]:
+    """Join small blocks, such as a table's records, into large ones."""
+    text = ""
+    for block in blocks:
+        text += block
+        if len(text) >= BLOCK:
+            yield text
+            text = ""
+    yield text

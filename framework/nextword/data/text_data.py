@@ -1,7 +1,8 @@
 """The LightningDataModule for running text."""
 
 import inspect
-import sys
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -11,14 +12,16 @@ from nextword.data.base import Data
 from nextword.data.batches import Batches, Cut, Group, balanced_cut, sentence_groups, stream_groups
 from nextword.data.builtin import builtin_corpus
 from nextword.data.cache import Split, learn_tokenizer, tokenize
-from nextword.data.corpus import find_documents, find_files, hold_out, hold_out_documents
+from nextword.data.corpus import HELD_OUT, SplitFiles, find_corpus, hold_out
 from nextword.data.documents import DocumentBatches, packed_groups
 from nextword.data.records import is_table
 from nextword.data.source import Source
-from nextword.data.tokenizers import Tokenizer, Word, tokenizer_class
-from nextword.diagnostics import log
-from nextword.errors import require, require_positive, suggest
+from nextword.data.tokenizers import UNK, Tokenizer, Word, lacks_spaces, tokenizer_class
+from nextword.data.wrapping import Page
+from nextword.errors import UserError, require, require_positive, suggest
 from nextword.types import Config
+
+LEAST_UNK = 1e-4  # the share of <unk> among the words of a text that comes with a vocabulary of its own
 
 
 class TextData(Data):
@@ -32,13 +35,13 @@ class TextData(Data):
         "split_punctuation",
         "tokenizer_settings",
     )
-    file_options = ("encoding", "column")
+    file_options = (*Data.file_options, "column")
 
     def __init__(
         self,
         path: str | Path | None = None,
         tokenizer: str | None = None,
-        context: Literal["stream", "sentence", "document"] = "stream",
+        context: Literal["stream", "sentence", "document"] | None = None,
         batch_size: int = 20,
         segment: int = 35,
         streams: int = 1,
@@ -52,15 +55,20 @@ class TextData(Data):
         column: str = "text",
         tokenizer_settings: dict[str, int | float | bool | str] | None = None,
         shift: bool = False,
+        unwrap: bool | Literal["auto"] = "auto",
+        keep_licence: bool = False,
+        hold_out: Literal["distinct", "end"] = "distinct",
+        allow_seen: bool = False,
+        allow_unknown: bool = False,
     ) -> None:
         """
         Args:
             path: A text file; a folder whose file names say train, valid (or dev) and test; or one of ptb,
                 wikitext-2, wikitext-103, enwik8, text8, tinyshakespeare and lm1b. By default the built-in corpus.
-            tokenizer: word, char, byte, bpe or another plugin; hf:NAME; or a tokenizer.json. By default word, or a
-                standard corpus's own.
+            tokenizer: word, char, byte, bpe or another plugin; hf:NAME; or a tokenizer.json. By default a standard
+                corpus's own, word for a text with <unk>, and otherwise the model's choice: bpe, or word for n-grams.
             context: Whether state runs on through the text (stream), or starts afresh with each line (sentence), or
-                with each file and each record of a table (document).
+                with each file and each record of a table (document). By default document for tables, else stream.
             batch_size: Streams per device. In sentence context a batch has about batch_size × segment tokens.
             segment: Tokens per row and step. Gradients go back this far.
             streams: How many streams `validate` and `test` cut their text into. More is faster, and loses context.
@@ -75,24 +83,34 @@ class TextData(Data):
             column: The column that holds the text, in JSON Lines, Parquet, CSV and TSV files.
             tokenizer_settings: More arguments for a tokenizer of your own.
             shift: Begin the streams elsewhere in each epoch and under each seed, which moves the segments' borders.
+            unwrap: Join the lines of each paragraph. With auto, only if the text is hard-wrapped prose.
+            keep_licence: Keep the header and the licence of a Project Gutenberg book.
+            hold_out: Without a validation file, hold out what training has no copy of, with records drawn from all
+                over (distinct), or simply the last part (end).
+            allow_seen: Measure a trained model on a new text although it was trained on much of it.
+            allow_unknown: Train on with --init_from although its vocabulary lacks many of the words.
         """
-        super().__init__(path, batch_size, encoding)
+        super().__init__(path, batch_size, encoding, allow_seen, allow_unknown)
         require_positive(segment=segment, streams=streams, fit_streams=fit_streams, min_count=min_count)
         if vocabulary_size:
             require(vocabulary_size > 2, "vocabulary_size must be at least 3, to leave room beside <eos> and <unk>.")
-        self.context = context
+        self.context = context or ("document" if self._is_in_tables() else "stream")
         self.segment = segment
         self.streams = streams
         self.fit_streams = fit_streams
         self.verbatim = verbatim
         self.column = column
-        self.shift = shift and context == "stream"
+        self.shift = shift and self.context == "stream"
+        self.unwrap = unwrap
+        self.keep_licence = keep_licence
+        self.hold_out = hold_out
         # A file or folder of the same name takes precedence over a standard corpus.
         self.standard = None if Path(str(path)).exists() else standard.CORPORA.get(str(path))
 
-        name = tokenizer or (self.standard.tokenizer if self.standard else Word.kind)
-        self.tokenizer_class = tokenizer_class(name)
-        self.kind = self.tokenizer_class.kind
+        self.tokenizer_name = tokenizer or (self.standard and self.standard.tokenizer)  # or left to `choose_tokenizer`
+        if split_punctuation or min_count or tokenizer_settings:  # these ask for words
+            self.tokenizer_name = self.tokenizer_name or Word.kind
+        self.tokenizer_class = tokenizer_class(self.tokenizer_name or Word.kind)
         if self.standard and self.standard.tokenizer == self.kind:
             min_count = min_count or self.standard.min_count
         settings = dict(tokenizer_settings or {})
@@ -111,6 +129,23 @@ class TextData(Data):
         self._splits: dict[tuple[str, str], Split] = {}
 
     # Text
+
+    @property
+    def kind(self) -> str:
+        return self.tokenizer_class.kind
+
+    def choose_tokenizer(self, spaced: str, unspaced: str) -> str:
+        """Return the tokenizer's name. If it is still open, take the one for a script with or without spaces."""
+        if not self.tokenizer_name:
+            if "tokenizer" in vars(self):  # it has been learned or assigned already
+                return self.tokenizer.kind
+            words = self._sample.split()
+            if words.count(UNK) > LEAST_UNK * len(words):
+                self.tokenizer_name = Word.kind
+            else:
+                self.tokenizer_name = unspaced if lacks_spaces(self._sample) else spaced
+            self.tokenizer_class = tokenizer_class(self.tokenizer_name)
+        return self.tokenizer_name
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
@@ -146,20 +181,46 @@ class TextData(Data):
         )
         return path
 
+    def _is_in_tables(self) -> bool:
+        path = Path(str(self.path)).expanduser()
+        with suppress(UserError):  # reading the text reports it
+            splits = find_corpus(path, documents=False).values() if self.path and path.is_dir() else [(path,)]
+            return all(is_table(file) for files in splits for file in files)
+        return False
+
+    @cached_property
+    def _files(self) -> SplitFiles:
+        if self.location.is_dir():
+            return find_corpus(self.location, self.context == "document")
+        return {"train": (self.location,)}
+
+    @cached_property
+    def _leading_source(self) -> Source:
+        """The text that settles how every split is read: the training files', if there are any."""
+        return self._source(self._files.get("train") or self._files[min(self._files)])
+
+    @cached_property
+    def _sample(self) -> str:
+        return self._leading_source.sample()
+
+    @cached_property
+    def _page(self) -> Page | None:
+        """The page that the text is wrapped to, if its lines are to be joined."""
+        if self.unwrap is False or (self.unwrap == "auto" and self._leading_source.verbatim):
+            return None
+        lines = self._sample.split("\n")
+        page = Page.of(lines)
+        return page if self.unwrap is True or page.is_wrapped(lines) else None
+
     @cached_property
     def _sources(self) -> dict[str, Source]:
-        """The text of each split. If no file is for validation, the end of the training text is held out."""
-        by_document = self.context == "document"
-        find = find_documents if by_document else find_files
-        files = find(self.location) if self.location.is_dir() else {"train": (self.location,)}
-        sources = {name: self._source(paths) for name, paths in files.items()}
+        """The text of each split. If no file is for validation, some of the training text is held out."""
+        sources = {name: replace(self._source(paths), page=self._page) for name, paths in self._files.items()}
         if self.is_new_file():
             return {"valid": sources["train"], "test": sources["train"]}
         if "train" in sources and "valid" not in sources:
             missing = [name for name in ("valid", "test") if name not in sources]
-            log.info(f"Holding out the end of the text: 5% for {' and 5% for '.join(missing)}.")
-            divide = hold_out_documents if by_document else hold_out
-            sources |= divide(sources["train"], missing)
+            sources |= hold_out(sources["train"], missing, self.hold_out == "distinct")
         return sources
 
     def _source(self, paths: tuple[Path, ...]) -> Source:
@@ -167,27 +228,25 @@ class TextData(Data):
         if verbatim is None:
             verbatim = bool(self.standard) or ".tokens" in paths[0].suffixes or standard.is_standard_file(paths[0])
         binary = verbatim and self.tokenizer_class.reads_bytes
-        documents = range(sys.maxsize) if self.context == "document" else None  # all of them
-        return Source(paths, self.encoding, verbatim, binary, self.column, documents=documents)
+        documents = self.context == "document"
+        return Source(paths, self.encoding, verbatim, binary, self.column, documents, self.keep_licence or verbatim)
 
     def licensed(self, name: str, later: bool = False) -> list[str]:
-        """Return `[name]` if that split contains Project Gutenberg's licence, and otherwise nothing.
-
-        With `later`, also check and list the splits that follow it in the same file.
-        """
-        if self.standard:
-            return []
-        # The splits that were cut from one text, in the order of that text.
-        cut = [split for split in ("train", "valid", "test") if split in self._sources and self._sources[split].origin]
-        if name not in cut:
-            return [name] if gutenberg.holds_licence(self.source(name)) else []
-        paths = [self.source(split).paths[0] for split in cut]
-        to_check = cut[cut.index(name) :] if later else [name]
-        return [split for split in to_check if gutenberg.holds_licence(self.source(split), paths[: cut.index(split)])]
+        """Return `[name]` if that split has Project Gutenberg's licence. With `later`, check the later splits too."""
+        order = ["train", "valid", "test"]
+        names = [split for split in order[order.index(name) :] if split in self._sources] if later else [name]
+        return [split for split in names if any(map(gutenberg.WORDING.search, self.source(split).blocks()))]
 
     def protocol(self, name: str) -> Config:
-        streams = min(self.streams, len(self.split(name))) if self.context == "stream" else None
-        return {"context": self.context, "streams": streams, "segment": self.segment}
+        source = self.source(name)
+        return {
+            "context": self.context,
+            "streams": min(self.streams, len(self.split(name))) if self.context == "stream" else None,
+            "segment": self.segment,
+            "held_out": source.part and f"{1 / HELD_OUT:.0%}, {self.hold_out}",
+            "unwrapped": bool(source.page),
+            "keep_licence": source.keep_licence,
+        }
 
     def idle_options(self, command: str) -> dict[str, str]:
         idle: dict[str, str] = {}

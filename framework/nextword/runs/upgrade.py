@@ -2,6 +2,8 @@
 
 from typing import TypeVar
 
+from nextword import registry
+from nextword.data.standard import CORPORA
 from nextword.runs.settings import fingerprint
 from nextword.types import Config, Record, StateDict
 
@@ -17,13 +19,46 @@ ADDED_DEFAULTS = {
     "untied_biases": False,
 }
 
+# How earlier releases read a user's text and held out examples. They had no option for it.
+EARLIER_TEXT = {"unwrap": False, "keep_licence": True, "hold_out": "end"}
+EARLIER_EXAMPLES = {"hold_out": "any"}
+EARLIER_DATA_DEFAULTS = [
+    *EARLIER_TEXT.items(),
+    *EARLIER_EXAMPLES.items(),
+    ("tokenizer", "word"),
+    ("allow_seen", False),
+    ("allow_unknown", False),
+]
+
 # The rules of a test that release 0.1 recorded in the same words as today.
 PROTOCOL_OF_0_1 = {"split", "complete", "text", "vocabulary", "context", "streams", "segment", "precision"}
 
 
 def comparable(config: T) -> T:
     """Return a resolved config, or a part of one, in a form that is the same whichever release wrote it."""
-    return _without(config, ADDED_DEFAULTS)
+    config = _without(config, ADDED_DEFAULTS)
+    if isinstance(config, dict) and (options := _data_options(config)):
+        idle = EARLIER_TEXT if "unwrap" in options and _is_shipped(options) else {}
+        kept = {
+            item[0]: item[1] for item in options.items() if item not in EARLIER_DATA_DEFAULTS and item[0] not in idle
+        }
+        return type(config)(_with_data_options(config, kept))
+    return config
+
+
+def _data_options(config: Config) -> Config:
+    data = config.get("data")
+    options = data.get("init_args") if isinstance(data, dict) else None
+    return options if isinstance(options, dict) else {}
+
+
+def _with_data_options(config: Config, options: Config) -> Config:
+    return config | {"data": config["data"] | {"init_args": options}}
+
+
+def _is_shipped(options: Config) -> bool:
+    """Return whether the text is the built-in corpus or a standard one, which every release reads alike."""
+    return options.get("path") in (None, *CORPORA)
 
 
 def _without(config: T, defaults: Config) -> T:
@@ -41,8 +76,8 @@ def _without(config: T, defaults: Config) -> T:
 
 def fingerprints(recorded: str, config: Config | None) -> set[str]:
     """Return the fingerprint that a test recorded, and today's if an earlier release took it from the same config."""
-    if config and recorded in (fingerprint(config), fingerprint(_without(config, {}))):
-        return {recorded, fingerprint(comparable(config))}
+    if config and recorded in map(fingerprint, [config, _without(config, {}), _without(config, ADDED_DEFAULTS)]):
+        return {recorded, fingerprint(comparable(upgrade_config(config)))}
     return {recorded}
 
 
@@ -55,12 +90,25 @@ def shared_protocol_keys(one: Record, other: Record) -> set[str]:
 
 def upgrade_config(config: Config) -> Config:
     """Return a config with the values that an earlier release used, if that release resolved and stored it."""
-    return config
+    options = _data_options(config)
+    is_resolved = "at_test" in config and {"path", "batch_size", "encoding"} <= options.keys()
+    if not is_resolved or "hold_out" in options:
+        return config
+    if {"fit_streams", "verbatim", "tokenizer"} <= options.keys():  # running text
+        corpus = CORPORA.get(str(options["path"]))
+        options = options | {"tokenizer": options["tokenizer"] or (corpus.tokenizer if corpus else "word")}
+        return _with_data_options(config, options if _is_shipped(options) else options | EARLIER_TEXT)
+    if registry.top_package(registry.full_path(str(config["data"].get("class_path")))) in registry.HOME:
+        return _with_data_options(config, options | EARLIER_EXAMPLES)
+    return config  # a third party's class may not take the option
 
 
 def upgrade_checkpoint(checkpoint: StateDict) -> None:
-    """Add, in place, what a resume needs and release 0.1 did not store."""
+    """Add, in place, what earlier releases did not store."""
     checkpoint["config"] = upgrade_config(checkpoint["config"])
     fit_loop = checkpoint.get("loops", {}).get("fit_loop", {}).get("state_dict", {})
     for loader in fit_loop.get("combined_loader", []):
         loader["layout"].setdefault("shift", False)
+        for state in checkpoint.values():
+            if isinstance(state, dict) and "sketch" in state:  # the data's
+                state.setdefault("valid", loader["layout"].get("validation text"))

@@ -84,7 +84,7 @@ class CheckContext:
             lines = (generator.choices(WORDS, k=generator.randint(2, 8)) for _ in range(line_count))
             (folder / f"{name}.txt").write_text("".join(" ".join(words) + "\n" for words in lines))
         (folder / "test.txt").write_text(test)
-        return TextData(folder, batch_size=3, segment=segment, verbatim=True)
+        return TextData(folder, "word", batch_size=3, segment=segment, verbatim=True)
 
     def train(self, **arguments: Any) -> None:
         """Set `task` and `data`, and train for a few steps. `arguments` go to `new_task`."""

@@ -30,6 +30,7 @@ VOCABULARY_OPTIONS = "tokenizer vocabulary_size min_count lowercase split_punctu
 class KneserNey(LanguageModel):
     """The interpolated modified Kneser-Ney n-gram model (Chen & Goodman, 1998). It reads and writes ARPA."""
 
+    default_tokenizers = ("word", "char")
     lexicon: Backoff
 
     def __init__(
@@ -59,6 +60,8 @@ class KneserNey(LanguageModel):
         self.arpa = arpa
         self.arpa_encoding = arpa_encoding
         self.automatic_optimization = False
+        if arpa:
+            self.default_tokenizers = ("word", "word")  # the file's vocabulary
 
     def begin(self, data: TextData) -> None:
         if self.arpa:

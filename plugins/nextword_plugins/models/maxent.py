@@ -55,6 +55,7 @@ class Features(NgramLexicon):
 class MaxEnt(LanguageModel):
     """The maximum-entropy model with n-gram and skip-gram features (Rosenfeld, 1996). Pair it with GaussianPrior."""
 
+    default_tokenizers = ("word", "char")
     lexicon: Features
 
     def __init__(
