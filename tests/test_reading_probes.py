@@ -80,14 +80,72 @@ def test_a_row_for_each_reader_gives_the_result_of_their_means(times, trained):
         load(trained("kneser-ney")).probe(ReadingTimes("times.csv", "ms", group="item"))
 
 
-@pytest.mark.usefixtures("no_pictures")
-def test_repeated_texts_and_codes_for_missing_times_get_a_warning(times, trained, capsys):
-    probe(trained("kneser-ney"), "ReadingTimes", *OPTIONS)
-    assert not re.search(r"--probe.group|\bNA\b", capsys.readouterr().err)
-    times.loc[[2, 3], "ms"] = 0, -999
-    pandas.concat([times, times.assign(item=times.item + 6, ms=times.ms + 1000)]).to_csv("times.csv", index=False)
-    probe(trained("kneser-ney"), "ReadingTimes", *OPTIONS)
-    assert re.search(r"(?s)\b6 of the 12 .*--probe.group.*line 4: 2 .*\bNA\b", capsys.readouterr().err)
+def words_of(frame, **options):
+    """Return the time and the baseline's terms of each word, as the probe reads them from this table."""
+    frame.to_csv("times.csv", index=False)
+    return ReadingTimes("times.csv", "ms", group="item", order="zone", **options).corpus.values
+
+
+def table(text="the owl is in the barn", **columns):
+    words = text.split()
+    return pandas.DataFrame({"item": 1, "zone": range(1, len(words) + 1), "word": words, "ms": 300} | columns)
+
+
+def test_times_of_0_or_less_are_missing_before_the_readers_are_averaged():
+    frame = pandas.concat([table("the owl is", reader="a", ms=[0, 200, -999]), table("the owl is", reader="b", ms=0)])
+    frame.iloc[3, 3] = 400
+    assert words_of(frame)["time"] == pytest.approx([400, 200, np.nan], nan_ok=True)
+    assert words_of(frame, missing_up_to=None)["time"].tolist() == [200, 100, -499.5]
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["312,5", "1,204", "300"], [312.5, 1.204, 300]),
+        (["0.312", "1.204", "1"], [0.312, 1.204, 1]),
+        (["312,125", "1,204", "NA"], [312.125, 1.204, np.nan]),
+    ],
+)
+def test_a_column_shows_that_its_mark_is_a_decimal_one(cells, expected):
+    assert words_of(table("the owl is", ms=cells))["time"] == pytest.approx(expected, nan_ok=True)
+
+
+GERMAN = "die Eule ist in der Nacht wach und sie sieht alles was der Hund am Tag mit dem Kind macht"
+
+
+@pytest.mark.parametrize(
+    ("frame", "options", "kind", "named"),
+    [
+        (table("the owl is", ms=["300", "1,204", "312.5"]), {}, "decimals", "line 3: ms 1,204"),
+        (table("the owl is", ms=["300", "1.204", "312"]), {}, "decimals", "line 3: ms 1.204"),
+        (table(ms=[-1.5, 3, -20, -7, 9, -2]), {}, "negative", "--probe.missing_up_to"),
+        (table(Participant_ID="a").iloc[[0, 1, 2, 1]], {}, "rereading", "line 5"),
+        (pandas.concat([table(), table(item=2)]), {}, "repeats", "--probe.group"),
+        (table(zipf=4.5), {"frequency": "zipf"}, "counts", "--probe.log_frequency"),
+        (table(GERMAN), {}, "language", "--probe.language"),
+        (table("the xqzt is in the barn"), {}, "language", "--probe.frequency"),
+        (table().iloc[1:], {}, "start", "line 2"),
+    ],
+    ids=range(9),
+)
+def test_a_likely_slip_in_the_times_is_refused_until_it_is_accepted(frame, options, kind, named):
+    with pytest.raises(UserError) as error:
+        words_of(frame, **options)
+    assert mentions(str(error.value), named, f"--probe.accept {kind}")
+    assert len(words_of(frame, accept=kind, **options)["time"]) == len(frame.drop_duplicates())
+
+
+def test_the_named_language_gives_its_frequencies():
+    import wordfreq
+
+    expected = [wordfreq.zipf_frequency(word, "de") for word in GERMAN.split()]
+    assert words_of(table(GERMAN), language="de")["frequency"].tolist() == expected
+
+
+@pytest.mark.parametrize("options", [{"log_frequency": True}, {"frequency": "n", "baseline": "length"}, {"sheet": 2}])
+def test_an_option_that_cannot_act_is_refused(options):
+    with pytest.raises(UserError, match=f"--probe.{next(iter(options))}"):
+        ReadingTimes("times.csv", "ms", group="item", **options)
 
 
 @pytest.mark.usefixtures("no_pictures")

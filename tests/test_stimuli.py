@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import nextword as library
-from helpers import built_model, nextword, read_table, refusal, sentences
+from helpers import built_model, mentions, nextword, read_table, refusal, sentences
 from nextword import Model, UserError, diagnostics, load
 from nextword.data.tokenizers import Word
 from nextword.report.profiles import RegionProfile
@@ -25,7 +25,7 @@ from nextword_plugins.tokenizers.char import Char
 
 RUNS = [("kneser-ney",), *(("lstm", f"--data.tokenizer={kind}") for kind in ("char", "bpe"))]
 TEXTS = sentences(4, 3)
-WORDS = [[item, zone, word] for item, text in enumerate(TEXTS) for zone, word in enumerate(text.split(), 8)]
+WORDS = [[item, zone, word] for item, text in enumerate(TEXTS) for zone, word in enumerate(text.split(), 1)]
 GROUPED = ["--column=word", "--group=item", "--order=zone"]
 CHINESE = ["我们 在 这里 看 书 。", "他 的 书 在 那里 。", "一个 人 在 看 我们 的 书 。"]
 
@@ -202,7 +202,7 @@ def test_respelt_rows_keep_the_words_as_typed(trained, capsys):
 
 def test_several_models_give_one_long_table(trained):
     runs = [str(trained(*run)) for run in RUNS[:2]]
-    for options in GROUPED, GROUPED[:1]:
+    for options in GROUPED, ["--column=word", "--accept=alone"]:
         rows = read_table(nextword("score", "--models", *runs, "--input", tsv(WORDS), *options))
         assert rows == [{"model": run} | row for run in runs for row in score(run, "in.tsv", *options)]
     assert "lost" in refusal("score", "--models", runs[0], "lost", "--input=in.tsv", *GROUPED)
@@ -225,7 +225,7 @@ def test_a_frame_in_and_a_frame_out(trained):
         load(run).score(frame, column="text")
 
 
-def test_a_workbook_gives_what_its_table_gives(trained, capsys):
+def test_a_workbook_gives_what_its_table_gives(trained):
     run, rows = trained("kneser-ney"), [*WORDS, [9, 1, 'an "owl", too'], [9, 2, None], [9, 3, 1984]]
     expected = score(run, tsv([["" if cell is None else cell for cell in row] for row in rows]), *GROUPED)
     book = openpyxl.Workbook()
@@ -234,9 +234,9 @@ def test_a_workbook_gives_what_its_table_gives(trained, capsys):
     book.create_sheet("Notes").append(["item", "zone", "word"])
     book["Notes"].append([1, 1, "=A1"])
     book.save("in.XLSX")
-    assert score(run, "in.XLSX", *GROUPED) == expected
-    assert "Notes" in capsys.readouterr().err
     ask = ["score", "--ckpt_path", run, *GROUPED]
+    assert mentions(refusal(*ask, "--input=in.XLSX"), "Notes", "--sheet")
+    assert score(run, "in.XLSX", *GROUPED, "--sheet=1") == expected
     assert "C2" in refusal(*ask, "--input=in.XLSX", "--sheet=notes")
     assert "Sheet, Notes" in refusal(*ask, "--input=in.XLSX", "--sheet=x")
     assert "old.xls" in refusal(*ask, "--input", tsv(WORDS, name="old.xls"))
@@ -246,10 +246,16 @@ def test_a_workbook_gives_what_its_table_gives(trained, capsys):
     ("rows", "options", "message"),
     [
         (WORDS, ["--group=story"], "--group"),
-        ([*WORDS[:2], [0, "8.0", "x"]], [], "line 4: item 0"),
+        ([*WORDS[:2], [0, "1.0", "x"]], [], "line 4: item 0"),
         ([*WORDS[:2], [0, "last", "x"]], [], "line 4: zone"),
         ([*WORDS[:2], ["", 12, "x"]], [], "line 4: item"),
         (WORDS, ["--plot=a.jpg"], ".pdf, .svg or .png"),
+        (WORDS, ["--carry"], "--carry"),
+        (WORDS, ["--totals"], "--totals"),
+        (WORDS, ["--unit=token"], "--unit"),
+        (WORDS, ["--top=2"], "--top"),
+        (WORDS, ["--sheet=1"], "--sheet"),
+        (WORDS, ["--region=zone"], "--region"),
     ],
 )
 def test_a_mistake_is_named_with_its_row(rows, options, message, trained):
@@ -257,22 +263,58 @@ def test_a_mistake_is_named_with_its_row(rows, options, message, trained):
 
 
 @pytest.mark.parametrize(
-    ("rows", "options", "warning"),
+    ("rows", "options", "kind", "named"),
     [
-        (WORDS, GROUPED[:1], "--group"),
-        (sorted(WORDS, key=lambda row: row[2]), GROUPED[:2], "--order"),
-        ([[0, 8, "the"], [0, 9, "old"], [0, 11, "fox"]], GROUPED, "line 4: zone"),
-        ([["junk", *WORDS[0][1:]], *WORDS[1:]], GROUPED, "line 3: item 0"),
-        ([["Full", 1, "the"], ["full", 2, "fox"]], GROUPED, '"item Full" and "item full"'),
-        ([["1", 1, "the"], ["1.0", 2, "fox"]], GROUPED[:2], "line 2 and 3"),
-        ([[0, 1, "the"], [0, 2, "fox"], [0, 1, "a"]], GROUPED[:2], "line 4: zone"),
-        ([[0, 1, "the"], [0, 2, "NA"]], GROUPED, "line 3: NA"),
-        ([[0, 1, "the"], [0, 2, ""], [0, 3, ""]], GROUPED, "--column"),
-        (WORDS, [*GROUPED, "--carry"], "--carry"),
-        (WORDS, [*GROUPED, "--top=2"], "--top"),
+        (WORDS, GROUPED[:1], "alone", "--group"),
+        (WORDS, ["--column=word", "--carry"], "alone", "--group"),
+        ([[0, 1, "the"], [1, 1, "a"], [0, 2, "fox"]], GROUPED[:2], "scattered", "--order"),
+        ([["Full", 1, "the"], ["full", 1, "fox"]], GROUPED, "twins", '"item Full" and "item full"'),
+        ([["1", 1, "the"], ["1.0", 2, "fox"]], GROUPED[:2], "twins", "line 3"),
+        ([[0, 1, "the"], [0, 2, "fox"], [0, 1, "a"]], GROUPED[:2], "backward", "line 4: zone"),
+        ([[0, 1, "the"], [0, 2, "NA"]], GROUPED, "NA", "line 3: NA"),
+        ([[0, 1, "the fox"], [1, 1, "#NAME?"]], GROUPED[:1], "NA", "line 3"),
+        ([[0, 1, "the"], [0, 2, ""], [0, 3, ""]], GROUPED, "empty", "--column"),
+        ([[0, 2, "owl"], [0, 3, "sees"], [1, 2, "fox"]], GROUPED, "start", "line 2"),
+        ([[0, 1, "the"], [0, "1,002", "fox"]], GROUPED, "decimals", "line 3: 1,002"),
     ],
 )
-def test_a_doubtful_request_gets_a_warning(rows, options, warning, trained):
+def test_a_likely_slip_is_refused_until_it_is_accepted(rows, options, kind, named, trained):
+    ask = ["score", "--ckpt_path", trained("kneser-ney"), "--input", tsv(rows), *options]
+    assert mentions(refusal(*ask, "--accept=other"), named, f"--accept {kind}")
+    scored = read_table(nextword(*ask, "--accept", kind))
+    assert [row["word"] for row in scored if row["word"] != "<eos>"] == [
+        word for *_, text in rows for word in text.split(" ")
+    ]
+
+
+def test_a_missing_cell_is_refused_and_an_empty_one_is_free(trained):
+    run = trained("kneser-ney")
+    frame = pandas.DataFrame({"item": 1, "word": ["the", None, "owl"]})
+    with pytest.raises(UserError, match=r"row 1.*accept missing"):
+        load(run).score(frame, column="word", group="item")
+    frame.to_json("in.jsonl", orient="records", lines=True)
+    assert mentions(refusal("score", "--ckpt_path", run, "--input=in.jsonl", *GROUPED[:2]), "line 2", "--accept")
+    the, owl, _ = (row.surprisal for row in load(run).score("the owl"))
+    for given, accept in (frame, "missing"), (frame.fillna(""), None):
+        scored = load(run).score(given, column="word", group="item", accept=accept)
+        assert scored.surprisal.tolist() == pytest.approx([the, 0, owl])
+
+
+@pytest.mark.parametrize(("command", "option", "name"), [("score", "--plot", "a.svg"), ("embed", "--output", "a.npz")])
+def test_an_output_never_replaces_the_input(command, option, name, trained):
+    Path(name).write_text("the owl\n")
+    assert option in refusal(command, "--ckpt_path", trained("kneser-ney"), "--input", name, option, f"./{name}")
+    assert Path(name).read_text() == "the owl\n"
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "warning"),
+    [
+        ([[0, 1, "the"], [0, 2, "old"], [0, 4, "fox"]], GROUPED, "line 4: zone"),
+        ([["junk", *WORDS[0][1:]], *WORDS[1:]], GROUPED, "line 3: item 0"),
+    ],
+)
+def test_a_gap_or_one_late_start_gets_a_warning(rows, options, warning, trained):
     run = trained("kneser-ney")
     with diagnostics.collect() as warnings:
         score(run, tsv(rows), *options)
@@ -283,14 +325,16 @@ def test_a_sound_request_gets_no_warning(trained):
     run = trained("kneser-ney")
     with diagnostics.collect() as warnings:
         score(run, tsv(WORDS), *GROUPED)
+        score(trained(*RUNS[1]), "in.tsv", *GROUPED, "--respell=true")
     assert not warnings
 
 
-def test_conditions_that_run_together_get_a_warning(trained, capsys):
+def test_conditions_that_run_together_are_refused(trained):
+    run = trained("kneser-ney")
     table = tsv([[1, "a", "the fox"], [1, "b", "the owl"]], ["item", "Condition", "word"])
-    for group, warned in ("item,condition", False), ("item", True):
-        score(trained("kneser-ney"), table, "--column=word", "--group", group)
-        assert ("line 3: Condition" in capsys.readouterr().err) == warned
+    ask = ["score", "--ckpt_path", run, "--input", table, "--column=word"]
+    assert mentions(refusal(*ask, "--group=item"), "line 3: Condition", "--group", "--accept condition")
+    assert len(read_table(nextword(*ask, "--group=item,condition"))) == 2
 
 
 @pytest.mark.parametrize(

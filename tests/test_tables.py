@@ -1,6 +1,7 @@
 """The one table reader, through each of its callers."""
 
 import csv
+import datetime
 import io
 import json
 import logging
@@ -132,8 +133,94 @@ def test_every_layout_gives_the_same_rows(reader):
         book.active.append(row)
     book.active["XFD2"].font = book.active["A9999"].font = openpyxl.styles.Font(bold=True)
     book.save("a.xlsx")
-    if reader not in (corpus, parallel):
+    if reader is not corpus:
         assert reader(Path("a.xlsx")) == (expected or rows)
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    book.save("a.xlsx")
+    return Path("a.xlsx")
+
+
+@pytest.mark.parametrize("reader", [tagged, labelled, parallel, minimal, ratings])
+def test_one_of_several_sheets_must_be_chosen(reader):
+    names, rows, expected = TABLES[reader]
+    path = workbook(Pilot=[names, rows[0]], Main=[names, *rows])
+    with pytest.raises(UserError, match=r"Pilot, Main.*--(data|probe)\.sheet"):
+        reader(path)
+    assert reader(path, sheet="main") == reader(path, sheet=2) == (expected or rows)
+
+
+@pytest.mark.parametrize("reader", [tagged, labelled, parallel, minimal, ratings])
+def test_a_word_that_excel_has_converted_is_refused(reader):
+    names, rows, _ = TABLES[reader]
+    for value in True, datetime.date(2020, 3, 1), datetime.time(3, 30):
+        with pytest.raises(UserError, match=r"a\.xlsx, line 3.*Excel"):
+            reader(workbook(Main=[names, rows[0], (rows[1][0], value, *rows[1][2:])]))
+
+
+def test_a_label_may_be_a_truth_value_and_a_word_a_plain_number():
+    rows = [["premise", "hypothesis", "label", "date"], ["a hen", 1984, True, datetime.date(2020, 3, 1)]]
+    assert labelled(workbook(Main=rows)) == [("a hen", "1984", "TRUE")]
+
+
+POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:07\nsize 123\n"
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.csv", "a.jsonl", "a.txt.gz", "a.parquet", "a.xlsx"])
+def test_a_git_lfs_pointer_is_refused_under_any_name(name):
+    for reader in corpus, labelled:
+        with pytest.raises(UserError, match=f"{name}.*LFS"):
+            reader(saved(name, POINTER))
+
+
+@pytest.mark.parametrize(
+    ("text", "format"),
+    [
+        ('{"id": 1, "text": "an owl"}\n', "JSON"),
+        ('[{"text": "an owl"}]\n', "JSON"),
+        ("@UTF8\n*CHI:\tan owl .\n", "CHAT"),
+    ],
+)
+def test_another_format_is_refused_unless_it_is_declared_text(text, format):
+    path = saved("part-0", text)
+    for reader in corpus, tagged, labelled, minimal:
+        with pytest.raises(UserError, match=f"part-0.*{format}.*encoding"):
+            reader(path)
+    for options in {"encoding": "utf-8"}, {"verbatim": True}:
+        assert "".join(Source((path,), **options).blocks()) == text
+
+
+def test_text_that_only_resembles_a_format_is_text():
+    for line in "{an owl}", '["Hoo," it said.]', "@Beginner: an owl", "version 2 of https://git-lfs.github.com":
+        assert corpus(saved("a.txt", f'{line}\n{{"a": 1}}\n')) == [(line,), ('{"a": 1}',)]
+
+
+def test_a_taggers_file_without_sentence_ends_is_refused_unless_it_has_ids():
+    with pytest.raises(UserError, match=r"--data\.sentence_column"):
+        tagged(saved("a.txt", "the DET\nowl NOUN\n" * 101 + "\n"))
+    assert len(tagged(saved("a.tsv", "sentence_id\tword\ttag\n" + "1\tthe\tDET\n" * 202))) == 1
+    assert len(tagged(saved("a.txt", "the DET\nowl NOUN\n" * 101 + "\nit PRON\n"))) == 2
+
+
+def test_unspaced_text_is_not_tagged_as_words():
+    path = saved("a.txt", "今天天气很好我们去散步\n")
+    with pytest.raises(UserError, match=r"a\.txt.*--data\.format"):
+        list(TaggedData().read_input(path))
+    assert [example.source for example in TaggedData("columns").read_input(path)] == [("今天天气很好我们去散步",)]
+
+
+@pytest.mark.parametrize(("row", "kind"), [(("a hen", "hen a", "Order"), "twins"), (("a hen", "NA", "order"), "NA")])
+def test_a_likely_slip_in_minimal_pairs_is_refused_until_it_is_accepted(row, kind):
+    path = saved("a.tsv", written([["good", "bad", "construction"], ["an owl", "owl an", "order"], row]))
+    with pytest.raises(UserError, match=f"--probe.accept {kind}"):
+        minimal(path)
+    assert minimal(path, accept=kind) == [row[:2], ("an owl", "owl an")]
 
 
 @pytest.mark.parametrize("reader", [tagged, labelled, minimal, ratings])

@@ -20,6 +20,7 @@ WORD = re.compile(r"[\u3040-\u9fff]{1,2}|[^\s\u3040-\u9fff]+")  # a Chinese word
 FULL_STOP = re.compile(r"[.!?。！？]\W*$")
 NAME = re.compile(r"(?!(n/?a|nan|null|none|-?inf(inity)?)$)[^\W\d]", re.IGNORECASE)  # and not a missing number
 PLAIN_WORD = re.compile(r"[^\W\d][^\W\dA-Z]")  # Tag and 词性 begin so, but not NN, B-person or 1
+THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")  # 1,204 and 1.204 may also be whole numbers
 
 Choice = int | str | None  # the value of a column's option: a name, or a number from 1
 Row = tuple[int, list[str]]  # the line number and the cells
@@ -49,6 +50,7 @@ class Role(NamedTuple):
     synonyms: str = ""  # as in "word, token | text", where a name after a bar counts only if none before it is there
     kind: Literal["text", "word", "label"] = "text"  # a word may equal a column's name; a label has few values
     optional: bool = False
+    spelt: bool = False  # a model reads its cells, so one that Excel has converted is refused
 
     def place(self, width: int) -> int | None:
         """Return the index of the column that was chosen by its number, if there is one. -1 is the last."""

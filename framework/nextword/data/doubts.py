@@ -1,7 +1,7 @@
-"""Checks that a table's rows make the texts that its author meant. The warnings are signs of a slip, not proof."""
+"""Checks that a table's rows make the texts that its author meant."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 
 from nextword.data.columns import key, number
@@ -16,26 +16,33 @@ MAX_STARTS = 100  # an order with more different starts counts through all the t
 
 
 def check_groups(stimuli: Stimuli, repeats: bool = False) -> None:
-    """Refuse an order with ties, and warn of likely slips. With `repeats`, a piece may have several rows."""
-    slips: dict[str, str] = {}  # the first message of each kind
+    """Refuse ties in the order and likely slips, and note gaps. With `repeats`, a piece may have several rows."""
     starts = Counter[tuple[float, ...]]()
     first_pieces: dict[tuple[float, ...], Piece] = {}  # of the first text with each start
     rows = empty_rows = 0
     for text in stimuli.texts():
         if stimuli.order:
             _refuse_ties(stimuli, text, repeats)
-        for kind, piece, message in _slips(stimuli, text):
-            slips.setdefault(kind, f"{stimuli.where} {piece.line}: {message}")
+        else:
+            _check_table_order(stimuli, text)
+        for piece in after_gaps(text):
+            warn(
+                f"{stimuli.where} {piece.line}: {stimuli.header[stimuli.order[-1]]} skips a number. "
+                "The model does not see words that have no row.",
+                key=("gap", stimuli.where),
+            )
         start = text[0].order
         if start in starts or len(starts) < MAX_STARTS:
             starts[start] += 1
             first_pieces.setdefault(start, text[0])
         rows += len(text)
         empty_rows += sum(not piece.text for piece in text)
-    for message in slips.values():
-        warn(message)
     for usual_start, count in starts.most_common(1):
+        earliest = first_pieces[min(starts)]
         latest = first_pieces[max(starts)]
+        if len(starts) < MAX_STARTS and max(earliest.order, default=0) > 1:
+            message = "no text begins at 0 or 1, so the model would not see their first words. Add those rows."
+            stimuli.doubt("start", earliest.line, message)
         if count > max(1, starts.total() / 2) and latest.order > usual_start:
             warn(
                 f"{stimuli.where} {latest.line}: {stimuli.name(latest)} begins at a later "
@@ -43,13 +50,12 @@ def check_groups(stimuli: Stimuli, repeats: bool = False) -> None:
                 "Are its first rows missing, or labelled otherwise?"
             )
     for one, other in stimuli.twins():
-        warn(
-            f'{stimuli.where} {one.line} and {other.line}: "{stimuli.name(one)}" and "{stimuli.name(other)}" are read '
-            "as two texts. Is one a typing error?"
-        )
+        message = f'"{stimuli.name(one)}" and "{stimuli.name(other)}" would be two texts. Spell them alike.'
+        stimuli.doubt("twins", other.line, message)
     if empty_rows > rows / 2:
         column = stimuli.header[stimuli.places["text"]]
-        warn(f"{column} is empty in {empty_rows:,} of {rows:,} rows. Is it the right {stimuli.prefix}column?")
+        message = f"{column} is empty in {empty_rows:,} of {rows:,} rows. Choose another {stimuli.prefix}column."
+        stimuli.doubt("empty", earliest.line, message)
 
 
 def _refuse_ties(stimuli: Stimuli, text: Sequence[Piece], repeats: bool) -> None:
@@ -62,34 +68,23 @@ def _refuse_ties(stimuli: Stimuli, text: Sequence[Piece], repeats: bool) -> None
             )
 
 
-def _slips(stimuli: Stimuli, text: Sequence[Piece]) -> Iterator[tuple[str, Piece, str]]:
-    """Yield the kind, the piece and the message of each likely slip within a text."""
+def _check_table_order(stimuli: Stimuli, text: Sequence[Piece]) -> None:
+    """Refuse the signs that a text's rows, for which no order is given, are not one text as they stand."""
     name = stimuli.name(text[0])
-    prefix = stimuli.prefix
-    for piece in after_gaps(text):
-        column = stimuli.header[stimuli.order[-1]]
-        yield "gap", piece, f"{column} skips a number. The model does not see words that have no row."
-    for piece in text:
-        if piece.text in ("NA", "#N/A"):
-            yield "NA", piece, f"{piece.text} is read as a word. Where a region has none, leave its cell empty."
-    if stimuli.order:
-        return
+    advice = f"Give {stimuli.prefix}order, or add a column to {stimuli.prefix}group."
     if text[-1].number - text[0].number >= len(text):
-        message = f"the rows of {name} are not together, and are read in the table's order. Is {prefix}order missing?"
-        yield "order", text[0], message
+        stimuli.doubt("scattered", text[0].line, f"the rows of {name} are not together. {advice}")
     for place, column in enumerate(stimuli.header):
         if key(column) in CONDITIONS:
             for one, other in pairwise(text):
                 if one.cells[place] != other.cells[place]:
-                    message = f"{column} changes within {name}, which is read as one text. Does {prefix}group lack it?"
-                    yield "condition", other, message
+                    stimuli.doubt("condition", other.line, f"{column} changes within {name}. {advice}")
         if key(column) in COUNTERS:
             for one, other in pairwise(text):
                 before = number(one.cells[place])
                 after = number(other.cells[place])
                 if before is not None and after is not None and after < before:
-                    message = f"{column} goes back within {name}. Is {prefix}order missing, or part of {prefix}group?"
-                    yield "order", other, message
+                    stimuli.doubt("backward", other.line, f"{column} goes back within {name}. {advice}")
 
 
 def after_gaps(text: Sequence[Piece]) -> list[Piece]:

@@ -10,8 +10,8 @@ from itertools import chain, dropwhile, islice, zip_longest
 from pathlib import Path
 from statistics import mode
 
-from nextword.data.columns import LOOK_AHEAD, Role, Row, find_header, key, may_be_names, trimmed
-from nextword.data.text import read_lines, uncompressed_name
+from nextword.data.columns import LOOK_AHEAD, Choice, Role, Row, find_header, key, may_be_names, trimmed
+from nextword.data.text import open_text, read_lines, uncompressed_name
 from nextword.data.workbook import WORKBOOKS, read_sheet
 from nextword.diagnostics import inform
 from nextword.errors import UserError, require
@@ -84,14 +84,14 @@ class Table:
         layout: Layout | None = None,
         lines: Iterable[tuple[int, str]] | None = None,
         spaces: bool = False,
-        sheet: str | None = None,
+        sheet: Choice = None,
     ) -> None:
         """
         Args:
             layout: Gives the roles' positions in a file without a header, which is then read whole, not streamed.
             lines: The numbered lines of a delimited file, if the caller has read them or left some out.
             spaces: The cells are words, and any white space may stand between them.
-            sheet: The name of a workbook's sheet.
+            sheet: A workbook's sheet, by name or from 1.
         """
         self.path = path
         self.roles = roles
@@ -100,12 +100,14 @@ class Table:
         self.places: dict[str, int] = {}  # the index of each role's column
         self._spaces = spaces
         self._rows: Iterable[Row] = []
-        option = re.sub(r"[^-.]+$", "encoding", roles[0].option)  # --data.column goes with --data.encoding
+        self._converted: set[tuple[int, int]] = set()
+        prefix = re.sub(r"[^-.]+$", "", roles[0].option) or "--data."  # --probe.column goes with --probe.encoding
+        option = prefix + "encoding"
         if suffix(path) in RECORDS:
             self._open_records(read_objects(path, encoding, option))
             return
         if is_workbook(path):
-            lines = read_sheet(path, sheet)
+            lines = read_sheet(path, sheet, prefix + "sheet", self._converted)
         elif lines is None:
             lines = enumerate(read_lines(path, encoding, option), 1)
         self._open_delimited(dropwhile(lambda line: not line[1].strip(), lines), layout)
@@ -309,7 +311,14 @@ class Table:
         if suffix(self.path) in RECORDS:
             yield from self._record_rows(whole)
         width = len(self.header)
+        spelt = [self.places.get(role.name) for role in self.roles if role.spelt]
         for line, cells in self._rows:
+            for place in spelt:
+                if place is not None and (line, place) in self._converted:
+                    raise UserError(
+                        f"{self.path}, line {line}: Excel has turned a cell into the value {cells[place]}, and its "
+                        "spelling is lost. Format the column as Text, and type the cell again."
+                    )
             filled = len(trimmed(cells))
             if not filled:
                 yield line, []
@@ -363,7 +372,7 @@ def read_objects(
     if suffix(path) == ".parquet":
         yield from _parquet(path, None)
         return
-    for number, line in enumerate(read_lines(path, encoding, option), 1):
+    for number, line in enumerate(read_lines(path, encoding, option, plain=False), 1):
         if line.strip():
             try:
                 record = json.loads(line)
@@ -381,7 +390,8 @@ def _parquet(path: Path | str, names: list[str] | None) -> Iterator[tuple[int, R
             batches = file.iter_batches(256, columns=names)
             yield from enumerate((row for batch in batches for row in batch.to_pylist()), 1)
     except (ArrowException, OSError) as error:
-        raise UserError(f"{path} is not a readable Parquet file: {error}") from None
+        with open_text(path):  # which tells a Git LFS pointer
+            raise UserError(f"{path} is not a readable Parquet file: {error}") from None
 
 
 def _without_surrogates(value: object) -> object:

@@ -5,17 +5,18 @@ import re
 import sqlite3
 import unicodedata
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from nextword.data.columns import Role, number
+from nextword.data.columns import THOUSANDS, Role, number
 from nextword.data.records import Table
 from nextword.data.text import squeeze
 from nextword.errors import UserError, require
 from nextword.types import Record
 
 Columns = str | Sequence[str] | None  # names, or one string with commas between them
+NO_VALUE = re.compile(r"NA|NaN|<NA>|#N/A|#(NAME\?|VALUE!|REF!)")  # as R, pandas and Excel write it
 
 
 class Piece(NamedTuple):
@@ -61,46 +62,59 @@ class Stimuli:
         places: dict[str, int],
         prefix: str,
         trim: bool = True,
+        accept: Columns = None,
     ) -> None:
         """
         Args:
             where: Stands before a row's number in messages, as in "items.csv, line".
             places: The index of the column of each of the `roles`.
             prefix: Begins the roles' options, as "--probe." does.
-            trim: Strip the cells and unify their line ends.
+            trim: The rows are a table's: strip the cells, unify their line ends, and refuse a text that is NA.
+            accept: The kinds of `doubt` that the user has settled.
         """
         self.where = where
         self.header = header
         self.places = places
         self.prefix = prefix
+        self.accepted = listed(accept)
         self.group = [place for role, place in places.items() if role.startswith("group")]
         self.order = [place for role, place in places.items() if role.startswith("order")]
         self.grouped = bool(self.group or self.order)
         self._store: sqlite3.Connection | None = None
-        self._pieces = self._read_pieces(rows, _as_text if trim else str)
+        self._pieces = self._read_pieces(rows, trim)
 
     @staticmethod
     def roles(column: str | None, group: Columns, order: Columns, prefix: str) -> list[Role]:
         """Return the role of the text, and one for each column of the group and of the order."""
         synonyms = "text, sentence" if column and not (group or order) else ""
-        roles = [Role("text", f"{prefix}column", column, synonyms)]
+        roles = [Role("text", f"{prefix}column", column, synonyms, spelt=True)]
         for kind, names in ("group", listed(group)), ("order", listed(order)):
             for count, name in enumerate(names, 1):
                 roles.append(Role(f"{kind} {count}" if len(names) > 1 else kind, prefix + kind, name))
         return roles
 
     @classmethod
-    def read(cls, path: Path | str, roles: Sequence[Role], prefix: str, **options: Any) -> Self:
+    def read(cls, path: Path | str, roles: Sequence[Role], prefix: str, accept: Columns = None, **options: Any) -> Self:
         """Open a file of stimuli. The `options` go to `Table`."""
         table = Table(path, roles, **options)
         require(table.header, f"{path} is empty.")
-        return cls(f"{path}, line", table.header, (row for row in table.rows() if row[1]), table.places, prefix)
+        rows = (row for row in table.rows() if row[1])
+        return cls(f"{path}, line", table.header, rows, table.places, prefix, accept=accept)
 
-    def _read_pieces(
-        self, rows: Iterable[tuple[int, Sequence[object]]], as_text: Callable[[object], str]
-    ) -> Iterator[Piece]:
+    def doubt(self, kind: str, line: int, message: str) -> None:
+        """Refuse what is probably a slip, unless the user has accepted its kind."""
+        if kind not in self.accepted:
+            raise UserError(f"{self.where} {line}: {message} If it is meant so, pass {self.prefix}accept {kind}.")
+
+    def _read_pieces(self, rows: Iterable[tuple[int, Sequence[object]]], trim: bool) -> Iterator[Piece]:
         for count, (line, values) in enumerate(rows, 1):
-            cells = list(map(as_text, values))
+            cells = list(map(_as_text if trim else str, values))
+            text = cells[self.places["text"]]
+            if values[self.places["text"]] is None:
+                message = "the text is missing, and would count as empty. In pandas, read with keep_default_na=False."
+                self.doubt("missing", line, message)
+            if trim and NO_VALUE.fullmatch(text):
+                self.doubt("NA", line, f"{text} would be read as a word. Where there is none, leave the cell empty.")
             for place in self.group:
                 if not squeeze(cells[place]):
                     raise UserError(
@@ -109,7 +123,7 @@ class Stimuli:
                     )
             group = tuple(squeeze(cells[place]) for place in self.group)
             order = tuple(self._position(line, cells, place) for place in self.order)
-            yield Piece(count, line, cells[self.places["text"]], group, order, cells)
+            yield Piece(count, line, text, group, order, cells)
 
     def _position(self, line: int, cells: list[str], place: int) -> float:
         position = number(cells[place])
@@ -118,6 +132,8 @@ class Stimuli:
                 f'{self.where} {line}: {self.header[place]} is "{cells[place][:40]}", '
                 f"and {self.prefix}order takes numbers."
             )
+        if THOUSANDS.fullmatch(cells[place]):
+            self.doubt("decimals", line, f"{cells[place]} would be a fraction. Write thousands without a mark.")
         return position
 
     def keep(self) -> sqlite3.Connection:

@@ -19,6 +19,12 @@ from nextword.errors import UserError, require
 BLOCK = 1 << 23  # characters; no reader holds much more than this, however long a line is
 LONGEST_LINE = 10_000_000  # characters, in files that are read line by line
 BLANK_LINE = re.compile(r"\n[^\S\n]*(?=\n)")  # with the line end before it, which is quick to search for
+LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+# How the files begin that hold text among other things, and what to do with them.
+SIGNATURES = {
+    r'[\s\[]*\{\s*"[^"\n]*"\s*:': "JSON. Records are read from JSON Lines, under a name that ends in .jsonl",
+    r"@(UTF8|Begin)\s*(\n|$)": "a CHAT transcript, as in CHILDES. Save its utterances alone, as CLAN's FLO does",
+}
 
 
 @contextmanager
@@ -34,10 +40,14 @@ def open_text(
         with sys.stdin.buffer if str(path) == "-" else open(path, "rb") as file:
             stream: Any = file
             stream = xopen(stream if hasattr(stream, "peek") else io.BufferedReader(stream), "rb", threads=0)
+            if stream.peek(4).startswith(LFS_POINTER):
+                raise UserError(f"{path} is only a Git LFS pointer. Fetch the file itself with `git lfs pull`.")
             if stream.peek(4).startswith(byte_order_mark):
                 stream.read(len(byte_order_mark))
             encoding = encoding or json.detect_encoding(stream.peek(4)[:4])
             yield io.TextIOWrapper(stream, encoding, **options)
+    except UserError:
+        raise
     except UnicodeDecodeError:
         naming = f" or name its encoding, as in {option} cp1252" if option else ""
         raise UserError(
@@ -49,6 +59,13 @@ def open_text(
         raise UserError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
     except Exception as error:  # each decompressor has error classes of its own
         raise UserError(f"Cannot read {path}, which may be a damaged compressed file: {error}.") from error
+
+
+def _require_plain(path: Path | str, start: str, encoding: str | None, option: str) -> None:
+    """Refuse a file that starts with a format's signature. Naming UTF-8, which needs no name, says that it is text."""
+    for signature, kind in SIGNATURES.items():
+        if re.match(signature, start) and encoding != "utf-8":
+            raise UserError(f"{path} is {kind}." + (option and f" To read all of it as text, pass {option} utf-8."))
 
 
 def uncompressed_name(path: Path | str) -> str:
@@ -66,10 +83,14 @@ def squeeze(text: str) -> str:
     return " ".join(normalize(text).split())
 
 
-def read_lines(path: Path | str, encoding: str | None = None, option: str = "--data.encoding") -> Iterator[str]:
-    """Yield each line as it was typed, blank ones too, without its line end."""
+def read_lines(
+    path: Path | str, encoding: str | None = None, option: str = "--data.encoding", plain: bool = True
+) -> Iterator[str]:
+    """Yield each line as it was typed, blank ones too, without its line end. Unless `plain`, they may be JSON."""
     with open_text(path, encoding, option, newline="\n") as file:
         for number, line in enumerate(split_lines(file), 1):
+            if plain and number == 1:
+                _require_plain(path, line, encoding, option)
             if len(line) > LONGEST_LINE:
                 raise UserError(
                     f"{path}, line {number} has over {LONGEST_LINE:,} characters. Cut it into shorter lines."
@@ -98,11 +119,17 @@ def split_lines(file: IO[str]) -> Iterator[str]:
         yield rest
 
 
-def read_blocks(path: Path, encoding: str | None = None, **options: Any) -> Iterator[str]:
+def read_blocks(
+    path: Path, encoding: str | None = None, option: str = "--data.encoding", **options: Any
+) -> Iterator[str]:
     """Yield the text in blocks that end at a line's end or, in a very long line, between two words."""
-    with open_text(path, encoding, **options) as file:
+    with open_text(path, encoding, option, **options) as file:
+        unchecked = options.get("newline") is None  # a file that is read verbatim may have any format
         pending = ""
         while chunk := file.read(BLOCK):
+            if unchecked:
+                _require_plain(path, chunk, encoding, option)
+                unchecked = False
             pending += chunk
             cut = pending.rfind("\n") + 1
             if not cut and len(pending) >= BLOCK:

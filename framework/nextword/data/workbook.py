@@ -10,27 +10,27 @@ from operator import is_not
 from pathlib import Path
 from typing import Any
 
-from nextword.diagnostics import warn
+from nextword.data.columns import Choice
+from nextword.data.text import open_text
 from nextword.errors import UserError, require
 
 WORKBOOKS = {".xlsx", ".xlsm", ".xls", ".ods"}  # the last two are known only to be refused
 
 
-def read_sheet(path: Path | str, name: str | None = None) -> Iterator[tuple[int, str]]:
-    """Read the named sheet, or the first that is visible and not empty. A formula gives the value that was saved."""
+def read_sheet(
+    path: Path | str, sheet: Choice, option: str, converted: set[tuple[int, int]]
+) -> Iterator[tuple[int, str]]:
+    """Read the sheet that `option` chose, or the only one that shows anything. A formula gives its saved value.
+
+    `converted` receives the row's number and the column's index of each truth value, date and formatted number.
+    """
     with closing(_open(path, values=True)) as values, closing(_open(path, values=False)) as formulas:
-        if name:
-            titles = [title for title in values.sheetnames if title.casefold() == name.casefold()]
-            require(titles, f"{path} has no sheet {name}, only {', '.join(values.sheetnames)}.")
-        else:
-            titles = [
-                sheet.title for sheet in values if sheet.sheet_state == "visible" and any(map(_filled, _rows(sheet)))
-            ]
-        if len(titles) > 1:
-            warn(
-                f"{path}: the sheet {titles[0]} is read, and not {', '.join(titles[1:])}. "
-                "Where there is an option such as --sheet, it names another."
-            )
+        titles = [each.title for each in values if each.sheet_state == "visible" and any(map(_filled, _rows(each)))]
+        if sheet is not None:
+            named = [title for title in values.sheetnames if title.casefold() == str(sheet).casefold()]
+            titles = named or [title for number, title in enumerate(titles, 1) if str(number) == str(sheet)]
+            require(titles, f"{path} has no sheet {sheet}, only {', '.join(values.sheetnames)}.")
+        require(len(titles) < 2, f"{path} has the sheets {', '.join(titles)}. Choose one with {option}.")
         if not titles:
             return
         rows = zip(_rows(values[titles[0]]), _rows(formulas[titles[0]]), strict=True)
@@ -42,6 +42,8 @@ def read_sheet(path: Path | str, name: str | None = None) -> Iterator[tuple[int,
                 if cell.value is None and cell.data_type == "n":
                     raise UserError(f"{path}: the formula in {typed.coordinate} has no value. Open and save it.")
                 texts[typed.column] = _as_text(cell.value)
+                if cell.data_type == "b" or (cell.data_type in "nd" and cell.number_format not in ("General", "@")):
+                    converted.add((number, typed.column - 1))
             if texts:
                 last_filled = number
                 output = io.StringIO()
@@ -62,7 +64,8 @@ def _open(path: Path | str, values: bool) -> Any:
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror or error}.") from None
     except Exception:  # whatever its zip or XML reader met
-        raise UserError(f"{path} is damaged, locked or no .xlsx workbook. Save it as .xlsx or .csv.") from None
+        with open_text(path):  # which tells a Git LFS pointer
+            raise UserError(f"{path} is damaged, locked or no .xlsx workbook. Save it as .xlsx or .csv.") from None
 
 
 def _rows(sheet: Any) -> Iterator[Any]:

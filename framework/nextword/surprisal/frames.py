@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from nextword.data.stimuli import Columns, Stimuli
-from nextword.diagnostics import warn
 from nextword.errors import require
 from nextword.surprisal.measures import Scoring
 from nextword.surprisal.table import ModelLoader, ScoreTable
@@ -27,6 +26,7 @@ def scored_frame(
     order: Columns = None,
     totals: bool = False,
     blank_lines: bool = False,
+    accept: Columns = None,
     **options: Any,
 ) -> "DataFrame":
     """Return the table that `nextword score` would write for this frame, with the types of its columns kept.
@@ -43,14 +43,9 @@ def scored_frame(
         matches = [index for index, name in enumerate(header) if name == role.chosen] or role.named(header)
         require(len(matches) == 1, f"{role.option}={role.chosen!r} must name one of the columns: {', '.join(header)}.")
         role_columns[role.name] = matches[0]
-    if missing := frame.iloc[:, role_columns["text"]].isna().sum():
-        warn(
-            f"{column} is missing in {missing:,} rows, which count as empty. "
-            'If they were words such as "null" or "NA", read the file with keep_default_na=False.'
-        )
 
     cells = frame.astype(object).where(frame.notna(), None).itertuples(index=False)
-    stimuli = Stimuli("The frame, row", header, enumerate(cells), role_columns, "")
+    stimuli = Stimuli("The frame, row", header, enumerate(cells), role_columns, "", accept=accept)
     table = ScoreTable(stimuli, Scoring(**options), models, long, totals, blank_lines)
     rows = list(table.rows())
 

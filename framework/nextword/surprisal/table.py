@@ -2,14 +2,13 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain, islice, tee
 
 from nextword.data.columns import key
 from nextword.data.doubts import check_groups
 from nextword.data.stimuli import Piece, Stimuli
-from nextword.diagnostics import warn
-from nextword.errors import printable
+from nextword.errors import printable, require
 from nextword.language_model import LanguageModel
 from nextword.scoring.lines import CJK_OR_THAI
 from nextword.surprisal.measures import Figures, Scoring, Surprisal
@@ -60,34 +59,29 @@ class ScoreTable:
                 self.names[index] = name
 
     def _choose_measures(self) -> None:
-        """Set `own`, and reset the options that do not apply to this layout."""
+        """Set `own`, and refuse the options that ask for another layout."""
         scoring = self.scoring
         if self.stimuli.grouped:
-            ignored = {"totals": self.totals, "blank_lines": self.blank_lines, "carry": scoring.carry}
+            conflicts = {"totals": self.totals, "blank_lines": self.blank_lines, "carry": scoring.carry}
             reason = "each row of a group gets one row of output, and each group is scored as a separate text"
-            self.scoring = replace(scoring, carry=False, unit="word")
             self.own = scoring.columns(pieces=True)
         elif self.totals:
-            ignored = {"measures": bool(scoring.extras)}
+            conflicts = {"measures": bool(scoring.extras)}
             reason = "--totals gives only the sum for each line"
-            self.scoring = replace(scoring, measures=None, unit="word")
             self.own = TOTALS_COLUMNS
         else:
             self.own = scoring.columns()
             return
-        ignored["unit"] = scoring.unit != "word"
-        for option, is_set in ignored.items():
-            if is_set:
-                warn(f"--{option} has no effect: {reason}.")
+        conflicts["unit"] = scoring.unit != "word"
+        for option, is_set in conflicts.items():
+            require(not is_set, f"Leave out {self.stimuli.prefix}{option}: {reason}.")
 
     def rows(self, watch: Watcher = lambda *_: None) -> Iterator[tuple[str, Piece, Figures]]:
         """Yield the model's name, the input row and the figures of each output row: by model, in the input's order."""
-        any_respelled = False
         for model, load_model in self.models.items():
             if self.long:
                 log.info(printable(f"Scoring with {model}."))
             surprisal = Surprisal(*load_model(), self.scoring)
-            any_respelled |= bool(surprisal.respell)
             if self.stimuli.grouped:
                 rows = self.stimuli.in_input_order(self._score_groups(surprisal, model, watch))
             else:
@@ -95,8 +89,6 @@ class ScoreTable:
             for piece, figures in rows:
                 yield model, piece, figures
             del surprisal, rows  # so that two models are never in memory together
-        if self.scoring.respell and not any_respelled:
-            warn("--respell has no effect: it is for models whose tokens are words.")
 
     def _score_groups(self, surprisal: Surprisal, model: str, watch: Watcher) -> Iterator[tuple[Piece, Figures]]:
         """Score the rows of each group as the pieces of one text."""
@@ -110,9 +102,8 @@ class ScoreTable:
         """Score each row as a line of text."""
         pieces = iter(self.stimuli)
         first_pieces = list(islice(pieces, INSPECTED_ROWS))
-        is_first_model = model == next(iter(self.models))
-        if self.tabular and not self.scoring.carry and is_first_model:
-            _warn_if_group_is_missing(self.stimuli, first_pieces)
+        if self.tabular:
+            _require_sentences(self.stimuli, first_pieces)
 
         to_score, to_report = tee(chain(first_pieces, pieces))
         texts = (piece.text for piece in to_score)
@@ -131,15 +122,15 @@ class ScoreTable:
                     yield piece, row
 
 
-def _warn_if_group_is_missing(stimuli: Stimuli, pieces: list[Piece]) -> None:
-    """Warn if rows that are scored as sentences look like the words or regions of longer texts."""
+def _require_sentences(stimuli: Stimuli, pieces: list[Piece]) -> None:
+    """Refuse rows that would be scored as sentences, and look like the words or regions of longer texts."""
     texts = [piece.text for piece in pieces if piece.text]
     # Five or more characters of Chinese are probably a sentence.
     single_words = sum(len(text.split()) == 1 and (len(text) < 5 or not CJK_OR_THAI.search(text)) for text in texts)
     has_regions = any(key(name) in ("region", "regionnumber", "regionname") for name in stimuli.header)
     if len(texts) > 2 and (single_words > 0.8 * len(texts) or has_regions):
-        warn(
-            f"The rows look like {'regions' if has_regions else 'single words'}, and each is scored as a separate "
-            "sentence, without context. To read them as pieces of longer texts, name the texts' column with "
-            f"{stimuli.prefix}group."
+        message = (
+            f"each of these {'regions' if has_regions else 'words'} would be scored as a sentence, without context. "
+            f"Name the columns that say which text a row is in with {stimuli.prefix}group."
         )
+        stimuli.doubt("alone", pieces[0].line, message)

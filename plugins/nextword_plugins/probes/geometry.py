@@ -17,7 +17,6 @@ from nextword.advice import warn_of_unknown, warn_of_unknown_in_split
 from nextword.data.text import normalize
 from nextword.data.vectors import read_vectors
 from nextword.decoding import Cursor
-from nextword.diagnostics import warn
 from nextword.errors import require
 from nextword_plugins.probes import isotropy
 from nextword_plugins.probes.cones import UNSEEN, band_title, draw_cones, frequency_bands
@@ -25,6 +24,7 @@ from nextword_plugins.probes.passages import SplitName, passages, spread
 from nextword_plugins.probes.sentence_vectors import describe_sentences, lines_of_file, lines_of_split
 from nextword_plugins.probes.similarity import Rating, Space, read_ratings
 from nextword_plugins.probes.vocabularies import pretrained_space, unsorted_space
+from nextword_plugins.sheets import require_workbook
 
 THIS_RUN = "this run"
 PASSAGE = 100  # tokens in each passage from which hidden states are taken
@@ -53,6 +53,7 @@ class Geometry(Probe):
         sentences: str | None = None,
         centre: bool = False,
         ranks: SplitName | None = None,
+        sheet: int | str | None = None,
     ) -> None:
         """
         Args:
@@ -69,6 +70,7 @@ class Geometry(Probe):
             sentences: A text file in `encoding`, whose lines' vectors are compared in place of the split's.
             centre: Subtract the mean word vector first (Biś et al., 2021).
             ranks: Rank this run's words by their count in this split. Those that it lacks form a band of their own.
+            sheet: The ratings' sheet in an Excel workbook that has several, by name or counted from 1.
         """
         require(tokens == 0 or tokens > 1, f"tokens must be 0 or at least 2, not {tokens}.")
         self.similarity = _as_list(similarity)
@@ -80,12 +82,9 @@ class Geometry(Probe):
         self.columns = first_column, second_column, score_column
         self.vectors_encoding = vectors_encoding or encoding
         for name, column in zip(["first", "second", "score"], self.columns, strict=True):
-            if column is not None and not similarity:
-                warn(f"--probe.{name}_column has no effect: there is no --probe.similarity.")
-        if vectors_encoding and not vectors:
-            warn("--probe.vectors_encoding has no effect: there are no --probe.vectors.")
-        if encoding and not similarity and not sentences and (vectors_encoding or not vectors):
-            warn("--probe.encoding has no effect: no file is read in it.")
+            require(column is None or similarity, f"--probe.{name}_column needs --probe.similarity.")
+        require_workbook(sheet, "--probe.sheet", self.similarity)
+        self.sheet = sheet
         self.sentences = sentences
         self.centre = centre
         self.ranks = ranks
@@ -94,7 +93,7 @@ class Geometry(Probe):
     def files(self) -> tuple[dict[str, list[Rating]], dict[str, Space]]:
         """The ratings and the other word vectors, each by a short name."""
         ratings = {
-            name: read_ratings(Path(path).expanduser(), self.encoding, *self.columns)
+            name: read_ratings(Path(path).expanduser(), self.encoding, *self.columns, self.sheet)
             for name, path in _by_short_name(self.similarity).items()
         }
         return ratings, {name: self.read_space(path) for name, path in _by_short_name(self.vectors).items()}

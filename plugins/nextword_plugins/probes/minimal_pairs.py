@@ -25,6 +25,7 @@ from nextword.types import Record
 from nextword_plugins.probes.accuracy import draw_accuracy, with_interval
 from nextword_plugins.probes.pairs import Pair, read_pairs
 from nextword_plugins.probes.trees import penn_spelling
+from nextword_plugins.sheets import require_workbook
 
 TIE = 1e-5  # nats; a smaller difference is rounding
 
@@ -45,6 +46,8 @@ class MinimalPairs(Probe):
         bad_column: int | str | None = None,
         construction_column: int | str | None = None,
         phenomenon_column: int | str | None = None,
+        sheet: int | str | None = None,
+        accept: str | None = None,
     ) -> None:
         """
         Args:
@@ -56,13 +59,18 @@ class MinimalPairs(Probe):
             bad_column: The bad sentences' column.
             construction_column: The column that groups the pairs. Without one, each file is a group.
             phenomenon_column: The column that groups the constructions, as BLiMP's linguistics_term does.
+            sheet: The sheet of an Excel workbook that has several, by name or counted from 1.
+            accept: What looks like a slip in the table and is meant: NA, twins or both, with a comma between them.
         """
         require_positive(limit=limit)
+        require_workbook(sheet, "--probe.sheet", [path])
         self.path = Path(path).expanduser()
         self.limit = limit
         self.normalize = normalize
         self.encoding = encoding
         self.columns = good_column, bad_column, construction_column, phenomenon_column
+        self.sheet = sheet
+        self.accept = accept
 
     @classmethod
     def example(cls, folder: Path) -> Self:
@@ -73,7 +81,7 @@ class MinimalPairs(Probe):
     def constructions(self) -> dict[str, list[Pair]]:
         """The pairs of each construction, sampled down to `limit`."""
         groups = defaultdict(list)
-        for pair in read_pairs(self.path, self.encoding, *self.columns):
+        for pair in read_pairs(self.path, self.encoding, *self.columns, self.sheet, self.accept):
             groups[pair.construction].append(pair)
         rng = random.Random(0)
         samples = {}

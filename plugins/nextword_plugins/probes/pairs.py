@@ -8,8 +8,8 @@ from typing import NamedTuple
 from nextword.data.columns import Choice, Role, key, number
 from nextword.data.corpus import list_files
 from nextword.data.records import JSON_LINES, Table, has_tabs, is_table, read_objects, suffix
+from nextword.data.stimuli import NO_VALUE, listed
 from nextword.data.text import squeeze, uncompressed_name
-from nextword.diagnostics import warn
 from nextword.errors import UserError, require
 
 GOOD = "good", "grammatical", "gram", "acceptable", "correct", "right", "well-formed"
@@ -34,6 +34,8 @@ def read_pairs(
     bad: Choice = None,
     construction: Choice = None,
     phenomenon: Choice = None,
+    sheet: Choice = None,
+    accept: str | None = None,
 ) -> list[Pair]:
     """Read one file, or all those in a folder. A file's name is the construction, unless its rows give one."""
 
@@ -44,8 +46,8 @@ def read_pairs(
 
     construction_names = "construction | uid | condition, phenomenon"
     roles = [
-        Role("good", "--probe.good_column", good, _synonyms(GOOD)),
-        Role("bad", "--probe.bad_column", bad, _synonyms(BAD)),
+        Role("good", "--probe.good_column", good, _synonyms(GOOD), spelt=True),
+        Role("bad", "--probe.bad_column", bad, _synonyms(BAD), spelt=True),
         Role("construction", "--probe.construction_column", construction, construction_names, optional=True),
         Role("phenomenon", "--probe.phenomenon_column", phenomenon, "linguistics_term, phenomenon", optional=True),
     ]
@@ -53,14 +55,19 @@ def read_pairs(
     for file in list_files(path, holds_pairs) if path.is_dir() else [path]:
         name = Path(uncompressed_name(file)).stem
         if not (good or bad) and _lists_sentences(file, encoding):
+            require(phenomenon is None, f"Leave out --probe.phenomenon_column: {file} has lists of sentences.")
             pairs += _listed_pairs(file, name, encoding, str(construction or "UID"))
         else:
-            pairs += _table_pairs(Table(file, roles, encoding, lambda columns: ["good", "bad"]), name)
+            table = Table(file, roles, encoding, lambda columns: ["good", "bad"], sheet=sheet)
+            pairs += _table_pairs(table, name, "NA" in listed(accept))
     require(pairs, f"{path} holds no pairs. They are read from .jsonl, .parquet, .csv, .tsv and tabbed .txt files.")
     names = sorted({pair.construction for pair in pairs}, key=lambda name: (key(name), name))
     for one, other in pairwise(names):
-        if key(one) == key(other) != "":
-            warn(f"{path}: {one} and {other} count as two constructions.")
+        if key(one) == key(other) != "" and "twins" not in listed(accept):
+            raise UserError(
+                f"{path}: {one} and {other} would count as two constructions. Spell them alike. "
+                "If it is meant so, pass --probe.accept twins."
+            )
     return pairs
 
 
@@ -70,7 +77,7 @@ def _synonyms(words: tuple[str, ...]) -> str:
     return ", ".join(names[:4]) + " | " + ", ".join(names[4:])
 
 
-def _table_pairs(table: Table, name: str) -> Iterator[Pair]:
+def _table_pairs(table: Table, name: str, accepts_na: bool) -> Iterator[Pair]:
     for line, (good, bad, construction, phenomenon) in table:
         are_numbers = number(good) is not None and number(bad) is not None  # as answers under "correct" and "wrong"
         require(
@@ -78,6 +85,11 @@ def _table_pairs(table: Table, name: str) -> Iterator[Pair]:
             f'{table.path}, line {line}: "{good}" and "{bad}" are not two sentences. Choose their columns with '
             "--probe.good_column and --probe.bad_column.",
         )
+        if (NO_VALUE.fullmatch(good) or NO_VALUE.fullmatch(bad)) and not accepts_na:
+            raise UserError(
+                f'{table.path}, line {line}: "{good}" or "{bad}" stands for a missing sentence. Delete the row. '
+                "If it is meant so, pass --probe.accept NA."
+            )
         yield Pair(squeeze(construction) or name, good, bad, MERGED_PHENOMENA.get(phenomenon, squeeze(phenomenon)))
 
 

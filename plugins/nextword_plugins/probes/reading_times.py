@@ -16,12 +16,12 @@ from nextword import Findings, LanguageModel, Probe, TextData, load
 from nextword.data.columns import Role
 from nextword.data.stimuli import Stimuli, listed
 from nextword.data.text import normalize
-from nextword.diagnostics import warn
 from nextword.errors import require
 from nextword.surprisal import Scoring, Surprisal
 from nextword.types import Record
 from nextword_plugins.probes import readings
 from nextword_plugins.probes.regression import MIN_CLUSTERS, Regression, held_out_log_likelihood
+from nextword_plugins.sheets import require_workbook
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -58,8 +58,10 @@ class ReadingTimes(Probe):
         known_to: list[str] | None = None,
         respell: bool = False,
         boundary: bool = True,
-        sheet: str | None = None,
+        sheet: int | str | None = None,
         encoding: str | None = None,
+        missing_up_to: float | None = 0,
+        accept: str | None = None,
     ) -> None:
         """
         Args:
@@ -76,8 +78,10 @@ class ReadingTimes(Probe):
             known_to: Drop the words that any of these runs does not know. Give each model the same list.
             respell: For a word model, spell the text as its vocabulary does: marks apart, lower case, N for numbers.
             boundary: Charge a subword model's word for its own end, and not the next word.
-            sheet: The sheet of an Excel workbook. By default the first.
+            sheet: The sheet of an Excel workbook that has several, by name or counted from 1.
             encoding: The file's encoding, where that is not UTF-8 or UTF-16.
+            missing_up_to: Times of this or less count as missing. With null all are fitted, as residuals must be.
+            accept: What looks like a slip in the table and is meant, with commas between them, as in NA,repeats.
         """
         require(0 <= spillover <= 10, f"spillover must be from 0 to 10 words, not {spillover}.")
         require(
@@ -86,6 +90,8 @@ class ReadingTimes(Probe):
         self.path = Path(path).expanduser()
         self.encoding = encoding
         self.sheet = sheet
+        self.missing_up_to = missing_up_to
+        self.accept = accept
         self.baseline = [name for name in listed(baseline) if name]
         self.spillover = spillover
         self.known_to = known_to or []
@@ -98,10 +104,9 @@ class ReadingTimes(Probe):
         others = [name for name in self.baseline if name not in ("length", "frequency", "position")]
         require("surprisal" not in others, "A column named surprisal cannot be in the baseline. Rename it.")
         self.roles += [Role(f"baseline {name}", "--probe.baseline", name) for name in others]
-        if log_frequency and not frequency:
-            warn("--probe.log_frequency has no effect: it describes the column that --probe.frequency names.")
-        if frequency and "frequency" not in self.baseline:
-            warn("--probe.frequency has no effect: frequency is not in the baseline.")
+        require(frequency or not log_frequency, "--probe.log_frequency needs the column that --probe.frequency names.")
+        require("frequency" in self.baseline or not frequency, "--probe.frequency needs frequency in --probe.baseline.")
+        require_workbook(sheet, "--probe.sheet", [path])
 
     @classmethod
     def example(cls, folder: Path) -> Self:
@@ -111,8 +116,8 @@ class ReadingTimes(Probe):
 
     @cached_property
     def corpus(self) -> Corpus:
-        stimuli = Stimuli.read(self.path, self.roles, "--probe.", encoding=self.encoding, sheet=self.sheet)
-        texts = readings.read_texts(stimuli)
+        stimuli = Stimuli.read(self.path, self.roles, "--probe.", self.accept, encoding=self.encoding, sheet=self.sheet)
+        texts = readings.read_texts(stimuli, self.missing_up_to)
         words = list(chain(*texts))
         require(words, f"{self.path} has no rows.")
 
@@ -124,7 +129,7 @@ class ReadingTimes(Probe):
             if term != "frequency":
                 return [word.values[f"baseline {term}"] for word in words]
             if term not in stimuli.places:
-                return readings.zipf_frequencies(words, self.language)
+                return readings.zipf_frequencies(stimuli, words, self.language)
             if self.log_frequency:
                 return [word.values[term] for word in words]
             return readings.log_counts(stimuli, words)

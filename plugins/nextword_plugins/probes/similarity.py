@@ -31,19 +31,28 @@ class Rating(NamedTuple):
 
 
 def read_ratings(
-    path: Path | str, encoding: str | None = None, first: Choice = None, second: Choice = None, score: Choice = None
+    path: Path | str,
+    encoding: str | None = None,
+    first: Choice = None,
+    second: Choice = None,
+    score: Choice = None,
+    sheet: Choice = None,
 ) -> list[Rating]:
     """Read two words and a score from each row. Without a header, they are its first three cells."""
+    first_names = "word1, w1, word a, first word, first, term1"
+    second_names = "word2, w2, word b, second word, second, term2"
     roles = [
-        Role("first word", "--probe.first_column", first, "word1, w1, word a, first word, first, term1", "word"),
-        Role("second word", "--probe.second_column", second, "word2, w2, word b, second word, second, term2", "word"),
+        Role("first word", "--probe.first_column", first, first_names, "word", spelt=True),
+        Role("second word", "--probe.second_column", second, second_names, "word", spelt=True),
         Role("score", "--probe.score_column", score, SCORES),
     ]
     lines = without_comments(numbered_lines(path, encoding, "--probe.encoding"), COMMENT.match, roles)
     if suffix(path) == ".csv":  # a title has only one cell
         lines = list(dropwhile(lambda line: not re.search(r"[,;\t]\s*[^,;\s]", line[1]), lines)) or lines
     names = [role.name for role in roles]
-    table = Table(path, roles, encoding, lambda columns: names + [""] * (len(columns) - 3), lines, spaces=True)
+    table = Table(
+        path, roles, encoding, lambda columns: names + [""] * (len(columns) - 3), lines, spaces=True, sheet=sheet
+    )
     ratings = []
     for line, (one, other, cell) in table:
         value = number(cell)

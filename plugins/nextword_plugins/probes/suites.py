@@ -46,7 +46,7 @@ def read_suites(path: Path, encoding: str | None) -> list[Suite]:
     suites: dict[str, Suite] = {}
     for file in files:
         stem = file.name.partition(".")[0]
-        text = "\n".join(read_lines(file, encoding, "--probe.encoding"))
+        text = "\n".join(read_lines(file, encoding, "--probe.encoding", plain=False))
         try:
             suite = _suite(json.loads(text), stem)
         except UserError as error:

@@ -14,12 +14,13 @@ from nextword.config.parser import Parser
 from nextword.data.records import is_table, is_workbook
 from nextword.data.stimuli import Stimuli
 from nextword.data.text import read_lines
-from nextword.diagnostics import warn
 from nextword.errors import require
+from nextword.files import require_no_input
 from nextword.runs.model import model_loaders
 from nextword.surprisal.measures import Scoring
 from nextword.surprisal.table import ScoreTable
 from nextword.tables import row_writer
+from nextword_plugins.sheets import require_workbook
 
 
 def _parser() -> Parser:
@@ -30,7 +31,8 @@ def _parser() -> Parser:
     add("--column", type=str | None, help="Score this column of a table, by name or from 1, and keep the others.")
     add("--group", type=str | None, help="Rows that agree in these columns, as in item,condition, are one text.")
     add("--order", type=str | None, help="The column that numbers a text's rows. By default the table's order.")
-    add("--sheet", type=str | None, help="The sheet of an Excel workbook. By default the first.")
+    add("--sheet", type=str | None, help="The sheet of an Excel workbook that has several, by name or from 1.")
+    add("--accept", type=str | None, help="What looks like a slip in the table and is meant, as in NA,alone.")
     add("--encoding", type=str | None, help="The input's encoding, if not UTF-8 or UTF-16.")
     parser.add_class_arguments(Scoring, skip={"base", "measures"}, as_group=False)
     add("--measures", type=str | None, help="More columns, of probability,rank,entropy_reduction,top.")
@@ -53,7 +55,7 @@ def score(arguments: list[str], out: IO[str]) -> None:
     require(base == "e" or base.replace(".", "", 1).isdecimal(), f"--base must be a number or e, not {base}.")
     options.base = math.e if base == "e" else float(base)
     scoring = Scoring(**{field.name: options[field.name] for field in fields(Scoring)})
-    _warn_unused(options, scoring, {option.name for option in options_of(arguments)})
+    _refuse_unused(options, scoring, {option.name for option in options_of(arguments)})
     loaders = model_loaders(models or [options.ckpt_path], [*map(str, overrides)], options.device)
 
     names_columns = bool(options.column or options.group or options.order)
@@ -64,6 +66,7 @@ def score(arguments: list[str], out: IO[str]) -> None:
         from nextword_plugins.commands.score.plot import Plot  # matplotlib is slow to import
 
         plot = Plot(options.plot, stimuli, options.condition, options.region)
+        require_no_input(plot.path, "--plot", [options.input, options.ckpt_path, *models])
     table = ScoreTable(stimuli, scoring, loaders, bool(models), options.totals, options.blank_lines, tabular)
 
     def arrange(model: str, input_cells: Sequence[object], score_cells: Sequence[object]) -> list[object]:
@@ -99,21 +102,20 @@ def _split_off_models(arguments: list[str]) -> tuple[list[str], list[str]]:
     return models, others
 
 
-def _warn_unused(options: Namespace, scoring: Scoring, typed: set[str]) -> None:
-    if "top" in typed and "top" not in scoring.extras:
-        warn("--top has no effect: it needs --measures top.")
-    if "sheet" in typed and not is_workbook(options.input):
-        warn("--sheet has no effect: the input is not a workbook.")
-    if "boundary" in typed and scoring.unit == "token":
-        warn("--boundary has no effect: --unit token is never corrected for word boundaries.")
-    if not (options.plot and (options.group or options.order)):
-        for name in sorted(typed & {"condition", "region"}):
-            warn(f"--{name} has no effect: it needs --plot and --group.")
+def _refuse_unused(options: Namespace, scoring: Scoring, typed: set[str]) -> None:
+    """Refuse the options that ask for something which the output would not have."""
+    require("top" not in typed or "top" in scoring.extras, "--top needs --measures top.")
+    require_workbook(options.sheet, "--sheet", [options.input])
+    if "boundary" in typed and scoring.boundary:
+        require(scoring.unit != "token", "Leave out --boundary: --unit token is never corrected for word boundaries.")
+    draws_regions = options.plot and (options.group or options.order)
+    for name in "condition", "region":
+        require(draws_regions or not options[name], f"--{name} needs --plot and --group.")
 
 
 def _read_table(options: Namespace) -> Stimuli:
     roles = Stimuli.roles(options.column, options.group, options.order, "--")
-    return Stimuli.read(options.input, roles, "--", encoding=options.encoding, sheet=options.sheet)
+    return Stimuli.read(options.input, roles, "--", options.accept, encoding=options.encoding, sheet=options.sheet)
 
 
 def _read_text(options: Namespace) -> Stimuli:

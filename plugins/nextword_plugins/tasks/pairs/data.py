@@ -9,9 +9,10 @@ from typing import Any, Self
 from nextword import Example
 from nextword.data.cache import cached
 from nextword.data.columns import Role, Row
-from nextword.data.records import Table, numbered_lines
+from nextword.data.records import Lines, Table, numbered_lines
 from nextword.data.text import squeeze
 from nextword.errors import UserError, require, require_positive
+from nextword_plugins.sheets import idle_sheet
 from nextword_plugins.tasks.pairs import logic
 from nextword_plugins.tasks.sentences import SentenceData
 
@@ -28,7 +29,7 @@ TEST_SHARE = 0.15  # of each bin of generated pairs
 class PairData(SentenceData):
     """Pairs of sentences with a label each. Without a path, generated pairs of logical formulas."""
 
-    file_options = ("encoding",)  # the columns stay, so that other files are read as these were, or refused
+    file_options = ("encoding", "sheet")  # the columns stay, so that other files are read as these were, or refused
 
     def __init__(
         self,
@@ -38,6 +39,7 @@ class PairData(SentenceData):
         premise_column: int | str | None = None,
         hypothesis_column: int | str | None = None,
         label_column: int | str | None = None,
+        sheet: int | str | None = None,
         **kwargs: Any,
     ) -> None:
         """
@@ -48,16 +50,18 @@ class PairData(SentenceData):
             premise_column: The first sentences' column, by name or counted from 1.
             hypothesis_column: The second sentences' column.
             label_column: The labels' column. A table without a header has it first or last.
+            sheet: The sheet of an Excel workbook that has several, by name or counted from 1.
         """
         super().__init__(**kwargs)
+        self.sheet = sheet
         require_positive(draws=draws)
         require(columns is None or len(columns) == 3, "columns takes three names: two sentences and the label.")
         options = premise_column, hypothesis_column, label_column
         self.roles = [
-            Role(name, f"--data.{name}_column", listed if chosen is None else chosen, SYNONYMS[name])
+            Role(name, f"--data.{name}_column", listed if chosen is None else chosen, SYNONYMS[name], spelt=True)
             for name, chosen, listed in zip(SYNONYMS, options, columns or (None, None, None), strict=True)
         ]
-        self.roles[2] = self.roles[2]._replace(kind="label")
+        self.roles[2] = self.roles[2]._replace(kind="label", spelt=False)
         self.max_operators = max_operators
         self.draws = draws
 
@@ -70,7 +74,7 @@ class PairData(SentenceData):
         return example.source
 
     def idle_options(self, command: str) -> dict[str, str]:
-        idle = super().idle_options(command)
+        idle = super().idle_options(command) | idle_sheet(self, command)
         if command == "predict":
             idle |= dict.fromkeys(["label_column", "draws"], "`predict` reads only the sentences of --input")
         elif self.path:
@@ -98,19 +102,22 @@ class PairData(SentenceData):
         return examples
 
     def read(self, path: Path) -> Iterator[Example]:
-        for line, (premise, hypothesis, label) in _rows(Table(path, self.roles, self.encoding, self._layout)):
+        for line, (premise, hypothesis, label) in _rows(self._table(path, self.roles)):
             yield Example((premise, hypothesis), label, str(path), [line])
 
     def read_input(self, path: Path | str) -> Iterator[Example]:
         roles = self.roles[:2]
         lines = numbered_lines(path, self.encoding)  # standard input can be read only once
         try:
-            table = Table(path, roles, self.encoding, self._layout, lines)
+            table = self._table(path, roles, lines)
         except UserError:  # two bare sentences on each line need none of the training files' columns
-            table = Table(path, [role._replace(chosen=None) for role in roles], self.encoding, self._layout, lines)
+            table = self._table(path, [role._replace(chosen=None) for role in roles], lines)
             if table.headed or len(table.header) != 2:
                 raise
         return (Example(tuple(pair), None, str(path), [line]) for line, pair in _rows(table))
+
+    def _table(self, path: Path | str, roles: Sequence[Role], lines: Lines | None = None) -> Table:
+        return Table(path, roles, self.encoding, self._layout, lines, sheet=self.sheet)
 
     def _layout(self, columns: Sequence[Sequence[str]]) -> list[str]:
         """Without a header, the premise comes before the hypothesis, and the label is first or last.

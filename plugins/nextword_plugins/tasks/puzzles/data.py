@@ -18,10 +18,11 @@ from nextword.data.records import Table
 from nextword.data.text import read_lines, squeeze
 from nextword.data.tokenizers import Word
 from nextword.errors import require, require_positive
+from nextword_plugins.sheets import idle_sheet
 
 Drawn = tuple[list[str], list[str]]  # the symbols and the answers
 ROLES = [
-    Role("symbols", "the header", None, "symbols | puzzle, input, source"),
+    Role("symbols", "the header", None, "symbols | puzzle, input, source", spelt=True),
     Role("answers", "the header", None, "answers | answer, output, target"),
 ]
 
@@ -29,7 +30,7 @@ ROLES = [
 class Puzzle(ExampleData):
     """Subclasses fill in `draw`. Training and validation are at one `length`, and the test also at its multiples."""
 
-    file_options = ("encoding",)
+    file_options = ("encoding", "sheet")
 
     def __init__(
         self,
@@ -38,6 +39,7 @@ class Puzzle(ExampleData):
         draws: int = 32_000,
         held_out: int = 500,
         seed: int = 0,
+        sheet: int | str | None = None,
         **kwargs: Any,
     ) -> None:
         """
@@ -47,8 +49,10 @@ class Puzzle(ExampleData):
             draws: How many puzzles to draw for training.
             held_out: How many for validation, and for each length of the test. None of them is trained on.
             seed: The puzzles' seed. They stay the same under every --seed_everything, so that runs can be compared.
+            sheet: The sheet of an Excel workbook that has several, by name or counted from 1.
         """
         super().__init__(**kwargs)
+        self.sheet = sheet
         require_positive(length=length, draws=draws, held_out=held_out)
         self.longer = sorted({2, 4} if longer is None else set(longer))
         require(all(factor > 1 for factor in self.longer), f"longer takes multiples above 1, not {longer}.")
@@ -70,7 +74,8 @@ class Puzzle(ExampleData):
 
     def idle_options(self, command: str) -> dict[str, str]:
         drawing = ["length", "longer", "draws", "held_out", "seed"]
-        return dict.fromkeys(drawing if self.path else [], "the puzzles come from --data.path")
+        idle = dict.fromkeys(drawing if self.path else [], "the puzzles come from --data.path")
+        return idle | idle_sheet(self, command)
 
     def locate(self) -> Path:
         if self.path:
@@ -115,7 +120,8 @@ class Puzzle(ExampleData):
         return Word.learn(lambda: [text], None, 1)
 
     def read(self, path: Path) -> Iterator[Example]:
-        for line, (symbols, answers) in Table(path, ROLES, self.encoding, lambda columns: ["symbols", "answers"]):
+        table = Table(path, ROLES, self.encoding, lambda columns: ["symbols", "answers"], sheet=self.sheet)
+        for line, (symbols, answers) in table:
             yield Example(squeeze(symbols), squeeze(answers), str(path), [line])
 
     def read_input(self, path: Path | str) -> Iterator[Example]:

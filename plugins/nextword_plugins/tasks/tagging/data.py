@@ -12,12 +12,9 @@ from nextword.data.columns import Role
 from nextword.data.records import Lines, Table, is_from_r, is_table, is_workbook, suffix
 from nextword.data.text import normalize, squeeze
 from nextword.data.tokenizers import EOS, Tokenizer, Word, lacks_spaces
-from nextword.diagnostics import warn
 from nextword.errors import UserError, require, require_positive
+from nextword_plugins.sheets import idle_sheet
 from nextword_plugins.tasks.tagging import formats
-
-LONG_SENTENCE = 200  # words; a file that is one such sentence probably lacks its sentence ends
-HEADER_LINES = 5  # that such a file may have beside its words
 
 
 class TaggedData(ExampleData):
@@ -25,7 +22,7 @@ class TaggedData(ExampleData):
 
     vocabulary_options = ("min_count", "lowercase")
     # The columns stay, so that other files are read as these were, or refused.
-    file_options = ("encoding", "format", "text_column")
+    file_options = ("encoding", "format", "text_column", "sheet")
 
     def __init__(
         self,
@@ -37,6 +34,7 @@ class TaggedData(ExampleData):
         word_column: int | str | None = None,
         sentence_column: int | str | None = None,
         text_column: int | str | None = None,
+        sheet: int | str | None = None,
         **kwargs: Any,
     ) -> None:
         """
@@ -50,8 +48,10 @@ class TaggedData(ExampleData):
             word_column: The words' column, counted from 1 or by name.
             sentence_column: The column that numbers the sentences. Without one, blank rows end them.
             text_column: In a table that `predict` is given, the column with a whole sentence in each row.
+            sheet: The sheet of an Excel workbook that has several, by name or counted from 1.
         """
         super().__init__(**kwargs)
+        self.sheet = sheet
         require_positive(min_count=min_count)
         self.format = format
         self.text_column = text_column
@@ -71,7 +71,7 @@ class TaggedData(ExampleData):
         if command == "predict":
             unread = ["word_column", "sentence_column"] if self.text_column else []
             return dict.fromkeys(unread, "--data.text_column is read") | {"tag_column": "`predict` reads no tags"}
-        idle = {"text_column": "it belongs to the input of `predict`"}
+        idle = {"text_column": "it belongs to the input of `predict`"} | idle_sheet(self, command)
         if not any(role.chosen for role in self.roles):
             return idle
         paths = chain(*self.files.values()) if self.location.is_dir() else [self.location]
@@ -103,9 +103,6 @@ class TaggedData(ExampleData):
                     f"{path}, line {number}: expected a word and its tag, in two columns. --data.word_column and "
                     "--data.tag_column choose them.",
                 )
-            spans_the_file = numbers[-1] - numbers[0] > len(lines) - HEADER_LINES
-            if len(words) > LONG_SENTENCE and format == "columns" and spans_the_file:
-                warn(f"{path} is read as one sentence. Give it blank rows, or name a --data.sentence_column.")
             yield Example(words, tags, str(path), numbers)
 
     def read_input(self, path: Path | str) -> Iterator[Example]:
@@ -121,7 +118,10 @@ class TaggedData(ExampleData):
                 yield Example(words, None, str(path), [tokens[0].line])
             return
         if not self.segments and lacks_spaces("\n".join(text for _, text in texts)):
-            warn(f"{path} has no spaces between its words, so each clause is tagged as one. Segment it first.")
+            raise UserError(
+                f"{path} has no spaces between its words, so each clause would be tagged as one. Segment it first. "
+                "If each line is one word, pass --data.format columns."
+            )
         for row, (number, text) in enumerate(texts, 1):
             if text.strip():  # a segmenter writes a line for each row
                 yield Example(self.as_source(text), None, str(path), [row if self.segments else number])
@@ -130,13 +130,13 @@ class TaggedData(ExampleData):
         """Return a table's column of text, and whether its cells are single words."""
 
         def read_column(role: Role) -> Lines:
-            table = Table(path, [role], self.encoding, formats.text_layout, lines)
+            table = Table(path, [role], self.encoding, formats.text_layout, lines, sheet=self.sheet)
             return [(number, text) for number, (text,) in table]
 
         word = self.roles[0].chosen
         synonyms = f"{word if isinstance(word, str) else ''} | {formats.WORDS} | text | sentence, content"
         try:
-            texts = read_column(Role("text", "--data.text_column", self.text_column, synonyms))
+            texts = read_column(Role("text", "--data.text_column", self.text_column, synonyms, spelt=True))
         except UserError:  # the words' column number may be stored from training, and so is tried last
             if self.text_column or not isinstance(word, int):
                 raise
@@ -163,7 +163,7 @@ class TaggedData(ExampleData):
         word, tag, sentence = self.roles
         if not tagged:  # a column of tags is not read, but its name helps to find the header
             tag = tag._replace(chosen=None, synonyms=formats.TAGS, optional=True)
-        return formats.columns(path, self.encoding, lines, [word, tag, sentence])
+        return formats.columns(path, self.encoding, lines, [word, tag, sentence], self.sheet)
 
 
 def _are_words(texts: Lines) -> bool:

@@ -21,6 +21,7 @@ TAGS = "tag, tags, label, labels, ner tags, ner tag"
 LAYERS = "iob | bio | entity | ner | chunktag | chunk | xpos | postag | upos | pos"
 SENTENCES = "sentence id, sent id, sentence idx, sentence index, sentence number, sentence no | sentence, sent"
 FORMAT_LINES = 2000  # lines that settle a file's format
+LONG_SENTENCE = 200  # words; a file that is one such sentence probably lacks its sentence ends
 
 
 class Token(NamedTuple):
@@ -32,7 +33,7 @@ class Token(NamedTuple):
 def roles(word: Choice, tag: Choice, sentence: Choice) -> list[Role]:
     """Return the roles of the word, the tag and the sentence id, with the columns that the user chose."""
     return [
-        Role("word", "--data.word_column", word, f"{WORDS} | text", "word"),
+        Role("word", "--data.word_column", word, f"{WORDS} | text", "word", spelt=True),
         Role("tag", "--data.tag_column", tag, f"{TAGS} | {LAYERS}", "label"),
         Role("sentence", "--data.sentence_column", sentence, SENTENCES, "word", optional=True),
     ]
@@ -101,11 +102,24 @@ def _fields(path: Path | str, number: int, line: str) -> list[str]:
     return cells
 
 
-def columns(path: Path | str, encoding: str | None, lines: Lines, roles: list[Role]) -> Iterator[list[Token]]:
-    """Yield the sentences of a table with a token in each row. A new id ends one, and without ids a blank row does."""
-    table = Table(path, roles, encoding, _layout, _without_remarks(path, lines, roles), spaces=True)
+def columns(
+    path: Path | str, encoding: str | None, lines: Lines, roles: list[Role], sheet: Choice
+) -> Iterator[list[Token]]:
+    """Yield the sentences of a table with a token in each row."""
+    table = Table(path, roles, encoding, _layout, _without_remarks(path, lines, roles), spaces=True, sheet=sheet)
     if "tag" in table.places and not roles[1].chosen:
         _check_layer(table)
+    sentences = list(_sentences(table))
+    require(
+        len(sentences) != 1 or len(sentences[0]) <= LONG_SENTENCE or "sentence" in table.places,
+        f"{path} would be read as one sentence. Put a blank row after each, or name a --data.sentence_column. "
+        "If it is one, give all its rows the same sentence_id.",
+    )
+    yield from sentences
+
+
+def _sentences(table: Table) -> Iterator[list[Token]]:
+    """A new id ends a sentence, and without ids a blank row does."""
     sentence: list[Token] = []
     current_id = ""
     for number, cells in table.with_blanks():
@@ -115,7 +129,7 @@ def columns(path: Path | str, encoding: str | None, lines: Lines, roles: list[Ro
             yield sentence
             sentence = []
         if cells:
-            require("\n" not in word, f"{path}, line {number}: the word runs on. Is a quotation mark left open?")
+            require("\n" not in word, f"{table.path}, line {number}: the word runs on. Is a quotation mark left open?")
             sentence.append(Token(number, squeeze(word) or word, squeeze(tag)))
         current_id = sentence_id
     if sentence:

@@ -8,10 +8,11 @@ from typing import Any, Self
 from nextword import Example
 from nextword.data.columns import Role
 from nextword.data.corpus import find_files, list_files, note_unread
-from nextword.data.records import Table, has_tabs, is_from_r, is_table, numbered_lines, suffix
+from nextword.data.records import Table, has_tabs, is_from_r, is_table, is_workbook, numbered_lines, suffix
 from nextword.data.text import read_lines, squeeze, uncompressed_name
 from nextword.diagnostics import warn
 from nextword.errors import require
+from nextword_plugins.sheets import idle_sheet
 from nextword_plugins.tasks.sentences import SentenceData
 from nextword_plugins.tasks.translation import bleu
 
@@ -21,7 +22,7 @@ ENGLISH = "en", "eng"
 class ParallelData(SentenceData):
     """Sentences and their translations, in parallel files or in a table."""
 
-    file_options = ("encoding",)  # the columns stay, so that other files are read as these were, or refused
+    file_options = ("encoding", "sheet")  # the columns stay, so that other files are read as these were, or refused
 
     def __init__(
         self,
@@ -29,6 +30,7 @@ class ParallelData(SentenceData):
         target: str | None = None,
         source_column: int | str | None = None,
         target_column: int | str | None = None,
+        sheet: int | str | None = None,
         **kwargs: Any,
     ) -> None:
         """
@@ -37,13 +39,16 @@ class ParallelData(SentenceData):
             target: The language to translate into.
             source_column: A table's column to translate from, by name or counted from 1.
             target_column: Its column of translations.
+            sheet: The sheet of an Excel workbook that has several, by name or counted from 1.
         """
         super().__init__(**kwargs)
+        self.sheet = sheet
         self.source = source or ""
         self.target = target or ""
+        target_names = f"{self.target} | target, tgt, trg, translation"
         self.roles = [
-            Role("source", "--data.source_column", source_column, f"{self.source} | source, src"),
-            Role("target", "--data.target_column", target_column, f"{self.target} | target, tgt, trg, translation"),
+            Role("source", "--data.source_column", source_column, f"{self.source} | source, src", spelt=True),
+            Role("target", "--data.target_column", target_column, target_names, spelt=True),
         ]
         self.changes: dict[str, set[str]] = {}  # by file, for the signatures of BLEU and chrF
 
@@ -57,7 +62,7 @@ class ParallelData(SentenceData):
         return example.source, example.target
 
     def idle_options(self, command: str) -> dict[str, str]:
-        idle = super().idle_options(command)
+        idle = super().idle_options(command) | idle_sheet(self, command)
         if command == "predict":
             idle["target_column"] = "`predict` reads no translations"
         elif self.location.is_dir() and any(map(self.language, list_files(self.location))):
@@ -71,7 +76,7 @@ class ParallelData(SentenceData):
             "Name two languages, as in --data.source de --data.target en for files such as train.de and train.en.",
         )
         require(
-            path.is_dir() or is_table(path) or has_tabs(path, self.encoding),
+            path.is_dir() or is_table(path) or is_workbook(path) or has_tabs(path, self.encoding),
             f"{path} holds one language. Give --data.path the folder of both, or a table with a column for each.",
         )
         return path
@@ -134,7 +139,7 @@ class ParallelData(SentenceData):
                 return names + [""] * (len(columns) - 2)
             return []
 
-        table = Table(path, self.roles, self.encoding, tatoeba)
+        table = Table(path, self.roles, self.encoding, tatoeba, sheet=self.sheet)
         # Beside a column named for its language, one named "source" says where the sentence was found.
         names = [table.header[place].casefold() for place in table.places.values()]
         require(
@@ -165,7 +170,8 @@ class ParallelData(SentenceData):
         """Blank lines stay, so that the output is parallel to the input."""
         lines = numbered_lines(path, self.encoding)
         role = self.roles[0]._replace(synonyms=f"{self.source} | text, sentence, source, src")
-        if is_table(path) or is_from_r(lines):
-            lines = [(line, text) for line, (text,) in Table(path, [role], self.encoding, lines=lines)]
+        if is_table(path) or is_workbook(path) or is_from_r(lines):
+            table = Table(path, [role], self.encoding, lines=lines, sheet=self.sheet)
+            lines = [(line, text) for line, (text,) in table]
         for line, text in lines:
             yield Example(squeeze(text), None, str(path), [line])
