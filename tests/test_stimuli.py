@@ -295,8 +295,8 @@ def test_a_missing_cell_is_refused_and_an_empty_one_is_free(trained):
     frame.to_json("in.jsonl", orient="records", lines=True)
     assert mentions(refusal("score", "--ckpt_path", run, "--input=in.jsonl", *GROUPED[:2]), "line 2", "--accept")
     the, owl, _ = (row.surprisal for row in load(run).score("the owl"))
-    for given, accept in (frame, "missing"), (frame.fillna(""), None):
-        scored = load(run).score(given, column="word", group="item", accept=accept)
+    for cells, accept in (frame, "missing"), (frame.fillna(""), None):
+        scored = load(run).score(cells, column="word", group="item", accept=accept)
         assert scored.surprisal.tolist() == pytest.approx([the, 0, owl])
 
 

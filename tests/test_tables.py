@@ -436,22 +436,22 @@ def test_without_a_header_the_log_shows_the_first_row(caplog, monkeypatch):
     assert "line 1: a hen sleeps | hen a sleeps." in caplog.text
 
 
-def test_column_options_that_cannot_act_are_named(caplog, monkeypatch):
+def test_column_options_that_cannot_act_are_named():
+    def idle(data, command="fit"):
+        return {*data.idle_options(command)} - {"sheet"}
+
     conllu, columns = saved("a.conllu", "1\towl" + "\t_" * 8), saved("a.txt", "owl N\n")
-    assert {*TaggedData(path=conllu, sentence_column=1).idle_options("fit")} == {"text_column", "sentence_column"}
-    assert {*TaggedData(path=columns, sentence_column=1).idle_options("fit")} == {"text_column"}
-    assert "word_column" in TaggedData("segmented", path=columns, word_column=1).idle_options("test")
-    assert {*TaggedData().idle_options("predict")} == {"tag_column"}
-    assert {*ParallelData.example(Path()).idle_options("fit")} == {"source_column", "target_column"}
-    assert ParallelData("de", "en", path=saved("a.tsv", "de\ten\n")).idle_options("fit") == {}
-    assert {*PairData(path="a.tsv").idle_options("fit")} == {"draws"}
-    assert PairData().idle_options("fit") == {}
-    monkeypatch.setattr(logging.getLogger("nextword"), "propagate", False)
-    monkeypatch.setattr(logging.getLogger("nextword"), "handlers", [caplog.handler])
+    assert idle(TaggedData(path=conllu, sentence_column=1)) == {"text_column", "sentence_column"}
+    assert idle(TaggedData(path=columns, sentence_column=1)) == {"text_column"}
+    assert "word_column" in idle(TaggedData("segmented", path=columns, word_column=1), "test")
+    assert idle(ParallelData.example(Path())) == {"source_column", "target_column"}
+    assert idle(PairData(path="a.tsv")) == {"draws"}
+    assert not idle(ParallelData("de", "en", path=saved("a.tsv", "de\ten\n")))
+    assert not idle(PairData()) | idle(TaggedData(), "predict")
+    assert ["sheet" in PairData(path=name).idle_options("fit") for name in ("a.tsv", "a.xlsx")] == [True, False]
     Geometry("a.tsv", first_column=1)
-    Geometry(score_column=3)
-    (message,) = {*caplog.messages}
-    assert "--probe.score_column" in message and "--probe.similarity" in message
+    with pytest.raises(UserError, match=r"--probe\.score_column.*--probe\.similarity"):
+        Geometry(score_column=3)
 
 
 def test_a_table_streams():

@@ -39,9 +39,10 @@ def open_text(
     try:
         with sys.stdin.buffer if str(path) == "-" else open(path, "rb") as file:
             stream: Any = file
-            stream = xopen(stream if hasattr(stream, "peek") else io.BufferedReader(stream), "rb", threads=0)
-            if stream.peek(4).startswith(LFS_POINTER):
+            stream = stream if hasattr(stream, "peek") else io.BufferedReader(stream)
+            if stream.peek(len(LFS_POINTER)).startswith(LFS_POINTER):
                 raise UserError(f"{path} is only a Git LFS pointer. Fetch the file itself with `git lfs pull`.")
+            stream = xopen(stream, "rb", threads=0)
             if stream.peek(4).startswith(byte_order_mark):
                 stream.read(len(byte_order_mark))
             encoding = encoding or json.detect_encoding(stream.peek(4)[:4])

@@ -75,9 +75,7 @@ class PairData(SentenceData):
 
     def idle_options(self, command: str) -> dict[str, str]:
         idle = super().idle_options(command) | idle_sheet(self, command)
-        if command == "predict":
-            idle |= dict.fromkeys(["label_column", "draws"], "`predict` reads only the sentences of --input")
-        elif self.path:
+        if self.path and command != "predict":
             idle["draws"] = "the pairs come from --data.path"
         return idle
 

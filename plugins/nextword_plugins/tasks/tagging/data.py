@@ -70,7 +70,7 @@ class TaggedData(ExampleData):
     def idle_options(self, command: str) -> dict[str, str]:
         if command == "predict":
             unread = ["word_column", "sentence_column"] if self.text_column else []
-            return dict.fromkeys(unread, "--data.text_column is read") | {"tag_column": "`predict` reads no tags"}
+            return dict.fromkeys(unread, "--data.text_column is read")
         idle = {"text_column": "it belongs to the input of `predict`"} | idle_sheet(self, command)
         if not any(role.chosen for role in self.roles):
             return idle

@@ -63,9 +63,7 @@ class ParallelData(SentenceData):
 
     def idle_options(self, command: str) -> dict[str, str]:
         idle = super().idle_options(command) | idle_sheet(self, command)
-        if command == "predict":
-            idle["target_column"] = "`predict` reads no translations"
-        elif self.location.is_dir() and any(map(self.language, list_files(self.location))):
+        if command != "predict" and self.location.is_dir() and any(map(self.language, list_files(self.location))):
             idle |= dict.fromkeys(["source_column", "target_column"], "parallel files have no columns")
         return idle
 

@@ -61,9 +61,9 @@ class EncoderDecoder(Supervised, LanguageModel):
         self.changes = getattr(data, "changes", {})
 
     def idle_options(self, command: str) -> dict[str, str]:
-        if command == "predict":
-            return {"model.bleu_tokenizer": "`predict` computes no BLEU"}
-        return {} if command == "fit" else {"model.n_best": f"`{command}` judges the best translation alone"}
+        if command in ("fit", "predict"):
+            return {}
+        return {"model.n_best": f"`{command}` judges the best translation alone"}
 
     def encode(self, example: Example) -> Encoding:
         source = self.tokenizer.encode(example.source + "\n")
