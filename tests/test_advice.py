@@ -161,6 +161,7 @@ def test_trained_text_is_not_measured_under_another_name(said):
         ("fit", "--init_from=first", "--data.path=half.txt"),
     ]:
         assert mentions(refusal(*arguments), "100%", "--data.allow_seen")
+    assert "--data.allow_seen" in refusal("test", "--ckpt_path=first", "--data.unwrap=true")
     assert measure("first", "--data.path=half.txt", "--data.allow_seen=true")["protocol"]["seen_in_training"] == 1
     assert measure("second", "--data.path=text.txt")["protocol"]["seen_in_training"] == 0
 

@@ -12,7 +12,7 @@ from nextword.data.example_data import ExampleData
 from nextword.data.text_data import TextData
 from nextword.data.unknown import OOVCounter
 from nextword.diagnostics import warn
-from nextword.errors import UserError
+from nextword.errors import UserError, require
 from nextword.task import Task
 
 # The share of unknown tokens from which there is a warning. It is higher for a task that has no choice of tokenizer,
@@ -117,12 +117,15 @@ def review(task: Task, data: Data, name: str, fitting: bool, inherited: bool) ->
 
 def _require_unseen(data: Data, name: str) -> None:
     """Refuse to measure a model on its training text. Overlap between a run's own splits only gets a notice."""
+    way_on = "Give --data.path a text that it has not seen, or go ahead with --data.allow_seen true."
     share = data.seen_in_training(name) or 0
-    if share >= overlap.NOTABLE and not data.allow_seen and not data.is_own_corpus():
-        raise UserError(
-            f"The model was trained on about {share:.0%} of the {name} text of {data.path}, so its figure would be no "
-            "test. Give --data.path a text that it has not seen, or go ahead with --data.allow_seen true."
-        )
+    is_cut_anew = isinstance(data, TextData) and data.is_training_file()
+    if data.allow_seen or not (share >= overlap.NOTABLE or is_cut_anew) or data.is_own_corpus():
+        return
+    require(
+        not is_cut_anew, f"The model was trained on {data.path}, and these --data options cut it elsewhere. {way_on}"
+    )
+    raise UserError(f"The model was trained on about {share:.0%} of the {name} text of {data.path}. {way_on}")
 
 
 def _require_readable(task: Task, data: Data) -> None:

@@ -157,6 +157,11 @@ class Data(LightningDataModule):
         log.info(f"No part of {path.name} was held out in training, so all of it is scored.")
         return True
 
+    def is_training_file(self) -> bool:
+        """Return whether the data is the file whose splits a loaded model was trained and validated with."""
+        path = self.location
+        return "valid" in self.trained_on and path.is_file() and digest(path) == self.trained_on["digest"]
+
     def is_own_corpus(self) -> bool:
         """Return whether these are the splits that a loaded model was trained with, wherever they lie now."""
         with suppress(UserError):  # a folder may hold a test file alone

@@ -22,13 +22,7 @@ ADDED_DEFAULTS = {
 # How earlier releases read a user's text and held out examples. They had no option for it.
 EARLIER_TEXT = {"unwrap": False, "keep_licence": True, "hold_out": "end"}
 EARLIER_EXAMPLES = {"hold_out": "any"}
-EARLIER_DATA_DEFAULTS = [
-    *EARLIER_TEXT.items(),
-    *EARLIER_EXAMPLES.items(),
-    ("tokenizer", "word"),
-    ("allow_seen", False),
-    ("allow_unknown", False),
-]
+EARLIER_DATA = EARLIER_TEXT | {"tokenizer": "word", "allow_seen": False, "allow_unknown": False}
 
 # The rules of a test that release 0.1 recorded in the same words as today.
 PROTOCOL_OF_0_1 = {"split", "complete", "text", "vocabulary", "context", "streams", "segment", "precision"}
@@ -38,12 +32,16 @@ def comparable(config: T) -> T:
     """Return a resolved config, or a part of one, in a form that is the same whichever release wrote it."""
     config = _without(config, ADDED_DEFAULTS)
     if isinstance(config, dict) and (options := _data_options(config)):
-        idle = EARLIER_TEXT if "unwrap" in options and _is_shipped(options) else {}
-        kept = {
-            item[0]: item[1] for item in options.items() if item not in EARLIER_DATA_DEFAULTS and item[0] not in idle
-        }
+        kept = {name: value for name, value in options.items() if not _is_as_earlier(name, options)}
         return type(config)(_with_data_options(config, kept))
     return config
+
+
+def _is_as_earlier(name: str, options: Config) -> bool:
+    """Return whether a data option does what earlier releases did without it."""
+    if name in EARLIER_TEXT and "unwrap" in options and _is_shipped(options):
+        return True
+    return options[name] in (EARLIER_DATA.get(name), EARLIER_EXAMPLES.get(name))
 
 
 def _data_options(config: Config) -> Config:
