@@ -14,10 +14,10 @@ model:
         init_args: {norm: 1.0}
     optimizer:
       class_path: Muon
-      init_args: {lr: 0.005, weight_decay: 0.1}
+      init_args: {lr: 0.005, weight_decay: 0.1, betas: [0.9, 0.999]}
     schedule:
       class_path: WSD
-      init_args: {warmup: 30, cooldown: 0.8}
+      init_args: {warmup: up to 30, cooldown: 0.8}
 data:
   init_args: {batch_size: 16, segment: 64, shift: true}
 trainer:

@@ -15,7 +15,7 @@ model:
       init_args: {lr: 0.005, weight_decay: 0.05}
     schedule:
       class_path: Cosine
-      init_args: {warmup: 100}
+      init_args: {warmup: up to 100}
 data:
   class_path: PairData
   init_args: {batch_size: 128}

@@ -17,8 +17,8 @@ model:
       init_args: {lr: 0.008, weight_decay: 0.05}
     schedule:
       class_path: Cosine
-      init_args: {warmup: 30}
+      init_args: {warmup: up to 30}
 data:
-  init_args: {batch_size: 20, segment: 35}
+  init_args: {batch_size: 20, segment: 35, shift: true}
 trainer:
   max_epochs: 4

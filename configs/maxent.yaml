@@ -11,6 +11,6 @@ model:
       class_path: Adagrad
       init_args: {lr: 1.0, initial_accumulator_value: 1.0e-6}
 data:
-  init_args: {batch_size: 64, segment: 16}
+  init_args: {batch_size: 64, segment: 16, shift: true}
 trainer:
   max_epochs: 3

@@ -11,7 +11,7 @@ model:
       init_args: {lr: 0.005, weight_decay: 0.1}
     schedule:
       class_path: WSD
-      init_args: {warmup: 50, cooldown: 0.3}
+      init_args: {warmup: up to 50, cooldown: 0.3}
 data:
   class_path: Recall
   init_args: {batch_size: 32}

@@ -18,7 +18,7 @@ model:
       init_args: {lr: 0.006, weight_decay: 0.05}
     schedule:
       class_path: Cosine
-      init_args: {warmup: 30}
+      init_args: {warmup: up to 30}
 data:
   class_path: TaggedData
   init_args: {batch_size: 32, lowercase: true}

@@ -9,6 +9,6 @@ model:
     optimizer:
       init_args: {lr: 0.003, weight_decay: 0.1}
     schedule:
-      init_args: {warmup: 100}
+      init_args: {warmup: up to 100}
 data:
   init_args: {batch_size: 16, segment: 48}

@@ -1,14 +1,14 @@
-# A two-layer vanilla Transformer that reads each segment on its own.
+# A two-layer vanilla Transformer whose window is one segment, and slides in evaluation.
 extends: lstm
 model:
   init_args:
     width: 128
     backbone:
       class_path: Transformer
-      init_args: {layers: 2, heads: 4, inner: 512, window: 64, dropout: 0.1}
+      init_args: {layers: 2, heads: 4, inner: 512, dropout: 0.1}
     optimizer:
       init_args: {lr: 0.003, weight_decay: 0.1}
     schedule:
-      init_args: {warmup: 100}
+      init_args: {warmup: up to 100}
 data:
   init_args: {batch_size: 12, segment: 64}

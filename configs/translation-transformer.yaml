@@ -18,7 +18,7 @@ model:
       init_args: {lr: 0.004, betas: [0.9, 0.98], weight_decay: 0.1}
     schedule:
       class_path: Cosine
-      init_args: {warmup: 300}
+      init_args: {warmup: up to 300}
 data:
   class_path: ParallelData
   init_args: {batch_size: 64, tokenizer: bpe, vocabulary_size: 4000}

@@ -18,7 +18,7 @@ model:
       init_args: {lr: 0.004, weight_decay: 0.1}
     schedule:
       class_path: Cosine
-      init_args: {warmup: 100}
+      init_args: {warmup: up to 100}
 data:
   class_path: ParallelData
   init_args: {batch_size: 64, tokenizer: bpe, vocabulary_size: 4000}

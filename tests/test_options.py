@@ -1,4 +1,4 @@
-"""An option is taken as it was typed, and takes effect or is named."""
+"""An option is taken as it was typed, and takes effect or is refused."""
 
 import re
 import resource
@@ -64,54 +64,50 @@ def test_a_text_is_no_yaml(text, trained):
     assert row["source"] == text
 
 
-def idle(capsys, *arguments):
+IDLE = [
+    *(("test", option) for option in ["--probes+=Geometry", "--run_dir=x", "--trainer.max_epochs=2", "--tokens=2k"]),
+    *(("test", option) for option in ["--model.optimizer.lr=1", "--model.regularizers+=CosReg", "--wandb=online"]),
+    *(("validate", option) for option in ["--at_test={data.segment: 3}", "--trainer.limit_test_batches=1"]),
+    *(("fit", option) for option in ["--seed_everything=5", "--model.init_range=1"]),
+    ("generate", "--model.schedule.warmup=1"),
+]
+
+
+@pytest.mark.parametrize(("command", "option"), quick(IDLE, *IDLE[3::3], IDLE[-1]))
+def test_an_idle_option_on_a_trained_model_is_refused(command, option, trained):
+    output = ["--output=out"] * (command in ("test", "validate"))
+    said = refusal(command, "--ckpt_path", trained("lstm"), *output, option)
+    assert ".".join(re.split(r"\+?=", option)[0].split(".")[:2]) in said
+
+
+def test_an_idle_option_that_asks_for_no_other_result_is_accepted_in_silence(trained, corpus, capsys):
+    run = trained("lstm")
     capsys.readouterr()
-    nextword(*arguments)
-    return set(re.findall(r"(?m)^Warning: --(\S+) .*effect", capsys.readouterr().err))
+    measure(run, "--save_minutes=1", "--wandb=disabled", "--data.fit_streams=2", "--trainer.log_every_n_steps=1")
+    nextword("fit", "--config=kneser-ney", "--data.path", corpus, "--trainer.max_epochs=1", "--trainer.max_steps=-1")
+    assert "effect" not in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
-    ("command", "options"),
+    "options",
     [
-        (
-            "test",
-            ["--probes+=Geometry", "--run_dir=x", "--save_minutes=1", "--trainer.max_epochs=2", "--data.batch_size=2"],
-        ),
-        ("test", ["--model.optimizer.lr=1", "--model.regularizers+=CosReg", "--data.column=a", "--wandb=disabled"]),
-        ("validate", ["--at_test={}", "--data.fit_streams=2", "--trainer.limit_test_batches=1", "--init_from=x"]),
-        ("generate", ["--length_penalty=1", "--model.schedule.warmup=1"]),
-        ("generate --greedy", ["--temperature=0.5", "--top_k=2", "--top_p=0.5", "--seed=1", "--count=2"]),
-        ("generate --beams=2 --count=2 --length_penalty=1", ["--seed=1"]),
-        ("export", ["--data.segment=3"]),
-        ("fit --run_dir=new --trainer.max_epochs=2", ["--seed_everything=5", "--init_from=x"]),
+        ["--data.tokenizer=byte", "--data.vocabulary_size=100"],
+        ["--trainer.max_epochs=3"],
+        slow(["--tokens=1M"]),
+        slow(["--trainer.enable_checkpointing=false", "--save_at_tokens=[5]"]),
     ],
 )
-def test_idle_options_on_a_trained_model(command, options, trained, capsys):
-    base = [*command.split(), "--ckpt_path", trained("lstm")]
-    base += ["--output=out"] * (command in ("test", "validate", "export"))
-    assert idle(capsys, *base, *options) == {option[2:].partition("=")[0].rstrip("+") for option in options}
+def test_an_idle_option_of_fit_is_refused(options, corpus):
+    assert options[-1].partition("=")[0] in refusal("fit", "--config=kneser-ney", "--data.path", corpus, *options)
 
 
-@pytest.mark.parametrize(
-    ("settings", "expected"),
-    [
-        (["--data.tokenizer=byte", "--data.vocabulary_size=100"], {"data.vocabulary_size"}),
-        (["--data.context=sentence", "--data.streams=2"], {"data.streams"}),
-        (["--trainer.max_epochs=3"], {"trainer.max_epochs"}),
-        (["--trainer.enable_checkpointing=false", "--save_minutes=1"], {"save_minutes"}),
-        (["--data.tokenizer=bpe", "--data.vocabulary_size=300", "--data.context=sentence"], set()),
-    ],
-)
-def test_idle_options_of_fit(settings, expected, corpus, capsys):
-    assert idle(capsys, "fit", "--config=kneser-ney", "--data.path", corpus, *settings) == expected
-
-
-def test_an_option_that_a_later_one_undoes_is_named(corpus, capsys):
-    later = [*TINY["lstm"], "--data.path", corpus, "--model.backbone.layers=2", "--model.backbone=NPLM"]
-    assert idle(capsys, "fit", "--trainer.max_epochs=9", *later) == {"trainer.max_epochs", "model.backbone.layers"}
-    assert mentions(refusal("fit", "--model.width=16", "--config=gru"), "--model.width", "--config")
+def test_an_option_that_a_later_one_undoes_is_refused():
+    swaps = ["--model.backbone=GRU", "--model.backbone.layers=2", "--model.backbone=NPLM"]
+    assert mentions(refusal("fit", *swaps), "--model.backbone.layers", "NPLM")
+    assert "layers" in refusal("fit", *swaps[1:])
     assert mentions(refusal("fit", "--data.lowercase"), "--data.lowercase", "value")
     assert "--model.optimizer.lr?" in refusal("fit", "--lr=0.1")
+    assert "--check" in refusal("plugins", "--length=5")
 
 
 def test_a_runs_own_config_draws_no_remark(trained, capsys):
@@ -119,17 +115,6 @@ def test_a_runs_own_config_draws_no_remark(trained, capsys):
     capsys.readouterr()
     nextword("fit", "--config", config)
     assert not re.search("effect|default|max_steps", capsys.readouterr().err)
-
-
-def test_fit_says_what_a_swapped_part_has_inherited_and_that_a_schedule_is_cut_short(corpus, capsys):
-    swaps = ["--model.backbone=GRU", "--model.optimizer=SGD", "--model.optimizer.lr=1"]
-    nextword("fit", *TINY["lstm"], "--data.path", corpus, *swaps, "--trainer.max_steps=3")
-    said = capsys.readouterr().err
-    assert re.search(r"SGD[^:\n]*AdamW[^,\n]*weight_decay 0.05[^,\n]* 0\b[^,\n]*\n", said)
-    nextword("fit", *TINY["lstm"], "--data.path", corpus, "--model.optimizer=Adagrad")
-    assert re.search("eps 1e-08.*1e-10", capsys.readouterr().err)
-    assert re.search(r"GRU.*LSTM.*dropout 0.2[^,]* 0\.0\b", said)
-    assert "--model.schedule.steps 3" in said
 
 
 @pytest.mark.parametrize(

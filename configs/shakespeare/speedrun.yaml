@@ -19,7 +19,7 @@ model:
         init_args: {norm: 1.0}
     optimizer:
       class_path: Muon
-      init_args: {lr: 0.005, weight_decay: 0.25}
+      init_args: {lr: 0.005, weight_decay: 0.25, betas: [0.9, 0.999]}
     schedule:
       class_path: WSD
       init_args: {warmup: 30, cooldown: 0.8}

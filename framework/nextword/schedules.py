@@ -7,12 +7,13 @@ this gives the same rates wherever a run is stopped and resumed.
 from __future__ import annotations
 
 import math
+import re
 from typing import TYPE_CHECKING
 
 from lightning.pytorch import Callback, Trainer
 
 from nextword.diagnostics import warn
-from nextword.errors import require, require_fraction, require_not_negative, require_positive
+from nextword.errors import UserError, require, require_fraction, require_positive
 from nextword.training.budget import planned_steps
 from nextword.training.groups import groups_of
 from nextword.types import StateDict
@@ -20,17 +21,22 @@ from nextword.types import StateDict
 if TYPE_CHECKING:
     from nextword.task import Task
 
+LONGEST_WARMUP = 0.25  # the share of a run that a warm-up of "up to N" steps may take
+
 
 class Schedule(Callback):
     """A constant rate after a linear warm-up. Other schedules override `decay`."""
 
-    def __init__(self, warmup: int = 0) -> None:
+    def __init__(self, warmup: int | str = 0) -> None:
         """
         Args:
-            warmup: Optimizer steps over which the rate rises from zero.
+            warmup: Optimizer steps over which the rate rises from zero, or "up to N" to fit a short run too.
         """
-        require_not_negative(warmup=warmup)
-        self.warmup = warmup
+        match = re.fullmatch(r"(up to )?(\d+)", str(warmup))
+        if not match:
+            raise UserError(f'warmup takes a number of steps, such as 100 or "up to 100", not {warmup}.')
+        self.shortens = bool(match[1])
+        self.warmup = int(match[2])
 
     def decay(self, trainer: Trainer) -> float:
         """Return the fraction of the optimizer's learning rate to use now. Called only after the warm-up."""
@@ -41,11 +47,12 @@ class Schedule(Callback):
         self._base_rates = [group.get("lr") for group in groups_of(trainer)]
 
     def on_train_start(self, trainer: Trainer, task: Task) -> None:
-        if not self.warmup:
-            return
-        steps = trainer.estimated_stepping_batches
-        if 0 < steps < self.warmup:
-            warn(f"The run ends at step {steps:,}, within its --model.schedule.warmup of {self.warmup:,}.")
+        if self.shortens and (steps := self.span(trainer)) > 0:
+            self.warmup = min(self.warmup, int(steps * LONGEST_WARMUP))
+
+    def span(self, trainer: Trainer) -> int:
+        """Return the number of steps that the schedule spans, or a negative number if it has no end."""
+        return planned_steps(trainer)
 
     def on_train_batch_start(self, trainer: Trainer, *_: object) -> None:
         share = self.share(trainer)
@@ -67,10 +74,10 @@ class Constant(Schedule):
 class Annealing(Schedule):
     """Lowers the learning rate to `floor` over the whole run. A subclass implements `shape`."""
 
-    def __init__(self, warmup: int = 0, steps: int | None = None, floor: float = 0.0) -> None:
+    def __init__(self, warmup: int | str = 0, steps: int | None = None, floor: float = 0.0) -> None:
         """
         Args:
-            warmup: Optimizer steps over which the rate rises from zero.
+            warmup: Optimizer steps over which the rate rises from zero, or "up to N" to fit a short run too.
             steps: The step at which it ends. By default set by --tokens or the trainer's max_epochs, or else max_steps.
             floor: The fraction of the rate that is left at the end.
         """
@@ -85,20 +92,18 @@ class Annealing(Schedule):
         """Return a value that falls from 1 to 0 as `done`, the fraction of the steps taken, goes from 0 to 1."""
         raise NotImplementedError
 
+    def span(self, trainer: Trainer) -> int:
+        return self.steps or planned_steps(trainer)
+
     def on_train_start(self, trainer: Trainer, task: Task) -> None:
         super().on_train_start(trainer, task)
-        total = self.steps or planned_steps(trainer)
+        total = self.span(trainer)
         name = type(self).__name__
         require(total > 0, f"{name} needs an end: set --trainer.max_epochs or --trainer.max_steps, or --tokens.")
         if not name.isupper():  # an acronym keeps its capitals
             name = name.lower()
         if self.total not in (0, total):
             warn(f"The {name} schedule now ends at step {total:,}, not {self.total:,}: the rate changes.")
-        if 0 < trainer.max_steps < total:
-            warn(
-                f"--trainer.max_steps {trainer.max_steps:,} stops the {name} schedule before it has annealed, at step "
-                f"{total:,}. To anneal by then, pass --model.schedule.steps {trainer.max_steps}."
-            )
         self.total = total
 
     def decay(self, trainer: Trainer) -> float:
@@ -121,10 +126,10 @@ class Cosine(Annealing):
 class Step(Schedule):
     """Holds the rate for some epochs, then cuts it at regular intervals."""
 
-    def __init__(self, warmup: int = 0, hold: int = 1, every: int = 1, divisor: float = 2.0) -> None:
+    def __init__(self, warmup: int | str = 0, hold: int = 1, every: int = 1, divisor: float = 2.0) -> None:
         """
         Args:
-            warmup: Optimizer steps over which the rate rises from zero.
+            warmup: Optimizer steps over which the rate rises from zero, or "up to N" to fit a short run too.
             hold: Epochs at the full rate.
             every: Epochs between cuts.
             divisor: What each cut divides the rate by.
@@ -143,10 +148,10 @@ class Step(Schedule):
 class Plateau(Schedule):
     """Cuts the rate when validation stops improving."""
 
-    def __init__(self, warmup: int = 0, patience: int = 0, divisor: float = 4.0) -> None:
+    def __init__(self, warmup: int | str = 0, patience: int = 0, divisor: float = 4.0) -> None:
         """
         Args:
-            warmup: Optimizer steps over which the rate rises from zero.
+            warmup: Optimizer steps over which the rate rises from zero, or "up to N" to fit a short run too.
             patience: How many validations without a new best to allow before a cut.
             divisor: What each cut divides the rate by.
         """

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -13,11 +14,20 @@ from nextword.config.trust import is_trusted
 from nextword.errors import require, require_package
 
 
+def _switch_off_telemetry() -> None:
+    """Unless the user has chosen otherwise. The library may have read the variable already, when it was imported."""
+    from huggingface_hub import constants
+
+    if os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1") == "1":
+        constants.HF_HUB_DISABLE_TELEMETRY = True
+
+
 class Source:
     """A folder, or NAME or NAME@REVISION on the hub. Downloads go into the hub's own cache."""
 
     def __init__(self, source: str) -> None:
         require_package("transformers", "huggingface")
+        _switch_off_telemetry()
         folder = Path(source).expanduser()
         self.folder = None
         self.name, _, self.branch = source.partition("@")

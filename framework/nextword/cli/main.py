@@ -13,6 +13,7 @@ from nextword.cli import commands
 from nextword.errors import UserError, is_out_of_memory, printable
 
 TRUST_FLAGS = ("--trust_checkpoint", "--trust_remote_code")
+NO_TELEMETRY = {"WANDB_ERROR_REPORTING": "false", "HF_HUB_DISABLE_TELEMETRY": "1"}
 NO_MEMORY = "There is not enough memory: choose a smaller model, --data.batch_size or --data.segment."
 USAGE = """usage: nextword COMMAND [--help] ...
 
@@ -33,6 +34,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if hasattr(out, "reconfigure"):
         out.reconfigure(encoding="utf-8", errors="surrogateescape")
     _log_to_stderr()
+    for variable, value in NO_TELEMETRY.items():  # before the libraries are imported, which is when they read these
+        os.environ.setdefault(variable, value)
     try:
         if name in ("-h", "--help"):
             rows = [f"  {command:10} {summary}" for command, summary in commands.summaries().items()]

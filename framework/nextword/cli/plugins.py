@@ -8,7 +8,6 @@ import yaml
 
 from nextword import registry
 from nextword.config.catalogue import describe
-from nextword.diagnostics import warn
 from nextword.errors import require
 
 USES_TORCH = False
@@ -24,10 +23,7 @@ def plugins(arguments: list[str], out: IO[str]) -> None:
     if options.check:
         check(registry.spelling(options.check), options.settings, options.length, out)
         return
-    if options.settings != "{}":
-        warn("--settings has no effect: it belongs to --check.")
-    if options.length is not None:
-        warn("--length has no effect: it belongs to --check.")
+    require(options.settings == "{}" and options.length is None, "--settings and --length need --check NAME.")
     catalogue(out)
 
 

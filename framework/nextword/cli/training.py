@@ -89,7 +89,7 @@ def _run(command: str, arguments: list[str], out: IO[str]) -> None:
 
 def usage(command: str) -> str:
     """Return the short help, which lists only the options that most users need."""
-    text = f"usage: nextword {command} [OPTION VALUE ...]\n\nLater options win."
+    text = f"usage: nextword {command} [OPTION VALUE ...]\n\nYour options beat shipped configs. Later ones win."
     for section in COMMAND_HELP[command], GENERAL_HELP:
         text += "\n"
         for flag, description in section.items():

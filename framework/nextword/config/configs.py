@@ -30,8 +30,13 @@ def shipped_folder() -> Path:
     return package / "shipped" if (package / "shipped").is_dir() else package.parents[2] / "configs"
 
 
-def read(name: str, folder: Path = Path(), seen: tuple[Path, ...] = ()) -> list[Config]:
+def read(name: str) -> list[Config]:
     """Read a config by path or shipped name. Return the configs that it `extends` first, since later ones win."""
+    return list(read_files(name).values())
+
+
+def read_files(name: str, folder: Path = Path(), seen: tuple[Path, ...] = ()) -> dict[Path, Config]:
+    """Like `read`, with the file that each config comes from."""
     path = folder / Path(name).expanduser()
     if not path.is_file():
         paths = shipped()
@@ -44,8 +49,8 @@ def read(name: str, folder: Path = Path(), seen: tuple[Path, ...] = ()) -> list[
     config = parse(path)
     require(isinstance(config, dict), f"{path} holds no settings. `nextword configs lstm` prints an example.")
     base = config.pop("extends", None)
-    bases = read(str(base), path.parent, (*seen, path.resolve())) if base else []
-    return [*bases, config]
+    bases = read_files(str(base), path.parent, (*seen, path.resolve())) if base else {}
+    return bases | {path.resolve(): config}
 
 
 def parse(path: Path) -> Any:

@@ -46,7 +46,7 @@ class Parser(LightningArgumentParser):
             if kwargs.get("namespace") is not None:  # an outer parser is passing an option on to one class
                 args = [_with_original_text(argument) for argument in args]
             args = self._with_switches_set(args)
-        with warnings.catch_warnings():  # we document that a swapped class keeps settings, as jsonargparse 4 has it
+        with warnings.catch_warnings():  # a swapped class keeps the typed settings, as jsonargparse 4 has it
             warnings.filterwarnings("ignore", "(?s).*kept init_args")
             parsed = super().parse_args(args, *rest, **kwargs)
         return self._with_null_switches_reset(parsed)
@@ -55,6 +55,12 @@ class Parser(LightningArgumentParser):
         if isinstance(settings, Namespace) and len(vars(settings)) == 1:
             settings = Namespace({name: values.as_typed(value) for name, value in vars(settings).items()})
         return self._with_null_switches_reset(super().parse_object(settings, *rest, **kwargs))
+
+    def get_defaults(self, *args: Any, **kwargs: Any) -> Namespace:
+        """Leave out the default optimizer's arguments, or any optimizer that replaces it would inherit them."""
+        defaults = super().get_defaults(*args, **kwargs)
+        defaults.pop("optimizer.init_args", None)
+        return defaults
 
     def _with_null_switches_reset(self, parsed: Namespace) -> Namespace:
         """Null gives a true-or-false option its default. jsonargparse would pass None on, which reads as false."""

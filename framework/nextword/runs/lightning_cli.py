@@ -3,6 +3,7 @@
 import re
 from argparse import SUPPRESS
 from collections.abc import Sequence
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,9 @@ from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities import rank_zero_only
 
 from nextword import advice
-from nextword.config.options import amount, without
-from nextword.config.parser import Parser, parse_parts, refusal
+from nextword.config import segments
+from nextword.config.options import amount, flattened, without
+from nextword.config.parser import Parser, as_arguments, parse_parts, refusal
 from nextword.contracts import Probe
 from nextword.data import overlap
 from nextword.data.base import Data
@@ -27,15 +29,18 @@ from nextword.errors import UserError, require, require_not_negative, require_po
 from nextword.machine import NO_MPS, has_bfloat16
 from nextword.runs import option_warnings
 from nextword.runs.checkpoint import Checkpoint
+from nextword.runs.importing import locate
 from nextword.runs.progress import Progress
 from nextword.runs.request import Request
 from nextword.task import Task
 from nextword.training import cluster
+from nextword.training.groups import idle_groups
 from nextword.training.loggers import WandbMode
+from nextword.types import Config
 
 FIT_OPTIONS: dict[str, tuple[object, object, str]] = {  # type, default and help
     "--run_dir": (str | None, None, "The folder of a new run. By default a new one under runs/."),
-    "--init_from": (str | None, None, "Start a new run from this checkpoint's weights and settings."),
+    "--init_from": (str | None, None, "Start a new run from this checkpoint's weights, model and data settings."),
     "--tokens": (int | float | str | None, None, "Train on this many tokens, such as 20M, in place of max_epochs."),
     "--native_bf16": (bool, False, "Train in bf16-mixed if the device has bfloat16. Figures stay in float32."),
     "--save_minutes": (float, 10.0, "The longest time between two saves of last.ckpt."),
@@ -107,7 +112,7 @@ class NextwordCLI(LightningCLI):
             add("--output", type=str | None, help=f"The result's file. By default {command}.json by the checkpoint.")
 
     def parse_arguments(self, parser: LightningArgumentParser, args: object) -> None:
-        self.config = config = parser.parse_args(self.request.base_arguments + self.request.user_arguments)
+        self.config = config = parser.parse_args([layer.argument for layer in self.request.layers])
         seed = config.seed_everything
         require(0 <= seed < 2**32, f"--seed_everything must be from 0 to {2**32 - 1}, not {seed}.")
         require_not_negative(**{f"--{name}": config[name] for name in NON_NEGATIVE_OPTIONS})
@@ -121,7 +126,8 @@ class NextwordCLI(LightningCLI):
     def instantiate_classes(self) -> None:
         """Record every setting in `resolved`, and make the task and its data."""
         request = self.request
-        self.resolved = without(self.parser.resolved(self.config), ["run_dir", "ckpt_path", "output"])
+        self.resolved = without(self._resolve(), ["run_dir", "ckpt_path", "output"])
+        option_warnings.refuse_lost(request, self.resolved)
         data = self.resolved["data"]["init_args"]
         path = Path(data["path"] or "").expanduser()
         if data["path"] and path.exists():
@@ -130,6 +136,8 @@ class NextwordCLI(LightningCLI):
             parse_parts(self.resolved)  # report a mistake in at_test now, and not after training
         if self.fitting and request.path and not request.resuming:
             self.resolved["init_from"] = str(request.path.absolute())
+        elif request.resuming and request.typed.get("init_from"):
+            self.resolved["init_from"] = str(locate(self.config.init_from).absolute())
 
         strategy = self.config.trainer.strategy
         if getattr(strategy, "class_path", str(strategy)).endswith("ModelParallelStrategy"):
@@ -141,24 +149,46 @@ class NextwordCLI(LightningCLI):
         self.datamodule = self.config_init.data
         if self.fitting:
             data |= self.model.choose_data_options(self.datamodule)
-        if self.fitting and self.config.tokens is not None:
-            self._choose_run_length(amount("--tokens", self.config.tokens))
+        if request.saved:
+            self._keep_vocabulary(request.saved)
+        if self.config.tokens is not None:
+            self.resolved["tokens"] = amount("--tokens", self.config.tokens)
+            if self.fitting:
+                self._choose_run_length()
 
-    def _choose_run_length(self, tokens: int) -> None:
+    def _resolve(self) -> Config:
+        """Return every setting as plain data, after settling those that depend on the length of a segment."""
+        config = self.parser.resolved(self.config)
+        model = deepcopy(config["model"])
+        segments.settle(model, config["data"]["init_args"].get("segment"))
+        if model == config["model"]:
+            return config
+        self.config = self.parser.parse_args(as_arguments([{"model": model}]), namespace=self.config)
+        return self.parser.resolved(self.config)
+
+    def _keep_vocabulary(self, saved: Checkpoint) -> None:
+        """Accept a typed option of the vocabulary only if it describes the checkpoint's, and record the stored form."""
+        data = self.datamodule
+        settings = self.resolved["data"]["init_args"]
+        for name in data.vocabulary_options:
+            value = settings[name]
+            stored = saved.data_settings.get(name)
+            if f"data.{name}" in self.request.typed and value not in (stored, saved.tokenizer["kind"]):
+                # Null left the choice to the tokenizer, so see whether this value gives what it chose.
+                relearned = stored is None and type(data)(**saved.data_settings | {name: value}).tokenizer.tokens
+                require(
+                    relearned == saved.vocabulary,
+                    f"--data.{name} cannot change: the checkpoint's weights belong to its vocabulary.",
+                )
+            settings[name] = saved.data_settings.get(name, value)
+
+    def _choose_run_length(self) -> None:
         """Let the later of --tokens and --trainer.max_epochs decide how long the run is."""
         layers = [layer for layer in self.request.layers if layer.settings.keys() & {"tokens", "trainer.max_epochs"}]
-        self.resolved["tokens"] = None
-        if not self.model.automatic_optimization:
-            unused = {"tokens": f"{type(self.model).__name__} reads its text once"}
-        elif "tokens" in layers[-1].settings:
-            unused = {"trainer.max_epochs": "--tokens says how long the run is"}
-            self.resolved["tokens"] = tokens
+        if "tokens" in layers[-1].settings or self.config.trainer.max_epochs in (None, -1):
             self.resolved["trainer"]["max_epochs"] = self.config_init.trainer.max_epochs = -1
         else:
-            unused = {"tokens": "--trainer.max_epochs comes later"}
-        for layer in layers:
-            if layer.from_user and not layer.is_config:
-                option_warnings.warn_unused(layer.settings, unused)
+            self.resolved["tokens"] = None
 
     def build_trainer(self, callbacks: Sequence[Callback] = (), loggers: Sequence[Logger] = ()) -> Trainer:
         """Make the Trainer, with these callbacks and loggers after the user's."""
@@ -178,7 +208,7 @@ class NextwordCLI(LightningCLI):
         single_process = options.devices in (1, "1") and options.num_nodes == 1 and options.strategy == "auto"
         try:
             self.trainer = self.instantiate_trainer(
-                plugins=cluster.environments(listed(options.plugins), single_process),
+                plugins=cluster.environments(listed(options.plugins), single_process, options.num_nodes),
                 callbacks=[*user_callbacks, *callbacks],
                 logger=all_loggers or False,
                 precision=precision,
@@ -193,23 +223,27 @@ class NextwordCLI(LightningCLI):
         # Under SLURM, Lightning would otherwise load any hpc_ckpt_N.ckpt that it finds.
         self.trainer._checkpoint_connector._parse_ckpt_path = lambda _, path, *__, **___: path  # type: ignore
         rank_zero_only.rank = self.trainer.global_rank  # type: ignore[attr-defined]
-        self._warn_about_options()
+        cluster.require_all_processes(self.trainer)
+        self._check_options()
         require(not isinstance(self.trainer.accelerator, MPSAccelerator), NO_MPS)
         return self.trainer
 
-    def _warn_about_options(self) -> None:
+    def _check_options(self) -> None:
         request = self.request
         idle = option_warnings.idle_options(request, self.resolved)
         idle |= {f"data.{name}": reason for name, reason in self.datamodule.idle_options(request.command).items()}
-        idle |= self.model.idle_options(request.command)
-        for layer in request.layers:
-            if layer.from_user:
-                option_warnings.warn_unused(layer.settings, idle)
-        option_warnings.warn_overruled(request, self.resolved)
-        if self.fitting:
-            option_warnings.warn_inherited(request, self.resolved)
+        if not self.model.automatic_optimization:
+            idle["tokens"] = f"{type(self.model).__name__} reads its text once"
+        self._refuse_idle(idle | self.model.idle_options(request.command))
         if request.saved:
             request.saved.warn_of_changed_plugins()
+
+    def _refuse_idle(self, idle: dict[str, str]) -> None:
+        defaults = self.parser.get_defaults().as_dict()
+        defaults["model"] = option_warnings.defaults_of(self.model)
+        defaults["data"] = option_warnings.defaults_of(self.datamodule)
+        config = self.resolved | {"run_dir": self.config.run_dir}
+        option_warnings.refuse_idle(self.request, config, flattened(defaults), idle)
 
     def prepare(self, *splits: str) -> None:
         """Build the model and read these splits now, so that a mistake is found before anything is written."""
@@ -217,11 +251,14 @@ class NextwordCLI(LightningCLI):
         data = self.datamodule
         saved = self.request.saved
         if saved:
-            self._require_same_vocabulary(saved)
             saved.restore(task)
             if not self.fitting:
                 saved.restore_data_state(data)
         task.attach(data)
+        idle = idle_groups(task)
+        for module in task.modules():
+            idle |= {f"model.backbone.{name}": reason for name, reason in getattr(module, "idle", {}).items()}
+        self._refuse_idle(idle)
         if self.config.compile:
             task.compile_parts()
         for name in splits:
@@ -234,15 +271,6 @@ class NextwordCLI(LightningCLI):
             if share >= overlap.NOTABLE:
                 warn(f"About {share:.0%} of the {name} split is also in the training text, which flatters it.")
             advice.review(task, data, name, self.fitting, inherited=bool(saved) and not self.request.resuming)
-
-    def _require_same_vocabulary(self, saved: Checkpoint) -> None:
-        for name in self.datamodule.vocabulary_options:
-            if f"data.{name}" in self.request.user_settings:
-                require(
-                    self.resolved["data"]["init_args"][name]
-                    in (saved.data_settings.get(name), saved.tokenizer["kind"]),
-                    f"--data.{name} cannot change: the checkpoint's weights belong to its vocabulary.",
-                )
 
 
 def listed(value: object) -> list[Any]:

@@ -34,6 +34,13 @@ def for_use(config: Config, optional: Sequence[str] = FOR_TRAINING) -> Config:
     return config
 
 
+def for_new_run(config: Config) -> Config:
+    """Keep the settings of the model and the data, and the run's length. Drop loggers, callbacks, devices and such."""
+    trainer = {name: value for name, value in config.get("trainer", {}).items() if name in ("max_epochs", "max_steps")}
+    kept = {name: value for name, value in config.items() if name in ("model", "data", "at_test", "tokens")}
+    return kept | {"trainer": trainer}
+
+
 def for_other_text(config: Config) -> Config:
     """Drop the data's settings that describe the training files."""
     data = config["data"]

@@ -11,7 +11,6 @@ from torch import nn
 from torch.optim import Optimizer, SparseAdam
 
 from nextword.contracts import Lexicon
-from nextword.diagnostics import warn
 from nextword.errors import require
 from nextword.types import StateDict
 
@@ -121,9 +120,17 @@ def optimizer_for(model: nn.Module, make: Callable[[Iterable], Optimizer], group
             option = f"--model.groups.{role}.{name}"
             require(value >= 0, f"{option} must not be negative, and is {value}.")
             require(name in optimizer.defaults, f"{option} cannot apply: {type(optimizer).__name__} has no {name}.")
-            if (role, True) not in by_role and (name == "weight_decay" or (role, False) not in by_role):
-                warn(f"{option} does nothing: no parameter of this model takes it.")
     return optimizer
+
+
+def idle_groups(model: nn.Module) -> dict[str, str]:
+    """Map each option under --model.groups that no parameter of this model would take to the reason."""
+    idle = {f"model.groups.{role}.{name}" for role in ROLES for name in ("lr", "weight_decay")}
+    for role, decays in roles(model):
+        idle.discard(f"model.groups.{role}.lr")
+        if decays:
+            idle.discard(f"model.groups.{role}.weight_decay")
+    return dict.fromkeys(sorted(idle), "no parameter of this model takes it")
 
 
 def _check_optimizer(optimizer: Optimizer) -> None:

@@ -146,8 +146,7 @@ def wandb_logger(folder: Path, run_id: str, mode: str | None, config: Config | N
     require(mode in ("offline", "online", "disabled"), f"WANDB_MODE must be offline, online or disabled, not {mode}.")
     if mode == "disabled":
         return None
-    if mode == "offline":
-        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
     require(mode == "offline" or has_wandb_key(), "wandb has no API key. Run `wandb login`, or leave wandb offline.")
     logger = Wandb(
         name=os.environ.get("WANDB_NAME", folder.absolute().name),

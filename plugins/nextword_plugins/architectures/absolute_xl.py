@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from nextword import Output
-from nextword.diagnostics import warn
 from nextword.errors import require, require_positive
 from nextword_plugins.architectures.transformer_xl import Memory, TransformerXL
 
@@ -26,8 +25,7 @@ class AbsoluteXL(TransformerXL):
         super().__init__(width, **kwargs)
         require_positive(period=period)
         require(self.memory % period == 0, f"memory must be a multiple of the period, {period}, not {self.memory}.")
-        if self.clamp:
-            warn("--model.backbone.clamp has no effect: AbsoluteXL scores no distances.")
+        self.idle = {"clamp": "AbsoluteXL scores no distances"}
         self.period = period
         self.roles = {"content_bias": "rest"}
         del self.distance_bias, self.distance_keys[:]

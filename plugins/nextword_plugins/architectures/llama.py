@@ -18,6 +18,8 @@ from nextword_plugins.architectures.stack import Stack
 class Llama(Stack):
     """A Transformer with rotary positions, RMSNorm, SwiGLU and a sliding window (Touvron et al., 2023)."""
 
+    settle_options = staticmethod(SelfAttention.settle_options)
+
     def __init__(
         self,
         width: int,
@@ -26,7 +28,7 @@ class Llama(Stack):
         key_heads: int | None = None,
         head_width: int | None = None,
         inner: int | None = None,
-        window: int = 128,
+        window: int | None = None,
         theta: float = 10_000.0,
         qk_norm: bool = False,
         dropout: float = 0.0,
@@ -39,7 +41,8 @@ class Llama(Stack):
             key_heads: Heads of keys and values. They must divide `heads`, their default.
             head_width: The width of a head. By default width / heads, rounded up to an even number.
             inner: The width of the feed-forward layers. By default 8/3 × width.
-            window: How many tokens each one sees in each layer, itself included.
+            window: How many tokens each one sees in each layer, itself included. By default --data.segment, and at
+                least 128.
             theta: The base of the rotary positions.
             qk_norm: Normalise each head's queries and keys.
             dropout: The rate on the input, the output and what each layer adds.

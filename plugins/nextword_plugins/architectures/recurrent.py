@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from nextword import Backbone, Output, State
 from nextword.contracts import map_state
-from nextword.diagnostics import warn
 from nextword.errors import require, require_fraction, require_positive
 from nextword.machine import has_bfloat16
 from nextword_plugins.kernels.dropout import Dropout
@@ -52,10 +51,7 @@ class Recurrent(Backbone):
         require(widths and min(widths) > 0, f"hidden must give positive widths, not {hidden}.")
         require(not residual or len(set(widths)) == 1, f"Residual layers need one width, and these have {widths}.")
         if layers == 1 and isinstance(hidden, int) and hidden != width:
-            warn(
-                "--model.backbone.hidden has no effect: the last layer has the embedding's width, "
-                f"unless you give [{hidden}]."
-            )
+            self.idle = {"hidden": f"the last layer has the embedding's width, unless you give [{hidden}]"}
         self.output_width = widths[-1]
         self.residual = residual
         self.layers = nn.ModuleList(map(self.make_layer, [width, *widths], widths))

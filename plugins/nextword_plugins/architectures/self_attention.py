@@ -8,6 +8,7 @@ and positions count from the oldest visible key. Counted from the text's start, 
 
 from functools import partial
 from math import ceil
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +19,7 @@ from nextword_plugins.architectures.parts import RMSNorm, by_head, joined, proje
 from nextword_plugins.kernels.aligned import aligned_attention
 from nextword_plugins.kernels.window_attention import blocked_attention
 
+WINDOW = 128  # the shortest default
 BLOCK = 512  # queries at a time, so that memory grows with the text and not with its square
 
 
@@ -33,7 +35,7 @@ class SelfAttention(Backbone):
         heads: int = 4,
         key_heads: int | None = None,
         head_width: int | None = None,
-        window: int = 128,
+        window: int | None = None,
         theta: float = 10_000.0,
         qk_norm: bool = False,
         eps: float = 1e-6,
@@ -43,7 +45,7 @@ class SelfAttention(Backbone):
             heads: Attention heads.
             key_heads: Heads of keys and values (Ainslie et al., 2023). They must divide `heads`, their default.
             head_width: The width of a head. By default width / heads, rounded up to an even number.
-            window: How many tokens each one sees, itself included.
+            window: How many tokens each one sees, itself included. By default --data.segment, and at least 128.
             theta: The slowest pair of channels rotates by about 1 / theta radians for each token.
             qk_norm: Normalise each head's queries and keys (Henry et al., 2020).
             eps: What those norms add to the mean square.
@@ -52,7 +54,7 @@ class SelfAttention(Backbone):
         require_positive(heads=heads, key_heads=key_heads, head_width=head_width, window=window, theta=theta)
         self.heads = heads
         self.key_heads = key_heads or heads
-        self.window = window
+        self.window = window or WINDOW
         self.theta = theta
         self.head_width = e = head_width or 2 * ceil(width / (2 * heads))
         require(heads % self.key_heads == 0, f"{key_heads} key_heads do not divide the {heads} heads.")
@@ -60,6 +62,11 @@ class SelfAttention(Backbone):
         self.project = projection(width, (heads + 2 * self.key_heads) * e)
         self.query_norm, self.key_norm = (RMSNorm(e, eps) if qk_norm else nn.Identity() for _ in range(2))
         self.merge = projection(heads * e, width)
+
+    @staticmethod
+    def settle_options(options: dict[str, Any], segment: int | None) -> None:
+        if options.get("window") is None:
+            options["window"] = max(WINDOW, segment or 0)
 
     def forward(self, x: Tensor, state: tuple[Tensor, Tensor] | None = None) -> Output:
         n = self.heads

@@ -16,7 +16,7 @@ from nextword import Backbone, Output, State
 from nextword.errors import require, require_fraction, require_positive
 from nextword_plugins.architectures.feed_forward import FeedForward
 from nextword_plugins.architectures.parts import RMSNorm
-from nextword_plugins.architectures.self_attention import SelfAttention
+from nextword_plugins.architectures.self_attention import WINDOW, SelfAttention
 from nextword_plugins.kernels.dropout import Dropout
 
 States = tuple[State, ...]  # one for each layer
@@ -63,6 +63,12 @@ class Stack(Backbone):
         self.dropout = Dropout(dropout)
         self.input_dropout = Dropout(dropout if input_dropout is None else input_dropout)
         self.output_dropout = Dropout(dropout if output_dropout is None else output_dropout)
+
+    @staticmethod
+    def settle_options(options: dict[str, Any], segment: int | None) -> None:
+        """Name the default layers if the segment is long, so that the attention among them can follow it."""
+        if options.get("layers", []) is None and (segment or 0) > WINDOW:
+            options["layers"] = [{"class_path": "SelfAttention"}, {"class_path": "FeedForward"}]
 
     def forward(self, x: Tensor, state: States | None = None) -> Output:
         if self.training:  # a dropped first word would stay zero, and each norm multiply its gradient by 1/√eps

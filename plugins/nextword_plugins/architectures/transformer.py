@@ -4,7 +4,7 @@ Positions are absolute, learned, and added at every layer. So nothing computed i
 reused in the next: the model either starts afresh (segments) or encodes the overlap again (sliding window).
 """
 
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -15,11 +15,12 @@ from nextword.errors import require, require_fraction, require_positive
 from nextword_plugins.architectures.block import Block, initializer
 from nextword_plugins.kernels.dropout import Dropout
 
+WINDOW = 64  # the default where the data has no segments
 Caches = tuple[Tensor, ...]  # each layer's keys and values [B,2n,m,e]
 
 
 class Transformer(Backbone):
-    """The vanilla Transformer, evaluated by segments or by sliding window (Al-Rfou et al., 2019).
+    """The vanilla Transformer, evaluated by sliding window or by segments (Al-Rfou et al., 2019).
 
     Its state is the current window: the inputs [B,m,D], and each layer's keys and values [B,2n,m,e].
     """
@@ -30,8 +31,8 @@ class Transformer(Backbone):
         layers: int = 4,
         heads: int = 4,
         inner: int | None = None,
-        window: int = 64,
-        stride: int | None = None,
+        window: int | None = None,
+        stride: int | Literal["half"] | None = "half",
         dropout: float = 0.1,
         attention_dropout: float = 0.0,
         pre_norm: bool = True,
@@ -42,15 +43,17 @@ class Transformer(Backbone):
             layers: The number of blocks.
             heads: Attention heads. They must divide the width.
             inner: The width of the feed-forward layers. By default 4 × width.
-            window: The number of positions. Train with --data.segment at the same value.
-            stride: In evaluation, slide the window by this many tokens; 1 gives every token a full
-                context. By default each segment is read on its own.
+            window: The number of positions. By default --data.segment, so that each of them is trained.
+            stride: In evaluation, slide a full window by this many tokens, by default by half. 1 gives every token a
+                full context, and null reads each segment on its own.
             dropout: The rate on the input, the output and within the blocks.
             attention_dropout: The rate on the attention weights.
             pre_norm: Normalise before each sublayer and at the top, not after each sublayer.
             init_std: The spread of the initial weights.
         """
         super().__init__()
+        window = WINDOW if window is None else window
+        stride = max(1, window // 2) if stride == "half" else stride
         require_positive(layers=layers, heads=heads, inner=inner, window=window, stride=stride)
         require_fraction(dropout=dropout, attention_dropout=attention_dropout)
         require(width % heads == 0, f"{heads} heads do not divide the width {width}.")
@@ -66,6 +69,19 @@ class Transformer(Backbone):
         self.norm = nn.LayerNorm(width) if pre_norm else nn.Identity()
         self.dropout = Dropout(dropout)
         self.apply(initializer(init_std))
+
+    @staticmethod
+    def settle_options(options: dict[str, Any], segment: int | None) -> None:
+        if options.get("window", WINDOW) is None:
+            options["window"] = segment or WINDOW
+        window = options.get("window", WINDOW)
+        if options.get("stride") == "half":
+            require(
+                window <= (segment or window),
+                f"--model.backbone.window {window} would slide over positions that segments of {segment} never train. "
+                f"Give --data.segment {window}, or leave the window out.",
+            )
+            options["stride"] = max(1, window // 2)
 
     def forward(self, x: Tensor, state: tuple[Tensor, Caches | None] | None = None) -> Output:
         stride = self.stride if self.stride and not self.training else self.window
@@ -117,6 +133,6 @@ class Transformer(Backbone):
         )
         return (
             f"This Transformer starts afresh after {kept} tokens, {border}, but its input is longer. "
-            f"Let the window slide with --model.backbone.stride {max(1, self.window // 4)}, "
+            f"Let the window slide with --model.backbone.stride {max(1, self.window // 2)}, "
             "or train with a larger --model.backbone.window and --data.segment."
         )

@@ -7,10 +7,12 @@ from nextword.schedules import Annealing
 class WSD(Annealing):
     """Warms up, holds the rate, and lowers it in a straight line at the end (Hu et al., 2024)."""
 
-    def __init__(self, warmup: int = 0, steps: int | None = None, floor: float = 0.0, cooldown: float = 0.2) -> None:
+    def __init__(
+        self, warmup: int | str = 0, steps: int | None = None, floor: float = 0.0, cooldown: float = 0.2
+    ) -> None:
         """
         Args:
-            warmup: Optimizer steps over which the rate rises from zero.
+            warmup: Optimizer steps over which the rate rises from zero, or "up to N" to fit a short run too.
             steps: The last step. By default it follows from --tokens or the trainer's max_epochs, or else max_steps.
             floor: The share of the rate that is left at the end.
             cooldown: The share of the steps over which the rate falls.
