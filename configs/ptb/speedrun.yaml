@@ -20,6 +20,8 @@ model:
         init_args: {rate: 0.07}
       - class_path: WeightDrop
         init_args: {rate: 0.1}
+    schedule:
+      init_args: {warmup: 30}
 data:
   init_args: {path: ptb, batch_size: 32, fit_streams: 32}
 trainer:

@@ -5,7 +5,7 @@ arms:
   output bias: {model.lexicon.bias: true, model.lexicon.zipf_bias: true}
   weight decay: {model.optimizer.weight_decay: 0.1}
   untied: {model.lexicon.tied: false}
-  SGD: {model.optimizer: SGD, tune: {model.optimizer.lr: [7.5, 15, 30]}}
+  SGD: {model.optimizer: SGD, model.optimizer.fused: true, tune: {model.optimizer.lr: [7.5, 15, 30]}}
   no rare words: {data.vocabulary_size: 1000}
   unseen tokens: {data.tokenizer: bpe, data.vocabulary_size: 4000}
 tune: {model.optimizer.lr: [0.005, 0.01, 0.02]}

@@ -8,13 +8,18 @@ arms:
   Transformer:
     config: configs/budget.yaml
     model.backbone: Transformer
+    model.backbone.layers: 2
+    model.backbone.dropout: 0
     model.backbone.inner: 256
     model.backbone.window: 32
+    model.backbone.stride: null  # each segment on its own
     tune: *high
   ON-LSTM: {config: configs/budget.yaml, model.backbone: ONLSTM, model.backbone.chunk_size: 8, tune: *highest}
   Transformer-XL:
     config: configs/budget.yaml
     model.backbone: TransformerXL
+    model.backbone.layers: 2
+    model.backbone.dropout: 0
     model.backbone.inner: 256
     model.backbone.memory: 32
     model.backbone.pre_norm: true

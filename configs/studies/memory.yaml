@@ -13,7 +13,10 @@ arms:
         probe.tokens: 5000
       - &borders {name: borders, probe: Context, probe.step: 2, probe.longest: 4, probe.targets: 2}
   no recurrence: {model.backbone.memory: 0, probes: [*borders]}
-  absolute positions: {model.backbone: AbsoluteXL}
+  absolute positions:
+    model.backbone:
+      class_path: AbsoluteXL
+      init_args: {layers: 2, heads: 4, inner: 256, memory: 64, pre_norm: true, dropout: 0.0}
   LSTM: {model.backbone: LSTM, tune: {model.optimizer.lr: [0.006, 0.012, 0.024]}}
   memory 128: {ckpt_path: XL, model.backbone.memory: 128, model.backbone.clamp: 127}  # the greatest distance in training
   memory 256: {ckpt_path: XL, model.backbone.memory: 256, model.backbone.clamp: 127}

@@ -1,5 +1,5 @@
 # Architectures on a generated task: recall, or with --config NAME copy, parity or permutation.
-base: {config: recall}
+base: {config: recall, model.schedule.warmup: 50}
 arms:
   LSTM: {model.backbone: LSTM}
   Mogrifier: {model.backbone: Mogrifier, model.backbone.layers: 1}

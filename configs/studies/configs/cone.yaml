@@ -9,6 +9,8 @@ model:
       init_args: {zipf_bias: false, bias: false}
     optimizer:
       init_args: {lr: 0.01, weight_decay: 0.0, fused: true}
+    schedule:
+      init_args: {warmup: 30}
 data:
   init_args: {path: ptb, batch_size: 16, segment: 32, shift: true, fit_streams: 32}
 native_bf16: true

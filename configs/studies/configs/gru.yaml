@@ -1,6 +1,8 @@
 extends: lstm.yaml
 model:
   init_args:
-    backbone: {class_path: GRU}
+    backbone:
+      class_path: GRU
+      init_args: {dropout: 0.05}
     optimizer:
       init_args: {lr: 0.005}

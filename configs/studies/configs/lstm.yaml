@@ -13,6 +13,6 @@ model:
     schedule:
       init_args: {warmup: 100}
 data:
-  init_args: {path: ptb, batch_size: 24, segment: 32}
+  init_args: {path: ptb, batch_size: 24, segment: 32, shift: false}
 trainer:
   max_epochs: 3

@@ -9,7 +9,7 @@ model:
         init_args: {norm: 0.25}
     optimizer:
       class_path: SGD
-      init_args: {lr: 5.0, weight_decay: 0.0}
+      init_args: {lr: 5.0, weight_decay: 0.0, fused: true}
     schedule:
       class_path: Constant
       init_args: {warmup: 0}
