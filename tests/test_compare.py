@@ -1,9 +1,9 @@
-import hashlib
 import json
 import shutil
 import statistics
 import subprocess
 import sys
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -11,12 +11,12 @@ import numpy as np
 import pytest
 import sacrebleu
 import torch
-import yaml
 from scipy import stats
 
-from helpers import TASKS, measure, mentions, nextword, read_table, refusal, slow, write_examples
+from helpers import TASKS, TINY, measure, mentions, nextword, read_table, refusal, slow, write_corpus, write_examples
 from nextword import Example, Results
-from nextword.runs.results import by_line
+from nextword.runs import checkpoint
+from nextword.runs.results import by_line, experiment
 from nextword_plugins.commands.compare.comparison import Group, Result, difference
 from nextword_plugins.commands.compare.intervals import Sample, interval
 from nextword_plugins.tasks.translation import bleu
@@ -63,7 +63,7 @@ def test_a_smaller_vocabulary_is_flagged_with_its_unknown_rate(result):
     full, tiny = compare("full", "tiny")
     assert float(tiny["perplexity"]) < float(full["perplexity"])
     assert float(tiny["unknown_rate"]) > 0.5 > float(full["unknown_rate"]) > 0
-    assert tiny["difference_in"] == "bits_per_byte"
+    assert tiny["difference_in"] == "bits_per_byte" and float(tiny["low"]) > 0
     for style in "table", "markdown":
         assert mentions(nextword("compare", "full", "tiny", "--format", style), "* tiny", "vocabulary")
 
@@ -256,25 +256,78 @@ def test_other_test_segments_are_marked(result):
     assert mentions(compare("a", "b")[1]["note"], "segment", 4, 8)
 
 
-def test_seeds_of_an_earlier_release_share_a_row(folder):
+def as_released(record):
+    """Take from a record what earlier releases did not write."""
+    del record["training"]["validation_text"], record["protocol"]["unknown_words"]
+    del record["protocol"]["tokenizer_loses"]
+    record["training"]["settings"] = "of the config alone"
+
+
+def test_seeds_of_an_earlier_release_share_a_row_if_their_checkpoint_shows_the_same_training(folder):
     folder("old", "lstm"), folder("new", "lstm", "--seed_everything=2")
-    config = yaml.safe_load(Path("old/config.yaml").read_text())
-    keys = "max_epochs max_steps max_time limit_train_batches accumulate_grad_batches devices num_nodes precision"
-    trainer = [config["trainer"].get(key) for key in [*keys.split(), "val_check_interval", "gradient_clip_val"]]
-    settings = json.dumps([config["model"], config["data"], config.get("init_from"), trainer], sort_keys=True)
-
-    def as_released(record):
-        del record["training"]["tokens"]
-        record["training"]["settings"] = hashlib.sha256(settings.encode()).hexdigest()[:16]
-
     edit("old", as_released)
+    edit("old", lambda record: (record["training"].pop("tokens"), record.update(unknown=0)))
     edit("new", lambda record: record["model"]["init_args"].update(later_option=None))
     assert [(row["seeds"], row["note"]) for row in compare("old", "new")] == [("2", "")]
     edit("old", lambda record: record["protocol"].update(signature="mixed"))
     edit("new", lambda record: record["protocol"].update(signature="lc"))
     assert "signature" in compare("old", "new")[0]["note"]
-    edit("old", lambda record: record["training"].update(settings="of the config before a resume"))
+    Path("old/best.ckpt").unlink()
     assert len(compare("old", "new")) == 2
+
+
+def test_an_experiment_is_its_resolved_settings_and_its_text_wherever_that_lies(corpus, trained):
+    def settings(name, *options):
+        nextword("fit", *TINY["lstm"], "--data.path", name, "--run_dir", f"{name}-run", "--seed_everything=2", *options)
+        return experiment(checkpoint.read(Path(f"{name}-run/best.ckpt")))["settings"]
+
+    plain = checkpoint.read(trained("lstm") / "best.ckpt")
+    expected = experiment(plain)["settings"]
+    shutil.copytree(corpus, "moved")
+    defaults = ["--data.min_count=2", "--data.encoding=utf-8", "--data.verbatim=false", "--trainer.precision=32"]
+    assert (
+        settings("moved", *defaults, "--trainer.limit_train_batches=1.0", "--trainer.log_every_n_steps=3") == expected
+    )
+
+    lines = (corpus / "train.txt").read_text("utf-8").splitlines(keepends=True)
+    write_corpus("reversed", train="".join(reversed(lines)))  # which has the same vocabulary
+    assert settings("reversed") != expected
+
+    changes = {"callbacks": [{"class_path": "EarlyStopping"}], "limit_train_batches": 1, "gradient_clip_val": 1.0}
+    for name, value in (changes | {"check_val_every_n_epoch": 2, "gradient_clip_algorithm": "value"}).items():
+        config = plain.config | {"trainer": plain.config["trainer"] | {name: value}}
+        assert experiment(replace(plain, config=config))["settings"] != expected, name
+
+
+def test_an_uncharged_figure_of_an_earlier_release_is_withheld(result):
+    result("old", ["kneser-ney", "--data.vocabulary_size=3"]), result("new", ["kneser-ney"])
+    edit("old", as_released)
+    old, new = compare("old", "new")
+    assert (old["bits_per_byte"], old["perplexity_per_word"], new["difference"]) == ("", "", "")
+    assert old["perplexity"] and old["note"] and new["bits_per_byte"]
+    assert "nan" not in nextword("compare", "new", "old")
+
+
+def test_bits_per_byte_have_a_difference_only_if_they_pay_for_the_same_characters(result):
+    write_corpus("text", test="The Owl sees\n")
+    text = f"--data.path={Path('text').absolute()}"
+    result("cased", ["kneser-ney"], text)
+    for name, kind in ("words", "word"), ("letters", "char"):
+        result(name, ["kneser-ney", f"--data.tokenizer={kind}", "--data.lowercase=true"], text)
+    cased, words = compare("cased", "words")
+    assert (cased["note"], words["difference"]) == ("", "") and "capitals" in words["note"]
+    assert compare("words", "letters")[1]["difference_in"] == "bits_per_byte"
+
+
+def test_the_interval_in_bits_per_byte_allows_for_the_spelling_on_each_line():
+    spelling, sizes = np.random.default_rng(0).exponential(20, 2000), np.full(2000, 10)
+    groups = []
+    for vocabulary, spelt in ("a", 0 * spelling), ("b", spelling):
+        protocol = {"text": "", "vocabulary": vocabulary, "complete": True, "tokenizer_loses": []}
+        record = {"bits_per_byte": (30 + spelt.mean()) / 50 / np.log(2), "protocol": protocol}  # 50 bytes a line
+        groups.append(Group([Result("", record, np.stack([3.0 * sizes, sizes, spelt]), Path())]))
+    expected = stats.ttest_1samp(spelling / 50 / np.log(2), 0).confidence_interval()
+    assert difference(*groups)[1][1:3] == pytest.approx(tuple(expected))
 
 
 def test_plugins_whose_source_has_changed_are_noted_and_kept_apart(result):
@@ -295,6 +348,8 @@ def test_names_stay_text(result):
 def test_an_untested_or_foreign_result_is_named():
     Path("run").mkdir()
     assert "nextword test --ckpt_path run" in refusal("compare", "run")
+    Path("my run").mkdir()
+    assert "--ckpt_path 'my run'" in refusal("compare", "my run")
     Path("run/test.json").write_text("[]")
     assert "run/test.json" in refusal("compare", "run")
 

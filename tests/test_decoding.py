@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from helpers import BACKBONES, TINY, alternating, built_model, mentions, nextword, refusal
-from nextword import Model, load
+from nextword import Model, UserError, load
 from nextword.decoding import Cursor, Sampler, beam_search, sample
 
 PROBS = torch.tensor([0.1, 0.5, 0.15, 0.25])
@@ -129,3 +129,28 @@ def test_a_sample_holds_whole_characters_only():
     assert [model.generate("今天", greedy=True, max_tokens=n) for n in (2, 4, 6)] == ["今天", "今天下", "今天下雨"]
     noise = "".join(model.generate_many(5, temperature=100, max_tokens=200, seed=0))
     assert len(noise) > 300 and "\ufffd" not in noise
+
+
+def test_unk_is_drawn_only_if_it_is_allowed(trained):
+    model = load(trained("kneser-ney", "--data.vocabulary_size=3"))
+    assert "<unk>" in model.generate(seed=0, allow_unknown=True)
+    for options in {"seed": 0}, {"greedy": True}, {"beams": 2}, {"temperature": float("inf")}, {"temperature": 1e-320}:
+        assert "<unk>" not in model.generate(**options)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"greedy": True, "temperature": 0.5},
+        {"greedy": True, "top_k": 2},
+        {"temperature": 0, "top_p": 0.5},
+        {"greedy": True, "count": 2},
+        {"length_penalty": 1.0},
+        {"beams": 2, "length_penalty": 1e9},
+        {"seed": 10**23},
+        {"count": 10**23},
+    ],
+)
+def test_an_option_that_cannot_be_obeyed_is_refused(options):
+    with pytest.raises(UserError, match=[*options][-1]):
+        Model(built_model()).generate_many(**options)

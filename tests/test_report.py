@@ -11,6 +11,7 @@ from helpers import TINY, mentions, nextword, read_table, refusal, write_corpus
 from nextword import load
 from nextword_plugins.commands.compare.charts import curve, draw, group_chart
 from nextword_plugins.commands.compare.comparison import Result, group
+from nextword_plugins.commands.compare.names import names_only
 
 ATTACK = "<script>document.title='run'</script> <img/src=x/onerror=alert(1)> $a_{$ &amp;"
 TEXT = f"{ATTACK}\n今天天气很好，我们去公园。\n"
@@ -84,9 +85,45 @@ def test_the_page_needs_no_checkpoint_and_takes_a_text(runs):
     Path("own.txt").write_text("zebra <i>", "utf-16")
     nextword("compare", "copy", runs[2], "--html=page.html", "--text=own.txt", "--charts=charts")
     page = Path("page.html").read_text("utf-8")
-    assert mentions(page, "copy/best.ckpt", "interval covers")
+    assert mentions(page, "best.ckpt", "interval covers")
     assert all(text in page for text in [">zebra<", "&lt;i&gt;"])
     assert {"validation-perplexity.png", "Geometry-spectrum.png"} <= {path.name for path in Path("charts").iterdir()}
+
+
+def test_the_page_names_no_folder_and_quotes_text_only_if_asked(runs, no_pictures):
+    copies = [shutil.copytree(runs[2], Path(name, "run").absolute()) for name in ("first", "second")]
+    path = copies[0] / "probes/Geometry.json"
+    record = json.loads(path.read_text("utf-8"))
+    record["tables"]["examples"] = [{"sentence": "a private sentence"}]
+    path.write_text(json.dumps(record | {"notes": [f"It read {Path.cwd()}/ratings.tsv."]}))
+    (copies[1] / "best.ckpt").unlink()
+    for options in [], ["--text"]:
+        nextword("compare", *copies, "--html=page.html", *options)
+        page = Path("page.html").read_text("utf-8")
+        assert mentions(page, "first/run", "second/run", "ratings.tsv") and Path.cwd().name not in page
+        assert ("a private sentence" in page) == (">公<" in page) == bool(options)
+    assert str(runs[2].parent) not in (runs[2] / "test.json").read_text()
+
+
+def test_only_paths_lose_their_folders(monkeypatch):
+    monkeypatch.setenv("HOME", "/Users/Ann Lee")
+    paths = ["/Users/Ann Lee/a/b.txt", "hf:/srv/gpt", "in (/srv/x/y)", "~/z", r"C:\Users\ann\w", "/Users/Ann Lee/c"]
+    assert names_only(paths) == ["b.txt", "hf:gpt", "in (y)", "z", "w", "c"]
+    others = ["bits/byte", "a / b / c", "hf:owner/name", "https://example.org/a/b", "runs/a/b"]
+    assert names_only(others) == others
+    assert names_only({"/a/best": 1, "/b/best": 2}) == {"best": 1, "best (2)": 2}
+
+
+def test_the_page_and_the_charts_replace_only_their_own_kind(runs, no_pictures):
+    Path("own.txt").write_text("zebra")
+    assert "--html" in refusal("compare", runs[2], "--html=own.txt", "--text=./own.txt")
+    assert "--html" in refusal("compare", runs[2], "--html=own.txt")
+    assert "--charts" in refusal("compare", runs[2], "--charts=own.txt")
+    for _ in range(2):
+        nextword("compare", runs[2], "--html=page.html", "--charts=.")
+    shutil.copy("own.txt", "validation-perplexity.png")
+    assert "validation-perplexity.png" in refusal("compare", runs[2], "--charts=.")
+    assert Path("own.txt").read_text() == Path("validation-perplexity.png").read_text() == "zebra"
 
 
 def test_in_a_browser(runs):
@@ -94,7 +131,7 @@ def test_in_a_browser(runs):
         pytest.skip("needs Chromium on the PATH")
     from playwright.sync_api import sync_playwright
 
-    nextword("compare", *runs, "--html=page.html")
+    nextword("compare", *runs, "--html=page.html", "--text")
     offline = ["--disable-background-networking", "--disable-component-update", "--host-resolver-rules=MAP * ~NOTFOUND"]
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=browser_path, args=offline)

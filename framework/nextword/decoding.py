@@ -145,7 +145,7 @@ class Sampler:
         if self.temperature == 0:
             return log_probs.argmax(-1)
         logits = (log_probs - log_probs.amax(-1, keepdim=True)).double()
-        probs = (logits / self.temperature).softmax(-1)
+        probs = (logits / min(self.temperature, 1e300)).softmax(-1)  # at infinity, what is ruled out would be NaN
         order = None
         if self.top_k or self.top_p:
             size = probs.size(-1)
@@ -219,7 +219,7 @@ def beam_search(
 
     The search ends only when no open beam can still beat one of the finished ones.
     """
-    require_not_negative(length_penalty=length_penalty)
+    require(0 <= length_penalty <= 10, f"length_penalty must be from 0 to 10, not {length_penalty}.")
     finished: list[Hypothesis] = []
     tokens = prompt[None]  # [open,T]: what the open beams read next
     paths = prompt.new_zeros(1, 0)  # [open,length]: their tokens so far

@@ -16,14 +16,13 @@ from torch import Tensor
 
 from nextword.advice import warn_of_forgetting, warn_of_unknown_counts
 from nextword.data.batches import Batch
-from nextword.data.text import normalize
-from nextword.data.tokenizers import lacks_spaces
 from nextword.data.unknown import OOVCounter
 from nextword.decoding import Cursor
 from nextword.diagnostics import warn
 from nextword.errors import require
 from nextword.language_model import LanguageModel
 from nextword.machine import float32
+from nextword.scoring.lines import is_unsegmented
 from nextword.scoring.scorer import BATCH, Line, by_length, read_ahead
 
 READ_AHEAD = 20_000  # tokens that are sorted by length at a time
@@ -135,7 +134,7 @@ def embed(
     labels: dict[str, list[int | str]] = defaultdict(list)
     unknown = OOVCounter(task.tokenizer)
     for lines in read_ahead(_cut_lines(embedder, texts), READ_AHEAD):
-        unknown.add([normalize("\n".join(line.text for line in lines))])
+        unknown.add(["\n".join("".join(line.unit_texts) for line in lines)])
         buffer += embedder(lines, [layer])[0].numpy().tobytes()
         for line in lines:
             for unit, (start, end) in zip(embedder.units(line), line.spans, strict=False):
@@ -163,6 +162,4 @@ def embed(
 
 def _cut_lines(embedder: Embedder, texts: Iterable[str]) -> Iterator[Line]:
     for number, text in enumerate(texts, 1):
-        if embedder.unit == "word" and lacks_spaces(text):
-            warn(f"Line {number} has no spaces between its words, so each clause gets one row.", key="clause vectors")
-        yield Line(number, text, embedder.task.tokenizer)
+        yield Line(number, text, embedder.task.tokenizer, embedder.unit == "word" and is_unsegmented(text))

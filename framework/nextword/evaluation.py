@@ -13,6 +13,7 @@ from torch import Tensor
 
 from nextword.contracts import Adapter, State
 from nextword.data.batches import Batch
+from nextword.data.information import lost_in, spelling_costs
 from nextword.data.text_data import TextData
 from nextword.training.metrics import Likelihood
 from nextword.types import Record
@@ -29,7 +30,7 @@ class Results:
     tables: dict[str, list[Record]] = field(default_factory=dict)  # breakdowns, such as by length or by label
     protocol: Record = field(default_factory=dict)  # the settings that the figures depend on
     headline: str | None = None  # the number by which models are ranked, highest first; without one, the loss
-    lines: Tensor = field(default_factory=lambda: torch.zeros(2, 0))  # [2,lines]: each line's loss and token count
+    lines: Tensor = field(default_factory=lambda: torch.zeros(2, 0))  # each line's loss, tokens and any spelling
     counts: Sequence[Sequence[float]] | None = None  # a row for each example; `compare` gets its interval from them
     formula: Callable[[Any], float] | None = None  # computes the headline from the sum of any rows of `counts`
 
@@ -54,14 +55,21 @@ class Perplexity(Evaluation):
     """Measures the loss, perplexity and bits of running text."""
 
     def __init__(self, task: LanguageModel, data: TextData, split: str, adapters: Sequence[Adapter]) -> None:
+        source = data.source(split)
+        self.text = data.split(split)
+        self.rules: Record = {"unknown_words": "spelt"}
+        self.words = 0
+        if not task.fitting:  # these read the text again
+            self.rules["tokenizer_loses"] = lost_in(source, task.tokenizer)
+            self.words = data.words(split)
         # Each adapter is calibrated on the validation losses under the adapters before it.
         self.calibrations = [
             adapter.calibrate(task, data, partial(token_losses, task, data, "valid", adapters[:index]))
             for index, adapter in enumerate(adapters)
         ]
-        self.likelihood = Likelihood(data.split(split), task.tokenizer.unk).to(task.device)
+        spelling = spelling_costs(source, self.text, task.tokenizer)
+        self.likelihood = Likelihood(self.text, task.tokenizer.unk, spelling).to(task.device)
         self.split_pass = Pass(task, data, split, adapters)
-        self.tokens_per_word = None if task.fitting else len(data.split(split)) / max(data.words(split), 1)
 
     def update(self, batch: Batch) -> None:
         self.likelihood.update(self.split_pass.score(batch), batch)
@@ -69,11 +77,11 @@ class Perplexity(Evaluation):
     def finish(self) -> Results:
         self.split_pass.close()
         totals = dict(self.likelihood.compute())  # a copy, because the metric caches its result
-        lines = totals.pop("lines").cpu().view(2, -1)
-        if self.tokens_per_word:
-            totals["perplexity_per_word"] = (totals["nll"] * self.tokens_per_word).exp()
+        lines = torch.vstack([totals.pop("lines").cpu().view(2, -1), torch.from_numpy(self.likelihood.spelling)])
+        if self.words:
+            totals["perplexity_per_word"] = 2 ** (totals["bits_per_byte"] * self.text.bytes / self.words)
         numbers = {name: value.item() for name, value in totals.items()}
-        protocol = self.split_pass.task.backbone.protocol() | {"adapters": self.calibrations}
+        protocol = self.split_pass.task.backbone.protocol() | self.rules | {"adapters": self.calibrations}
         return Results(numbers, protocol=protocol, lines=lines)
 
 

@@ -93,6 +93,10 @@ class Tokenizer:
         """Encode one line that is given in pieces, such as words with their leading spaces. Return each piece's ids."""
         return [self.encode(piece).tolist() for piece in pieces]
 
+    def unknown_pieces(self, text: str) -> list[str]:
+        """Return the text of each <unk> in `encode(text)`."""
+        return [piece for piece in self.split(self.fold(text)) if self.index.get(piece, self.unk) == self.unk]
+
     def distinct(self, text: str) -> tuple[Sequence[str], np.ndarray | None]:
         """Return the distinct tokens, and for each position the index of its token. Override this as a fast path.
 

@@ -25,7 +25,6 @@ from nextword.data.examples import Example, ExampleBatches
 from nextword.data.text import split_lines
 from nextword.data.text_data import TextData
 from nextword.decoding import Cursor, Prompt, Sampler, beam_search, sample
-from nextword.diagnostics import warn
 from nextword.embedding import Embedder, Pooling, Unit, embed
 from nextword.errors import UserError, require, require_positive
 from nextword.language_model import LanguageModel
@@ -190,7 +189,7 @@ class Model:
         beams: int | None = None,
         length_penalty: float = 0.0,
         single_line: bool | None = None,
-        allow_unknown: bool = True,
+        allow_unknown: bool = False,
         seed: int | None = None,
     ) -> list[str]:
         """Continue a prompt by sampling or by beam search.
@@ -206,10 +205,11 @@ class Model:
             beams: Search with this many beams, and do not sample.
             length_penalty: Beams are ranked by log-probability / length ** this.
             single_line: Stop at the end of the line. By default only for a model of single sentences.
-            allow_unknown: Whether <unk> may be generated.
+            allow_unknown: Also generate <unk>, as often as the model expects an unknown word.
             seed: Makes sampling repeatable.
         """
         require_positive(count=count, max_tokens=max_tokens, beams=beams)
+        require(count < 2**31, f"count must fit in 31 bits, and is {count}.")
         task = self.language_model
         tokenizer = task.tokenizer if self.context == "sentence" else task.tokenizer.in_stream()
         encoded = Prompt(prompt, tokenizer)
@@ -223,17 +223,13 @@ class Model:
         }
         sampler = Sampler(0 if greedy else temperature, top_k, top_p)
         require(seed is None or -(2**63) <= seed < 2**64, f"seed must fit in 64 bits, and is {seed}.")
-        if sampler.temperature == 0:
-            _warn_not_random(
-                temperature=temperature not in (0, 1),
-                top_k=top_k,
-                top_p=top_p,
-                seed=seed is not None,
-                count=count > 1 and not beams,
+        if greedy or temperature == 0:
+            require(
+                temperature in (0, 1) and not (top_k or top_p) and count == 1,
+                "Greedy decoding draws nothing, and has one result: leave out temperature, top_k, top_p and count.",
             )
 
         if beams:
-            _warn_not_random(seed=seed is not None)
             require(
                 sampler == Sampler(), "Beam search does not sample: leave out greedy, temperature, top_k and top_p."
             )
@@ -242,8 +238,7 @@ class Model:
             hypotheses = beam_search(cursor, tokens, max_tokens, beams, length_penalty=length_penalty, **constraints)
             rows = [hypothesis.tokens for hypothesis in hypotheses[:count]]
         else:
-            if length_penalty:
-                warn("--length_penalty has no effect: it ranks the results of --beams.")
+            require(not length_penalty, "length_penalty ranks the results of a beam search, so it needs beams.")
             cursor = Cursor.at_start(task, self.segment, count)
             generator = None if seed is None else torch.Generator(task.device).manual_seed(seed)
             rows = sample(cursor, tokens.expand(count, -1), max_tokens, sampler, generator=generator, **constraints)
@@ -254,13 +249,6 @@ class Model:
         if single_line:  # a pretrained model can also end a line within a token
             return [prompt + text[len(prompt) :].partition("\n")[0] for text in texts]
         return texts
-
-
-def _warn_not_random(**options: object) -> None:
-    """Warn about each sampling option that is set, when decoding is greedy or by beam search."""
-    for name, is_set in options.items():
-        if is_set:
-            warn(f"--{name} has no effect: nothing is drawn at random.")
 
 
 def _lines(text: str | Iterable[str]) -> Iterator[str]:

@@ -30,8 +30,9 @@ def describe(task: Task, data: Data, split: str, config: Config, saved: Checkpoi
     record["protocol"] = _protocol(task, data, split, model["init_args"].get("adapters") or [])
     if saved.sources:
         record |= {"sources": saved.sources, "changed_plugins": registry.changes(saved.sources)}
+    path = config["data"]["init_args"]["path"]
     return record | {
-        "data": config["data"]["init_args"]["path"],
+        "data": path and Path(path).name,
         "model": model,
         "parameters": sum(parameter.numel() for parameter in task.parameters()),
         "parameters_without_embeddings": without_embeddings(task),
@@ -42,9 +43,16 @@ def describe(task: Task, data: Data, split: str, config: Config, saved: Checkpoi
             "tokens": saved.training_tokens,
             "flops": saved.training_flops,
             "seconds": saved.training_seconds,
-            "settings": fingerprint(comparable(saved.config)),
+            **experiment(saved),
         },
     }
+
+
+def experiment(saved: Checkpoint) -> Record:
+    """Return the fingerprints of the validation text, and of all that has shaped these weights but the seed."""
+    layout = saved.layout if "loops" in saved.progress else {}
+    settings = fingerprint(comparable(saved.config), comparable(layout), saved.vocabulary, saved.tokenizer)
+    return {"validation_text": layout.get("validation text"), "settings": settings}
 
 
 def _protocol(task: Task, data: Data, split: str, adapters: list[Config]) -> Record:

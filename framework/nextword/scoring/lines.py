@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate, chain, pairwise
 
 from nextword.data.text import normalize
-from nextword.data.tokenizers import UNSPACED, Tokenizer, is_unspaced
+from nextword.data.tokenizers import UNSPACED, Tokenizer, is_unspaced, lacks_spaces
 
 Span = tuple[int, int]  # the start and the end of some characters
-MAX_TOKEN_LENGTH = 64  # characters
+READ_AS_SPACE = re.compile("[\n\u00a0\u2007\u202f]")  # a line feed, and the no-break spaces
 
 # Punctuation and clitics that take no space before them, and punctuation that takes none after it.
 CLOSING = re.compile(r"(?:[,.;:!?)\]}%”’»…]+|['’](?:s|re|ve|ll|d|m)|n['’]t)(?!\w)")
@@ -63,14 +63,14 @@ class Line:
         self.number = number
         self.text = text
         self.spans = [match.span() for match in re.finditer(r"\S+", text)] if spans is None else list(spans)
-        if characters:
-            self.spans = [piece for span in self.spans for piece in _cut_between_tokens(text, *span, tokenizer)]
+        model_text = READ_AS_SPACE.sub(" ", text)
+        if characters and UNSPACED.search(text):
+            self.spans = spans = list(_cut_between_tokens(model_text, self.spans, tokenizer))
         self.words = [text[start:end] for start, end in self.spans]
         self.spans.append((len(text), len(text)))
         self.spanning = [False] * len(self.spans)
         self.corrected = [True] * len(self.spans)
 
-        model_text = text.replace("\n", " ")
         if closed:
             # Line feeds stand in for the hidden spaces until the text is cut, so that the spans still fit.
             hidden_space = SPACE_BESIDE_CJK if is_unspaced(text) else SPACE_BETWEEN_CJK
@@ -122,19 +122,18 @@ class Line:
         self.corrected = [False] * len(self.units)
 
 
-def _cut_between_tokens(text: str, start: int, end: int, tokenizer: Tokenizer) -> Iterator[Span]:
-    """Cut a span of Chinese, Japanese or Thai at every place where cutting leaves its tokens the same."""
+def _cut_between_tokens(text: str, spans: list[Span], tokenizer: Tokenizer) -> Iterator[Span]:
+    """Cut spans of Chinese, Japanese or Thai between any two characters that share no token."""
+    within_token = {place for start, end in tokenizer.offsets(text) for place in range(start + 1, end)}
+    cuts = {start for start, _ in character_spans(text)} - within_token
+    for start, end in spans:
+        inner = (cut for cut in range(start + 1, end) if cut in cuts and CJK_OR_THAI.search(text, cut - 1, cut + 1))
+        yield from pairwise([start, *inner, end])
 
-    def encode(first: int, last: int) -> list[int]:
-        return tokenizer.encode(normalize(text[first:last])).tolist()
 
-    for cut in range(start + 1, end):
-        first = start - 1 if text.endswith(" ", 0, start) else start
-        last = min(end, cut + MAX_TOKEN_LENGTH)
-        if UNSPACED.search(text, cut - 1, cut + 1) and encode(first, cut) + encode(cut, last) == encode(first, last):
-            yield start, cut
-            start = cut
-    yield start, end
+def is_unsegmented(text: str) -> bool:
+    """Return whether a line is Chinese, Japanese or Thai whose words nobody has set apart."""
+    return lacks_spaces(text) or (is_unspaced(text) and len(text.split()) == 1)
 
 
 def character_spans(text: str) -> list[Span]:

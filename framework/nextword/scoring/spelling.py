@@ -1,14 +1,22 @@
 """Spells raw text like a word model's training text, as far as the vocabulary shows how that was preprocessed."""
 
 import re
+import unicodedata
 from functools import lru_cache
 
-from nextword.data.tokenizers import UNK, Tokenizer
+from nextword.data.tokenizers import UNK, Tokenizer, Word
 
 STRAIGHT_QUOTES = str.maketrans("“”„‘’", '"""\'\'')
 PUNCTUATION_MARK = re.compile(r"--+|\.\.\.|.")
 NUMBER = re.compile(r"\d+(?:[.,:/-]\d+)*")
 CLITICS = (r"n['’]t", r"['’]\w{1,2}")  # the Penn Treebank has "do n't", and WikiText has "don 't"
+
+
+def is_preprocessed(tokenizer: Word) -> bool:
+    """Return whether a vocabulary shows that its text had been lower-cased, or its punctuation set apart or removed."""
+    has_capitals = tokenizer.lowercase or any(token.istitle() for token in tokenizer.tokens)
+    with_comma = sum(token.endswith(",") for token in tokenizer.tokens if token != ",")
+    return not (has_capitals and (tokenizer.split_punctuation or with_comma > len(tokenizer) / 100))
 
 
 class Respelling:
@@ -42,10 +50,9 @@ class Respelling:
         if word not in pieces:
             return [token for piece in pieces for token in self.respell_word(piece)]
 
-        # The stem runs from the first letter or digit to the last.
-        letters = [match.span() for match in re.finditer(r"[^\W_]+", word)] or [(0, 0)]
-        start = letters[0][0]
-        end = letters[-1][1]
+        # The stem runs from the first character that is no punctuation mark or symbol to the last.
+        letters = [index for index, character in enumerate(word) if unicodedata.category(character)[0] not in "PS"]
+        start, end = (letters[0], letters[-1] + 1) if letters else (0, 0)
         if word.startswith(".", end) and len(word) > end + 1 - start and self._lookup(word[start : end + 1]):
             end += 1  # the full stop belongs to an abbreviation, as in "(Mr."
         return self._punctuation(word[:start]) + self._stem(word[start:end]) + self._punctuation(word[end:])
@@ -58,6 +65,8 @@ class Respelling:
                 tokens += known
             elif mark == "%" and self.is_treebank:
                 tokens.append("N")
+            elif unicodedata.category(mark[0]) in ("Sc", "Sm", "So"):  # a symbol such as € is a word
+                tokens.append(UNK)
         return tokens
 
     def _stem(self, stem: str) -> list[str]:

@@ -9,14 +9,14 @@ from math import exp
 from typing import Literal, get_args
 
 from nextword.data.stimuli import listed
-from nextword.data.tokenizers import Word, lacks_spaces
-from nextword.diagnostics import warn
+from nextword.data.text import normalize
+from nextword.data.tokenizers import Word
 from nextword.errors import require, require_positive, suggest
 from nextword.language_model import LanguageModel
 from nextword.scoring.continuations import Continuations
-from nextword.scoring.lines import CJK_OR_THAI, Line, Span, character_spans, joined
+from nextword.scoring.lines import CJK_OR_THAI, Line, Span, character_spans, is_unsegmented, joined
 from nextword.scoring.scorer import Row, ScoredLine, Scorer
-from nextword.scoring.spelling import Respelling
+from nextword.scoring.spelling import Respelling, is_preprocessed
 from nextword.types import Record
 
 Unit = Literal["word", "character", "token"]
@@ -24,7 +24,6 @@ Figures = Record  # one unit's values, by the name of their column
 MEASURES = ("probability", "rank", "entropy_reduction", "top")
 UNIT_COLUMNS = {"word": [], "character": ["spanning"], "token": ["token"]}
 EMPTY_PIECE = {"surprisal": 0.0, "probability": 1.0, "unknown": False, "spanning": False}
-NO_BREAK_SPACE = re.compile("[\u00a0\u202f]")
 
 # A model expects spaces in Chinese, Japanese and Thai if a space is this likely, on average, after these words.
 COMMON_WORDS = ("的", "在", "我们", "一个", "日本", "これ", "ที่")
@@ -42,6 +41,7 @@ class Scoring:
         base: The base of the logarithm; 2 gives bits.
         carry: Let the context run on from line to line.
         respell: For a word model, spell the text as its vocabulary does: punctuation apart, lower case, N for numbers.
+            By default, unless the model was trained on raw text.
         spaces: Whether the model reads spaces between Chinese, Japanese or Thai words. By default, if it predicts them.
         boundary: For a subword model, charge the end of a word to that word, and not to the next one.
     """
@@ -51,7 +51,7 @@ class Scoring:
     top: int = 5
     base: float = 2
     carry: bool = False
-    respell: bool = False
+    respell: bool | None = None
     spaces: bool | None = None
     boundary: bool = True
 
@@ -83,7 +83,9 @@ class Surprisal:
         self.scoring = scoring
         self.scorer = Scorer(task, segment, scoring.carry, scoring.base, ranks="rank" in scoring.extras)
         self.tokenizer = tokenizer = self.scorer.tokenizer
-        self.respell = Respelling(tokenizer) if scoring.respell and isinstance(tokenizer, Word) else None
+        self.respell = None
+        if isinstance(tokenizer, Word) and (is_preprocessed(tokenizer) if scoring.respell is None else scoring.respell):
+            self.respell = Respelling(tokenizer)
         self.continuations = Continuations(self.scorer, scoring.top) if "top" in scoring.extras else None
         self.token_labels = tokenizer.labels() if scoring.unit == "token" else []
 
@@ -112,26 +114,12 @@ class Surprisal:
         spans = character_spans(text) if unit == "character" else pieces
         expects_no_spaces = bool(CJK_OR_THAI.search(text)) and not self._expects_spaces
         # In a text whose words nobody has set apart, any spaces are the author's, and the model reads them.
-        unsegmented = pieces is None and lacks_spaces(text)
+        unsegmented = pieces is None and is_unsegmented(text)
         hide_spaces = expects_no_spaces and not unsegmented
-        line = Line(number, text, self.tokenizer, spans=spans, closed=hide_spaces, respell=self.respell)
-
-        if unsegmented and unit == "word":
-            warn(
-                f"Line {number} has no spaces between its words, so they all share one row. "
-                "Use --unit character, or a row for each word with --group.",
-                key="unsegmented text",
-            )
-        if self.scorer.boundaries is not None and NO_BREAK_SPACE.search(text):
-            warn(
-                f"Line {number} has a no-break space, which this model does not read as a plain one.",
-                key="no-break space",
-            )
-        if expects_no_spaces and pieces is None and "".join(line.unit_texts).count(" ") < text.count(" "):
-            warn(
-                "The model expects no spaces between Chinese, Japanese or Thai words, so it reads the text without "
-                "them. To keep them, use --spaces true."
-            )
+        # Respelling is for whole words, and leaves a text alone if the model knows them all.
+        can_respell = self.respell and unit != "character" and not hide_spaces
+        respell = self.respell if can_respell and self.tokenizer.unknown_pieces(normalize(text)) else None
+        line = Line(number, text, self.tokenizer, unsegmented and unit == "word", spans, hide_spaces, respell)
 
         if unit == "token":
             line.cut_into_tokens(self.tokenizer)

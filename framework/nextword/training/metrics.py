@@ -25,11 +25,15 @@ class Likelihood(Metric):
     unknown: Tensor  # the number of <unk> targets
     line_starts: Tensor
 
-    def __init__(self, split: Split, unk: int | None) -> None:
+    def __init__(self, split: Split, unk: int | None, spelling: np.ndarray | None = None) -> None:
+        """`spelling` has the nats for spelling each <unk>. They count in every figure that is not per token."""
         super().__init__()
         self.split = split
         self.unk = unk
-        self.register_buffer("line_starts", torch.from_numpy(passage_starts(split)), persistent=False)
+        starts = passage_starts(split)
+        unknown_lines = starts.searchsorted(np.flatnonzero(split.tokens == unk), "right") - 1
+        self.spelling = np.bincount(unknown_lines, spelling, len(starts))  # of each line
+        self.register_buffer("line_starts", torch.from_numpy(starts), persistent=False)
         self.add_state("lines", torch.zeros(2, len(self.line_starts), dtype=torch.float64), "sum")
         self.add_state("unknown", torch.tensor(0), "sum")
 
@@ -43,7 +47,7 @@ class Likelihood(Metric):
     def compute(self) -> dict[str, Tensor]:
         total, tokens = self.lines.sum(1)
         nll = total / tokens
-        bits = nll / math.log(2) * len(self.split)
+        bits = (nll * len(self.split) + self.spelling.sum()) / math.log(2)
         return {
             "tokens": tokens.long(),
             "unknown": self.unknown,

@@ -24,6 +24,9 @@ class Byte(Tokenizer):
     def split(self, text: str) -> Sequence[str]:
         return self.spell(text)
 
+    def unknown_pieces(self, text: str) -> list[str]:
+        return []
+
     def decode(self, ids: Iterable[int]) -> str:
         """Leave out bytes that form no character: a model may draw any, and a sample may stop within one."""
         return super().decode(ids).encode("latin-1").decode(errors="ignore")

@@ -47,6 +47,8 @@ class HFTokenizer(Tokenizer):
         super().__init__(tokens, lowercase)
         model = json.loads(definition)["model"]
         self.unk = model["unk_id"] if "unk_id" in model else self.index.get(model.get("unk_token"))
+        if self.unk in (self.eos, self.bos):  # as in some byte-level vocabularies, which never need it
+            self.unk = None
         self.raw = False  # whether the library encodes line feeds. Otherwise each becomes `eos`.
         self.seen_characters: set[str] = set()  # those that have been checked for being dropped
 
@@ -145,6 +147,17 @@ class HFTokenizer(Tokenizer):
 
     def split(self, text: str) -> Sequence[str]:
         return [self.tokens[number] for number in self.encode(text)]
+
+    def unknown_pieces(self, text: str) -> list[str]:
+        pieces: list[str] = []
+        if self.unk is None:
+            return pieces
+        for line in self._lines(text):
+            for chunk in CHUNK.findall(line):
+                (encoding,) = self._encodings([chunk])
+                tokens = zip(encoding.ids, encoding.offsets, strict=True)
+                pieces += [chunk[start:end] for number, (start, end) in tokens if number == self.unk]
+        return pieces
 
     def encode_pieces(self, pieces: Sequence[str]) -> list[list[int]]:
         """Encode the pieces as one text, since tokens depend on their neighbours. Each goes to the piece it ends in."""

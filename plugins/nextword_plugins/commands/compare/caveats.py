@@ -5,7 +5,7 @@ from itertools import takewhile
 
 from nextword import registry
 from nextword.data import overlap
-from nextword_plugins.commands.compare.comparison import Group, scored_same_text
+from nextword_plugins.commands.compare.comparison import Group, charge_for_same_text, scored_same_text
 
 # Every other key of a protocol is a rule of counting, which the task or its data has put there.
 NOT_RULES = {
@@ -18,6 +18,8 @@ NOT_RULES = {
     "vocabulary",
     "vocabulary_size",
     "tokenizer",
+    "tokenizer_loses",
+    "unknown_words",
 }
 SAME_BUDGET = 1.05  # equally many batches of uneven size do not hold equally many tokens
 
@@ -25,7 +27,8 @@ SAME_BUDGET = 1.05  # equally many batches of uneven size do not hold equally ma
 def caveats(groups: Sequence[Group], group: Group) -> list[str]:
     """Return the reasons why the figures of `group` cannot simply be compared with those of the rows above it."""
     above = list(takewhile(lambda other: other is not group, groups))
-    notes = [*_test_notes(group), *_protocol_notes(groups[0], group), *_source_notes(above, group)]
+    notes = [*_test_notes(group), *_protocol_notes(groups[0], group), *_tokenizer_notes(groups, group)]
+    notes += _source_notes(above, group)
     # A model that is counted reads its text once, so it has no budget to compare, and segments are only its batches.
     first_trained = next(filter(_trains_in_steps, above), None)
     if first_trained and _trains_in_steps(group):
@@ -41,6 +44,8 @@ def _test_notes(group: Group) -> Iterator[str]:
     """Yield what is wrong with a group's test, whatever it is compared with."""
     if not group.protocol["complete"]:
         yield "only part of the text was scored"
+    if not group.headline and not group.is_charged:
+        yield "an earlier release charged nothing for spelling unknown words, so test it again for its bits per byte"
     seen = group.protocol.get("seen_in_training") or 0
     if seen >= overlap.NOTABLE:
         yield f"{seen:.0%} of the text was seen in training"
@@ -63,10 +68,7 @@ def _protocol_notes(baseline: Group, group: Group) -> Iterator[str]:
         sizes = f"{protocol['vocabulary_size']:,} against {base['vocabulary_size']:,}"
         if protocol["vocabulary_size"] == base["vocabulary_size"]:
             sizes = "other tokens, but as many"
-        note = f"another vocabulary than {baseline.name} ({sizes}), so perplexity is not comparable"
-        if baseline.record["unknown"] or group.record["unknown"]:
-            note += "; unknown words are cheap, so bits per byte favours the run with more of them"
-        yield note
+        yield f"another vocabulary than {baseline.name} ({sizes}), so perplexity is not comparable"
     changed = []
     for key, value in base.items():
         if key not in NOT_RULES and value and protocol.get(key) and protocol[key] != value:
@@ -75,6 +77,17 @@ def _protocol_notes(baseline: Group, group: Group) -> Iterator[str]:
         changed.append(f"{_adapters(group) or 'no adapter'} against {_adapters(baseline) or 'none'}")
     if changed:
         yield f"another protocol than {baseline.name} ({', '.join(changed)})"
+
+
+def _tokenizer_notes(groups: Sequence[Group], group: Group) -> Iterator[str]:
+    """Say what a row's bits per byte leave out, if they stand beside those of another tokenizer."""
+    others = [other for other in groups if other.protocol["vocabulary"] != group.protocol["vocabulary"]]
+    if group.headline or not others:
+        return
+    if group.loses:
+        yield f"its tokenizer loses {' and '.join(sorted(group.loses))}, for which its bits per byte do not pay"
+    if any(other is groups[0] for other in others) and not charge_for_same_text(groups[0], group):
+        yield f"its bits per byte pay for other characters than those of {groups[0].name}, so there is no difference"
 
 
 def _adapters(group: Group) -> str:

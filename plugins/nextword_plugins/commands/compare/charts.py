@@ -1,5 +1,6 @@
 """Charts that hold several runs, each as the mean of its seeds in a band from the lowest to the highest."""
 
+import hashlib
 import re
 import statistics
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -13,9 +14,11 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from nextword import Chart, plots
-from nextword.files import replacing
+from nextword.errors import require
+from nextword.files import digest, replacing
 from nextword.runs.findings import file_name
 from nextword_plugins.commands.compare.comparison import Group, Result
+from nextword_plugins.commands.compare.names import names_only
 from nextword_plugins.commands.compare.summary import probe_names, probed_results
 
 Line = tuple[list[float], list[float]]
@@ -29,6 +32,7 @@ COST_AXES = {
     "training_tokens": "training tokens",
     "training_flops": "training FLOPs",
 }
+DRAWN = ".charts"  # lists the SHA-256 of each chart that `compare` has drawn in a folder
 MAX_POINTS = 200  # a longer curve is averaged down to this many
 X_TOLERANCE = 0.02  # seeds may have seen a few tokens more or fewer at each point
 PER_TOKEN = re.compile(r"\b(loss|perplexity|surprisal|nats|bits)\b", re.IGNORECASE)  # in the label of an axis
@@ -46,9 +50,8 @@ def _token_scale(group: Group) -> Hashable:
 
 def _training_scale(group: Group, per_token: bool = True) -> Hashable:
     """Learning curves must also be of one corpus, which the test's text does not show if it was another."""
-    corpus = group[0].config.get("data", {}).get("init_args", {}).get("path")
     text = _token_scale(group) if per_token else group.protocol["text"]
-    return text, None if corpus == group.record["data"] else corpus
+    return text, group[0].experiment["validation_text"]
 
 
 def _by_scale(title: str, groups: Sequence[Group], scale: Scale) -> Iterator[tuple[str, set[str]]]:
@@ -150,7 +153,7 @@ def _curves(groups: Sequence[Group]) -> dict[str, Figure]:
 def group_chart(group: Group, probe: str, title: str) -> Chart | None:
     """Return one of a probe's charts, averaged over the seeds that have it."""
     stored = [result.findings[probe]["charts"].get(title) for result in probed_results([group], probe)]
-    charts = [Chart(**chart) for chart in stored if chart]
+    charts = [Chart(**names_only(chart)) for chart in stored if chart]
     if not charts:
         return None
     seeds = {
@@ -192,14 +195,41 @@ def draw(groups: Sequence[Group]) -> Figures:
         return Figures(_curves(groups), {probe: _probe_figures(groups, probe) for probe in probe_names(groups)})
 
 
-def write(folder: Path, figures: Figures, formats: Sequence[str] = ("png",)) -> list[str]:
-    """Write each figure that holds all the runs, and return the files' names."""
+def _files(figures: Figures, formats: Sequence[str]) -> dict[str, bytes]:
+    """Render each figure that holds all the runs, under its file's name."""
     by_title = dict(figures.curves)
     for probe, charts in figures.probes.items():
         by_title |= {f"{probe} {title}": by_run[ALL_RUNS] for title, by_run in charts.items() if ALL_RUNS in by_run}
-    names = []
-    for title, suffix in product(by_title, formats):
-        names.append(f"{file_name(title)}.{suffix}")
-        with plots.style(), replacing(folder / names[-1]) as file:
-            file.write(plots.render(by_title[title], suffix))
-    return names
+    with plots.style():
+        return {
+            f"{file_name(names_only(title))}.{suffix}": plots.render(by_title[title], suffix)
+            for title, suffix in product(by_title, formats)
+        }
+
+
+def _write_files(folder: Path, files: dict[str, bytes]) -> None:
+    for name, contents in files.items():
+        with replacing(folder / name) as file:
+            file.write(contents)
+
+
+def write(folder: Path, figures: Figures, formats: Sequence[str] = ("png",)) -> list[str]:
+    """Write each figure that holds all the runs, and return the files' names."""
+    files = _files(figures, formats)
+    _write_files(folder, files)
+    return list(files)
+
+
+def write_over_own(folder: Path, figures: Figures) -> None:
+    """Like `write`, but refuse to replace any file except a chart that is as this function wrote it."""
+    require(not folder.is_file(), f"--charts takes a folder's name, and {folder} is a file's.")
+    files = _files(figures, ["png"])
+    drawn = set((folder / DRAWN).read_text().split()) if (folder / DRAWN).is_file() else set()
+    for name in files:
+        path = folder / name
+        require(
+            not path.exists() or digest(path) in drawn,
+            f"--charts would overwrite {path}, which is not as `compare` drew it. Choose another folder, or delete it.",
+        )
+    drawn.update(hashlib.sha256(contents).hexdigest() for contents in files.values())
+    _write_files(folder, {DRAWN: "\n".join(sorted(drawn)).encode(), **files})

@@ -7,12 +7,14 @@ from typing import IO
 from nextword import tables
 from nextword.diagnostics import inform, warn
 from nextword.errors import printable, require
-from nextword.files import file_named
+from nextword.files import file_named, require_no_input
 from nextword.types import Record
 from nextword_plugins.commands.compare import comparison, summary
 from nextword_plugins.commands.compare.comparison import Group, Result
+from nextword_plugins.commands.compare.names import tell_apart
 
 USES_TORCH = False
+PAGE_MARK = b"<title>nextword: "  # in the first lines of each page that `compare` writes
 
 
 def compare(arguments: list[str], out: IO[str]) -> None:
@@ -22,17 +24,24 @@ def compare(arguments: list[str], out: IO[str]) -> None:
     add("runs", nargs="+", metavar="RUN", help="a run folder, or a file that `test` wrote")
     add("--format", choices=["table", "markdown", "csv"], default="table")
     add("--probes", action="store_true", help="also give the numbers that probes have found")
-    add("--html", metavar="FILE", help="also write a page with curves, probes and shaded text")
-    add("--text", type=Path, metavar="FILE", help="the text to shade; by default the start of the tested text")
+    add("--html", metavar="FILE", help="also write a page with curves and probes")
+    add(
+        "--text",
+        nargs="?",
+        const="",
+        metavar="FILE",
+        help="let the page quote text: the probes' examples, and this file or else the tested text, shaded",
+    )
     add("--charts", type=Path, metavar="FOLDER", help="also write each chart that holds all the runs, as PNG")
     options = parser.parse_args(arguments)
-    require(options.html or not options.text, "--text is shaded on the page, so it needs --html FILE.")
+    require(options.html or options.text is None, "--text is shaded on the page, so it needs --html FILE.")
+    html = options.html and _page_file(options.html, [options.text, *options.runs])
     draws = options.html or options.charts
 
     results = [Result.read(run, allow_untested=options.probes and not draws) for run in options.runs]
-    if len({result.name for result in results}) < len(results):  # their folders' names do not tell them apart
-        for result, run in zip(results, options.runs, strict=True):
-            result.name = run
+    names = tell_apart([result.name for result in results], [result.folder for result in results])
+    for result, name in zip(results, names, strict=True):
+        result.name = name
     untested = [result.name for result in results if not result.record]
     if untested:
         inform(f"{untested[0]} has not been tested, so only the probes are compared, run by run.")
@@ -60,10 +69,24 @@ def compare(arguments: list[str], out: IO[str]) -> None:
         from nextword_plugins.commands.compare import charts, page  # these need torch and matplotlib, which are slow
 
         figures = charts.draw(groups)
-        if options.html:
-            page.write(file_named(options.html, "--html"), groups, *sections[0], figures, options.text)
         if options.charts:
-            charts.write(options.charts.expanduser(), figures)
+            charts.write_over_own(options.charts.expanduser(), figures)
+        if html:
+            page.write(html, groups, *sections[0], figures, options.text)
+
+
+def _page_file(name: str, inputs: list[str]) -> Path:
+    """Return the file that --html names. It may replace an earlier page, and nothing else."""
+    path = file_named(name, "--html")
+    require_no_input(path, "--html", inputs)
+    if path.is_file():
+        with open(path, "rb") as file:
+            start = file.read(1000)
+        require(
+            not start or PAGE_MARK in start,
+            f"--html {name} would overwrite a file that is no page of `compare`. Choose another name, or delete it.",
+        )
+    return path
 
 
 def _print_sections(sections: list[tuple[list[dict[str, str]], list[str]]], as_markdown: bool, out: IO[str]) -> None:

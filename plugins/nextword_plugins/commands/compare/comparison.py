@@ -2,6 +2,8 @@
 
 import csv
 import json
+import math
+import shlex
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -18,9 +20,11 @@ from nextword.files import digest, losses_path
 from nextword.runs import upgrade
 from nextword.types import Config, Record
 from nextword_plugins.commands.compare.intervals import Interval, Sample, interval, paired
+from nextword_plugins.commands.compare.names import names_only
 
 FINDINGS_KEYS = ("settings", "step", "numbers", "tables", "charts", "figures", "notes")
 FEWEST_LINES = 10  # fewer say too little about other texts
+PER_TEXT = ("bits_per_byte", "bits_per_character", "perplexity_per_word")  # the figures that are not per token
 
 
 @dataclass
@@ -29,7 +33,9 @@ class Result:
 
     name: str
     record: Record
-    lines: np.ndarray | None  # [2 or 3,lines]: each line's loss, its tokens, and the headline without it
+    lines: (
+        np.ndarray | None
+    )  # [2 or 3,lines]: each line's loss, its tokens, and its spelling or the headline without it
     folder: Path
 
     @classmethod
@@ -48,10 +54,10 @@ class Result:
             path = path.with_name("test.json")
         elif path.is_dir():
             path /= "test.json"
-        name = source if is_import else path.absolute().parent.name
+        name = names_only(source) if is_import else path.absolute().parent.name
         if not path.exists():
             probed = allow_untested and any(path.parent.glob("probes/*.json"))
-            require(probed, f"{source} has not been tested. Run: nextword test --ckpt_path {source}")
+            require(probed, f"{source} has not been tested. Run: nextword test --ckpt_path {shlex.quote(source)}")
             return cls(name, {}, None, path.parent)
 
         try:
@@ -65,8 +71,10 @@ class Result:
         require(record[metric] is not None, f"The {metric} in {path} is not finite.")
         require(
             Path(source) == path or not weights.exists() or digest(weights) == tested_digest,
-            f"{path} is about other weights than {weights}. Run: nextword test --ckpt_path {weights}",
+            f"{path} is about other weights than {weights}. Run: nextword test --ckpt_path {shlex.quote(str(weights))}",
         )
+        if record.get("unknown") and "headline" not in record and "unknown_words" not in record["protocol"]:
+            record |= dict.fromkeys(PER_TEXT, math.nan)  # an earlier release did not charge for their spelling
         if path.name != "test.json":
             name += "/" + path.name.removesuffix(".json")
         return cls(name, record, lines, path.parent)
@@ -96,13 +104,29 @@ class Result:
             if text.startswith(f"# run {self.training['run_id']}".encode()):
                 config = yaml.safe_load(text)
                 if isinstance(config, dict) and {"model", "data"} <= config.keys():
-                    return config
+                    return upgrade.upgrade_config(config)
         return {}
 
     @cached_property
-    def fingerprints(self) -> set[str]:
-        """The hashes of its training settings. Seeds of one experiment have one in common."""
-        return upgrade.fingerprints(self.training["settings"], self.config)
+    def experiment(self) -> Record:
+        """The fingerprints of its training `settings` and its `validation_text`.
+
+        Earlier releases left the text out of them, so theirs are taken again from the tested checkpoint. Without that,
+        nothing shows that the run is like any other.
+        """
+        if "validation_text" in self.training:
+            return self.training
+        from nextword.runs import checkpoint, results  # which need torch
+
+        with suppress(OSError, UserError):
+            saved = checkpoint.read(self.folder / self.record["checkpoint"]["name"])
+            if saved.sha256 == self.record["checkpoint"]["sha256"]:
+                return results.experiment(saved)
+        return {"settings": self.training["run_id"], "validation_text": self.protocol["text"]}
+
+    @property
+    def protocol(self) -> Record:
+        return self.record["protocol"]
 
     def logged(self, key: str) -> Iterator[tuple[float, float]]:
         """Yield each value of a key in the run's metrics, after the number of tokens trained on until then."""
@@ -124,7 +148,7 @@ class Result:
         return 0
 
     def is_other_seed_of(self, other: "Result") -> bool:
-        """Return whether both tested the same model in the same way, and were trained with different seeds."""
+        """Return whether both were trained and tested in the same way, but with different seeds."""
         record = self.record
         keys = upgrade.shared_protocol_keys(record, other.record) - {"adapters"}  # their settings are in the model
         return (
@@ -132,6 +156,7 @@ class Result:
             and upgrade.comparable(record["model"]) == upgrade.comparable(other.record["model"])
             and all(record["protocol"][key] == other.record["protocol"][key] for key in keys)
             and all(other.sources.get(name, source) == source for name, source in self.sources.items())
+            and self.experiment["settings"] == other.experiment["settings"]
         )
 
     @property
@@ -174,6 +199,22 @@ class Group(list[Result]):
     def values(self, metric: str) -> list[float]:
         return [result.record[metric] for result in self]
 
+    @property
+    def is_charged(self) -> bool:
+        """Whether every seed has paid for spelling its unknown words, and so has figures per byte and per word."""
+        return not any(math.isnan(result.record["bits_per_byte"] or 0) for result in self)
+
+    @property
+    def loses(self) -> set[str]:
+        """What of the text its tokenizer does not read. Of an earlier release's test, only --data.lowercase shows."""
+        lost: set[str] = set()
+        for result in self:
+            if "tokenizer_loses" in result.protocol:
+                lost.update(result.protocol["tokenizer_loses"])
+            elif result.config.get("data", {}).get("init_args", {}).get("lowercase"):
+                lost.add("capitals")
+        return lost
+
     def by_length(self) -> tuple[str, dict[float, list[float]]]:
         """Return the unit of length, and each seed's headline at each length. Both are empty for most tasks."""
         tables = [result.record.get("tables", {}).get("by length", []) for result in self]
@@ -194,8 +235,7 @@ def group(results: Iterable[Result]) -> list[Group]:
     groups: list[Group] = []
     for result in results:
         for members in groups:
-            same_training = any(result.fingerprints & member.fingerprints for member in members)
-            if same_training and all(map(result.is_other_seed_of, members)):
+            if all(map(result.is_other_seed_of, members)):
                 members.append(result)
                 break
         else:
@@ -221,11 +261,20 @@ def scored_same_text(first: Group, other: Group) -> bool:
     return complete and first.protocol["text"] == other.protocol["text"]
 
 
+def charge_for_same_text(first: Group, other: Group) -> bool:
+    """Return whether the bits per byte of both pay for the same characters, spacing aside."""
+    lost = first.loses - {"spacing"}
+    same_loss = lost == other.loses - {"spacing"} and "characters" not in lost  # which may be different ones
+    return same_loss and first.is_charged and other.is_charged
+
+
 def difference(first: Group, other: Group) -> tuple[str, Interval] | None:
     """Return the figure in which two rows can be compared, if there is one, and `other` minus `first` in it."""
     if not scored_same_text(first, other):
         return None
     metric = common_metric([first, other])
+    if metric == "bits_per_byte" and not charge_for_same_text(first, other):
+        return None
     first_by_weights, other_by_weights = (
         {result.record.get("checkpoint", {}).get("sha256"): result for result in side} for side in (first, other)
     )
@@ -255,6 +304,8 @@ def _jackknife_deltas(result: Result, metric: str, reference: Result) -> np.ndar
     if "headline" in result.record:
         return figure - lines[2]  # an IndexError, and so a LookupError, if the task gives no third row
     losses = lines[0]
+    if metric == "bits_per_byte":
+        losses = losses + lines[2:].sum(0)  # with the spelling of unknown words, where that was recorded
     sizes = reference.lines[1]
     nll = losses.sum() / sizes.sum()
     nll_deltas = nll - (losses.sum() - losses) / (sizes.sum() - sizes)

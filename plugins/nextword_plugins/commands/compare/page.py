@@ -1,7 +1,7 @@
 """Writes one HTML file that needs nothing else. It has no script, and every picture is inside it."""
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import jinja2
@@ -15,12 +15,16 @@ from nextword.types import Record
 from nextword_plugins.commands.compare import shading, summary
 from nextword_plugins.commands.compare.charts import ALL_RUNS, Figures
 from nextword_plugins.commands.compare.comparison import Group
+from nextword_plugins.commands.compare.names import names_only
+
+# A probe's table quotes text if it has one of these columns, and a figure if its title begins with one of them.
+QUOTING = {"sentence", "source", "translation", "tree"}
 
 
 def write(
-    path: Path, groups: Sequence[Group], rows: tables.Rows, notes: list[str], figures: Figures, text: Path | None
+    path: Path, groups: Sequence[Group], rows: tables.Rows, notes: list[str], figures: Figures, text: str | None
 ) -> None:
-    """Fill in page.html. `text` is the file to shade by surprisal; by default it is the start of the tested text."""
+    """Fill in page.html. `text` is the file to shade by surprisal, or "" for the tested text. None quotes no text."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
@@ -29,19 +33,21 @@ def write(
         lstrip_blocks=True,
     )
     environment.filters |= {"cell": tables.cell, "numeric": tables.numeric}
-    shaded = {} if groups[0].headline else shading.shade(groups, text)
+    shaded = {} if groups[0].headline or text is None else shading.shade(groups, text)
     unspaced = []  # for each word, whether it is of a script without spaces, such as Chinese
     for lines in shaded.values():
         if isinstance(lines, list):
             unspaced += [bool(UNSPACED.search(word.text)) for line in lines for word in line]
     with plots.style():
+        quotes = text is not None
+        probes = {probe: _probe_section(groups, probe, charts, quotes) for probe, charts in figures.probes.items()}
         page = environment.get_template("page.html").render(
-            rows=rows,
+            rows=names_only(rows),
             names=[printable(group.name) for group in groups],
-            notes=notes,
+            notes=names_only(notes),
             by_length=summary.length_rows(groups),
             curves=_embed_all(figures.curves),
-            probes={probe: _probe_section(groups, probe, charts) for probe, charts in figures.probes.items()},
+            probes=probes,
             shaded=shaded,
             unspaced=sum(unspaced) > len(unspaced) / 2,
         )
@@ -57,7 +63,10 @@ def _embed_all(figures: dict[str, Figure]) -> dict[str, str]:
     return {name: _data_url(plots.render(figure, "svg")) for name, figure in figures.items()}
 
 
-def _probe_section(groups: Sequence[Group], probe: str, charts: dict[str, dict[str, Figure]]) -> Record:
+def _probe_section(groups: Sequence[Group], probe: str, charts: dict[str, dict[str, Figure]], quotes: bool) -> Record:
+    def may_show(names: Iterable[str]) -> bool:
+        return quotes or QUOTING.isdisjoint(names)
+
     pictures = {title: _embed_all(by_run) for title, by_run in charts.items()}
     details = {}
     for group in groups:
@@ -66,13 +75,15 @@ def _probe_section(groups: Sequence[Group], probe: str, charts: dict[str, dict[s
         if not results:
             continue
         result = results[0]
-        details[result.name] = findings = result.findings[probe]
+        findings = result.findings[probe]
+        shown = {title: rows for title, rows in findings["tables"].items() if rows and may_show(rows[0])}
+        details[result.name] = names_only({"tables": shown, "notes": findings["notes"]})
         for title, file in findings["figures"].items():
             path = result.folder / "probes" / probe / Path(file).name
-            if path.suffix == ".svg" and path.is_file():
+            if path.suffix == ".svg" and path.is_file() and may_show(title.split()[:1]):
                 pictures.setdefault(title, {})[result.name] = _data_url(path.read_bytes())
     return {
-        "numbers": summary.probe_rows(groups, probe),
+        "numbers": names_only(summary.probe_rows(groups, probe)),
         "caveats": summary.probe_caveats(groups, probe),
         "together": {title: by_run[ALL_RUNS] for title, by_run in pictures.items() if ALL_RUNS in by_run},
         "apart": {title: by_run for title, by_run in pictures.items() if ALL_RUNS not in by_run},

@@ -14,6 +14,7 @@ from nextword.runs.importing import locate
 from nextword.runs.model import from_checkpoint
 from nextword.scoring.scorer import Scorer
 from nextword_plugins.commands.compare.comparison import Group, Result
+from nextword_plugins.commands.compare.names import names_only
 
 TESTED_TEXT_CHARACTERS = 700
 USER_TEXT_CHARACTERS = 7000
@@ -26,23 +27,35 @@ class Word(NamedTuple):
     unknown: bool
 
 
-def shade(groups: Sequence[Group], path: Path | None) -> dict[str, list[list[Word]] | str]:
-    """Return the lines of words under each group's first run, or the reason why there are none."""
+def shade(groups: Sequence[Group], path: str) -> dict[str, list[list[Word]] | str]:
+    """Return the lines of words under each group's first run, or the reason why there are none.
+
+    They are the start of the file `path` or, if that is empty, of the tested text.
+    """
     lines = []
     if path:
-        lines = _excerpt(read_blocks(path.expanduser(), option=""), USER_TEXT_CHARACTERS)
+        lines = _excerpt(read_blocks(Path(path).expanduser(), option=""), USER_TEXT_CHARACTERS)
         require(lines, f"{path} holds no text.")
     shaded: dict[str, list[list[Word]] | str] = {}
     for result, *_ in groups:
         try:
-            model = _load_tested(result, with_text=not lines)
-            assert isinstance(model.data, TextData)
-            split = result.record["protocol"]["split"]
-            lines = lines or _excerpt(model.data.source(split).blocks(), TESTED_TEXT_CHARACTERS)
+            model = _load_tested(result)
+            lines = lines or _tested_lines(model, result)
             shaded[result.name] = _score(model, lines)
         except UserError as error:
-            shaded[result.name] = str(error)
+            shaded[result.name] = names_only(str(error))
     return shaded
+
+
+def _tested_lines(model: Model, result: Result) -> list[str]:
+    """Return the start of the tested text. A test does not record where that is, so it must be the run's own."""
+    data = model.data
+    assert isinstance(data, TextData)
+    data.tokenizer = model.task.tokenizer
+    split = result.protocol["split"]
+    is_tested_text = data.split(split).fingerprint == result.protocol["text"]
+    require(is_tested_text, "It was tested on another text than its own. Name that as --text FILE.")
+    return _excerpt(data.source(split).blocks(), TESTED_TEXT_CHARACTERS)
 
 
 def _excerpt(blocks: Iterable[str], characters: int) -> list[str]:
@@ -55,7 +68,7 @@ def _excerpt(blocks: Iterable[str], characters: int) -> list[str]:
     return [line for line in kept.split("\n") if line.strip()]
 
 
-def _load_tested(result: Result, with_text: bool) -> Model:
+def _load_tested(result: Result) -> Model:
     """Return the model as `test` built it, but without adapters."""
     record = result.record
     saved = checkpoint.read(locate(result.folder / record["checkpoint"]["name"]))
@@ -63,9 +76,7 @@ def _load_tested(result: Result, with_text: bool) -> Model:
     model = record["model"] | {"init_args": record["model"]["init_args"] | {"adapters": None}}
     saved = replace(saved, config=saved.config | {"model": model, "at_test": {}})
     settings = {f"data.{key}": record["protocol"][key] for key in ("context", "segment")}
-    if with_text and record["data"] != saved.data_settings.get("path"):
-        settings["data.path"] = record["data"]
-    return from_checkpoint(saved, options_of(settings), "cpu", ["context", "segment", "path"])
+    return from_checkpoint(saved, options_of(settings), "cpu", ["context", "segment"])
 
 
 def _score(model: Model, lines: list[str]) -> list[list[Word]]:

@@ -9,7 +9,7 @@ from nextword.runs.upgrade import comparable
 from nextword.tables import cell, fixed
 from nextword.types import Record
 from nextword_plugins.commands.compare.caveats import caveats
-from nextword_plugins.commands.compare.comparison import Group, Result, common_metric, difference
+from nextword_plugins.commands.compare.comparison import PER_TEXT, Group, Result, common_metric, difference
 
 COSTS = {"parameters_without_embeddings": "non-embedding", "training_tokens": "trained on", "training_flops": "FLOPs"}
 DIFFERENCE_COLUMNS = ("difference_in", "difference", "low", "high", "interval_covers")
@@ -42,7 +42,8 @@ def figures(groups: Sequence[Group], group: Group) -> Record:
         if all_per_word and common_metric(groups) != "perplexity":
             metrics.append("perplexity_per_word")
     for metric in metrics:
-        row[metric], row[f"{metric}_sd"] = mean_and_spread(group.values(metric))
+        is_withheld = metric in PER_TEXT and not group.is_charged
+        row[metric], row[f"{metric}_sd"] = (None, None) if is_withheld else mean_and_spread(group.values(metric))
     row |= dict.fromkeys(DIFFERENCE_COLUMNS)
     if group is not groups[0] and (comparison := difference(groups[0], group)):
         metric, interval = comparison
@@ -92,7 +93,9 @@ def _digits(metric: str) -> int:
     return 3 if metric == "bits_per_byte" else 2
 
 
-def _with_spread(mean: float, spread: float | None, digits: int) -> str:
+def _with_spread(mean: float | None, spread: float | None, digits: int) -> str:
+    if mean is None:
+        return ""
     return fixed(mean, digits) if spread is None else f"{fixed(mean, digits)} ± {fixed(spread, digits)}"
 
 
