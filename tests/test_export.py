@@ -288,10 +288,9 @@ def test_the_stored_config_imports_only_plugins(xl):
 
 
 @pytest.mark.thorough
-def test_every_checkpoint_of_save_at_tokens(trained, capsys):
+def test_every_checkpoint_of_save_at_tokens(trained):
     assert "--save_at_tokens" in refused(trained("lstm"), "--at_tokens")
-    run = trained("lstm", "--save_at_tokens=[50,150,9000000]")
-    assert "--save_at_tokens 9,000,000" in capsys.readouterr().err
+    run = trained("lstm", "--save_at_tokens=[50,150]")
     folder = export(run, "--at_tokens")
     assert sorted(each.name for each in folder.iterdir()) == ["tokens-150", "tokens-50"]
     for each in folder.iterdir():

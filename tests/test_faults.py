@@ -165,6 +165,18 @@ def test_a_full_disk_leaves_no_half_of_a_cache(monkeypatch):
     assert all(map(np.array_equal, prepared("corpus"), expected))
 
 
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    "command", ["export --format=huggingface", "export", "test", "probe --probe=Geometry --probe.tokens=0"]
+)
+def test_a_full_disk_gets_one_sentence_and_leaves_no_half_of_an_output(command, trained):
+    run = trained("lstm")
+    nextword("test", "--ckpt_path", run, "--output=fills-the-cache.json")
+    running = start(*command.split(), "--ckpt_path", run, "--output=to/out", prepare=full_at(1000))
+    assert mentions(finish(running, 2)[1].splitlines()[-1], "to/out", os.strerror(errno.EFBIG))
+    assert not [path for path in Path("to").rglob("*") if path.is_file() and path.stat().st_size == 1000]
+
+
 class Poison(Regularizer):
     """Spoils one update."""
 

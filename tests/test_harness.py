@@ -19,6 +19,7 @@ from harness_tasks import DOCUMENTS
 from helpers import TINY, measure, mentions, nextword, read_table, refusal, sentences, slow
 from nextword.runs import checkpoint
 from nextword_plugins.commands.harness.model import HarnessLM
+from nextword_plugins.commands.harness.ties import judge_strictly
 
 TEXT = "\n".join(sentences(12, 5))
 PAIRS = [
@@ -219,7 +220,7 @@ def test_a_group_is_one_result_and_unknown_words_are_told(run, harness, capsys):
     good, bad = (library.load(run).score(f"the zebra {word}")[2].surprisal for word in ("sees", "the"))
     assert good == bad
     assert found["numbers"] == {
-        "acc": found["tables"]["results"][1]["value"],
+        "acc": 0,
         "unknown": pytest.approx(1 / 3),
         "ties": 1,
     }
@@ -227,12 +228,25 @@ def test_a_group_is_one_result_and_unknown_words_are_told(run, harness, capsys):
     assert sorted(path.stem for path in run.glob("probes/*")) == ["harness-both", "harness-pairs-1-shot"]
 
 
-@pytest.mark.thorough  # the test above has ties too
-def test_ties_are_counted(run, harness, capsys):
-    harness_tasks.write(Path("tasks"), [{"context": "the", "good": "zork", "bad": "blick"}, *DOCUMENTS[:3]])
-    harness(run, "--tasks=pairs")
-    assert mentions(capsys.readouterr().err, "Warning", " tie", 1, 4)
-    assert stored(run, "pairs")["numbers"]["ties"] == 0.25
+@pytest.mark.parametrize("right", [0, 1])
+def test_a_tie_is_wrong_wherever_the_right_answer_stands(right):
+    def judge(document, responses):
+        chosen = max(range(3), key=lambda index: responses[index][0])
+        return {"acc": float(chosen == right), "f1": (right, chosen), "likelihood": responses[0][0]}
+
+    tied = [(-2.0, False), (-2.0 + 1e-7, False), (-9.0, False)]
+    assert judge_strictly(judge, None, tied) == {"acc": 0, "f1": (right, 1 - right), "likelihood": -2.0}
+    wrong_ones_tied = [(-1.0 if index == right else -2.0, False) for index in range(3)]
+    assert judge_strictly(judge, None, wrong_ones_tied)["acc"] == 1
+
+
+def test_it_computes_in_full_float32(trained):
+    ours = HarnessLM(library.load(trained("lstm")))
+    allowed = []
+    ours.task.backbone.register_forward_hook(lambda *_: allowed.append(torch.backends.cudnn.allow_tf32))
+    ours.loglikelihood(asked(("the", " owl")))
+    ours.generate_until(asked(("the", {"max_gen_toks": 1})))
+    assert allowed == [False, False]
 
 
 def test_overrides_take_effect_and_share_no_cached_answers(trained, harness):

@@ -1,5 +1,6 @@
 """A run that is stopped and resumed ends with the very weights of one that was not."""
 
+import shutil
 from pathlib import Path
 
 import pytest
@@ -22,6 +23,7 @@ from helpers import (
     write_corpus,
     write_examples,
 )
+from nextword.runs import checkpoint
 from nextword.runs.saver import Saver
 
 AVERAGED = ["--model.regularizers+=NTASGD", "--model.regularizers.patience=0", "--model.optimizer.lr=0.5"]
@@ -101,7 +103,9 @@ def test_from_every_step_on_two_processes(case, stride, corpus):
         "--trainer.accumulate_grad_batches=2",
         "--trainer.val_check_interval=2" if case == "kit" else "--wandb=disabled",
     ]
-    on_two("fit", *options, "--run_dir=whole", f"--save_at_tokens={list(range(10, 700, 15))}")
+    on_two("fit", *options, "--run_dir=plain")
+    total = checkpoint.read(Path("plain/last.ckpt")).training_tokens
+    on_two("fit", *options, "--run_dir=whole", f"--save_at_tokens={[*range(10, total, 15), total]}")
     stops = {torch.load(path, weights_only=True)["global_step"]: path for path in Path("whole").glob("tokens-*")}
     steps, *_, (first, second) = ending("whole")
     assert sorted(stops) == list(range(1, steps + 1))
@@ -112,8 +116,11 @@ def test_from_every_step_on_two_processes(case, stride, corpus):
 
 
 def test_checkpoints_at_counts_of_tokens(corpus):
-    options = [*TINY["lstm"], "--data.path", corpus, "--run_dir=run", "--save_at_tokens=[33, 32, 160, 9999]"]
+    options = [*TINY["lstm"], "--data.path", corpus, "--run_dir=run", "--save_at_tokens=[33, 32, 160]"]
+    said = refusal("fit", *options, "--save_at_tokens=[32, 65]", "--trainer.limit_train_batches=2")
+    assert mentions(said, "--save_at_tokens", 64, 65) and not Path("run").exists()
     nextword("fit", *options, "--trainer.max_steps=3")
+    assert "--save_at_tokens" in refusal("fit", "--ckpt_path=run", "--trainer.max_steps=-1", "--save_at_tokens=[50]")
     nextword("fit", "--ckpt_path=run", "--trainer.max_steps=-1")
     steps = {path.name: torch.load(path, weights_only=True)["global_step"] for path in Path("run").glob("tokens-*")}
     assert steps == {"tokens-32.ckpt": 1, "tokens-33.ckpt": 2, "tokens-160.ckpt": 5}  # a step is 4 × 8 tokens
@@ -171,18 +178,26 @@ def test_a_new_run_starts_from_old_weights_on_new_text(trained):
     assert mentions(refusal(*start, "--data.tokenizer=char"), "--data.tokenizer", "vocabulary")
 
 
-def test_a_copied_checkpoint_overwrites_nothing_around_it(trained):
+def test_a_copied_checkpoint_overwrites_nothing_around_it(trained, corpus):
     Path("last.ckpt").write_bytes((trained("lstm") / "last.ckpt").read_bytes())
     for name in "config.yaml", "metrics.csv":
         Path(name).write_text("mine")
-    assert nextword("fit", "--ckpt_path=last.ckpt", "--trainer.max_epochs=2").startswith("runs")
-    nextword("test", "--ckpt_path=last.ckpt")
+    assert nextword("fit", "--ckpt_path=last.ckpt", "--data.path", corpus, "--trainer.max_epochs=2").startswith("runs")
+    nextword("test", "--ckpt_path=last.ckpt", "--data.path", corpus)
     assert Path("config.yaml").read_text() == Path("metrics.csv").read_text() == "mine"
 
 
 def test_a_run_that_goes_on_elsewhere_keeps_its_best_weights(trained):
     nextword("fit", "--ckpt_path", trained("lstm"), "--run_dir=new", "--trainer.max_epochs=2", "--model.optimizer.lr=9")
     assert_identical(weights("new/best.ckpt"), weights(trained("lstm") / "best.ckpt"))
+
+
+def test_a_resume_that_validates_in_another_way_keeps_the_old_best_weights(trained):
+    run = Path(shutil.copytree(trained("lstm"), "run"))
+    nextword("fit", "--ckpt_path=run", "--trainer.max_epochs=2", "--trainer.limit_val_batches=1")
+    (kept,) = run.glob("best-step-*.ckpt")
+    assert_identical(weights(kept), weights(trained("lstm") / "best.ckpt"))
+    assert checkpoint.read(run / "best.ckpt").best_cost == float(validations(run)[-1][1])
 
 
 def test_a_file_that_an_earlier_run_trained_on_keeps_its_held_out_part():

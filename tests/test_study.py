@@ -1,7 +1,9 @@
 """A study against the commands that it stands for, and what it does again after each kind of change."""
 
 import json
+import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -15,12 +17,13 @@ from hypothesis import strategies as st
 
 from helpers import ROOT, assert_identical, measure, mentions, nextword, read_table, refusal, shared, slow, weights
 from nextword import UserError
+from nextword.config.options import options_of
 from nextword.runs import checkpoint
 from nextword_plugins.commands.compare import charts, page
-from nextword_plugins.commands.study import design
+from nextword_plugins.commands.study import design, outputs
 from nextword_plugins.commands.study.identity import outside
 from nextword_plugins.commands.study.matching import matched
-from nextword_plugins.commands.study.plan import plans
+from nextword_plugins.commands.study.plan import as_arguments, plans
 from nextword_plugins.commands.study.steps import Study
 
 BASE = {"data.batch_size": 4, "data.segment": 8, "tokens": 300, "model.schedule.warmup": 2}
@@ -87,7 +90,9 @@ def test_a_whole_study_and_then_only_what_is_missing(corpus, monkeypatch):
     skip_figures(monkeypatch)
     before = stamps()
     Path("study/figures/mine.svg").touch()
-    nextword("test", "--ckpt_path", runs[0], "--data.streams=3")  # no longer the study's test
+    nextword(
+        "test", "--ckpt_path", runs[0], "--data.streams=3", "--output", f"{runs[0]}/test.json"
+    )  # no longer the study's test
     arms["gru"] = arms.pop("50% <b>gru_") | {"seeds": [1, 2, 3]}
     again = study(written(corpus, arms=arms, **keys))["arms"]
     assert sum(before.get(name) != time for name, time in stamps().items()) == 3  # that test, and a seed's two steps
@@ -198,7 +203,9 @@ def test_another_task_is_tuned_for_its_highest_headline():
         ({"arms": {"a": {"model.optimizer.lr": -1}}}, ["Arm a", "-1"]),
         ({"arms": {"a": {}, "b": {"ckpt_path": "a", "tokens": 5}}}, ["Arm b", "ckpt_path", "tokens"]),
         ({"arms": {"a": {"probes": [{"probe": "Geometry", "probe.vectors": "arm:nobody"}]}}}, ["Arm a", "nobody"]),
-        ({"match": {"parameters": 5}}, ["model.width", 5]),
+        ({"arms": {"a": {}}, "match": {"parameters": 5}}, ["model.width", 5]),
+        ({"match": {"parameters": 1000}}, ["model.width", "match: null"]),
+        ({"arms": {"a": {}, "b": {"ckpt_path": "a", "probes": ["Geometry"]}}}, ["Arm b", "probes"]),
         ({"probes": [{"probe": "Geometry", "data.streams": 2}]}, ["--data.streams"]),
         ({"probes": ["Parsing"]}, ["Arm lstm", "path"]),
         ({"tune": {"data.tokenizer": ["word", "char"]}}, ["tune", "vocabulary"]),
@@ -235,6 +242,56 @@ def test_every_arm_of_a_shipped_study_can_be_built(name):
     for arm in arms:
         arm.tune = {setting: values[:1] for setting, values in arm.tune.items()}
     assert len(plans(design.Design(name, None, arms))) == len(arms)
+
+
+def test_what_base_the_command_line_and_an_arm_append_is_all_applied_in_order():
+    def appended(name, value):
+        return {"model.regularizers+": name, "model.regularizers.p": value}
+
+    Path("study.yaml").write_text(json.dumps({"base": appended("A", 1), "arms": {"arm": appended("D", 4)}}))
+    typed = options_of(appended("B", 2)) + options_of(appended("C", 3))
+    (arm,) = design.read("study.yaml", settings=design.settings_of(typed)).arms
+    values = [argument.partition("=")[2] for argument in as_arguments(design.override(arm.base, arm.settings))]
+    assert "".join(values) == "A1B2C3D4"
+
+
+def test_it_replaces_only_the_files_that_are_as_it_wrote_them(corpus):
+    def publish(*names):
+        with outputs.publishing(Path("paper")) as draft:
+            for name in names:
+                (draft / name).parent.mkdir(exist_ok=True)
+                (draft / name).write_text(f"one of {names}")
+
+    publish("table.tex", "figures/old.svg")
+    Path("paper/figures/mine.svg").write_text("mine")
+    publish("table.tex")
+    assert os.listdir("paper/figures") == ["mine.svg"]
+    with pytest.raises(UserError, match=r"mine\.svg"):
+        publish("table.tex", "figures/mine.svg")
+    assert "svg" not in Path("paper/table.tex").read_text()
+    Path("paper/table.tex").write_text("mine")
+    assert mentions(refusal("study", written(corpus), "--run_dir=paper"), "table.tex", "--run_dir")
+    assert Path("paper/table.tex").read_text() == Path("paper/figures/mine.svg").read_text() == "mine"
+
+
+def test_a_note_names_no_folder(tmp_path):
+    note = f"See {tmp_path}/my study/steps/a.log. '/srv/ann/book.txt' and {tmp_path}/b.txt cost 2 bits/byte."
+    found = Study(design.Design("study", None, []), {}, Path("my study")).without_folders(note)
+    assert found == "See steps/a.log. '.../book.txt' and .../b.txt cost 2 bits/byte."
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("send", [os.kill, os.killpg])  # SLURM signals every process of a job
+def test_a_signal_has_the_running_fit_saved(send):
+    Path("long.txt").write_text("".join(f"the owl sees {number % 97} of {number % 89}\n" for number in range(8000)))
+    base = {"data.tokenizer": "word", "data.batch_size": 1, "data.segment": 1, "tokens": "1M"}
+    command = [sys.executable, "-m", "nextword", "study", written("long.txt", base=base), "--run_dir=study"]
+    with subprocess.Popen(command, start_new_session=True) as running:
+        while not any(Path("study").glob("runs/*/metrics.csv")):
+            assert running.poll() is None
+            time.sleep(0.01)
+        send(running.pid, signal.SIGTERM)
+    assert running.returncode == 143 and any(Path("study").glob("runs/*/last.ckpt"))
 
 
 def test_a_folder_that_a_setting_names_is_known_by_all_its_files():

@@ -1,15 +1,19 @@
 """Writing files so that nothing is lost, and telling whether one has changed."""
 
 import hashlib
+import json
 import os
-import tempfile
+import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import IO
 
-from nextword.errors import UserError
+from filelock import FileLock
+
+from nextword.errors import UserError, require
+from nextword.types import Record
 
 
 @contextmanager
@@ -23,7 +27,7 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         sync(partial)
         os.replace(partial, path)
     except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror}. What was there before is kept.") from None
+        raise UserError(f"Cannot write {path}: {error.strerror or error}. What was there before is kept.") from None
     finally:
         partial.unlink(missing_ok=True)
 
@@ -31,17 +35,20 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
     """Yield a temporary folder to fill, and rename it to `path` when it is complete."""
-    if path.exists():
-        raise UserError(f"{path} exists already.")
+    require(not path.exists(), f"{path} exists already.")
+    holder = path.with_name(f".{path.name}.partial")
+    partial = holder / "folder"
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(".partial", ".", path.parent) as temporary:
-            partial = Path(temporary, "folder")
-            partial.mkdir()
-            yield partial
-            for file in filter(Path.is_file, partial.rglob("*")):
-                sync(file)
-            partial.rename(path)
+        with FileLock(holder / "lock", timeout=0):
+            try:
+                shutil.rmtree(partial, ignore_errors=True)  # what a killed command has left
+                partial.mkdir()
+                yield partial
+                for file in filter(Path.is_file, partial.rglob("*")):
+                    sync(file)
+                partial.rename(path)
+            finally:
+                shutil.rmtree(holder, ignore_errors=True)
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror or error}.") from None
 
@@ -66,6 +73,22 @@ def require_no_input(output: Path, option: str, inputs: Iterable[str | Path | No
         path = Path(name).expanduser()
         if output.exists() and path.exists() and output.samefile(path):
             raise UserError(f"{option} {output} would overwrite the input {name}. Choose another name.")
+
+
+def earlier_record(path: Path, key: str) -> Record:
+    """Return the JSON record that is about to be replaced, if any. Refuse a file without the `key` of its kind."""
+    if not path.exists():
+        return {}
+    with suppress(ValueError):
+        record = path.is_file() and json.loads(path.read_bytes())
+        if isinstance(record, dict) and key in record:
+            return record
+    raise UserError(f"{path} is no earlier result, so it is not replaced. Move it, or choose another --output.")
+
+
+def name_for(checkpoint: Path, name: str) -> str:
+    """Return what a checkpoint's result is called: "test" for best.ckpt, and "test-last" for last.ckpt."""
+    return name if checkpoint.stem == "best" else f"{name}-{checkpoint.stem}"
 
 
 def losses_path(result: Path) -> Path:

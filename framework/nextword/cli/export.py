@@ -6,7 +6,7 @@ from typing import IO
 from nextword import registry
 from nextword.cli.loading import model_parser, parse_apart
 from nextword.config.options import Option, options_of
-from nextword.diagnostics import inform, warn
+from nextword.diagnostics import inform
 from nextword.errors import require
 from nextword.files import file_named, new_folder
 from nextword.runs.model import Exporter, load
@@ -31,9 +31,6 @@ def export(arguments: list[str], out: IO[str]) -> None:
     else:
         path = file_named(options.output, "--output")
     require(not path.exists(), f"{path} exists already. Remove it, or choose another --output.")
-    for option in overrides:
-        if option.name.startswith("data.") and not writes_folder:
-            warn(f"--{option.name} has no effect: export reads no text.")
 
     if options.at_tokens:
         checkpoints = sorted(Path(options.ckpt_path).expanduser().glob("tokens-*.ckpt"))

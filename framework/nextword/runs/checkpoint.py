@@ -1,15 +1,21 @@
-"""The checkpoint: one record, one reader and one writer. On disk it is a Lightning checkpoint."""
+"""The checkpoint: one record, one reader and one writer. On disk it is a Lightning checkpoint.
+
+Checkpoints get shared, so `write` keeps only the name of each absolute path. `read` takes the folders from the
+config.yaml beside the file.
+"""
 
 import hashlib
 import math
 import warnings
 import zipfile
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import IO, Any, Self, cast, get_origin
 
 import torch
+import yaml
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 from torch import Tensor
 from torch.utils import serialization
@@ -21,6 +27,7 @@ from nextword.data.base import Data
 from nextword.diagnostics import warn
 from nextword.errors import UserError, is_out_of_memory, require
 from nextword.files import replacing
+from nextword.privacy import names_only, with_folders
 from nextword.runs.upgrade import upgrade_checkpoint
 from nextword.task import Task
 from nextword.types import Config, StateDict
@@ -108,7 +115,7 @@ class Checkpoint:
         """Tell `data` what these weights were trained on. If that was not recorded, assume the config's path."""
         path = self.data_settings.get("path")
         fallback = {"path": path and str(Path(path).expanduser().absolute()), "digest": ""}
-        data.load_state_dict(self.progress.get(type(data).__qualname__) or fallback)
+        data.load_state_dict(with_folders(self.progress.get(type(data).__qualname__) or fallback, fallback))
 
     def warn_of_changed_plugins(self) -> None:
         for change in registry.changes(self.sources):
@@ -147,6 +154,8 @@ def read(path: Path) -> Checkpoint:
         file.seek(0)
         sha256 = hashlib.file_digest(file, "sha256").hexdigest()
     _check_keys(path, keys)
+    with suppress(OSError, ValueError, yaml.YAMLError):  # a checkpoint that was copied away alone keeps the names
+        keys["config"] = with_folders(keys["config"], yaml.safe_load(path.with_name("config.yaml").read_bytes()))
     upgrade_checkpoint(keys)
     keys["run_id"] = keys.get("run_id") or sha256[:12]
     return replace(Checkpoint._from_keys(keys), sha256=sha256)
@@ -188,6 +197,11 @@ def require_plugin(path: Path | None, name: str, origin: str) -> None:
 
 def write(path: Path, saved: Checkpoint) -> None:
     """Write a checkpoint atomically, with the checksums that `read` verifies."""
+    inventory = dict(saved.inventory)  # its words may look like paths, so only the config of a model within is cut
+    for name, part in inventory.items():
+        if isinstance(part, dict) and "config" in part:
+            inventory[name] = part | {"config": names_only(part["config"])}
+    saved = replace(saved, config=names_only(saved.config), progress=names_only(saved.progress), inventory=inventory)
     with replacing(path) as file, cast(Any, serialization.config).patch("save.compute_crc32", True):
         try:
             torch.save(saved.as_keys(), file)

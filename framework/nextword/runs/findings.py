@@ -4,9 +4,11 @@ import codecs
 import json
 import logging
 import math
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +20,7 @@ from nextword import tables
 from nextword.contracts import Findings, Probe
 from nextword.diagnostics import warn
 from nextword.errors import require
-from nextword.files import replacing
+from nextword.files import earlier_record, replacing
 from nextword.runs.model import Model
 from nextword.runs.probing import run_probe
 from nextword.task import Task
@@ -27,10 +29,40 @@ from nextword.types import Config, Record
 log = logging.getLogger(__name__)
 
 
+def output_folder(output: str | None, run_dir: Path) -> Path:
+    """Return the folder that --output names, or else the run's."""
+    read_only = run_dir.exists() and not os.access(run_dir, os.W_OK)
+    require(output or not read_only, f"{run_dir} is read-only. Give --output a folder.")
+    return Path(output or run_dir / "probes").expanduser()
+
+
+def free_name(folder: Path, name: str, facts: Record) -> str:
+    """Return the probe's name. If that holds the findings on another data set, add the name of this one."""
+    data = _data_set(facts)
+    label = file_name("-".join(Path(path).stem for path in data)) or "default"
+    candidate = name
+    for number in count(1):
+        earlier = earlier_record(folder / f"{candidate}.json", "numbers")
+        if not earlier or _data_set(earlier) == data:
+            break
+        candidate = f"{name}-{label}" if number == 1 else f"{name}-{label}-{number}"
+    return candidate
+
+
+def _data_set(facts: Record) -> list[str]:
+    """Return the files and folders that a probe's settings name, and the text that it was given."""
+    paths = [option.partition("=")[2] for option in facts.get("options", []) if option.startswith("--data.path=")]
+    for value in facts["settings"].values():
+        items = value if isinstance(value, list) else [value]
+        paths += [item for item in items if isinstance(item, str) and os.path.exists(os.path.expanduser(item))]
+    return [os.path.abspath(path) for path in paths]
+
+
 def write(folder: Path, name: str, findings: Findings, facts: Record) -> dict[str, Path]:
     """Write NAME.json, and into NAME/ each sheet as TSV and each picture as SVG and PNG. Return the PNG files."""
     from nextword import plots
 
+    earlier_record(folder / f"{name}.json", "numbers")
     with plots.style():
         figures = {title: plots.draw(chart) for title, chart in findings.charts.items()} | findings.figures
         stems = {title: f"{name}/{file_name(title)}" for title in figures}
@@ -110,7 +142,7 @@ class Probing(Callback):
             try:
                 findings = run_probe(probe, task, task.data)
                 facts = {"probe": name, "settings": settings, "step": trainer.global_step}
-                images = write(self.folder, name, findings, facts)
+                images = write(self.folder, free_name(self.folder, name, facts), findings, facts)
                 publish(trainer.loggers, name, findings, images, trainer.global_step)
             except Exception as error:  # a failed analysis must not end training
                 warn(f"{name} failed, and training goes on: {error}")

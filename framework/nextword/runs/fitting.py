@@ -2,6 +2,8 @@
 
 import math
 import os
+import re
+import shlex
 import uuid
 from collections.abc import Sequence
 from dataclasses import replace
@@ -26,6 +28,11 @@ from nextword.training.budget import Budget
 from nextword.training.loggers import MetricsFile, run_loggers
 
 FINISHED = "This run had already finished. To train on, raise --trainer.max_epochs or --trainer.max_steps, or --tokens."
+# The settings on which a validation's figure depends, given the weights.
+VALIDATION = re.compile(
+    r"trainer\.(limit_val_batches|overfit_batches|precision)|data\.(?!path|batch_size)"
+    r"|model\.(?!optimizer|schedule|groups|regularizers|adapters|.*drop)"
+)
 
 
 def train(options: Sequence[Option], reuse: bool = False) -> Path:
@@ -96,9 +103,8 @@ class Fitting:
         if changed or (saved.finished and not reuse):
             folder.require_not_in_use(run_dir)
             which = f"with another {' and '.join(changed[:3])}" if changed else "of these settings, which has finished"
-            raise UserError(
-                f"{run_dir} already holds a run {which}. Choose another --run_dir, or resume with --ckpt_path {last}."
-            )
+            resume = f"resume with --ckpt_path {shlex.quote(str(last))}"
+            raise UserError(f"{run_dir} already holds a run {which}. Choose another --run_dir, or {resume}.")
         self.request.path = last
         self.request.saved = saved
         self.request.resuming = True
@@ -118,6 +124,8 @@ class Fitting:
         probing = Probing(cli.config_init.probes, self.folder / "probes", probe_settings)
         requeue_signal = cluster.requeue_signal(listed(cli.config_init.trainer.plugins))
         self.saver = Saver(self.folder, cli.config.save_minutes, self.config["save_at_tokens"], requeue_signal)
+        if self.resumed:
+            self.saver.unchecked -= set(self.resumed.config.get("save_at_tokens") or ())
         loggers = []
         if cli.config.trainer.logger is not False:
             loggers = run_loggers(self.folder, self.run_id, cli.config.wandb, self.config)
@@ -134,7 +142,9 @@ class Fitting:
             self._redistribute(len(self.resumed.progress["processes"]), self.resumed.data_settings["batch_size"])
             require_same(cli.datamodule.layout(trainer.world_size), self.resumed.layout)
         make_checkpoint = partial(Checkpoint.of, task, self.config, run_id=self.run_id, sources=sources)
-        trainer.strategy.checkpoint_io = checkpoint.TrainerIO(make_checkpoint, self.resumed)
+        trainer.strategy.checkpoint_io = checkpoint.TrainerIO(
+            make_checkpoint, self.resumed, trainer.checkpoint_callbacks
+        )
 
     def _callbacks(self, probing: Probing) -> list[Callback]:
         callbacks: list[Callback] = [probing] if probing.probes else []
@@ -179,7 +189,16 @@ class Fitting:
             if self.new_folder:
                 folder.inherit_best(self.folder, self.request.path, self.resumed)
         if self.saver.best.exists():  # it can be newer than the checkpoint that a run resumes from
-            self.saver.best_cost = checkpoint.read(self.saver.best).best_cost
+            self._take_over_best(checkpoint.read(self.saver.best))
+
+    def _take_over_best(self, best: Checkpoint) -> None:
+        """Let the old best weights compete. If they were validated in another way they cannot, and are kept apart."""
+        if changed := list(filter(VALIDATION.match, folder.changes(best.config, self.config))):
+            kept = self.folder / f"best-step-{best.global_step}.ckpt"
+            checkpoint.write(kept, best)
+            inform(f"Another {changed[0]} changes what validation measures. The best weights so far are in {kept}.")
+        else:
+            self.saver.best_cost = best.best_cost
 
     def run(self) -> None:
         """Train. Every process runs this, and only the first changes the folder."""

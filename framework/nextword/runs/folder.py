@@ -1,6 +1,7 @@
 """The run folder: its name, its lock and its config.yaml. A new fit never overwrites an old one."""
 
 import os
+import shlex
 import shutil
 import time
 from collections.abc import Iterator
@@ -53,11 +54,9 @@ def require_free(folder: Path, config: Config) -> None:
     if is_false_start(folder) and not (_has_weights(folder) and changes(read_config(folder), config)):
         return
     last = folder / "last.ckpt"
-    remedy = f"resume with --ckpt_path {last}" if last.exists() else "delete it, since it has no last.ckpt to resume"
-    require(
-        not any((folder / name).exists() for name in CONTENTS),
-        f"{folder} already holds a run. Choose another --run_dir, or {remedy}.",
-    )
+    remedy = f"resume with --ckpt_path {shlex.quote(str(last))}" if last.exists() else "move those files away"
+    taken = [path.name for pattern in (*CONTENTS, "tokens-*.ckpt") for path in folder.glob(pattern)]
+    require(not taken, f"{folder} already holds a run's {', '.join(taken[:3])}. Choose another --run_dir, or {remedy}.")
 
 
 def is_false_start(folder: Path) -> bool:

@@ -50,6 +50,17 @@ def locate(path: str | Path, default: str = "best.ckpt") -> Path:
     return path
 
 
+def results_folder(name: str, path: Path) -> Path:
+    """Return where the results of the checkpoint at `locate(name)` go: beside it, but never into the cache."""
+    if not importer_of(name):
+        return path.parent
+    return Path("runs", f"{_label(name)}-{path.parent.name[:8]}")
+
+
+def _label(source: str) -> str:
+    return re.split(r"[/:]", source.rstrip("/"))[-1]
+
+
 def cached_import(importer: Importer, source: str) -> Path:
     """Return the run folder of an import in the cache, and make it on first use."""
     key = [type(importer).__name__, source, importer.version(source), registry.source(type(importer).__name__)]
@@ -59,8 +70,7 @@ def cached_import(importer: Importer, source: str) -> Path:
 def import_run(name: str, run_dir: Path | None, options: Sequence[Option] = ()) -> Path:
     """Import a model into a new run folder, and return the folder."""
     importer, source = importer_of(name) or (catalogue.defaults("importer")[0], name)
-    label = re.split(r"[/:]", source.rstrip("/"))[-1]
-    run_dir = run_dir or folder.new_name(label, uuid.uuid4().hex)
+    run_dir = run_dir or folder.new_name(_label(source), uuid.uuid4().hex)
     folder.require_unused(run_dir, {})
     saved = convert(importer.read(source), options)
     with folder.locked(run_dir):
@@ -69,8 +79,8 @@ def import_run(name: str, run_dir: Path | None, options: Sequence[Option] = ()) 
 
 
 def _write(run_dir: Path, saved: Checkpoint) -> None:
+    folder.write_config(run_dir, saved.run_id, saved.config)  # first, since without weights the folder is still free
     checkpoint.write(run_dir / "best.ckpt", saved)
-    folder.write_config(run_dir, saved.run_id, saved.config)
 
 
 def convert(imported: Imported, options: Sequence[Option] = ()) -> Checkpoint:

@@ -7,6 +7,8 @@ from pathlib import Path
 import torch
 
 from nextword.config.options import without
+from nextword.files import name_for
+from nextword.privacy import names_only
 from nextword.runs import checkpoint
 from nextword.task import Task
 from nextword.types import Config, Record
@@ -42,7 +44,7 @@ class Origin:
         if not self.path or not self.path.is_file():
             return None
         try:
-            record = json.loads(self.path.with_name("test.json").read_bytes())
+            record = json.loads(self.path.with_name(f"{name_for(self.path, 'test')}.json").read_bytes())
             tested_sha256 = record["checkpoint"]["sha256"]
             record["model"] = _network(record["model"])
         except (OSError, ValueError, KeyError, TypeError):
@@ -54,4 +56,4 @@ class Origin:
 
 
 def _network(model: Config) -> Config:
-    return model | {"init_args": without(model.get("init_args", {}), NOT_IN_NETWORK)}
+    return names_only(model | {"init_args": without(model.get("init_args", {}), NOT_IN_NETWORK)})

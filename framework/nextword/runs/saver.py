@@ -7,19 +7,23 @@ other files are missing.
 
 import math
 import os
+import shlex
 import signal
 import sys
 import threading
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
 from nextword.diagnostics import warn
+from nextword.errors import require
 from nextword.sharding import whole
 from nextword.task import Task
+from nextword.training.budget import planned_steps
 from nextword.training.meter import diverged
 from nextword.types import StateDict
 
@@ -34,6 +38,7 @@ class Saver(Checkpoint):
         self.next = folder / ".last.next"  # becomes last.ckpt once the other files are written
         self.minutes = minutes
         self.milestones = sorted(set(milestones))  # the token counts at which a checkpoint is still to be kept
+        self.unchecked = set(milestones)  # those that this command asks for, and so must lie ahead
         self.stop = stop
         self.best_cost = math.inf
         self.signal = 0  # the signal that has been received, if any
@@ -50,6 +55,9 @@ class Saver(Checkpoint):
         self.best_cost = trainer.strategy.broadcast(self.best_cost)
         self._saved_at = time.monotonic()
         self._on_terminal = sys.stderr.isatty()
+        for count in self.unchecked:
+            require(count > task.meter.tokens, f"This run is already past --save_at_tokens {count:,}.")
+            _require_reached(trainer, count)
         self.milestones = [count for count in self.milestones if count > task.meter.tokens]
         if threading.current_thread() is threading.main_thread():
             numbers = [signal.SIGINT, signal.SIGTERM, self.stop]
@@ -93,8 +101,6 @@ class Saver(Checkpoint):
             _save(trainer, task, self.best)
         if self._waiting:
             self._save_last(trainer, task)
-        if missed := [f"{count:,}" for count in self.milestones if count > task.meter.tokens]:
-            warn(f"Training ended at {task.meter.tokens:,} tokens, before --save_at_tokens {' and '.join(missed)}.")
 
     def _prepare_last(self, trainer: Trainer, task: Task) -> None:
         while self._at_milestone(task):
@@ -106,7 +112,8 @@ class Saver(Checkpoint):
             os.replace(self.next, self.last)
         self._saved_at = time.monotonic()
         if trainer.strategy.reduce_boolean_decision(bool(self.signal), all=False) and not self._waiting:
-            warn(f"Stopped at step {trainer.global_step}. Resume with: nextword fit --ckpt_path {self.last}")
+            command = shlex.join(["nextword", "fit", "--ckpt_path", str(self.last)])
+            warn(f"Stopped at step {trainer.global_step}. Resume with: {command}")
             raise SystemExit(128 + (self.signal or signal.SIGTERM))
 
     def _at_milestone(self, task: Task) -> bool:
@@ -118,6 +125,21 @@ class Saver(Checkpoint):
         self.signal = number
         if self._on_terminal and not sys.stderr.isatty():  # it has been closed, and writing to it would fail
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+
+
+def _require_reached(trainer: Any, count: int) -> None:
+    """Refuse a count of tokens that the planned batches do not reach."""
+    steps_left = planned_steps(trainer)
+    if steps_left < 0:  # the run has no end
+        return
+    per_step = trainer.accumulate_grad_batches
+    tokens = epoch = 0
+    while tokens < count:
+        require(steps_left, f"Training ends at {tokens:,} tokens, before --save_at_tokens {count:,}.")
+        plan = trainer.train_dataloader.batches.plan(epoch)[: min(trainer.num_training_batches, steps_left * per_step)]
+        tokens += sum(entry.size for entry in plan)
+        steps_left -= math.ceil(len(plan) / per_step)
+        epoch += 1
 
 
 def _save(trainer: Trainer, task: Task, path: Path) -> None:

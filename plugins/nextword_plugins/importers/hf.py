@@ -9,6 +9,7 @@ import torch
 
 from nextword import Imported, Importer, UserError
 from nextword.errors import require
+from nextword.privacy import names_only
 from nextword.types import Config
 from nextword_plugins.hub import Source
 from nextword_plugins.importers import transfo_xl
@@ -62,7 +63,7 @@ class HF(Importer):
         with torch.no_grad():
             expected = original(tokens, use_cache=False).logits.float().log_softmax(-1)
         inventory = {
-            "config": json.dumps(original.config.to_dict(), default=str),
+            "config": json.dumps(names_only(original.config.to_dict()), default=str),
             "cached": _supports_cache(original, tokens),
         }
         adds_bos = files.tokenizer()(SAMPLE).input_ids[0] == tokenizer.bos

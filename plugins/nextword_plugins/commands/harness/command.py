@@ -4,8 +4,10 @@ import argparse
 import hashlib
 import inspect
 import json
-import os
+import logging
 import re
+import sqlite3
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,11 +17,14 @@ from nextword import UserError, tables
 from nextword.cli.loading import model_parser, parse_apart
 from nextword.diagnostics import inform, warn
 from nextword.errors import is_out_of_memory, require, require_package
+from nextword.files import name_for
+from nextword.privacy import names_only
 from nextword.runs import checkpoint, findings
-from nextword.runs.importing import locate
+from nextword.runs.importing import locate, results_folder
 from nextword.runs.model import from_checkpoint
 from nextword.types import Record
 from nextword_plugins.commands.compare.summary import BENCHMARK_PREFIX
+from nextword_plugins.commands.harness import ties
 from nextword_plugins.commands.harness.results import split_results
 
 if TYPE_CHECKING:  # lm-eval is optional, and slow to import
@@ -56,8 +61,7 @@ def harness(arguments: list[str], out: IO[str]) -> None:
 
     path = locate(options.ckpt_path)
     saved = checkpoint.read(path)
-    folder = Path(options.output or path.parent / "probes").expanduser()
-    require(options.output or os.access(path.parent, os.W_OK), f"{path.parent} is read-only. Give --output a folder.")
+    folder = findings.output_folder(options.output, results_folder(options.ckpt_path, path))
     max_batch_size = int(config.batch_size) if str(config.batch_size).isdigit() else config.max_batch_size
     model_settings = {name: config.model_args.get(name) for name in MODEL_ARGS}
     model = HarnessLM(from_checkpoint(saved, overrides, options.device), max_batch_size, **model_settings)
@@ -69,9 +73,7 @@ def harness(arguments: list[str], out: IO[str]) -> None:
     if config.predict_only:
         return
     for title, result, settings in split_results(results, None if model.original else model.vocabulary):
-        name = BENCHMARK_PREFIX + title
-        if path.stem != "best":
-            name += f"-{path.stem}"
+        name = name_for(path, BENCHMARK_PREFIX + title)
         facts = {
             "settings": settings | model_settings | {"seed": config.seed},
             "step": saved.global_step,
@@ -141,7 +143,16 @@ def _evaluate(model: "HarnessLM", config: "EvaluatorConfig", path: Path) -> Reco
         manager = config.process_tasks(config.metadata)
     except ValueError as error:
         raise UserError(f"{error}. `lm-eval ls tasks` lists them, and --include_path adds a folder of yours.") from None
-    manager.load = _as_user_error("A task or its data set cannot be loaded")(manager.load)
+    load = manager.load
+
+    def load_tasks(names: object) -> Record:
+        with _as_user_error("A task or its data set cannot be loaded"):
+            loaded = load(names)
+        for task in loaded["tasks"].values():
+            ties.count_as_wrong(task)
+        return loaded
+
+    manager.load = load_tasks
     tracker = EvaluationTracker(output_path=config.output_path)
 
     accepted = inspect.signature(simple_evaluate).parameters
@@ -150,29 +161,47 @@ def _evaluate(model: "HarnessLM", config: "EvaluatorConfig", path: Path) -> Reco
     options |= zip(SEED_ARGS, config.seed or [None] * len(SEED_ARGS), strict=True)
     options.update(
         model=model,
-        model_args=config.model_args | {"path": str(path)},
+        model_args=config.model_args | {"path": names_only(str(path))},
         device=str(model.task.device),
         log_samples=True,
     )
-    with _as_user_error("lm-eval has stopped", ValueError):
+    with _as_user_error("lm-eval has stopped", (ValueError, sqlite3.Error)):
         results = simple_evaluate(**options, task_manager=manager, evaluation_tracker=tracker)
 
     samples = results.pop("samples")
     if config.show_config:
         inform(json.dumps(results["configs"], indent=1, default=str))
     copies = json.loads(json.dumps(samples, default=str)) if config.log_samples else {}  # saving rewrites them
-    tracker.save_results_aggregated(results, copies or None)
-    for task, documents in copies.items():
-        tracker.save_results_samples(task, documents)
+    with _requiring_saves(config.output_path):
+        tracker.save_results_aggregated(results, copies or None)
+        for task, documents in copies.items():
+            tracker.save_results_samples(task, documents)
     return results | {"samples": samples}
 
 
 @contextmanager
-def _as_user_error(prefix: str, kind: type[Exception] = Exception) -> Iterator[None]:
-    """Turn lm-eval's errors into a message of one line. This also works as a decorator."""
+def _requiring_saves(output_path: str | None) -> Iterator[None]:
+    """Raise where lm-eval cannot write its files, as on a full disk. It would only log that."""
+
+    def refuse(record: logging.LogRecord) -> bool:
+        if record.getMessage().startswith("Could not save"):
+            raise UserError(f"Cannot write --output_path {output_path}: {sys.exception()}.")
+        return True
+
+    logger = logging.getLogger("lm_eval.loggers.evaluation_tracker")
+    logger.addFilter(refuse)
     try:
         yield
-    except kind as error:
+    finally:
+        logger.removeFilter(refuse)
+
+
+@contextmanager
+def _as_user_error(prefix: str, kinds: tuple[type[Exception], ...] = (Exception,)) -> Iterator[None]:
+    """Turn lm-eval's errors into a message of one line."""
+    try:
+        yield
+    except kinds as error:
         if isinstance(error, UserError) or is_out_of_memory(error):
             raise
         reason = (str(error).strip() or type(error).__name__).splitlines()[0][:300]

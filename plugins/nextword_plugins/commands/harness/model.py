@@ -18,6 +18,7 @@ from nextword.data.text import normalize
 from nextword.decoding import Cursor, Sampler
 from nextword.diagnostics import warn
 from nextword.errors import require, require_positive
+from nextword.machine import float32
 from nextword.scoring.scorer import BATCH, by_length
 
 PROMPT_SPREAD = 32  # tokens by which the prompts of one batch may differ in length
@@ -95,6 +96,7 @@ class HarnessLM(TemplateLM):
         return [sum((next(answers)[0] for _ in windows), 0.0) for windows in documents]
 
     @torch.inference_mode()
+    @float32()
     def _loglikelihood_tokens(self, pairs: Sequence[Pair], **_: object) -> list[tuple[float, bool]]:
         texts = [before + after for before, after in pairs]
         if limit := self.max_length:
@@ -171,6 +173,7 @@ class HarnessLM(TemplateLM):
             yield from zip(indices, texts, strict=True)
 
     @torch.inference_mode()
+    @float32()
     def _continue(self, prompts: list[list[int]], stops: list[str], max_tokens: int, sampler: Sampler) -> list[str]:
         """Continue one batch. Its rows move in step without padding: a long one reads its prompt while others draw."""
         rows = [*map(list, prompts)]

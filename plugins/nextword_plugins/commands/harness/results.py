@@ -10,8 +10,7 @@ from nextword import Findings, Tokenizer
 from nextword.data.text import normalize
 from nextword.data.unknown import OOVCounter
 from nextword.types import Config, Record
-
-TIE_NATS = 1e-5  # answers whose log-probabilities are closer than this tie
+from nextword_plugins.commands.harness.ties import TIE_NATS
 
 
 def split_results(results: Record, tokenizer: Tokenizer | None) -> Iterator[tuple[str, Findings, Config]]:
@@ -40,12 +39,13 @@ def split_results(results: Record, tokenizer: Tokenizer | None) -> Iterator[tupl
         requests = [request for sample in samples for request in sample["arguments"]]
         if tokenizer and tokenizer.unk is not None:
             _count_unknown(findings, name, requests, tokenizer)
-        _count_ties(findings, name, samples)
+        _count_ties(findings, samples)
 
         questions = json.dumps([requests, [sample["target"] for sample in samples]], default=str)
         settings = {
             "requests": hashlib.sha256(questions.encode()).hexdigest()[:16],
             "versions": {task: results["versions"].get(task) for task in tasks},
+            "ties": "wrong",
         }
         title = re.sub(r"[^\w.]+", "-", name)
         if shots := max(results["n-shot"].get(task) or 0 for task in tasks):
@@ -83,7 +83,7 @@ def _count_unknown(findings: Findings, name: str, requests: list[tuple[object, .
         )
 
 
-def _count_ties(findings: Findings, name: str, samples: list[Record]) -> None:
+def _count_ties(findings: Findings, samples: list[Record]) -> None:
     margins = []  # of the best answer over the next, in each document that has several
     for sample in samples:
         scores = sorted(response[0] for response in sample["filtered_resps"] if isinstance(response, tuple))
@@ -91,7 +91,3 @@ def _count_ties(findings: Findings, name: str, samples: list[Record]) -> None:
             margins.append(scores[-1] - scores[-2])
     if ties := sum(margin <= TIE_NATS for margin in margins):
         findings.numbers["ties"] = ties / len(margins)
-        findings.notes.append(
-            f"In {ties:,} of the {len(margins):,} documents of {name} the best answers tie. lm-eval then takes the "
-            "first, which inflates the accuracy of a task that lists the right answer first, as BLiMP does."
-        )

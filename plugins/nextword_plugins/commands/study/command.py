@@ -36,7 +36,7 @@ def _parse(arguments: list[str]) -> tuple[Namespace, Config]:
     ]
     for flag in {option.flag for option in base_options}:
         add(flag, nargs="?")  # so that argparse does not take its value for the FILE
-    return parser.parse_args(arguments), {option.name: option.value for option in base_options}
+    return parser.parse_args(arguments), design.settings_of(base_options)
 
 
 def run_study(arguments: list[str], out: IO[str]) -> None:
@@ -55,7 +55,7 @@ def run_study(arguments: list[str], out: IO[str]) -> None:
     import_lightning()
     from nextword import machine
     from nextword.runs import folder
-    from nextword_plugins.commands.study import plan, report, steps, workers
+    from nextword_plugins.commands.study import outputs, plan, report, steps, workers
 
     machine.tune()
     run_dir = options.run_dir or Path("runs", study_design.name)
@@ -63,6 +63,7 @@ def run_study(arguments: list[str], out: IO[str]) -> None:
     study = steps.Study(study_design, plan.plans(study_design, timed=dry_run), run_dir)
     require(not study.folder.is_file(), f"{run_dir} is a file. Give a folder as --run_dir.")
     require(not folder.holds(study.folder, ""), f"{run_dir} holds a run. Give the study another --run_dir.")
+    outputs.require_replaceable(study.folder, outputs.RESULT_FILES)
     if dry_run:
         report.print_plan(study, out)
         return

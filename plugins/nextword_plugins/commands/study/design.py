@@ -2,15 +2,17 @@
 
 import itertools
 import math
+import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from nextword.config import configs
-from nextword.config.options import amount
+from nextword.config.options import Option, amount, without
 from nextword.errors import UserError, require, suggest
+from nextword.privacy import names_only
 from nextword.types import Config
 
 ARM_KEYS = ("match", "tune", "seeds", "probes")  # an arm may override these keys of the study
@@ -19,6 +21,7 @@ MATCH_KEYS = ("parameters", "by", "embeddings", "flops")
 RESERVED = ("run_dir", "seed_everything", "output")  # the study sets these itself
 ARM_PREFIX = "arm:"  # begins a value that stands for another arm's run of the same seed
 DATA_PREFIX = "$DATA"  # begins a path in the folder that --data names
+EARLIER = "'"  # ends the name of an appending option, and of its settings, once another of that name follows
 MAX_RUNS = 10_000
 MAX_AMOUNT = 10**24  # of parameters, tokens or FLOPs
 
@@ -62,6 +65,22 @@ def shipped() -> dict[str, Path]:
     return {path.stem: path for path in sorted(configs.shipped_folder().glob("studies/*.yaml"))}
 
 
+def override(first: Config, second: Config) -> Config:
+    """Join two sets of settings as a command line does: in their order, and with what each appends to a list."""
+    lists = tuple(name.removesuffix("+") + end for name in second if name.endswith("+") for end in "+.")
+    earlier = {name + EARLIER if name.startswith(lists) else name: value for name, value in first.items()}
+    return without(earlier, second) | second
+
+
+def settings_of(options: Sequence[Option]) -> Config:
+    """Return the settings of a command line, on which --config and an appending option may be repeated."""
+    settings: Config = {}
+    for option in options:
+        value = [*settings.get("config", []), option.value] if option.name == "config" else option.value
+        settings = override(settings, {option.name: value})
+    return settings
+
+
 def read(name: str, data: Path | None = None, settings: Config | None = None, seeds: list[int] | None = None) -> Design:
     """Read a file or a shipped study. `data` stands for $DATA, `settings` join its base, and `seeds` replace its."""
 
@@ -78,7 +97,7 @@ def read(name: str, data: Path | None = None, settings: Config | None = None, se
         require(name in shipped(), f"{name} is neither a file nor a shipped study.{hint}")
         path = shipped()[name]
     file = _mapping(configs.parse(path), str(path), FILE_KEYS)
-    file["base"] = _mapping(file.get("base"), "base") | (settings or {})
+    file["base"] = override(_mapping(file.get("base"), "base"), settings or {})
     if seeds:
         file["seeds"] = seeds
     file = map_strings(file, expand_data)
@@ -111,9 +130,13 @@ def _read_arm(name: str, settings: Config, file: Config, axis: str | None, axis_
 
     # An arm that does not train inherits only the probes.
     inherited = {"probes": file.get("probes")} if source else file
+    has_own_probes = bool(settings.get("probes"))
     match, tune, seeds, probes = (settings.pop(key, inherited.get(key)) for key in ARM_KEYS)
     if source and source in file["arms"]:  # the weights are the other arm's, and so are the probes' findings
+        require(not has_own_probes, f"it has the weights of {source}, so give its `probes` to that arm.")
         probes = None
+    elif source:
+        require(len(_as_list(seeds)) < 2, "it has the weights of one run, so it takes no `seeds`.")
 
     match = _mapping(match, "match", MATCH_KEYS)
     if axis and not source:
@@ -137,7 +160,7 @@ def _read_arm(name: str, settings: Config, file: Config, axis: str | None, axis_
     for key in tune:
         require(key not in settings, f"it sets {key}, which is also tuned. Give it `tune: null`, or another grid.")
     return Arm(
-        f"{name}@{axis_value}" if axis else name,
+        f"{name}@{_axis_label(axis_value, file)}" if axis else name,
         name,
         axis_value,
         config_names,
@@ -149,6 +172,14 @@ def _read_arm(name: str, settings: Config, file: Config, axis: str | None, axis_
         _read_seeds(seeds) or ([] if source else [1]),
         _read_probes(probes),
     )
+
+
+def _axis_label(value: object, file: Config) -> object:
+    """Return a value of the axis as an arm's name shows it. Absolute paths lose the folders that they share."""
+    paths = [text for text in strings_in(file["axis"]) if os.path.isabs(text)]
+    if value not in paths:
+        return names_only(value)
+    return os.path.relpath(str(value), os.path.commonpath([os.path.dirname(path.rstrip("/")) for path in paths]))
 
 
 def _read_seeds(value: object) -> list[int]:

@@ -25,7 +25,7 @@ from nextword.runs.model import OF_A_PROBES_TEXT, require_meaningful
 from nextword.training.groups import without_embeddings
 from nextword.types import Config
 from nextword_plugins.commands.study import identity
-from nextword_plugins.commands.study.design import ARM_PREFIX, Arm, Design, references
+from nextword_plugins.commands.study.design import ARM_PREFIX, EARLIER, Arm, Design, override, references
 from nextword_plugins.commands.study.identity import key_of, outside, without
 from nextword_plugins.commands.study.matching import TOLERANCE, matched
 
@@ -93,7 +93,7 @@ def plans(design: Design, timed: bool = False) -> dict[str, Plan]:
 
 
 def as_arguments(settings: Config) -> list[str]:
-    return [str(option) for option in options_of(settings)]
+    return [str(option) for name, value in settings.items() for option in options_of({name.rstrip(EARLIER): value})]
 
 
 def fit_arguments(arm: Arm, settings: Config) -> list[str]:
@@ -117,8 +117,8 @@ def _plan_trained(arm: Arm, budget: Config, probes: list[Probe | None], timed: b
         settings |= budget
 
     match = _match_size(arm, settings, config) if "parameters" in arm.match else {}
-    settings = _override(settings, match)
-    variants = [_build_variant(arm, _override(settings, tuned), tuned, probes, timed) for tuned in arm.grid()]
+    settings = override(settings, match)
+    variants = [_build_variant(arm, override(settings, tuned), tuned, probes, timed) for tuned in arm.grid()]
     require(
         len({variant.vocabulary for variant in variants}) == 1,
         "its `tune` changes the vocabulary, and with it what validation measures. Make those values separate arms.",
@@ -130,7 +130,7 @@ def _resolve(arm: Arm) -> tuple[Config, Config, bool]:
     """Return the arm's settings, its whole config by option, and whether its model is counted, not trained in steps."""
 
     def parse(base: Config) -> tuple[Config, Config, bool]:
-        settings = _override(base, arm.settings)
+        settings = override(base, arm.settings)
         with _quietly(), job("fit", options_of(fit_arguments(arm, settings))) as cli:
             return settings, flattened(cli.resolved), not cli.model.automatic_optimization
 
@@ -151,11 +151,10 @@ def _match_size(arm: Arm, settings: Config, config: Config) -> Config:
     if type(start) is not int or start <= 0:
         raise UserError(f"match.by must name a setting that is a whole number, and {by} is {start}.")
     require(by not in arm.tune, f"{by} cannot be both matched and tuned.")
-    if by in arm.settings:
-        diagnostics.warn(f"Arm {arm.name}: matching will change its {by}. To keep that value, give it `match: null`.")
+    require(by not in arm.settings, f"it sets {by}, which is also matched. Remove that, or give it `match: null`.")
 
     def size(value: int) -> int:
-        with _trial_build(arm, _override(settings, {by: value})) as cli:
+        with _trial_build(arm, override(settings, {by: value})) as cli:
             return _count_parameters(cli.model, arm.match.get("embeddings", True))
 
     return {by: matched(size, arm.match["parameters"], by, start)}
@@ -264,14 +263,14 @@ def _plan_untrained(arm: Arm, parent_arm: Arm | None, earlier: dict[str, Plan]) 
     else:
         parent = None
         text_settings = {name: value for name, value in arm.base.items() if name in TEXT_OPTIONS}
-        arm = replace(arm, seeds=[0], settings=_override(text_settings, arm.settings))
+        arm = replace(arm, seeds=[0], settings=override(text_settings, arm.settings))
         path = locate(str(arm.source))
         config = checkpoint.read(path).config
         weights_digest = digest(path)
 
     variants = []
     for tuned in arm.grid():
-        settings = _override(arm.settings, tuned)
+        settings = override(arm.settings, tuned)
         for name in settings:
             require(name.startswith(("model.", "data.")), f"it has a ckpt_path and does not train, so remove {name}.")
         parser, parsed = parse_parts(config, as_arguments(settings))
@@ -292,11 +291,6 @@ def _build_probe(settings: Config) -> Probe | None:
     settings = {name: value for name, value in settings.items() if not name.startswith(("model.", "data."))}
     parsed = parser.parse_args(as_arguments(settings))
     return None if references(settings) else parser.instantiate(parsed).probe
-
-
-def _override(first: Config, second: Config) -> Config:
-    """Join two sets of settings. Options act in their order, so one that is given again moves to the end."""
-    return without(first, second) | second
 
 
 def _count_parameters(task: Task, embeddings: bool = True) -> int:

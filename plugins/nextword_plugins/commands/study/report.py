@@ -13,14 +13,13 @@ from nextword import Chart, UserError, plots, tables
 from nextword.config.options import amount
 from nextword.errors import printable
 from nextword.files import replacing
+from nextword.privacy import map_texts, names_only
 from nextword.types import Record
 from nextword_plugins.commands.compare import charts, page, summary
 from nextword_plugins.commands.compare.comparison import Group, Result, common_metric, require_one_task
+from nextword_plugins.commands.study import outputs
 from nextword_plugins.commands.study.design import MAX_AMOUNT, references
 from nextword_plugins.commands.study.steps import Study, describe
-
-RESULT_FILES = ("summary.json", "table.md", "table.tex", "report.html")
-FIGURE_LIST = "steps/figures.txt"  # names the figures that the study drew, which are the only ones that it may remove
 
 
 def print_plan(study: Study, out: IO[str]) -> None:
@@ -59,17 +58,22 @@ def _duration(seconds: float) -> str:
 
 def write(study: Study, out: IO[str]) -> list[str]:
     """Write the results to the study's folder, print the tables, and return the notes."""
+    with outputs.publishing(study.folder) as draft:
+        return _write_into(draft, study, out)
+
+
+def _write_into(folder: Path, study: Study, out: IO[str]) -> list[str]:
     groups_by_arm = _read_groups(study)
     groups = list(groups_by_arm.values())
     require_one_task(groups)
     rows = {name: _compare_with_baseline(study, name, groups_by_arm) for name in groups_by_arm}
     notes = [*map(printable, study.warnings()), *summary.notes(rows.values()), *_probe_notes(groups)]
+    notes = [study.without_folders(note) for note in notes]
     arms = {name: _summarize(study, name, groups_by_arm.get(name, Group()), rows.get(name, {})) for name in study.plans}
     metric = common_metric(groups) if groups else None
 
-    _remove_results(study.folder)
     record = {"headline": metric, "arms": arms, "notes": notes}
-    _write_text(study.folder / "summary.json", json.dumps(record, indent=1) + "\n")
+    _write_text(folder / "summary.json", json.dumps(names_only(record), indent=1) + "\n")
     if not metric:
         return notes
 
@@ -84,15 +88,14 @@ def write(study: Study, out: IO[str]) -> list[str]:
     for note in notes:
         markdown.write(f"\\* {tables.escaped(note)}\n\n")
         latex.write(f"% {' '.join(note.split())}\n")
-    _write_text(study.folder / "table.md", markdown.getvalue())
-    _write_text(study.folder / "table.tex", latex.getvalue())
+    _write_text(folder / "table.md", markdown.getvalue())
+    _write_text(folder / "table.tex", latex.getvalue())
 
     figures = charts.draw(groups)
     if study.design.axis:
         figures.curves["scaling"] = _draw_scaling(study, study.design.axis, groups_by_arm, metric)
-    file_names = charts.write(study.folder / "figures", figures, ("svg", "pdf"))
-    _write_text(study.folder / FIGURE_LIST, "\n".join(file_names))
-    page.write(study.folder / "report.html", groups, main_table, notes, figures, None)
+    charts.write(folder / "figures", figures, ("svg", "pdf"))
+    page.write(folder / "report.html", groups, main_table, notes, figures, None)
     return notes
 
 
@@ -161,7 +164,7 @@ def _summarize(study: Study, name: str, group: Group, row: Record) -> Record:
         "difference": difference,
         "probes": probes,
         "runs": {seed: f"runs/{result.folder.name}" for seed, result in results.items()},
-        "failures": status.failures,
+        "failures": map_texts(status.failures, study.without_folders),
     }
 
 
@@ -191,18 +194,11 @@ def _draw_scaling(study: Study, axis: str, groups: dict[str, Group], metric: str
     numeric = all(type(x) in (int, float) and math.isfinite(x) for x in xs)
     seeds = {}
     for name, points in lines.items():
-        points = sorted(points) if numeric else [(plots.plain(str(x)), values) for x, values in points]
+        points = sorted(points) if numeric else [(plots.plain(str(names_only(x))), values) for x, values in points]
         seeds[name] = [x for x, _ in points], [values for _, values in points]
     chart = Chart(axis, metric.replace("_", " "), {}, log_x=numeric and min(xs) > 0)
     with plots.style():
         return plots.draw(charts.banded(chart, seeds))
-
-
-def _remove_results(folder: Path) -> None:
-    figure_list = folder / FIGURE_LIST
-    figures = figure_list.read_text("utf-8").splitlines() if figure_list.exists() else []
-    for name in *RESULT_FILES, *(f"figures/{Path(figure).name}" for figure in figures):
-        (folder / name).unlink(missing_ok=True)
 
 
 def _write_text(path: Path, text: str) -> None:

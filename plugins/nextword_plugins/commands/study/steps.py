@@ -6,6 +6,7 @@ no old one. A finished step leaves a stamp, with the hash of its settings and th
 
 import json
 import math
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -17,11 +18,12 @@ from pathlib import Path
 from nextword.config.trust import is_trusted
 from nextword.errors import UserError
 from nextword.files import digest, replacing
+from nextword.privacy import HIDDEN, names_only
 from nextword.runs import checkpoint
-from nextword.runs.folder import changes, read_config
+from nextword.runs.folder import changes, holds, read_config
 from nextword.runs.importing import importer_of
 from nextword.types import Config, Record
-from nextword_plugins.commands.study.design import ARM_PREFIX, Design, map_strings, references
+from nextword_plugins.commands.study.design import ARM_PREFIX, Design, map_strings, references, strings_in
 from nextword_plugins.commands.study.identity import inputs_key, key_of, outside, relevant_settings, without
 from nextword_plugins.commands.study.plan import LENGTH_OPTIONS, Plan, Variant, as_arguments, fit_arguments
 
@@ -215,8 +217,9 @@ class Study:
     def _runs_by_settings(self) -> dict[str, list[Path]]:
         runs = defaultdict(list)
         for path in sorted(self.folder.glob("runs/*/config.yaml")):
-            with suppress(UserError):
-                runs[_settings_key(read_config(path.parent))].append(path.parent)
+            if holds(path.parent):  # and is no copy of a run from outside
+                with suppress(UserError):
+                    runs[_settings_key(read_config(path.parent))].append(path.parent)
         return runs
 
     def _evaluate(self, command: str, plan: Plan, variant: Variant, seed: int, run: Path) -> Path | None:
@@ -232,7 +235,9 @@ class Study:
             if path and path != read_config(run)["data"]["init_args"]["path"]:  # the text has been moved
                 settings["data.path"] = path
         elif plan.parent or len(plan.variants) > 1:  # several results share this run's folder
-            output = settings["output"] = run / f"{command}-{key}.json"
+            output = run / f"{command}-{key}.json"
+        if settings:  # with which the command would choose a name of its own
+            settings["output"] = output
         step = Step(run, output, key, [command, f"--ckpt_path={run}", *as_arguments(settings)])
         return output if self._request(step, command, plan, variant.tuned, seed) else None
 
@@ -262,6 +267,16 @@ class Study:
         else:
             status.ready[step.output] = step
         return step.output in status.done
+
+    def without_folders(self, note: str) -> str:
+        """Return a note for the shared results. The study's files go by their place in it, and others by their name."""
+        note = note.replace(f"{self.folder}{os.sep}", "")
+        settings = [[plan.arm.probes, *(variant.config for variant in plan.variants)] for plan in self.plans.values()]
+        folders = {os.path.dirname(text) for text in strings_in(settings) if names_only(text) != text}
+        folders |= {str(Path.home()), str(Path.cwd())}
+        for folder in sorted(folders - {os.sep}, key=len, reverse=True):  # these may have spaces in their names
+            note = note.replace(folder + os.sep, f"{HIDDEN}/")
+        return re.sub(r"(?<![^\s'\"(=])(\w\w+:)?/\S+", lambda path: names_only(path[0]), note)
 
     def warnings(self) -> Iterator[str]:
         """Yield the steps' warnings, each with the arms that gave it, and then what each arm lacks."""
@@ -293,7 +308,7 @@ class Study:
 
 def describe(settings: Config) -> str:
     """Return settings in short, as in "width 200, lr 0.01"."""
-    return ", ".join(f"{name.rpartition('.')[2]} {value}" for name, value in settings.items())
+    return ", ".join(f"{name.rpartition('.')[2]} {value}" for name, value in names_only(settings).items())
 
 
 def _settings_key(config: Config) -> str:

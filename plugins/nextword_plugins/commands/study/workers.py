@@ -4,11 +4,14 @@ import multiprocessing
 import os
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import threading
 import time
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
@@ -18,6 +21,7 @@ from tqdm import tqdm
 
 from nextword import Run, UserError, diagnostics
 from nextword.cli.main import main
+from nextword.config import configs
 from nextword.errors import Diverged, printable, require, require_package
 from nextword.files import replacing
 from nextword.runs import checkpoint, folder
@@ -25,17 +29,19 @@ from nextword.runs.importing import locate
 from nextword_plugins.commands.study.steps import Step, Study
 
 POLL_SECONDS = 5  # between two questions to SLURM
+SAVE_SECONDS = 60  # that a step has to save itself, once the study's process is gone
+STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP", "SIGUSR1") if hasattr(signal, name)]
 
 
 def run_step(step: Step) -> None:
     """Run a step in this process, and stamp it. Its messages go to its log, whose last line tells why it failed."""
     os.environ.update(WANDB_RUN_GROUP=step.wandb_group, WANDB_JOB_TYPE="study")
-    step.file("log").parent.mkdir(parents=True, exist_ok=True)
-    with open(step.file("log"), "a", encoding="utf-8") as log:
-        print("nextword", shlex.join(step.command), file=log)
-        for descriptor in 1, 2:
-            os.dup2(log.fileno(), descriptor)
     try:
+        step.file("log").parent.mkdir(parents=True, exist_ok=True)
+        with open(step.file("log"), "a", encoding="utf-8") as log:
+            print("nextword", shlex.join(step.command), file=log, flush=True)
+            for descriptor in 1, 2:
+                os.dup2(log.fileno(), descriptor)
         with diagnostics.collect() as warnings:
             _execute(step)
         step.write_stamp(warnings)
@@ -44,14 +50,17 @@ def run_step(step: Step) -> None:
             raise
         step.write_stamp([], diverged=f"it diverged. {last_log_line(step).partition(';')[0]}.")
     except Exception as error:
-        print(error if isinstance(error, UserError) else traceback.format_exc(), file=sys.stderr)
+        print(error if isinstance(error, UserError | OSError) else traceback.format_exc(), file=sys.stderr)
         sys.exit(1)
 
 
 def _execute(step: Step) -> None:
     command = step.command[0]
     if command == "copy":
-        with replacing(step.output) as copy, open(locate(step.command[1]), "rb") as original:
+        path = locate(step.command[1])
+        with replacing(step.run / "config.yaml") as file:  # which tells the copy where its text is
+            file.write(configs.dump(checkpoint.read(path).config).encode())
+        with replacing(step.output) as copy, open(path, "rb") as original:
             shutil.copyfileobj(original, copy)
     elif command != "fit" or not _is_trained(step):
         if command == "import":  # an earlier one may have been cut short
@@ -120,6 +129,8 @@ class Local:
 def _run_child(step: Step, threads: int, environment: dict[str, str]) -> None:
     def exit_with_parent() -> None:  # an orphan would keep its run locked against the next command
         wait([multiprocessing.parent_process().sentinel])  # type: ignore[union-attr]
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(SAVE_SECONDS)
         os._exit(1)
 
     os.environ.clear()
@@ -152,7 +163,8 @@ class Slurm:
                 job_id = self.executor.submit(run_step, step).job_id
             except Exception as error:
                 raise UserError(f"SLURM refused the job: {' '.join(str(error).split())[:300]}") from None
-            id_file.write_text(job_id)
+            with replacing(id_file) as file:
+                file.write(job_id.encode())
         self.submitted[job_id] = step
 
     def ended(self) -> list[tuple[Step, int]]:
@@ -173,6 +185,25 @@ class Slurm:
             diagnostics.inform(f"The jobs {', '.join(self.submitted)} go on. The same command takes them over.")
 
 
+@contextmanager
+def _exiting_on_signals() -> Iterator[None]:
+    """Let a signal end this process by an exception, so that it first has the running steps save themselves."""
+
+    def stop(number: int, frame: object) -> None:
+        raise SystemExit(128 + number)
+
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = [number for number in STOP_SIGNALS if is_main and signal.getsignal(number) == signal.SIG_DFL]
+    for number in numbers:
+        signal.signal(number, stop)
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
+
+
+@_exiting_on_signals()
 def work(study: Study, workers: Local | Slurm) -> None:
     """Run steps until none is left that can be done."""
     running: dict[Path, Step] = {}  # by run, since only one step at a time may write to its folder

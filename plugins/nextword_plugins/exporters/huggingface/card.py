@@ -1,10 +1,11 @@
-"""The model card. Whatever a user has typed stands in code blocks, where it stays text."""
+"""The model card. Whatever a user has typed stands in code blocks, where it stays text. It names no folder."""
 
 import json
 from itertools import takewhile
 from textwrap import indent
 
 from nextword import Model
+from nextword.privacy import names_only
 
 HEAD = """\
 ---
@@ -71,4 +72,4 @@ def _test_sections(model: Model) -> list[str]:
 
 
 def _code_block(value: object) -> str:
-    return indent(json.dumps(value, indent=2), "    ")
+    return indent(json.dumps(names_only(value), indent=2), "    ")

@@ -1,5 +1,7 @@
 """Exports a folder that Hugging Face's `transformers` loads."""
 
+import os
+import re
 from pathlib import Path
 
 import torch
@@ -33,3 +35,7 @@ class HuggingFace(Exporter):
                 folder.write(model, partial)
             except UserError as error:
                 raise UserError(f"Cannot export as HuggingFace: {error}") from None
+            except Exception as error:  # safetensors and tokenizers report a full disk in errors of their own
+                if number := re.search(r"os error (\d+)", str(error)):
+                    raise OSError(int(number[1]), os.strerror(int(number[1]))) from error
+                raise
