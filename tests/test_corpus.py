@@ -125,7 +125,6 @@ def test_project_gutenbergs_header_and_licence_are_cut(lines, kept, block, monke
     monkeypatch.setattr(text, "BLOCK", block)
     assert whole(write("book.txt", lines)) == kept
     assert whole("book.txt", keep_licence=True) == lines
-    assert not TextData("book.txt").licensed("train", later=True)
 
 
 @pytest.mark.parametrize(("name", "save"), [("text.txt", write), ("text.jsonl", write_records)])

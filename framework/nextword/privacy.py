@@ -14,6 +14,11 @@ def names_only(value: Any) -> Any:
     return map_texts(value, lambda text: FOLDERS.sub(rf"\1{HIDDEN}/", text))
 
 
+def in_folder(value: Any, folder: object) -> Any:
+    """Undo `names_only` for paths that all lie in one folder."""
+    return map_texts(value, lambda text: text.replace(HIDDEN, str(folder), 1) if text.startswith(HIDDEN) else text)
+
+
 def map_texts(value: Any, change: Callable[[str], str]) -> Any:
     """Return nested lists and mappings with `change` applied to each string, keys included."""
     if type(value) is dict:

@@ -12,7 +12,6 @@ HEADER = re.compile(rf"(?:^[^\n]{{0,80}}project gutenberg.{{0,5000}}?)?{START}",
 # The licence ends with the next book's header, or the text. Where another text follows, it ends with its own wording.
 LICENCE = re.compile(rf"{END}(?:{SOME}?{START}|{SOME}\Z|{SOME}(?:gutenberg|ebooks)[^\n]*|)", FLAGS)
 ENDING = re.compile(END, FLAGS)
-WORDING = re.compile(r"project gutenberg(-tm|™)? (electronic work|literary archive|license\s+please)", re.IGNORECASE)
 
 
 def without_licence(blocks: Iterable[str]) -> Iterator[str]:

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from nextword.data import gutenberg, standard
+from nextword.data import standard
 from nextword.data.base import Data
 from nextword.data.batches import Batches, Cut, Group, balanced_cut, sentence_groups, stream_groups
 from nextword.data.builtin import builtin_corpus
@@ -230,12 +230,6 @@ class TextData(Data):
         binary = verbatim and self.tokenizer_class.reads_bytes
         documents = self.context == "document"
         return Source(paths, self.encoding, verbatim, binary, self.column, documents, self.keep_licence or verbatim)
-
-    def licensed(self, name: str, later: bool = False) -> list[str]:
-        """Return `[name]` if that split has Project Gutenberg's licence. With `later`, check the later splits too."""
-        order = ["train", "valid", "test"]
-        names = [split for split in order[order.index(name) :] if split in self._sources] if later else [name]
-        return [split for split in names if any(map(gutenberg.WORDING.search, self.source(split).blocks()))]
 
     def protocol(self, name: str) -> Config:
         source = self.source(name)

@@ -16,6 +16,8 @@ from typing import IO, Any, Self, cast, get_origin
 
 import torch
 import yaml
+from lightning.pytorch import Trainer
+from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 from torch import Tensor
 from torch.utils import serialization
@@ -27,7 +29,7 @@ from nextword.data.base import Data
 from nextword.diagnostics import warn
 from nextword.errors import UserError, is_out_of_memory, require
 from nextword.files import replacing
-from nextword.privacy import names_only, with_folders
+from nextword.privacy import in_folder, names_only, with_folders
 from nextword.runs.upgrade import upgrade_checkpoint
 from nextword.task import Task
 from nextword.types import Config, StateDict
@@ -239,8 +241,11 @@ class TrainerIO(TorchCheckpointIO):
     Lightning's default, which writes through the temp folder, can destroy the old file.
     """
 
-    def __init__(self, make_checkpoint: Callable[..., Checkpoint], resumed: Checkpoint | None) -> None:
+    def __init__(
+        self, make_checkpoint: Callable[..., Checkpoint], resumed: Checkpoint | None, trainer: Trainer
+    ) -> None:
         super().__init__()
+        self.trainer = trainer
         self.make_checkpoint = make_checkpoint
         self.resumed = resumed
 
@@ -249,4 +254,10 @@ class TrainerIO(TorchCheckpointIO):
 
     def load_checkpoint(self, path: str | Path, *_: object, **__: object) -> StateDict:
         assert self.resumed, f"Lightning asks for {path}, which nobody has named."
-        return self.resumed.as_keys()
+        keys = self.resumed.as_keys()
+        for callback in self.trainer.checkpoint_callbacks:  # a ModelCheckpoint must find its earlier files again
+            if isinstance(callback, ModelCheckpoint) and (state := keys["callbacks"].get(callback.state_key)):
+                keys["callbacks"][callback.state_key] = in_folder(state, callback.dirpath) | {
+                    "dirpath": callback.dirpath
+                }
+        return keys

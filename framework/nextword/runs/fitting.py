@@ -142,9 +142,7 @@ class Fitting:
             self._redistribute(len(self.resumed.progress["processes"]), self.resumed.data_settings["batch_size"])
             require_same(cli.datamodule.layout(trainer.world_size), self.resumed.layout)
         make_checkpoint = partial(Checkpoint.of, task, self.config, run_id=self.run_id, sources=sources)
-        trainer.strategy.checkpoint_io = checkpoint.TrainerIO(
-            make_checkpoint, self.resumed, trainer.checkpoint_callbacks
-        )
+        trainer.strategy.checkpoint_io = checkpoint.TrainerIO(make_checkpoint, self.resumed, trainer)
 
     def _callbacks(self, probing: Probing) -> list[Callback]:
         callbacks: list[Callback] = [probing] if probing.probes else []

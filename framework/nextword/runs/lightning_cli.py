@@ -27,7 +27,7 @@ from nextword.data.base import Data
 from nextword.diagnostics import warn
 from nextword.errors import UserError, require, require_not_negative, require_positive
 from nextword.machine import NO_MPS, has_bfloat16
-from nextword.runs import option_warnings
+from nextword.runs import idle
 from nextword.runs.checkpoint import Checkpoint
 from nextword.runs.importing import locate
 from nextword.runs.progress import Progress
@@ -127,7 +127,7 @@ class NextwordCLI(LightningCLI):
         """Record every setting in `resolved`, and make the task and its data."""
         request = self.request
         self.resolved = without(self._resolve(), ["run_dir", "ckpt_path", "output"])
-        option_warnings.refuse_lost(request, self.resolved)
+        idle.refuse_lost(request, self.resolved)
         data = self.resolved["data"]["init_args"]
         path = Path(data["path"] or "").expanduser()
         if data["path"] and path.exists():
@@ -230,20 +230,20 @@ class NextwordCLI(LightningCLI):
 
     def _check_options(self) -> None:
         request = self.request
-        idle = option_warnings.idle_options(request, self.resolved)
-        idle |= {f"data.{name}": reason for name, reason in self.datamodule.idle_options(request.command).items()}
+        reasons = idle.idle_options(request, self.resolved)
+        reasons |= {f"data.{name}": reason for name, reason in self.datamodule.idle_options(request.command).items()}
         if not self.model.automatic_optimization:
-            idle["tokens"] = f"{type(self.model).__name__} reads its text once"
-        self._refuse_idle(idle | self.model.idle_options(request.command))
+            reasons["tokens"] = f"{type(self.model).__name__} reads its text once"
+        self._refuse_idle(reasons | self.model.idle_options(request.command))
         if request.saved:
             request.saved.warn_of_changed_plugins()
 
-    def _refuse_idle(self, idle: dict[str, str]) -> None:
+    def _refuse_idle(self, reasons: dict[str, str]) -> None:
         defaults = self.parser.get_defaults().as_dict()
-        defaults["model"] = option_warnings.defaults_of(self.model)
-        defaults["data"] = option_warnings.defaults_of(self.datamodule)
+        defaults["model"] = idle.defaults_of(self.model)
+        defaults["data"] = idle.defaults_of(self.datamodule)
         config = self.resolved | {"run_dir": self.config.run_dir}
-        option_warnings.refuse_idle(self.request, config, flattened(defaults), idle)
+        idle.refuse_typed(self.request, config, flattened(defaults), reasons)
 
     def prepare(self, *splits: str) -> None:
         """Build the model and read these splits now, so that a mistake is found before anything is written."""
@@ -255,10 +255,10 @@ class NextwordCLI(LightningCLI):
             if not self.fitting:
                 saved.restore_data_state(data)
         task.attach(data)
-        idle = idle_groups(task)
+        reasons = idle_groups(task)
         for module in task.modules():
-            idle |= {f"model.backbone.{name}": reason for name, reason in getattr(module, "idle", {}).items()}
-        self._refuse_idle(idle)
+            reasons |= {f"model.backbone.{name}": reason for name, reason in getattr(module, "idle", {}).items()}
+        self._refuse_idle(reasons)
         if self.config.compile:
             task.compile_parts()
         for name in splits:

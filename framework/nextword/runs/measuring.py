@@ -100,7 +100,7 @@ def _typed_changes(cli: NextwordCLI, stored: Config) -> Config:
 
 
 def _has_its_text(saved: Checkpoint) -> bool:
-    """Return whether a run can be tested without --data.path. An imported model cannot, nor one whose text has moved."""
+    """Return whether a run can be tested without --data.path. An import cannot, nor a run whose text has moved."""
     path = saved.data_settings.get("path")
     if not path:
         return bool(saved.progress)  # it was trained here, on built-in data

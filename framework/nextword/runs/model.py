@@ -28,7 +28,7 @@ from nextword.decoding import Cursor, Prompt, Sampler, beam_search, sample
 from nextword.embedding import Embedder, Pooling, Unit, embed
 from nextword.errors import UserError, require, require_positive
 from nextword.language_model import LanguageModel
-from nextword.runs import checkpoint, option_warnings, stored
+from nextword.runs import checkpoint, idle, stored
 from nextword.runs.checkpoint import Checkpoint
 from nextword.runs.importing import locate
 from nextword.runs.origin import Origin
@@ -310,7 +310,7 @@ def from_checkpoint(
     machine.require_usable(device)
     names = [option.name for option in options]
     require_meaningful(names, data_options)
-    option_warnings.warn_unused(names, option_warnings.TRAINING)
+    idle.refuse(names, idle.TRAINING)
     saved.warn_of_changed_plugins()
     with torch.random.fork_rng(devices=[]):  # initialising weights must not disturb the caller's random numbers
         config = stored.for_other_text(saved.config) if "data.path" in names else saved.config

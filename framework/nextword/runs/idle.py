@@ -55,15 +55,15 @@ def idle_options(request: Request, config: Config) -> dict[str, str]:
     return idle
 
 
-def refuse_idle(request: Request, config: Config, defaults: Config, idle: Mapping[str, str]) -> None:
+def refuse_typed(request: Request, config: Config, defaults: Config, idle: Mapping[str, str]) -> None:
     """Refuse each typed option in `idle` that makes the resolved config differ from what it would be anyway."""
     typed = request.typed
     anyway = defaults | flattened(request.stored_config or {}) | request.given
     changed = [name for name, value in flattened(config).items() if value != anyway.get(name)]
-    warn_unused(changed, {name: reason for name, reason in idle.items() if _has(typed, name)})
+    refuse(changed, {name: reason for name, reason in idle.items() if _has(typed, name)})
 
 
-def warn_unused(names: Iterable[str], idle: Mapping[str, str]) -> None:
+def refuse(names: Iterable[str], idle: Mapping[str, str]) -> None:
     """Refuse any of these options that is in `idle`, or is nested under one that is."""
     for name, reason in idle.items():
         if _has(names, name):
