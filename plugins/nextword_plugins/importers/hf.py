@@ -13,13 +13,13 @@ from nextword.privacy import names_only
 from nextword.types import Config
 from nextword_plugins.hub import Source
 from nextword_plugins.importers import transfo_xl
+from nextword_plugins.importers.hf_tokenizer import SAMPLE, load_tokenizer
 from nextword_plugins.models.pretrained import Pretrained, Reader, tiny
 from nextword_plugins.tokenizers.pretrained import HFTokenizer
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
 
-SAMPLE = "The old owl, who had seen 12 winters, didn't hunt.\nIt slept in a barn by the café until the night came."
 DEFAULT_WINDOW = 2048  # the window of a model that names none
 
 
@@ -52,7 +52,7 @@ class HF(Importer):
         if hf_config.get("model_type") == "transfo-xl":  # which transformers has dropped
             return transfo_xl.read(files.folder or _fetch(files, transfo_xl.WEIGHTS, transfo_xl.VOCABULARIES))
         original = _load_causal_model(files, hf_config)
-        tokenizer = _load_tokenizer(files, original)
+        tokenizer = load_tokenizer(files, original)
         text_config = original.config.get_text_config()
         limits = (getattr(text_config, name, None) for name in ("max_position_embeddings", "max_seq_len"))
         window = next((limit for limit in limits if limit and limit > 0), DEFAULT_WINDOW)
@@ -117,19 +117,6 @@ def _load_causal_model(files: Source, hf_config: Config) -> "PreTrainedModel":
     missing = sorted(loading_info["missing_keys"])
     require(not missing, f"{files.name} is not a complete causal language model: it lacks {', '.join(missing[:2])}.")
     return model.eval()
-
-
-def _load_tokenizer(files: Source, original: "PreTrainedModel") -> HFTokenizer:
-    hf_tokenizer = files.tokenizer()
-    size = len(original.get_output_embeddings().weight)
-    markers = {"eos_token": hf_tokenizer.eos_token or hf_tokenizer.bos_token, "bos_token": hf_tokenizer.bos_token}
-    require(markers["eos_token"], f"The tokenizer of {files.name} has no token that begins or ends a text.")
-    tokenizer = HFTokenizer.of(hf_tokenizer.backend_tokenizer, size, **markers)
-    require(len(tokenizer) == size, f"{files.name} predicts {size:,} tokens, and its tokenizer has {len(tokenizer):,}.")
-    line = SAMPLE.partition("\n")[0]
-    same = tokenizer.encode(line).tolist() == hf_tokenizer(line, add_special_tokens=False).input_ids
-    require(same, f"The tokenizer of {files.name} gives other ids than its tokenizer.json, so it cannot be imported.")
-    return tokenizer
 
 
 @torch.no_grad()

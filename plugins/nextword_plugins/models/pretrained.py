@@ -120,6 +120,8 @@ class _PassThrough(nn.Module):
 class Pretrained(LanguageModel):
     """A model of the transformers library, as `nextword import` and hf:NAME make it."""
 
+    auto_class = "AutoModelForCausalLM"  # the class of transformers that builds it
+
     def __init__(
         self,
         source: str | None = None,
@@ -187,7 +189,8 @@ class Pretrained(LanguageModel):
 
     def _uninitialized(self, settings: Config) -> Any:
         """Build the model that a stored config describes, without initialising its weights."""
-        from transformers import CONFIG_MAPPING, AutoConfig, AutoModelForCausalLM, initialization
+        import transformers
+        from transformers import CONFIG_MAPPING, AutoConfig, initialization
 
         remote_code = settings["model_type"] not in CONFIG_MAPPING or bool(settings.get("auto_map") and is_trusted())
         if remote_code:
@@ -200,7 +203,8 @@ class Pretrained(LanguageModel):
         else:
             config = AutoConfig.for_model(**_without_code(settings))
         with initialization.no_init_weights():  # they are about to be loaded
-            model = AutoModelForCausalLM.from_config(config, dtype=self.weights_type, trust_remote_code=remote_code)
+            auto_class = getattr(transformers, self.auto_class)
+            model = auto_class.from_config(config, dtype=self.weights_type, trust_remote_code=remote_code)
         model.tie_weights()
         return model.train()
 
