@@ -12,7 +12,7 @@ unexport PYTHONDONTWRITEBYTECODE
 quickstart: .venv/installed
 	run=$$($(BIN)/nextword fit --config pointer --trainer.max_epochs 5) && \
 	$(BIN)/nextword test --ckpt_path $$run/best.ckpt && \
-	$(BIN)/nextword generate --ckpt_path $$run/best.ckpt --prompt "The value of" --temperature 0.8 --allow_unknown false
+	$(BIN)/nextword generate --ckpt_path $$run/best.ckpt --prompt "The value of" --temperature 0.8
 
 # mypy runs beside the tests, and its report follows theirs.
 test test-thorough: style
