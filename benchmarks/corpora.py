@@ -72,7 +72,7 @@ def growing(folder: Path) -> Iterator[list[str]]:
     counting = [run(*fit, "--data.path", path, "--run_dir", path.with_suffix("")) for path in (few, small, large)]
     model = folder / "lstm"
     fit = ["-m", "nextword", "fit", "--wandb=disabled", "--data.vocabulary_size=2000", "--trainer.max_steps=1"]
-    fit += ["--trainer.limit_val_batches=1"]
+    fit += ["--trainer.limit_val_batches=1", "--data.tokenizer=word"]
     run(*fit, "--data.path", small, "--run_dir", model)
     texts = few, *(write_text(folder / f"{size}.in", size) for size in (500_000, 5_000_000))
     scoring = [run("-m", "nextword", "score", "--ckpt_path", model, "--input", path) for path in texts]

@@ -45,8 +45,9 @@ class Turns(Callback):
 def fit(folder: Path, device: torch.device, *options: str) -> Path:
     run = Path(tempfile.mkdtemp(dir=folder))
     where = f"--data.path={folder}", f"--run_dir={run}", f"--trainer.accelerator={device.type}"
+    text = "--data.tokenizer=word", "--data.shift=false"
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-        main(["fit", "--wandb=offline", "--trainer.max_epochs=1", *where, *options])
+        main(["fit", "--wandb=offline", "--trainer.max_epochs=1", *text, *where, *options])
     return run
 
 

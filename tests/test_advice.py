@@ -24,7 +24,7 @@ from nextword import Model, diagnostics, load
 from nextword.data.tokenizers import Word
 from nextword.scoring import scorer
 
-WINDOW = ("transformer", "--model.backbone.window=8")
+WINDOW = ("transformer", "--model.backbone.window=8", "--model.backbone.stride=null")
 STRIDE = "--model.backbone.stride"  # which the warning about a window's border suggests
 LONG = " ".join(sentences(4, 0))
 
@@ -52,7 +52,7 @@ def test_a_segment_beyond_the_window(trained, said):
     for command in "test", "validate":
         measure(run, "--data.segment=256", command=command)
         (message,) = said(STRIDE)
-        assert mentions(message, "8 tokens", f"{STRIDE} 2")
+        assert mentions(message, "8 tokens", f"{STRIDE} 4")
         assert "window" in message.partition(STRIDE)[0]
     probe(run, "Context", "--probe.step=2", "--probe.longest=6", "--data.segment=16")
     assert len(said(STRIDE)) == 1
@@ -63,8 +63,9 @@ def test_a_segment_beyond_the_window(trained, said):
 @pytest.mark.parametrize(
     ("backbone", "settings", "segment", "kept"),
     [
-        ("Transformer", {"window": 6}, 35, 6),
-        ("Transformer", {"window": 16}, 6, 6),
+        ("Transformer", {"window": 6}, 35, None),
+        ("Transformer", {"window": 6, "stride": None}, 35, 6),
+        ("Transformer", {"window": 16, "stride": None}, 6, 6),
         ("Transformer", {"window": 6, "stride": 6}, 4, 6),
         ("Transformer", {"window": 6, "stride": 2}, 4, None),
         ("TransformerXL", {"memory": 0}, 6, 6),
@@ -120,8 +121,8 @@ def test_score_says_what_is_unknown_and_why(text, share, reason, cure, said, mon
     model.task.tokenizer = Word(["the", "owl", "sees", "a", "<unk>", "\n"])
     model.score(["the <unk> sees a <unk>", "a owl " * 10 + "zebra"])
     assert not said()
-    model.score([text] * 3)
-    model.score(text)
+    model.score([text] * 3, respell=False)
+    model.score(text, respell=False)
     (message,) = said()
     assert re.search(r"\d+%", message)[0] == share
     assert mentions(message, reason, cure, "bits", "100%")

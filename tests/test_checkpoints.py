@@ -131,7 +131,8 @@ def test_truncated_foreign_and_newer_files_get_one_sentence(changed, trained):
 def test_the_documented_keys_are_enough(config, trained):
     whole = torch.load(trained(config) / "best.ckpt", weights_only=True)
     bare = {key: whole[key] for key in ("format_version", "state_dict", "vocabulary", "tokenizer", "inventory")}
-    torch.save(bare | {"config": {key: whole["config"][key] for key in ("model", "data")}}, "bare.ckpt")
+    resolved = checkpoint.read(trained(config) / "best.ckpt").config  # with the path of its text
+    torch.save(bare | {"config": {key: resolved[key] for key in ("model", "data")}}, "bare.ckpt")
     assert measure("bare.ckpt")["nll"] == measure(trained(config))["nll"]
     if config == "lstm":
         nextword("probe", "--ckpt_path=bare.ckpt", "--probe=Geometry", "--probe.tokens=0")
@@ -193,7 +194,8 @@ def test_a_files_name_does_not_vouch_for_it(changed, intruder):
 
 
 def test_the_user_can_trust_a_checkpoint_or_name_a_class(corpus, intruder, trained):
-    nextword("fit", *TINY["lstm"], "--data.path", corpus, "--run_dir=run", "--model.backbone=intruder.Mine")
+    backbone = "--model.backbone=intruder.Mine", "--model.backbone.layers=1", "--model.backbone.dropout=0.2"
+    nextword("fit", *TINY["lstm"], "--data.path", corpus, "--run_dir=run", *backbone)
     with pytest.raises(UserError, match=r"intruder\.Mine"):
         load("run")
     assert type(load("run", trust=True).task.backbone).__name__ == "Mine"

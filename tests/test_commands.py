@@ -84,11 +84,12 @@ def test_the_example_packages_command(trained):
 def test_a_warning_is_marked_and_a_progress_line_is_not(capsys, trained):
     run = trained("lstm")
     capsys.readouterr()
-    nextword("test", "--ckpt_path", run, "--output=out.json", "--data.batch_size=3")
+    Path("in.txt").write_text("zebras graze\n")
+    nextword("embed", "--ckpt_path", run, "--input=in.txt", "--output=out.npz")
     lines = capsys.readouterr().err.splitlines()
     (warning,) = [line for line in lines if line.startswith("Warning: ")]
-    assert "--data.batch_size" in warning
-    assert any("out.json" in line for line in lines)
+    assert "<unk>" in warning
+    assert any("out.npz" in line for line in lines)
 
 
 def test_a_warning_is_given_once_in_each_job():

@@ -192,3 +192,9 @@ def test_the_cache_is_private_and_has_no_copy(monkeypatch):
     assert all(map(data.split, SPLITS))
     assert all(folder.stat().st_mode & 0o077 == 0 for folder in cache_root().iterdir())
     assert not any(BOOK[0].encode() in path.read_bytes() for path in cache_root().rglob("*") if path.is_file())
+
+
+def test_the_protocol_records_what_is_held_out():
+    book = write("book.txt", [f"line {number} of a book that is long enough" for number in range(100)])
+    assert TextData(book).protocol("test")["held_out"] == "5%, distinct"
+    assert TextData(book, hold_out="end").protocol("test")["held_out"] == "5%, end"

@@ -127,7 +127,7 @@ def test_refusals_and_forgetting(trained, warned):
     assert "n-gram" in refusal("embed", "--ckpt_path", trained("kneser-ney"), "--input=in.txt", "--output=v.npz")
     assert ".npz" in refusal("embed", "--ckpt_path", trained("lstm"), "--input=in.txt", "--output=in.txt")
     assert not Path("v.npz").exists()
-    model = Model(built_model("Transformer"), segment=8)
+    model = Model(built_model("Transformer", settings={"stride": None}), segment=8)
     for text, options, message in [
         ("", {}, "words"),
         ("\n \n", {"unit": "word"}, "words"),

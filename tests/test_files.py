@@ -235,13 +235,11 @@ def test_input_past_a_limit_is_refused(reader, content, message):
         read(reader, content.encode())
 
 
-def test_unspaced_chinese_gets_advice_on_either_side_of_a_translation_and_in_score(trained, capsys):
+def test_unspaced_chinese_gets_advice_on_either_side_of_a_translation():
     Path("train.zh").write_text("今天天气很好，我们去散步吧。\n" * 9, encoding="utf-8")
     Path("train.en").write_text("the weather is fine today , so let us go for a walk\n" * 9)
     with pytest.raises(UserError, match=r"--data\.tokenizer"):
         len(ParallelData("en", "zh", path=".").tokenizer)
-    nextword("score", "--ckpt_path", trained("lstm"), "--input=train.zh")
-    assert capsys.readouterr().err.count("no spaces between its words") == 1
 
 
 @pytest.mark.thorough
@@ -273,8 +271,8 @@ def test_a_split_that_overlaps_the_training_text_is_named(capsys):
     assert "of the valid split is also in the training text" in capsys.readouterr().err
     assert measure("run", command="validate")["protocol"]["seen_in_training"] == pytest.approx(0.75, abs=0.06)
     assert measure("run")["protocol"]["seen_in_training"] == 0
-    nextword("test", "--ckpt_path=run", "--data.path=leaky/train.txt")
-    assert "100% of the text was seen in training" in nextword("compare", "run")
+    nextword("test", "--ckpt_path=run", "--data.path=leaky/train.txt", "--data.allow_seen=true", "--output=seen.json")
+    assert "100% of the text was seen in training" in nextword("compare", "seen.json")
 
 
 def test_a_sketch_estimates_the_overlap_of_one_long_line(monkeypatch):

@@ -17,7 +17,7 @@ from helpers import TINY, assert_identical, ending, measure, new_model, read_tab
 from nextword import Run, TextData, UserError, fit
 
 SETTINGS = {"data.batch_size": 4, "data.segment": 8, "trainer.max_epochs": 1, "model.width": 20}
-SETTINGS |= {"model.schedule.warmup": 2, "run_dir": "run"}
+SETTINGS |= {"data.tokenizer": "word", "model.schedule.warmup": 2, "run_dir": "run"}
 
 
 @pytest.fixture

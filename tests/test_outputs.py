@@ -90,7 +90,8 @@ def test_only_absolute_paths_lose_their_folders():
 def test_a_checkpoint_names_no_folder_and_its_run_still_knows_them(trained, monkeypatch, tmp_path):
     book = tmp_path / "book.txt"
     book.write_text("\n".join(sentences(100, 0)) + "\n")
-    keeping = "--trainer.callbacks+={class_path: ModelCheckpoint, init_args: {monitor: val/nll, dirpath: kept}}"
+    settings = "{monitor: val/nll, dirpath: kept, save_on_train_epoch_end: false}"
+    keeping = f"--trainer.callbacks+={{class_path: ModelCheckpoint, init_args: {settings}}}"
     options = ["--data.path=book.txt", "--trainer.max_epochs=1", "--save_at_tokens=[40]", keeping]
     nextword("fit", "--init_from", trained("lstm"), *options, "--run_dir=run")
     nextword("fit", "--ckpt_path=run", "--trainer.max_epochs=2")
@@ -116,9 +117,16 @@ def test_the_results_and_the_export_of_a_pretrained_model(tmp_path):
         Path(f"{name}.txt").write_text(f"the owl sees the {name}\n")
         nextword("test", "--ckpt_path", source, f"--data.path={name}.txt")
     (folder,) = Path("runs").glob("tiny-*")
+    nextword("test", "--ckpt_path", source, "--trainer.limit_test_batches=1")
     assert json.loads((folder / "test.json").read_text())["data"].endswith("book.txt")
     assert len(list(folder.glob("test-other-*.json"))) == 1
 
     nextword("import", source, "--run_dir=shared/run")
     nextword("export", "--ckpt_path=shared/run", "--format=huggingface", "--output=shared/model")
     assert [path.name for path, data in contents("shared").items() if str(tmp_path).encode() in data] == ["config.yaml"]
+
+
+def test_compare_finds_the_test_of_another_checkpoint(trained):
+    run = Path(shutil.copytree(trained("lstm"), "run"))
+    tested = json.loads(nextword("test", "--ckpt_path", run / "last.ckpt"))
+    assert f"{tested['perplexity']:.2f}" in nextword("compare", run / "last.ckpt")

@@ -126,7 +126,7 @@ def test_an_untyped_optimizer_keeps_its_state_resumes_and_is_not_needed_afterwar
     nextword("fit", "--ckpt_path=broken", "--trainer.max_steps=6", "--trust_checkpoint")
     assert_identical(ending("broken"), ending("whole"))
     (group,) = torch.load("broken/last.ckpt", weights_only=True)["optimizer_states"][0]["param_groups"]
-    assert (group["count"], group["lr"]) == (6, 0.008 / 32)
+    assert (group["count"], group["lr"]) == (6, 0.01 / 32)
 
     expected = measure("whole", "--trust_checkpoint")
     third_party()

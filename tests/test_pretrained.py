@@ -172,7 +172,7 @@ def test_it_stands_beside_a_model_of_ours_on_the_same_held_out_text(tiny):
     assert float(theirs["perplexity_per_word"]) > float(ours["perplexity_per_word"])
     assert not re.search("(another|different) text", theirs["note"])
     nextword("test", "--ckpt_path", tiny[0], "--data.path=book.txt")
-    assert tiny[0] in nextword("compare", "kn", tiny[0], "--html=page.html")
+    assert Path(tiny[0]).name in nextword("compare", "kn", tiny[0], "--html=page.html")
     assert mentions(refusal("import", tiny[0], "--run_dir=gpt2"), "gpt2", "--run_dir")
 
 

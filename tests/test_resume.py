@@ -170,7 +170,7 @@ def test_a_new_run_starts_from_old_weights_on_new_text(trained):
         trained("lstm"),
         write_corpus("other", train="a moon finds the comet\n" * 40, valid="a moon finds the comet\n"),
     )
-    start = ["fit", "--init_from", run / "best.ckpt", "--data.path", other]
+    start = ["fit", "--init_from", run / "best.ckpt", "--data.path", other, "--data.allow_unknown=true"]
     nextword(*start, "--run_dir=frozen", "--model.optimizer.lr=0")
     assert_identical(weights("frozen/last.ckpt"), weights(run / "best.ckpt"))
     nextword(*start, "--run_dir=tuned", "--trainer.max_epochs=3")

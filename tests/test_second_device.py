@@ -176,7 +176,8 @@ def fitted(device, starter, *options):
         "Adam|Muon", str(configs.read(starter))
     ):  # which would make a whole step of a gradient that is only rounding
         tiny = [*tiny, "--model.optimizer.eps=1e-4"]
-    command(device, "fit", *tiny, "--trainer.max_steps=2", "--run_dir=run", *options)
+    length = [] if starter == "kneser-ney" else ["--trainer.max_steps=2"]
+    command(device, "fit", *tiny, *length, "--run_dir=run", *options)
     rows = read_table(Path("run/metrics.csv").read_text(), ",")
     return {"metrics": json.dumps([row | {"train/tokens_per_second": ""} for row in rows])}
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import re
 import shutil
 import tarfile
 import threading
@@ -78,11 +77,11 @@ def test_the_real_files_pass_their_hashes_and_are_fetched_once(name, tokens, mir
     assert "100%" in capsys.readouterr().err
 
 
-def test_tiny_shakespeare_says_that_its_test_is_its_validation(mirror, capsys):
+def test_tiny_shakespeare_says_that_its_test_is_its_validation(mirror):
     shutil.copytree(shared("tinyshakespeare"), Path("mirror/tinyshakespeare"), copy_function=shutil.copyfile)
     nextword("fit", "--config=kneser-ney", "--model.order=1", "--data.path=tinyshakespeare", "--run_dir=run")
-    assert measure("run", "--data.streams=64")["tokens"] == 111_540
-    assert re.search("Warning: .*tinyshakespeare.*test split", capsys.readouterr().err)
+    record = measure("run", "--data.streams=64")
+    assert (record["tokens"], record["protocol"]["split"]) == (111_540, "valid")
 
 
 def test_enwik8_is_every_byte_split_90_5_5(publish):

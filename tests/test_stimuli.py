@@ -68,8 +68,8 @@ def test_shuffled_rows_come_back_in_their_order_at_the_cost_of_their_words(run, 
 @pytest.mark.parametrize("run", RUNS, ids=" ".join)
 def test_regions_may_be_empty_padded_or_begin_with_punctuation(run, trained):
     model = load(trained(*run))
-    the, owl, sees, a, fox, _ = (row.surprisal for row in model.score("the owl, sees a fox."))
-    (rows,) = pieces(model, ["", " the  owl ", "", ",", "sees\xa0a", "fox", ". "])
+    the, owl, sees, a, fox, _ = (row.surprisal for row in model.score("the owl, sees a fox.", respell=False))
+    (rows,) = pieces(model, ["", " the  owl ", "", ",", "sees\xa0a", "fox", ". "], respell=False)
     found = bits(rows)
     assert found[0] == found[2] == 0
     assert [found[1] + found[3], found[4], sum(found[5:])] == pytest.approx([the + owl, sees + a, fox], abs=1e-4)
@@ -192,11 +192,11 @@ def test_the_treebanks_percent_and_cannot():
 def test_respelt_rows_keep_the_words_as_typed(trained, capsys):
     run = trained("kneser-ney")
     Path("in.txt").write_text("“The owl,” - sees A fox!\n", "utf-8")
-    rows, clean = score(run, "in.txt", "--respell"), [row.surprisal for row in load(run).score("the owl sees a fox")]
+    rows, clean = score(run, "in.txt"), [row.surprisal for row in load(run).score("the owl sees a fox")]
     assert [row["word"] for row in rows] == ["“The", "owl,”", "-", "sees", "A", "fox!", "<eos>"]
     assert bits(rows) == pytest.approx([*clean[:2], 0, *clean[2:]], abs=1e-5)
     assert "unknown" not in capsys.readouterr().err
-    score(run, "in.txt")
+    score(run, "in.txt", "--respell=false")
     assert "respell" in capsys.readouterr().err
 
 
@@ -351,12 +351,6 @@ def test_an_item_counts_once_in_a_figure_of_one_factor(trained, monkeypatch):
     table = tsv(rows, ["verb", "comma", "item", "word"])
     score(trained("kneser-ney"), table, "--column=word", "--group=verb,comma,item", "--condition=comma", "--plot=a.svg")
     assert [(row["condition"], row["items"]) for row in drawn] == [("x", 3), ("y", 3)]
-
-
-def test_a_no_break_space_in_a_line_is_pointed_out(trained, capsys):
-    for run, warned in (RUNS[0], False), (RUNS[2], True):
-        score(trained(*run), tsv([["the\xa0old fox"]], ["text"]), "--column=text")
-        assert ("no-break space" in capsys.readouterr().err) == warned
 
 
 def test_region_means_have_students_interval():

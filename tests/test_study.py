@@ -26,7 +26,7 @@ from nextword_plugins.commands.study.matching import matched
 from nextword_plugins.commands.study.plan import as_arguments, plans
 from nextword_plugins.commands.study.steps import Study
 
-BASE = {"data.batch_size": 4, "data.segment": 8, "tokens": 300, "model.schedule.warmup": 2}
+BASE = {"data.tokenizer": "word", "data.batch_size": 4, "data.segment": 8, "tokens": 300, "model.schedule.warmup": 2}
 RATES = [0.02, 1e-6]
 
 
@@ -134,7 +134,7 @@ def test_a_matched_arm_and_a_counted_one_which_passes_over_what_is_neural(corpus
     file = written(corpus, arms={"kn": {"config": "kneser-ney"}, name: {}}, base=base, match={"parameters": 1050})
     nextword("study", "--model.width", "8", file, "--run_dir=study", "--jobs=2")
     kn, lstm = summary()["arms"].values()
-    assert any(note.startswith(name) and "warmup" in note for note in summary()["notes"])
+    assert any(note.startswith("kn") and "discounts" in note for note in summary()["notes"])
     assert (
         kn["matched"] == {} and lstm["parameters"] == pytest.approx(1050, rel=0.05) and lstm["difference"]["mean"] > 0
     )

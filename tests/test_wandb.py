@@ -54,7 +54,7 @@ def test_config_metrics_and_samples_under_one_id(corpus, monkeypatch):
     monkeypatch.setattr(wandb, "init", noting)
     nextword("fit", *TINY["lstm"], "--data.path", corpus, "--run_dir=run", "--trainer.max_steps=3")
     nextword("fit", "--ckpt_path=run/last.ckpt", "--trainer.max_steps=6")
-    tested = json.loads(nextword("test", "--ckpt_path=run/last.ckpt"))
+    tested = json.loads(nextword("test", "--ckpt_path=run"))
 
     logged = [record for path in sorted(Path("run/wandb").glob("offline-run-*/*.wandb")) for record in records(path)]
     runs = [record.run for record in logged if record.HasField("run")]

@@ -250,7 +250,6 @@ class TextData(Data):
             idle |= dict.fromkeys(["streams", "fit_streams", "shift"], f"--data.context {self.context} has no streams")
         elif command != "fit":
             idle["shift"] = "it only affects training"
-            idle["batch_size"] = f"`{command}` reads --data.streams rows at a time"
         path = Path(str(self.path)).expanduser()
         files = path.rglob("*") if path.is_dir() else [path]
         if not any(map(is_table, files)):

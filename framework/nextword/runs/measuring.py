@@ -73,13 +73,12 @@ def _default_file(cli: NextwordCLI, split: str) -> Path:
     changes = _typed_changes(cli, request.saved.config)
     protocol = without(changes, [f"data.{option}" for option in ("path", *data.file_options)])
     text = data.split(split).fingerprint
-    if protocol != changes:  # the text was named, and may still be the run's own
-        if earlier := earlier_record(file, "protocol"):
-            is_own_text = earlier["protocol"]["text"] == text
-        else:
-            is_own_text = not _has_its_text(request.saved)
+    has_its_text = _has_its_text(request.saved)  # without one, the first text that is tested counts as its own
+    if protocol != changes or not has_its_text:  # a text that is named may still be the run's own
+        earlier = earlier_record(file, "protocol")
+        is_own_text = earlier["protocol"]["text"] == text if earlier else not has_its_text or data.is_training_file()
         if not is_own_text:
-            name += f"-{Path(str(data.path)).stem}"
+            name += f"-{Path(data.path or 'built-in').stem}"
             protocol["text"] = text
     if protocol:
         name += "-" + hashlib.sha256(repr(sorted(protocol.items())).encode()).hexdigest()[:8]
@@ -103,7 +102,7 @@ def _has_its_text(saved: Checkpoint) -> bool:
     """Return whether a run can be tested without --data.path. An import cannot, nor a run whose text has moved."""
     path = saved.data_settings.get("path")
     if not path:
-        return bool(saved.progress)  # it was trained here, on built-in data
+        return "loops" in saved.progress  # it was trained here, on built-in data
     return path in CORPORA or Path(path).exists()
 
 

@@ -101,7 +101,8 @@ def _read_layers(request: Request, options: Sequence[Option]) -> list[Layer]:
     groups = [_read_config(request, option) if option.name == "config" else [Layer(option, True)] for option in options]
     data = merged(layer for group in groups for layer in group).get("data")
     has_task = data and data in catalogue.names("data")
-    layers, backbones = [], []
+    layers: list[Layer] = []
+    backbones: list[Layer] = []
     for option, group in zip(options, groups, strict=True):
         if not (has_task and option.name == "config" and _is_language_model(merged(group))):
             layers += group

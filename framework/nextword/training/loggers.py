@@ -15,6 +15,7 @@ from lightning.pytorch.utilities import rank_zero_only
 from nextword.diagnostics import warn
 from nextword.errors import UserError, printable, require
 from nextword.files import replacing
+from nextword.privacy import names_only
 from nextword.types import Config, Record
 
 WandbMode = Literal["offline", "online", "disabled"]
@@ -155,7 +156,7 @@ def wandb_logger(folder: Path, run_id: str, mode: str | None, config: Config | N
         id=run_id,
         mode=mode,
         resume="allow",  # offline too, or `wandb sync` would let each folder of a run overwrite the one before
-        config=config,
+        config=names_only(config),
         allow_val_change=True,
         settings={"console": "off", "silent": mode == "offline"},
     )

@@ -56,7 +56,7 @@ class ReadingTimes(Probe):
         log_frequency: bool = False,
         language: str = "en",
         known_to: list[str] | None = None,
-        respell: bool = False,
+        respell: bool | None = None,
         boundary: bool = True,
         sheet: int | str | None = None,
         encoding: str | None = None,
@@ -77,6 +77,7 @@ class ReadingTimes(Probe):
             language: For wordfreq, such as de or nl.
             known_to: Drop the words that any of these runs does not know. Give each model the same list.
             respell: For a word model, spell the text as its vocabulary does: marks apart, lower case, N for numbers.
+                By default, unless the model was trained on raw text.
             boundary: Charge a subword model's word for its own end, and not the next word.
             sheet: The sheet of an Excel workbook that has several, by name or counted from 1.
             encoding: The file's encoding, where that is not UTF-8 or UTF-16.
@@ -110,7 +111,7 @@ class ReadingTimes(Probe):
 
     @classmethod
     def example(cls, folder: Path) -> Self:
-        rows = (f"{n // 20}\t{word}\t{300 + n * n % 37}\n" for n, word in enumerate("abcac" * 8))
+        rows = (f"{n // 20}\t{word}\t{300 + n * n % 37}\n" for n, word in enumerate("abcac" * 4 + "bacca" * 4))
         (folder / "times.tsv").write_text("item\tword\tms\n" + "".join(rows))
         return cls(str(folder / "times.tsv"), "ms", group="item", baseline="position")
 

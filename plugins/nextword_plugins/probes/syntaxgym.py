@@ -26,11 +26,14 @@ class SyntaxGym(Probe):
     panels = ("accuracy",)
     pictures = ("accuracy",)
 
-    def __init__(self, path: str, respell: bool = False, boundary: bool = True, encoding: str | None = None) -> None:
+    def __init__(
+        self, path: str, respell: bool | None = None, boundary: bool = True, encoding: str | None = None
+    ) -> None:
         """
         Args:
             path: A suite's JSON file, or a folder of them.
             respell: For a word model, spell the text as its vocabulary does: marks apart, lower case, N for numbers.
+                By default, unless the model was trained on raw text.
             boundary: Charge a subword model's word for its own end, and not the next word.
             encoding: The files' encoding, where that is not UTF-8 or UTF-16.
         """

@@ -16,7 +16,7 @@ import yaml
 
 from nextword.data.text import read_lines
 from nextword.errors import UserError, require
-from nextword.files import digest, losses_path
+from nextword.files import digest, losses_path, name_for
 from nextword.runs import upgrade
 from nextword.types import Config, Record
 from nextword_plugins.commands.compare.intervals import Interval, Sample, interval, paired
@@ -44,14 +44,15 @@ class Result:
         path = Path(source)
         is_import = ":" in source and not path.exists()
         if is_import:
-            from nextword.runs.importing import locate  # which needs torch
+            from nextword.runs.importing import locate, results_folder  # which needs torch
 
-            path = locate(source).parent
-        require(path.exists(), f"{source} does not exist.")
+            path = results_folder(source, locate(source)) / "test.json"
+        require(is_import or path.exists(), f"{source} does not exist.")
         weights = None  # the checkpoint that the test must be about
         if path.suffix == ".ckpt":
             weights = path
-            path = path.with_name("test.json")
+            own = path.with_name(f"{name_for(weights, 'test')}.json")
+            path = own if own.exists() else path.with_name("test.json")  # where earlier releases wrote every test
         elif path.is_dir():
             path /= "test.json"
         name = names_only(source) if is_import else path.absolute().parent.name

@@ -68,7 +68,8 @@ def shipped() -> dict[str, Path]:
 def override(first: Config, second: Config) -> Config:
     """Join two sets of settings as a command line does: in their order, and with what each appends to a list."""
     lists = tuple(name.removesuffix("+") + end for name in second if name.endswith("+") for end in "+.")
-    earlier = {name + EARLIER if name.startswith(lists) else name: value for name, value in first.items()}
+    marks = EARLIER * (1 + max((name.count(EARLIER) for name in second), default=0))  # more than any in `second`
+    earlier = {name + marks if name.startswith(lists) else name: value for name, value in first.items()}
     return without(earlier, second) | second
 
 

@@ -10,10 +10,13 @@ from nextword import registry
 from nextword.config.options import flattened
 from nextword.files import digest
 from nextword.runs import checkpoint
-from nextword.runs.folder import INCIDENTAL
+from nextword.runs.folder import INCIDENTAL, changes
 from nextword.runs.upgrade import comparable
 from nextword.types import Config, Record
 from nextword_plugins.commands.study.design import strings_in
+
+# A text is known by what was read, and not by these options.
+READING_OPTIONS = ("data.path", "data.unwrap", "data.keep_licence", "data.hold_out")
 
 
 def key_of(*values: object) -> str:
@@ -26,8 +29,13 @@ def without(settings: Config, names: Container[str]) -> Config:
 
 
 def relevant_settings(config: Config) -> Config:
-    """Return the settings that a run's weights depend on, by option. A text is known by its contents, not its path."""
-    return without(flattened(comparable(config)), (*INCIDENTAL, "data.path"))
+    """Return the settings that a run's weights depend on, by option."""
+    return without(flattened(comparable(config)), (*INCIDENTAL, *READING_OPTIONS))
+
+
+def changed_settings(old: Config, new: Config) -> list[str]:
+    """Return the names of the relevant settings in which two resolved configs differ."""
+    return [name for name in changes(old, new) if name not in READING_OPTIONS]
 
 
 def inputs_key(layout: Record, vocabulary: list[str], tokenizer: Config, sources: dict[str, str]) -> str:

@@ -26,11 +26,12 @@ from nextword.training.groups import without_embeddings
 from nextword.types import Config
 from nextword_plugins.commands.study import identity
 from nextword_plugins.commands.study.design import ARM_PREFIX, EARLIER, Arm, Design, override, references
-from nextword_plugins.commands.study.identity import key_of, outside, without
+from nextword_plugins.commands.study.identity import READING_OPTIONS, key_of, outside, without
 from nextword_plugins.commands.study.matching import TOLERANCE, matched
 
 LENGTH_OPTIONS = ("tokens", "trainer.max_epochs", "trainer.max_steps")
-TEXT_OPTIONS = ("data.path", "data.encoding", "data.column", "data.verbatim")  # a stored model takes these from base
+# A stored model takes these from base.
+TEXT_OPTIONS = ("data.encoding", "data.column", "data.verbatim", *READING_OPTIONS)
 TIMED_STEPS = 4
 
 

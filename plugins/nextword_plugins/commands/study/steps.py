@@ -20,11 +20,18 @@ from nextword.errors import UserError
 from nextword.files import digest, replacing
 from nextword.privacy import HIDDEN, names_only
 from nextword.runs import checkpoint
-from nextword.runs.folder import changes, holds, read_config
+from nextword.runs.folder import holds, read_config
 from nextword.runs.importing import importer_of
 from nextword.types import Config, Record
 from nextword_plugins.commands.study.design import ARM_PREFIX, Design, map_strings, references, strings_in
-from nextword_plugins.commands.study.identity import inputs_key, key_of, outside, relevant_settings, without
+from nextword_plugins.commands.study.identity import (
+    changed_settings,
+    inputs_key,
+    key_of,
+    outside,
+    relevant_settings,
+    without,
+)
 from nextword_plugins.commands.study.plan import LENGTH_OPTIONS, Plan, Variant, as_arguments, fit_arguments
 
 
@@ -205,7 +212,7 @@ class Study:
                 saved = checkpoint.read(step.output)
                 if variant.inputs_key != inputs_key(saved.layout, saved.vocabulary, saved.tokenizer, saved.sources):
                     continue
-                same_settings = {*changes(saved.config, config)} <= {"data.path"}
+                same_settings = not changed_settings(saved.config, config)
                 overwritten = step.stamp.get("sha256") and not step.done
                 if same_settings and not overwritten:
                     intact.append(run)
@@ -230,11 +237,11 @@ class Study:
         test_text = (plan.parent or plan).variants[0].test_text if command == "test" else ""
         key = key_of(variant.key, settings, test_text, digest(run / "best.ckpt"))
         output = run / f"{command}.json"
-        if not plan.arm.source:
+        if not (plan.parent or plan).arm.source and "data.path" not in settings:
             path = variant.config["data"]["init_args"]["path"]
             if path and path != read_config(run)["data"]["init_args"]["path"]:  # the text has been moved
                 settings["data.path"] = path
-        elif plan.parent or len(plan.variants) > 1:  # several results share this run's folder
+        if plan.arm.source and (plan.parent or len(plan.variants) > 1):  # several results share this run's folder
             output = run / f"{command}-{key}.json"
         if settings:  # with which the command would choose a name of its own
             settings["output"] = output

@@ -24,8 +24,9 @@ from nextword.cli.main import main
 from nextword.config import configs
 from nextword.errors import Diverged, printable, require, require_package
 from nextword.files import replacing
-from nextword.runs import checkpoint, folder
+from nextword.runs import checkpoint
 from nextword.runs.importing import locate
+from nextword_plugins.commands.study.identity import changed_settings
 from nextword_plugins.commands.study.steps import Step, Study
 
 POLL_SECONDS = 5  # between two questions to SLURM
@@ -71,7 +72,7 @@ def _execute(step: Step) -> None:
 def _is_trained(step: Step) -> bool:
     """Return whether a run lacks only its stamp. Refuse one that someone has trained further by hand."""
     for path in filter(Path.exists, [step.output, step.run / "last.ckpt"]):
-        changed = [name for name in folder.changes(checkpoint.read(path).config, step.config) if name != "data.path"]
+        changed = changed_settings(checkpoint.read(path).config, step.config)
         require(
             not changed,
             f"its {path.name} was trained with a different {' and '.join(changed[:3])} than the study asks for. "

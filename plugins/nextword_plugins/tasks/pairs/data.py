@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from nextword import Example
+from nextword.data.base import Data
 from nextword.data.cache import cached
 from nextword.data.columns import Role, Row
 from nextword.data.records import Lines, Table, numbered_lines
@@ -29,7 +30,8 @@ TEST_SHARE = 0.15  # of each bin of generated pairs
 class PairData(SentenceData):
     """Pairs of sentences with a label each. Without a path, generated pairs of logical formulas."""
 
-    file_options = ("encoding", "sheet")  # the columns stay, so that other files are read as these were, or refused
+    # The columns stay, so that other files are read as these were, or refused.
+    file_options = (*Data.file_options, "sheet")
 
     def __init__(
         self,

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from nextword import Example, ExampleData, Tokenizer, UserError
+from nextword.data.base import Data
 from nextword.data.cache import cached
 from nextword.data.columns import Role
 from nextword.data.records import Table
@@ -30,7 +31,7 @@ ROLES = [
 class Puzzle(ExampleData):
     """Subclasses fill in `draw`. Training and validation are at one `length`, and the test also at its multiples."""
 
-    file_options = ("encoding", "sheet")
+    file_options = (*Data.file_options, "sheet")
 
     def __init__(
         self,

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from nextword import Example, ExampleData
+from nextword.data.base import Data
 from nextword.data.columns import Role
 from nextword.data.records import Lines, Table, is_from_r, is_table, is_workbook, suffix
 from nextword.data.text import normalize, squeeze
@@ -22,7 +23,7 @@ class TaggedData(ExampleData):
 
     vocabulary_options = ("min_count", "lowercase")
     # The columns stay, so that other files are read as these were, or refused.
-    file_options = ("encoding", "format", "text_column", "sheet")
+    file_options = (*Data.file_options, "format", "text_column", "sheet")
 
     def __init__(
         self,

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from nextword import Example
+from nextword.data.base import Data
 from nextword.data.columns import Role
 from nextword.data.corpus import find_files, list_files, note_unread
 from nextword.data.records import Table, has_tabs, is_from_r, is_table, is_workbook, numbered_lines, suffix
@@ -22,7 +23,8 @@ ENGLISH = "en", "eng"
 class ParallelData(SentenceData):
     """Sentences and their translations, in parallel files or in a table."""
 
-    file_options = ("encoding", "sheet")  # the columns stay, so that other files are read as these were, or refused
+    # The columns stay, so that other files are read as these were, or refused.
+    file_options = (*Data.file_options, "sheet")
 
     def __init__(
         self,
