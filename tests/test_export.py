@@ -224,15 +224,27 @@ def test_an_imported_model_goes_back_without_our_code(corpus):
     folder = export("tuned")
     assert not [*folder.glob("*.py")]
     model, tokenizer = transformers.AutoModelForCausalLM, transformers.AutoTokenizer.from_pretrained(folder)
-    ids = tokenizer(LINES[2] + tokenizer.eos_token, return_tensors="pt").input_ids
+    assert tokenizer(LINES[2]).input_ids == transformers.AutoTokenizer.from_pretrained(source)(LINES[2]).input_ids
+    ids = tokenizer(tokenizer.eos_token + LINES[2] + tokenizer.eos_token, return_tensors="pt").input_ids
     tuned, original = (
         model.from_pretrained(each)(ids, labels=ids).loss * (ids.size(1) - 1) for each in (folder, source)
     )
     assert tuned.item() == pytest.approx(scored("tuned", LINES[2]).sum().item(), abs=1e-3)
     assert abs(tuned - original) > 0.01
-    assert tokenizer.pad_token_id < len(load("tuned").task.tokenizer)
-    assert tokenizer.pad_token_id not in [*ids[0].tolist(), *tokenizer("ÿ").input_ids]
     assert scored(f"hf:{folder}", LINES[2]).tolist() == pytest.approx(scored("tuned", LINES[2]).tolist(), abs=1e-4)
+
+
+def test_an_imported_model_with_a_bos_of_its_own_begins_each_text_with_it():
+    Path("source").mkdir()
+    source = registry.load("HF").example(Path("source").absolute())
+    original = transformers.AutoTokenizer.from_pretrained(source)
+    original.bos_token = original.eos_token  # as in GPT-2
+    original.save_pretrained(source)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(export(f"hf:{source}"))
+    ids = tokenizer(LINES[2]).input_ids
+    assert ids == [original.bos_token_id, *original(LINES[2], add_special_tokens=False).input_ids]
+    assert tokenizer.pad_token_id < len(original)
+    assert tokenizer.pad_token_id not in [*ids, *tokenizer("ÿ").input_ids]
 
 
 def test_an_export_of_our_own_model_is_not_imported(xl):

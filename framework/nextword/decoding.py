@@ -4,7 +4,8 @@ import math
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise, starmap
+from itertools import pairwise, starmap, takewhile
+from operator import eq
 from typing import NamedTuple, Self
 
 import torch
@@ -87,12 +88,7 @@ def read_shared(cursor: Cursor, rows: Sequence[Sequence[int]]) -> tuple[Tensor, 
 
 def common_prefix(one: Sequence[int], other: Sequence[int]) -> int:
     """Return the length of the prefix that two sequences share."""
-    length = 0
-    for left, right in zip(one, other, strict=False):
-        if left != right:
-            break
-        length += 1
-    return length
+    return sum(takewhile(bool, map(eq, one, other)))
 
 
 class Prompt:
@@ -169,7 +165,7 @@ def sample(
     max_tokens: int,
     sampler: Sampler,
     *,
-    stop: int | None = None,
+    stop: int | Sequence[int] = (),
     banned: int | None = None,
     generator: torch.Generator | None = None,
     opening: Tensor | None = None,
@@ -177,23 +173,24 @@ def sample(
     """Return a sampled continuation of each row of `prompt` [B,T].
 
     Args:
-        stop: The token that ends a row. It is included in the result.
+        stop: The token, or the tokens, that end a row. It is included in the result.
         banned: A token that is never chosen.
         opening: A mask [V] of the tokens that may come first.
     """
     tokens = prompt
     drawn: list[Tensor] = []
-    finished = torch.zeros(len(prompt), dtype=torch.bool, device=prompt.device)
+    lengths = prompt.new_zeros(len(prompt))
+    finished = lengths.bool()
     for _ in range(max_tokens):
         log_probs = _restrict(cursor.next_log_probs(tokens), banned, None if drawn else opening)
         tokens = sampler(log_probs, generator)[:, None]
         drawn.append(tokens)
-        if stop is not None:
-            finished |= tokens[:, 0] == stop
-            if finished.all():
-                break
+        lengths += ~finished
+        finished |= torch.isin(tokens[:, 0], prompt.new_tensor(stop))
+        if finished.all():
+            break
     rows = torch.cat(drawn, 1).tolist()
-    return [row[: row.index(stop) + 1] if stop in row else row for row in rows]
+    return [row[:length] for row, length in zip(rows, lengths.tolist(), strict=True)]
 
 
 class Hypothesis(NamedTuple):
@@ -211,7 +208,7 @@ def beam_search(
     beams: int,
     *,
     length_penalty: float = 0.0,
-    stop: int | None = None,
+    stop: int | Sequence[int] = (),
     banned: int | None = None,
     opening: Tensor | None = None,
 ) -> list[Hypothesis]:
@@ -233,7 +230,7 @@ def beam_search(
         next_tokens = best % candidates.size(1)
         paths = torch.cat([paths[rows], next_tokens[:, None]], 1)
 
-        ended = (next_tokens == (-1 if stop is None else stop)) | (length == max_tokens)
+        ended = torch.isin(next_tokens, prompt.new_tensor(stop)) | (length == max_tokens)
         scores = totals[ended] / length**length_penalty
         finished += map(Hypothesis, scores.tolist(), paths[ended].tolist())
         finished = sorted(finished, key=lambda hypothesis: -hypothesis.score)[:beams]

@@ -41,6 +41,9 @@ class Tokenizer:
     bos_token: str | None = None
     """The first input of every text. It is never a target. By default `eos_token`."""
 
+    end_ids: Sequence[int] = ()
+    """The ids that end a whole text, and not only a line. Generation stops at them."""
+
     reads_bytes: ClassVar[bool] = False
     """Whether it also accepts bytes that are not valid text."""
 
@@ -50,7 +53,7 @@ class Tokenizer:
     sorted_by_frequency: ClassVar[bool] = True
     """Whether its ids are sorted by falling frequency in the training text."""
 
-    conditions_first_word: ClassVar[bool] = False
+    conditions_first_word: bool = False
     """Whether `score` conditions a line's first word on a word beginning there, as it does for each later word."""
 
     source: ClassVar[str | None] = None
@@ -67,6 +70,7 @@ class Tokenizer:
         self.eos = self.index[self.eos_token]
         self.unk = self.index.get(UNK)
         self.bos = self.index[self.bos_token or self.eos_token]
+        self.start_ids = [self.bos]  # the ids that are read before a text, and are not scored
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -88,6 +92,14 @@ class Tokenizer:
     def in_stream(self) -> Self:
         """Return the variant, with the same ids, for text whose context continues across lines."""
         return self
+
+    def continuing(self) -> Self:
+        """Return the variant for a stream's later lines, which differs if a text's first word gets a mark."""
+        return self
+
+    def replying_to(self, prompt: str) -> Self:
+        """Return the variant for a chat model's reply: its `start_ids` hold the prompt, and its `eos` ends the turn."""
+        raise UserError("This model has no chat template, so leave out --chat.")
 
     def encode_pieces(self, pieces: Sequence[str]) -> list[list[int]]:
         """Encode one line that is given in pieces, such as words with their leading spaces. Return each piece's ids."""

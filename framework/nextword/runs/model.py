@@ -135,8 +135,8 @@ class Model:
             carry: Let the context run on from line to line.
             base: The base of the logarithm; 2 gives bits.
             blank_lines: Score a blank line as <eos>, and do not pass over it.
-            options: Those of the command: unit, respell, spaces and boundary, and for a frame also column, group,
-                order, measures, top and totals.
+            options: Those of the command: unit, respell, spaces, boundary, chat and prompt, and for a frame also
+                column, group, order, measures, top and totals.
         """
         options |= {"carry": carry, "base": base}
         if frames.is_frame(text):
@@ -191,6 +191,7 @@ class Model:
         single_line: bool | None = None,
         allow_unknown: bool = False,
         seed: int | None = None,
+        chat: bool = False,
     ) -> list[str]:
         """Continue a prompt by sampling or by beam search.
 
@@ -207,17 +208,21 @@ class Model:
             single_line: Stop at the end of the line. By default only for a model of single sentences.
             allow_unknown: Also generate <unk>, as often as the model expects an unknown word.
             seed: Makes sampling repeatable.
+            chat: Give the prompt to a chat model as the user's message, in its own template. Return the reply alone.
         """
         require_positive(count=count, max_tokens=max_tokens, beams=beams)
         require(count < 2**31, f"count must fit in 31 bits, and is {count}.")
         task = self.language_model
         tokenizer = task.tokenizer if self.context == "sentence" else task.tokenizer.in_stream()
+        if chat:
+            tokenizer = tokenizer.replying_to(prompt)
+            prompt = ""
         encoded = Prompt(prompt, tokenizer)
-        tokens = torch.tensor([tokenizer.bos, *encoded.tokens], device=task.device)
+        tokens = torch.tensor(tokenizer.start_ids + encoded.tokens, device=task.device)
         if single_line is None:
-            single_line = self.context == "sentence"
+            single_line = self.context == "sentence" and not chat
         constraints: dict[str, Any] = {
-            "stop": tokenizer.eos if single_line else None,
+            "stop": [*tokenizer.end_ids, tokenizer.eos] if single_line else tokenizer.end_ids,
             "banned": None if allow_unknown else tokenizer.unk,
             "opening": encoded.opening,
         }
@@ -229,22 +234,21 @@ class Model:
                 "Greedy decoding draws nothing, and has one result: leave out temperature, top_k, top_p and count.",
             )
 
+        cursor = Cursor.at_start(task, self.segment, 1 if beams else count)
         if beams:
             require(
                 sampler == Sampler(), "Beam search does not sample: leave out greedy, temperature, top_k and top_p."
             )
             require(count <= beams, f"{beams} beams cannot give {count} results.")
-            cursor = Cursor.at_start(task, self.segment, 1)
             hypotheses = beam_search(cursor, tokens, max_tokens, beams, length_penalty=length_penalty, **constraints)
             rows = [hypothesis.tokens for hypothesis in hypotheses[:count]]
         else:
             require(not length_penalty, "length_penalty ranks the results of a beam search, so it needs beams.")
-            cursor = Cursor.at_start(task, self.segment, count)
             generator = None if seed is None else torch.Generator(task.device).manual_seed(seed)
             rows = sample(cursor, tokens.expand(count, -1), max_tokens, sampler, generator=generator, **constraints)
 
         if not task.fitting:  # the user did not ask for the samples that training logs
-            advice.warn_of_forgetting(task, self.segment, len(encoded.tokens) + max(map(len, rows)))
+            advice.warn_of_forgetting(task, self.segment, len(tokens) - 1 + max(map(len, rows)))
         texts = [encoded.continued(row) for row in rows]
         if single_line:  # a pretrained model can also end a line within a token
             return [prompt + text[len(prompt) :].partition("\n")[0] for text in texts]

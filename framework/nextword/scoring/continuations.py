@@ -41,7 +41,7 @@ class Continuations:
         """
         line = scored.line
         cursor = self.stream or self.scorer.start()
-        unread = [self.tokenizer.eos if self.stream else self.tokenizer.bos]
+        unread = [self.tokenizer.eos] if self.stream else line.context
         starts_with_word = line.corrected[0] and not CJK_OR_THAI.search(line.text.lstrip()[:2])
         choices = []
         for index, unit in enumerate(line.units):
@@ -59,13 +59,15 @@ class Continuations:
             if len(unread) > 1:  # spaces before <eos>
                 cursor.read(torch.tensor([unread[:-1]], device=self.device))
             self.stream = cursor
+            self.tokenizer = self.tokenizer.continuing()
         return choices
 
     def _top_words(self, cursor: Cursor, log_probs: Tensor, boundaries: Tensor, first_word: bool) -> Choices:
         """Return the likeliest words after `cursor`, where the next token has the distribution `log_probs` [V]."""
-        # A line's first word begins without a space, and any other with one. <eos> may come in both places.
+        # A word begins with a space, but a line's first does so only under SentencePiece. <eos> may come anywhere.
         eos = self.tokenizer.eos
-        excluded = boundaries.clone() if first_word else ~boundaries  # [V]
+        spaced = not first_word or boundaries[self.tokenizer.encode("a")].any()
+        excluded = boundaries != spaced  # [V]
         excluded[eos] = False
         log_probs = log_probs.masked_fill(excluded, -math.inf)
         if not first_word or (self.tokenizer.conditions_first_word and not self.scorer.carry):

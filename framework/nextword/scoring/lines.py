@@ -39,6 +39,7 @@ class Line:
         unit_texts: Each unit as the model reads it.
         units: The ids of each unit's tokens. A token that covers several units belongs to the first of them.
         tokens: The ids of the whole line, with <eos>.
+        context: The ids that the model reads before them, from <bos> on. They are not scored.
         spanning: Whether each unit shares a token with another.
         corrected: Whether the boundary correction applies at the start of each unit.
     """
@@ -52,6 +53,7 @@ class Line:
         spans: Sequence[Span] | None = None,
         closed: bool = False,
         respell: Callable[[str], str] | None = None,
+        verbatim: bool = False,
     ) -> None:
         """
         Args:
@@ -59,11 +61,13 @@ class Line:
             spans: The units, if they are not the words.
             closed: Hide from the model the spaces between Chinese, Japanese or Thai words.
             respell: Turns a unit into the text that the model reads for it.
+            verbatim: Let the model read line feeds and no-break spaces as they are, and not as spaces.
         """
         self.number = number
         self.text = text
+        self.context = tokenizer.start_ids
         self.spans = [match.span() for match in re.finditer(r"\S+", text)] if spans is None else list(spans)
-        model_text = READ_AS_SPACE.sub(" ", text)
+        model_text = text if verbatim else READ_AS_SPACE.sub(" ", text)
         if characters and UNSPACED.search(text):
             self.spans = spans = list(_cut_between_tokens(model_text, self.spans, tokenizer))
         self.words = [text[start:end] for start, end in self.spans]
@@ -76,7 +80,8 @@ class Line:
             hidden_space = SPACE_BESIDE_CJK if is_unspaced(text) else SPACE_BETWEEN_CJK
             model_text = hidden_space.sub(lambda space: "\n" * len(space[0]), model_text)
         cuts = pairwise([0, *(end for _, end in self.spans)])
-        self.unit_texts = [normalize(model_text[start:end].replace("\n", "")) for start, end in cuts]
+        line_feed = "\n" if verbatim else ""
+        self.unit_texts = [normalize(model_text[start:end].replace("\n", line_feed)) for start, end in cuts]
         if respell:
             self.unit_texts = [f" {respell(unit_text)}" for unit_text in self.unit_texts]
 

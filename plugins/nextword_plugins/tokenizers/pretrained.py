@@ -5,6 +5,7 @@ import json
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict
 from functools import cached_property
 from itertools import accumulate, chain, groupby
 from pathlib import Path
@@ -16,7 +17,9 @@ from nextword import Tokenizer, UserError
 from nextword.data.tokenizers import EOS
 from nextword.diagnostics import warn
 from nextword.errors import require
+from nextword.scoring.lines import Span
 from nextword.types import Config
+from nextword_plugins.tokenizers.conventions import Conventions
 
 if TYPE_CHECKING:
     import tokenizers
@@ -24,6 +27,9 @@ if TYPE_CHECKING:
 # A long text is encoded in chunks, which end after a line or else before a word, if they can.
 CHUNK = re.compile(r"(?s).{1,50000}(?:\Z|(?<=\S\n)(?=\S))|.{1,50000}(?<=\S)(?= \S)|.{1,50000}")
 CHUNKS_AT_ONCE = 8
+NO_CHARACTER = "\ufffd"  # what the library decodes bytes to that make no character
+A_WORD = "a"  # these two stand for any text that has gone before
+A_LINE = "a\n"
 
 
 class HFTokenizer(Tokenizer):
@@ -39,8 +45,16 @@ class HFTokenizer(Tokenizer):
         definition: str = "",
         eos_token: str = EOS,
         bos_token: str | None = None,
+        marks_start: bool = False,
+        conventions: Config | None = None,
     ) -> None:
-        """`definition` is the text of a tokenizer.json. `tokens` may have more entries than its vocabulary."""
+        """
+        Args:
+            tokens: Those that the model has, which may be more or fewer than the vocabulary's.
+            definition: The text of a tokenizer.json.
+            marks_start: Whether it puts a space before a text's first word, as SentencePiece does.
+            conventions: The fields of an imported model's `Conventions`.
+        """
         self.definition = definition
         self.eos_token = eos_token
         self.bos_token = bos_token
@@ -49,6 +63,12 @@ class HFTokenizer(Tokenizer):
         self.unk = model["unk_id"] if "unk_id" in model else self.index.get(model.get("unk_token"))
         if self.unk in (self.eos, self.bos):  # as in some byte-level vocabularies, which never need it
             self.unk = None
+        self.marks_start = marks_start
+        self.conventions = Conventions(**conventions) if conventions else None
+        if self.conventions:  # a config may name ids of another vocabulary
+            self.end_ids = [number for number in self.conventions.end_ids if 0 <= number < len(self)] or [self.eos]
+        self.preceding = ""  # the text that the model has read before any that is encoded
+        self.gap = ""  # spaces between the two, which belong to the later one's first token
         self.raw = False  # whether the library encodes line feeds. Otherwise each becomes `eos`.
         self.seen_characters: set[str] = set()  # those that have been checked for being dropped
 
@@ -72,18 +92,28 @@ class HFTokenizer(Tokenizer):
         cls, blocks: Callable[[], Iterable[str]], size: int | None, min_count: int | None, **settings: Any
     ) -> Self:
         library = _load_library(cls.source) if cls.source else _learn_tiny(blocks())
-        return HFTokenizer.of(library, **settings)  # type: ignore[return-value]
+        return HFTokenizer.of(library, marks_start=marks_first_word(library), **settings)  # type: ignore[return-value]
 
     def __reduce__(self) -> tuple[object, ...]:
         arguments = self.tokens, self.lowercase, self.definition, self.eos_token, self.bos_token
-        return type(self), arguments, {"raw": self.raw}
+        return type(self), arguments, self._state()
+
+    def _state(self) -> dict[str, object]:
+        """Return what a copy needs besides the vocabulary and its markers."""
+        return {name: getattr(self, name) for name in ("raw", "marks_start", "conventions", "end_ids")}
 
     def settings(self) -> Config:
-        return super().settings() | {
+        settings = super().settings() | {
             "definition": self.definition,
             "eos_token": self.eos_token,
             "bos_token": self.bos_token,
         }
+        # Keys that say nothing are absent, so that the settings equal those of a stored run without them.
+        if self.marks_start:
+            settings["marks_start"] = True
+        if self.conventions:
+            settings["conventions"] = asdict(self.conventions)
+        return settings
 
     @cached_property
     def fingerprint(self) -> str:
@@ -92,7 +122,7 @@ class HFTokenizer(Tokenizer):
 
     @cached_property
     def key(self) -> str:
-        return f"{self.fingerprint} {self.eos} {self.bos} {self.raw}"
+        return f"{self.fingerprint} {self.eos} {self.bos} {self.raw} {self.marks_start}"
 
     @cached_property
     def library(self) -> "tokenizers.Tokenizer":
@@ -101,6 +131,8 @@ class HFTokenizer(Tokenizer):
         library = tokenizers.Tokenizer.from_str(self.definition)
         library.encode_special_tokens = True  # <|endoftext|> in a user's text is text
         return library
+
+    # Variants, which have the same ids
 
     def in_stream(self) -> Self:
         return self if self.raw else self._streaming
@@ -113,10 +145,49 @@ class HFTokenizer(Tokenizer):
             return self
         bos = self.bos_token or self.eos_token
         streaming = type(self)(self.tokens, self.lowercase, self.definition, self.tokens[line_feed], bos)
+        vars(streaming).update(self._state())
         streaming.raw = True
         streaming.seen_characters = self.seen_characters
         streaming.library = self.library
         return streaming
+
+    def continuing(self) -> Self:
+        return self._variant(preceding=A_LINE) if self.raw and self.marks_start and not self.preceding else self
+
+    def replying_to(self, prompt: str) -> Self:
+        if not (self.conventions and self.conventions.chat_template):
+            return super().replying_to(prompt)
+        library = self._library_with_markers
+        opening = self.conventions.render(self.fold(prompt))
+        gap, closing = self.conventions.around_reply(self.fold(prompt))
+        start_ids = library.encode(opening, add_special_tokens=False).ids  # the template writes its own BOS, if any
+        require(start_ids, "This model's chat template makes no text of this --prompt.")
+        self._require_known(start_ids)
+        closing_ids = library.encode(closing, add_special_tokens=False).ids
+        turn_end = next((number for number in closing_ids if number in (*self.end_ids, self.eos)), self.end_ids[0])
+        return self._variant(
+            library=library,
+            start_ids=start_ids,
+            preceding=opening,
+            gap=gap,
+            eos=turn_end,
+            eos_token=self.tokens[turn_end],
+            raw=True,
+            conditions_first_word=False,
+        )
+
+    @cached_property
+    def _library_with_markers(self) -> "tokenizers.Tokenizer":
+        """The library as `transformers` runs it on a chat, where <|im_end|> is one token."""
+        import tokenizers
+
+        return tokenizers.Tokenizer.from_str(self.definition)
+
+    def _variant(self, **attributes: object) -> Self:
+        """Return a copy with other attributes. It shares the vocabulary, so it is quick to make."""
+        variant = object.__new__(type(self))
+        vars(variant).update(vars(self), **attributes)
+        return variant
 
     # From text to ids
 
@@ -126,11 +197,44 @@ class HFTokenizer(Tokenizer):
             self.seen_characters.add(character)
             if not character.isspace() and not self.library.encode(character, add_special_tokens=False).ids:
                 warn(f"The tokenizer drops the character {character!r}, so it costs nothing.")
-        return self.library.encode_batch(list(texts), add_special_tokens=False)
+        encodings = self.library.encode_batch(list(texts), add_special_tokens=False)
+        if self._has_extra_tokens:
+            self._require_known(chain.from_iterable(encoding.ids for encoding in encodings))
+        return encodings
+
+    @cached_property
+    def _has_extra_tokens(self) -> bool:
+        return any(number >= len(self) for number in self.library.get_added_tokens_decoder())
+
+    def _require_known(self, ids: Iterable[int]) -> None:
+        highest = max(ids, default=0)
+        require(
+            highest < len(self),
+            f"The text has the token {self.library.id_to_token(highest)}, which the tokenizer has and the model lacks.",
+        )
+
+    def _encode_after(self, preceding: str, text: str) -> tuple[list[int], list[Span]]:
+        """Return the ids and the offsets of a text that follows another, whose tokens are settled."""
+        if not preceding:
+            (alone,) = self._encodings([text])
+            return alone.ids, alone.offsets
+        before, together = self._encodings([preceding, preceding + self.gap + text])
+        count = len(before.ids)
+        if together.ids[:count] != before.ids:  # a token would join the two texts
+            return self._encode_after(A_LINE if self.marks_start and preceding != A_LINE else "", text)
+        shift = len(preceding + self.gap)
+        offsets = [(max(start - shift, 0), max(end - shift, 0)) for start, end in together.offsets[count:]]
+        return together.ids[count:], offsets
 
     def _ids(self, text: str) -> list[int]:
         chunks = CHUNK.findall(text)
         ids = []
+        if self.marks_start or self.preceding:  # a chunk must not be taken for the start of a text
+            preceding = self.preceding
+            for chunk in chunks:
+                ids += self._encode_after(preceding, chunk)[0]
+                preceding = A_LINE if chunk.endswith("\n") else A_WORD
+            return ids
         for start in range(0, len(chunks), CHUNKS_AT_ONCE):
             for encoding in self._encodings(chunks[start : start + CHUNKS_AT_ONCE]):
                 ids += encoding.ids
@@ -162,10 +266,10 @@ class HFTokenizer(Tokenizer):
     def encode_pieces(self, pieces: Sequence[str]) -> list[list[int]]:
         """Encode the pieces as one text, since tokens depend on their neighbours. Each goes to the piece it ends in."""
         folded = list(map(self.fold, pieces))
-        (whole,) = self._encodings(["".join(folded)])
+        ids, offsets = self._encode_after(self.preceding, "".join(folded))
         ends = list(accumulate(map(len, folded)))
         ids_by_piece: list[list[int]] = [[] for _ in pieces]
-        for number, (_, end) in zip(whole.ids, whole.offsets, strict=True):
+        for number, (_, end) in zip(ids, offsets, strict=True):
             ids_by_piece[min(bisect_left(ends, end), len(ends) - 1)].append(number)
         return ids_by_piece
 
@@ -175,7 +279,8 @@ class HFTokenizer(Tokenizer):
         spans = []
         position = 0
         for line in self._lines(text):
-            spans += [(position + start, position + end) for start, end in self._encodings([line])[0].offsets]
+            _, offsets = self._encode_after(self.preceding, line)
+            spans += [(position + start, position + end) for start, end in offsets]
             position += len(line) + 1
             spans.append((position - 1, position))  # the line feed
         return [(origins[start], origins[end - 1] + 1 if end > start else origins[start]) for start, end in spans[:-1]]
@@ -185,29 +290,39 @@ class HFTokenizer(Tokenizer):
     @cached_property
     def _texts(self) -> dict[str, str]:
         """The text that each token adds after a word. Decoded alone, it would lose its leading space."""
-        anchor = self.library.encode("a", add_special_tokens=False).ids
+        anchor = self.library.encode(A_WORD, add_special_tokens=False).ids
         texts = self.library.decode_batch([[*anchor, number] for number in range(len(self))], skip_special_tokens=False)
-        return {token: text[len(self.library.decode(anchor)) :] for token, text in zip(self.tokens, texts, strict=True)}
+        anchor_length = len(self.library.decode(anchor, skip_special_tokens=False))  # the anchor may be [UNK]
+        return {token: text[anchor_length:] for token, text in zip(self.tokens, texts, strict=True)}
 
     def decode(self, ids: Iterable[int]) -> str:
+        if self.raw and self.conventions:  # as transformers does, without its special tokens
+            return self.library.decode(list(ids)).replace(NO_CHARACTER, "")
         text = ""
         for is_marker, run in groupby(ids, lambda number: number in (self.eos, self.bos)):
             numbers = list(run)
             text += "\n" * len(numbers) if is_marker else self.library.decode(numbers)
-        return text.replace("\ufffd", "")  # which stands for bytes that make no character
+        return text.replace(NO_CHARACTER, "")
 
     def readable(self, token: str) -> str:
         text = self._texts[token]
-        return token if not text or "\ufffd" in text else text
+        return token if not text or NO_CHARACTER in text else text
 
     def ends_word(self, token: str) -> bool:
         """As in Pimentel & Meister (2024), a space or the text's end ends a word. In a stream, so does a line feed."""
         return token == self.eos_token or self._texts[token].startswith((" ", "\n") if self.raw else " ")
 
 
+def marks_first_word(library: "tokenizers.Tokenizer") -> bool:
+    """Return whether a word has other tokens at the start of a text than at the start of a later line."""
+    first = library.encode(A_WORD, add_special_tokens=False).ids
+    later = library.encode(A_LINE + A_WORD, add_special_tokens=False).ids
+    return later[len(later) - len(first) :] != first
+
+
 def _line_feed_id(library: "tokenizers.Tokenizer") -> int | None:
     """Return the id of the token that is a line feed alone, if there is one."""
-    ids = library.encode("a\n", add_special_tokens=False).ids
+    ids = library.encode(A_LINE, add_special_tokens=False).ids
     return ids[-1] if ids and library.decode(ids[-1:]) == "\n" else None
 
 

@@ -16,7 +16,7 @@ tags: [nextword]
 
 # A language model from nextword
 
-{needs} The tokenizer puts BOS before each text, so do not add another.
+{needs} {start}
 
 ```python
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -26,14 +26,17 @@ model = AutoModelForCausalLM.from_pretrained(FOLDER{remote})
 ```"""
 NATIVE = "It needs transformers alone. Give it at most {} tokens: beyond them, only nextword slides its window."
 WRAPPED = "It needs nextword installed, with the plugins named below. It reads any length, in segments of {} tokens."
+ADDS_BOS = "The tokenizer puts BOS before each text, so do not add another."
+AS_IMPORTED = "The tokenizer is the original model's. nextword reads plain text from the token with the id {}."
 
 
-def text(model: Model, window: int | None) -> str:
+def text(model: Model, window: int | None, adds_bos: bool) -> str:
     """Return the card's Markdown. Only a model of one of the library's own classes has a `window`."""
     task = model.task
     origin = model.origin
     assert origin
     needs = NATIVE.format(window) if window else WRAPPED.format(model.segment)
+    start = ADDS_BOS if adds_bos else AS_IMPORTED.format(task.tokenizer.bos)
     facts = {
         "parameters": sum(parameter.numel() for parameter in task.parameters()),
         "training_tokens": origin.training_tokens,
@@ -43,7 +46,7 @@ def text(model: Model, window: int | None) -> str:
         "model": origin.network,
     }
     sections = [
-        HEAD.format(needs=needs, remote="" if window else ", trust_remote_code=True"),
+        HEAD.format(needs=needs, start=start, remote="" if window else ", trust_remote_code=True"),
         "## Model",
         _code_block(facts),
     ]

@@ -1,5 +1,6 @@
 """Writes a model and its tokenizer, and checks that they give the same ids and probabilities when loaded again."""
 
+import json
 import logging
 import shutil
 from pathlib import Path
@@ -42,9 +43,15 @@ def write(model: Model, folder: Path) -> None:
     elif llama.is_plain(task):
         native = llama.network(task)
         window = native.config.max_position_embeddings
-    vocabulary.write(task.tokenizer, folder, own_padding=native is None, longest=window)
+    unchanged = None  # an imported tokenizer, if it goes back as it came
+    if native is not None and vocabulary.goes_back_unchanged(task.tokenizer):
+        unchanged = vocabulary.write_unchanged(task.tokenizer, folder, window)
+    else:
+        vocabulary.write(task.tokenizer, folder, own_padding=native is None, longest=window)
     if native is not None:
         native.save_pretrained(folder)
+        if conventions := vocabulary.conventions_of(task.tokenizer):
+            (folder / "generation_config.json").write_text(json.dumps(conventions.generation, indent=2) + "\n")
         network = AutoModelForCausalLM.from_pretrained(folder, trust_remote_code=False)
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     else:
@@ -52,10 +59,14 @@ def write(model: Model, folder: Path) -> None:
         network = NextwordForCausalLM.from_pretrained(folder)  # the Auto classes would fill the user's module cache
         tokenizer = PreTrainedTokenizerFast.from_pretrained(folder)
         require(tokenizer.pad_token_id == len(task.tokenizer), "its tokenizer would have another size.")
-    _check_ids(task.tokenizer, tokenizer, across_lines=not isinstance(task, Pretrained))
+    if unchanged is None:
+        _check_ids(task.tokenizer, tokenizer, across_lines=not isinstance(task, Pretrained))
+    else:
+        texts = [*AWKWARD_TEXTS, "\n".join(tokenizer.get_added_vocab())]
+        _require_ids(tokenizer, texts, [unchanged.encode(text).ids for text in texts])
     # A native model reads a text in one window. A wrapped one must also forget at the same borders as the original.
     _check_probabilities(model, network, min(window, 64) if window else 2 * model.segment + 3)
-    (folder / "README.md").write_text(card.text(model, window), encoding="utf-8")
+    (folder / "README.md").write_text(card.text(model, window, adds_bos=unchanged is None), encoding="utf-8")
     for weights in folder.glob("*.safetensors"):  # which that library leaves readable by their owner alone
         shutil.copymode(folder / "README.md", weights)
 
@@ -97,6 +108,10 @@ def _check_ids(original: Tokenizer, exported: PreTrainedTokenizerFast, across_li
         expected = [[original.bos, *original.in_stream().encode(normalize(text)).tolist()] for text in texts]
     finally:
         logging.disable(level)
+    _require_ids(exported, texts, expected)
+
+
+def _require_ids(exported: PreTrainedTokenizerFast, texts: list[str], expected: list[list[int]]) -> None:
     actual = exported(texts, verbose=False)["input_ids"]
     for text, actual_ids, expected_ids in zip(texts, actual, expected, strict=True):
         require(actual_ids == expected_ids, f"its tokenizer would give other ids for {text[:80]!r}.")

@@ -16,9 +16,37 @@ from nextword.types import Config
 from nextword_plugins.tokenizers.bpe import BPE
 from nextword_plugins.tokenizers.byte import Byte
 from nextword_plugins.tokenizers.char import Char
+from nextword_plugins.tokenizers.conventions import Conventions
 
 PAD = "<|pad|>"
 FINAL_SIGMA = r"\p{Cased}\p{Case_Ignorable}*\KΣ(?!\p{Case_Ignorable}*\p{Cased})"  # `str.lower` knows this rule
+
+
+def conventions_of(tokenizer: Tokenizer) -> Conventions | None:
+    """Return the chat template and the end tokens, if the tokenizer is an imported model's."""
+    return getattr(tokenizer, "conventions", None)
+
+
+def goes_back_unchanged(tokenizer: Tokenizer) -> bool:
+    """Return whether it is an imported tokenizer that must not get a BOS: a chat model's, or one that has none."""
+    conventions = conventions_of(tokenizer)
+    return bool(conventions and (conventions.chat_template or "bos_token" not in conventions.special_tokens))
+
+
+def write_unchanged(tokenizer: Tokenizer, folder: Path, longest: int | None) -> tokenizers.Tokenizer:
+    """Write the files of an imported tokenizer as it came, and return it."""
+    conventions = conventions_of(tokenizer)
+    assert conventions
+    library = _convert(tokenizer)
+    settings: Config = {"pad_token": tokenizer.eos_token, **conventions.special_tokens}
+    if conventions.chat_template:
+        settings["chat_template"] = conventions.chat_template
+    if isinstance(conventions.chat_template, dict):
+        settings["chat_template"] = [
+            {"name": name, "template": text} for name, text in settings["chat_template"].items()
+        ]
+    _save(library, settings, folder, longest)
+    return library
 
 
 def write(tokenizer: Tokenizer, folder: Path, own_padding: bool, longest: int | None = None) -> None:
@@ -48,13 +76,15 @@ def write(tokenizer: Tokenizer, folder: Path, own_padding: bool, longest: int | 
     library.post_processor = processors.TemplateProcessing("start $A", "start $A start $B", [start])
     library.no_padding()
     library.no_truncation()
+    settings = {"bos_token": bos, "eos_token": eos, "pad_token": pad, "split_special_tokens": misnamed}
+    _save(library, settings, folder, longest)
+
+
+def _save(library: tokenizers.Tokenizer, own_settings: Config, folder: Path, longest: int | None) -> None:
     library.save(str(folder / "tokenizer.json"))
     settings: Config = {
         "tokenizer_class": "PreTrainedTokenizerFast",  # the name that transformers 4 and 5 both know
-        "bos_token": bos,
-        "eos_token": eos,
-        "pad_token": pad,
-        "split_special_tokens": misnamed,
+        **own_settings,
         "clean_up_tokenization_spaces": False,
         "model_input_names": ["input_ids", "attention_mask"],
     }
