@@ -137,6 +137,7 @@ class Scorer:
         base: float = 2,
         characters: bool = False,
         ranks: bool = False,
+        prompt: str | None = None,
     ) -> None:
         """
         Args:
@@ -145,6 +146,7 @@ class Scorer:
             base: The base of the logarithm.
             characters: Also cut text that is written without spaces, as `Line` does with this argument.
             ranks: Compute the tokens' ranks, which takes longer. Otherwise they are all 1.
+            prompt: Each line is a chat model's reply to this.
         """
         require(base > 1, f"The base of the logarithm must be greater than 1, not {base}.")
         self.task = task
@@ -153,7 +155,8 @@ class Scorer:
         self.log_base = math.log(base)  # nats are divided by this
         self.characters = characters
         self.compute_ranks = ranks
-        self.tokenizer = tokenizer = task.tokenizer.in_stream() if carry else task.tokenizer
+        tokenizer = task.tokenizer.in_stream() if carry else task.tokenizer
+        self.tokenizer = tokenizer = tokenizer if prompt is None else tokenizer.replying_to(prompt)
         # Which ids are boundary tokens. The same as a mask [V], which is None for a word model: there, all ids are.
         self.ends_word = list(map(tokenizer.ends_word, tokenizer.tokens))
         self.boundaries = None if all(self.ends_word) else torch.tensor(self.ends_word, device=task.device)
@@ -177,7 +180,7 @@ class Scorer:
         for chunk in read_ahead(lines, READ_AHEAD):
             to_score = [line for line in chunk if blank_lines or line.text.strip()]
             if not self.characters:
-                lengths = [context_length, *(len(line.tokens) for line in to_score)]
+                lengths = [context_length, *(len(line.context[1:] + line.tokens) for line in to_score)]
                 context_length = sum(lengths) if self.carry else max(lengths)
                 warn_of_forgetting(self.task, self.segment, context_length)
                 unknown.add(["\n".join("".join(line.unit_texts) for line in to_score)])
@@ -263,13 +266,14 @@ class Scorer:
     def _read_separately(self, lines: list[Line]) -> dict[Line, Tensor]:
         """Read each line from a fresh state, in batches."""
         space = [] if self.space is None else [self.space]  # see `__init__`
-        line_inputs = {line: [self.tokenizer.bos, *line.tokens[:-1], *space] for line in lines}
+        line_inputs = {line: line.context + line.tokens[:-1] + space for line in lines}
         figures: dict[Line, Tensor] = {}
         for group, shared in by_prefix(lines, lambda line: line_inputs[line]):
             inputs = [line_inputs[line] for line in group]
-            targets = [line.tokens + space for line in group]
+            targets = [line.context[1:] + line.tokens + space for line in group]
             read = self._read_with_shared_prefixes if shared else self._read_padded
-            figures |= zip(group, read(inputs, targets), strict=True)
+            for line, table in zip(group, read(inputs, targets), strict=True):
+                figures[line] = table[len(line.context) - 1 :]
         return figures
 
     def _read_padded(self, inputs: list[list[int]], targets: list[list[int]]) -> Iterable[Tensor]:
