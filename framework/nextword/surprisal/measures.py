@@ -44,6 +44,8 @@ class Scoring:
             By default, unless the model was trained on raw text.
         spaces: Whether the model reads spaces between Chinese, Japanese or Thai words. By default, if it predicts them.
         boundary: For a subword model, charge the end of a word to that word, and not to the next one.
+        chat: Score each line as a chat model's reply to `prompt`, in the model's own template.
+        prompt: The user's message, with `chat`.
     """
 
     unit: Unit = "word"
@@ -54,10 +56,14 @@ class Scoring:
     respell: bool | None = None
     spaces: bool | None = None
     boundary: bool = True
+    chat: bool = False
+    prompt: str | None = None
 
     def __post_init__(self) -> None:
         require(self.unit in get_args(Unit), f"unit must be word, character or token, not {self.unit}.")
         require_positive(top=self.top)
+        require(self.chat == (self.prompt is not None), "--chat true and --prompt need each other.")
+        require(not (self.chat and self.carry), "Leave out --carry: with --chat, each line is a separate reply.")
         require(not isinstance(self.base, str), f"base must be a number, such as 2 or math.e, not {self.base!r}.")
         self.extras: list[str] = []  # the measures besides surprisal and entropy, each once
         for typed in listed(self.measures):
@@ -81,7 +87,9 @@ class Surprisal:
 
     def __init__(self, task: LanguageModel, segment: int, scoring: Scoring) -> None:
         self.scoring = scoring
-        self.scorer = Scorer(task, segment, scoring.carry, scoring.base, ranks="rank" in scoring.extras)
+        self.scorer = Scorer(
+            task, segment, scoring.carry, scoring.base, ranks="rank" in scoring.extras, prompt=scoring.prompt
+        )
         self.tokenizer = tokenizer = self.scorer.tokenizer
         self.respell = None
         if isinstance(tokenizer, Word) and (is_preprocessed(tokenizer) if scoring.respell is None else scoring.respell):
@@ -110,23 +118,27 @@ class Surprisal:
 
     def _cut(self, number: int, text: str, pieces: list[Span] | None = None) -> Line:
         """Cut a text into the units that the options ask for, or into `pieces`."""
-        unit = self.scoring.unit if pieces is None else "piece"
+        scoring = self.scoring
+        unit = scoring.unit if pieces is None else "piece"
         spans = character_spans(text) if unit == "character" else pieces
         expects_no_spaces = bool(CJK_OR_THAI.search(text)) and not self._expects_spaces
         # In a text whose words nobody has set apart, any spaces are the author's, and the model reads them.
         unsegmented = pieces is None and is_unsegmented(text)
-        hide_spaces = expects_no_spaces and not unsegmented
+        verbatim = scoring.chat and pieces is None and scoring.spaces is not False  # a reply, as it was written
+        hide_spaces = expects_no_spaces and not (unsegmented or verbatim)
         # Respelling is for whole words, and leaves a text alone if the model knows them all.
         can_respell = self.respell and unit != "character" and not hide_spaces
         respell = self.respell if can_respell and self.tokenizer.unknown_pieces(normalize(text)) else None
-        line = Line(number, text, self.tokenizer, unsegmented and unit == "word", spans, hide_spaces, respell)
+        line = Line(number, text, self.tokenizer, unsegmented and unit == "word", spans, hide_spaces, respell, verbatim)
 
         if unit == "token":
             line.cut_into_tokens(self.tokenizer)
-        elif not self.scoring.boundary:
+        elif not scoring.boundary:
             line.corrected = [False] * len(line.units)
         elif expects_no_spaces and CJK_OR_THAI.search(text.rstrip()[-2:]):
             line.corrected[-1] = False  # no other word of such a text is charged for its end, so neither is the last
+        if scoring.carry and text.strip():
+            self.tokenizer = self.tokenizer.continuing()
         return line
 
     @cached_property

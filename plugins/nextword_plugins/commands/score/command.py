@@ -11,6 +11,7 @@ from jsonargparse import Namespace
 from nextword.cli.loading import model_parser, parse_apart
 from nextword.config.options import options_of
 from nextword.config.parser import Parser
+from nextword.data.columns import Role
 from nextword.data.records import is_table, is_workbook
 from nextword.data.stimuli import Stimuli
 from nextword.data.text import read_lines
@@ -20,7 +21,10 @@ from nextword.runs.model import model_loaders
 from nextword.surprisal.measures import Scoring
 from nextword.surprisal.table import ScoreTable
 from nextword.tables import row_writer
+from nextword_plugins.commands.score.replies import ReplyTable
 from nextword_plugins.sheets import require_workbook
+
+ANY_PROMPT = "Hello."  # stands in until a row's own prompt is read
 
 
 def _parser() -> Parser:
@@ -35,6 +39,7 @@ def _parser() -> Parser:
     add("--accept", type=str | None, help="What looks like a slip in the table and is meant, as in NA,alone.")
     add("--encoding", type=str | None, help="The input's encoding, if not UTF-8 or UTF-16.")
     parser.add_class_arguments(Scoring, skip={"base", "measures"}, as_group=False)
+    add("--prompt_column", type=str | None, help="With --chat, the column that has each row's prompt.")
     add("--measures", type=str | None, help="More columns, of probability,rank,entropy_reduction,top.")
     add("--base", type=str, default="2", help="The base of the logarithm: 2 for bits, e for nats, or 10.")
     add("--totals", type=bool, default=False, help="Give one row for each line, not for each word.")
@@ -54,11 +59,14 @@ def score(arguments: list[str], out: IO[str]) -> None:
     base = options.base
     require(base == "e" or base.replace(".", "", 1).isdecimal(), f"--base must be a number or e, not {base}.")
     options.base = math.e if base == "e" else float(base)
+    if options.prompt_column:
+        _check_prompt_column(options)
+        options.prompt = ANY_PROMPT
     scoring = Scoring(**{field.name: options[field.name] for field in fields(Scoring)})
     _refuse_unused(options, scoring, {option.name for option in options_of(arguments)})
     loaders = model_loaders(models or [options.ckpt_path], [*map(str, overrides)], options.device)
 
-    names_columns = bool(options.column or options.group or options.order)
+    names_columns = bool(options.column or options.group or options.order or options.prompt_column)
     tabular = names_columns or is_table(options.input) or is_workbook(options.input)
     stimuli = _read_table(options) if tabular else _read_text(options)
     plot = None
@@ -67,7 +75,8 @@ def score(arguments: list[str], out: IO[str]) -> None:
 
         plot = Plot(options.plot, stimuli, options.condition, options.region)
         require_no_input(plot.path, "--plot", [options.input, options.ckpt_path, *models])
-    table = ScoreTable(stimuli, scoring, loaders, bool(models), options.totals, options.blank_lines, tabular)
+    table_class = ReplyTable if options.prompt_column else ScoreTable
+    table = table_class(stimuli, scoring, loaders, bool(models), options.totals, options.blank_lines, tabular)
 
     def arrange(model: str, input_cells: Sequence[object], score_cells: Sequence[object]) -> list[object]:
         cells = [*input_cells, *score_cells] if stimuli.grouped else [*score_cells, *input_cells]
@@ -113,8 +122,17 @@ def _refuse_unused(options: Namespace, scoring: Scoring, typed: set[str]) -> Non
         require(draws_regions or not options[name], f"--{name} needs --plot and --group.")
 
 
+def _check_prompt_column(options: Namespace) -> None:
+    require(options.chat, "--prompt_column needs --chat true.")
+    require(options.column, "--prompt_column needs --column, for the replies.")
+    for name in "prompt", "group", "order":
+        require(options[name] is None, f"Leave out --{name}: with --prompt_column, each row is a prompt and its reply.")
+
+
 def _read_table(options: Namespace) -> Stimuli:
     roles = Stimuli.roles(options.column, options.group, options.order, "--")
+    if options.prompt_column:
+        roles.append(Role("prompt", "--prompt_column", options.prompt_column))
     return Stimuli.read(options.input, roles, "--", options.accept, encoding=options.encoding, sheet=options.sheet)
 
 
