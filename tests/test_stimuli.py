@@ -344,6 +344,11 @@ def test_rows_are_joined_as_the_sentence_was_written(cut):
     assert joined([piece.strip() for piece in cut.split("|")])[0] == cut.replace("|", "")
 
 
+def test_a_word_that_is_broken_at_a_hyphen_is_joined():
+    cut = "a| well-|known| pre-| and| post-|war| state-|of-|the-|art| -| owl"
+    assert joined([piece.strip() for piece in cut.split("|")])[0] == cut.replace("|", "")
+
+
 def test_an_item_counts_once_in_a_figure_of_one_factor(trained, monkeypatch):
     drawn, figure = [], RegionProfile.figure
     monkeypatch.setattr(RegionProfile, "figure", lambda self, name: drawn.extend(self.rows()) or figure(self, name))

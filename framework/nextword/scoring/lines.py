@@ -15,6 +15,9 @@ READ_AS_SPACE = re.compile("[\n\u00a0\u2007\u202f]")  # a line feed, and the no-
 # Punctuation and clitics that take no space before them, and punctuation that takes none after it.
 CLOSING = re.compile(r"(?:[,.;:!?)\]}%”’»…]+|['’](?:s|re|ve|ll|d|m)|n['’]t)(?!\w)")
 OPENING = tuple("([{“‘„")
+# A hyphen that ends a piece breaks a word, unless it hangs before a conjunction, as in "pre- and post-war".
+BROKEN_WORD = re.compile(r"\w[-‐‑]\Z")
+CONJUNCTION = re.compile(r"(?:and|or|nor|to|but|und|oder|bis|bzw|sowie|en|of|och|og|eller|ja|tai|et|ou)(?![\w‐‑-])")
 
 # The scripts that put no spaces between words, with their punctuation and their rarer characters.
 _CJK_OR_THAI = UNSPACED.pattern[1:-1] + "\u3001-\u303f\uff01-\uff65\U00020000-\U0003ffff"
@@ -151,7 +154,8 @@ def character_spans(text: str) -> list[Span]:
 def joined(pieces: Sequence[str]) -> tuple[str, list[Span]]:
     """Join words or regions into one text, and return it with the span of each piece.
 
-    A space goes between two pieces, except after opening punctuation and before closing punctuation or a clitic.
+    A space goes between two pieces, except after opening punctuation and before closing punctuation or a clitic,
+    and within a word that is broken at a hyphen.
     """
     text = ""
     spans = []
@@ -159,7 +163,8 @@ def joined(pieces: Sequence[str]) -> tuple[str, list[Span]]:
     after_opening = True  # the first piece takes no space either
     for piece in pieces:
         closes = CLOSING.match(piece) or (in_quotes and re.match(r'"(?!\w)', piece))
-        if not (after_opening or closes):
+        continues_word = BROKEN_WORD.search(text[-2:]) and piece[0].isalnum() and not CONJUNCTION.match(piece)
+        if not (after_opening or closes or continues_word):
             text += " "
         start = len(text)
         text += piece
