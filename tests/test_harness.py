@@ -303,3 +303,18 @@ def test_a_pretrained_vocabulary_is_read_as_in_training(context, corpus):
     tuned, original = HarnessLM(library.load("tuned")), HarnessLM(library.load(source))
     assert (tuned.max_length, tuned.eot_token_id) == (32, original.eot_token_id)
     assert tuned.tok_encode(TEXT) == original.tok_encode(TEXT)
+
+
+@pytest.mark.parametrize("model", ["lstm", "transformer-xl"])
+def test_a_shared_context_is_read_once(trained, model, monkeypatch):
+    harness = HarnessLM(library.load(trained(model)))
+    contexts = [TEXT, "the owl sees", "a red fox", "the old hen sees a"]
+    requests = asked(*((context, choice) for context in contexts for choice in (" a", " the hen", " the old barn")))
+    one_by_one = [harness.loglikelihood([request])[0] for request in requests]
+    tokens_read = []
+    step = harness.task.step
+    monkeypatch.setattr(harness.task, "step", lambda ids, state: tokens_read.append(ids.numel()) or step(ids, state))
+    together = harness.loglikelihood(requests)
+    assert [value for value, _ in together] == pytest.approx([value for value, _ in one_by_one], abs=1e-4)
+    assert [greedy for _, greedy in together] == [greedy for _, greedy in one_by_one]
+    assert sum(tokens_read) <= sum(len(harness.tok_encode(context)) for context in contexts) + 3 * len(requests)

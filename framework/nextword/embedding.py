@@ -1,7 +1,7 @@
 """Computes a vector for each word or line, from any layer of a language model.
 
 Each line is read separately, as `score` reads it. A token's vector is a layer's output once that token is read.
-The markers of a line's start and end belong to no word, and are left out.
+The markers of a line's start and end belong to no word, and are left out. A masked model pools its own states.
 """
 
 from collections import defaultdict
@@ -20,7 +20,7 @@ from nextword.data.unknown import OOVCounter
 from nextword.decoding import Cursor
 from nextword.diagnostics import warn
 from nextword.errors import require
-from nextword.language_model import LanguageModel
+from nextword.language_model import LanguageModel, MaskedModel
 from nextword.machine import float32
 from nextword.scoring.lines import is_unsegmented
 from nextword.scoring.scorer import BATCH, Line, by_length, read_ahead
@@ -29,15 +29,18 @@ READ_AHEAD = 20_000  # tokens that are sorted by length at a time
 MAX_WORD_LENGTH = 100  # characters; in a NumPy array, every word takes the room of the longest
 NO_ROW = -1  # in place of a row's index, for a token that is not pooled
 Unit = Literal["line", "word"]
-Pooling = Literal["mean", "last"]
+Pooling = Literal["mean", "last", "cls"]
 
 
 class Embedder:
     """Pools the vectors of each line's tokens, or of each word's. Layer 0 is the embedding, and `depth` the last."""
 
-    def __init__(self, task: LanguageModel, segment: int, unit: Unit = "line", pooling: Pooling = "mean") -> None:
+    def __init__(self, task: LanguageModel, segment: int, unit: Unit = "line", pooling: Pooling | None = None) -> None:
         require(unit in ("line", "word"), f"unit must be line or word, not {unit}.")
-        require(pooling in ("mean", "last"), f"pooling must be mean or last, not {pooling}.")
+        has_cls = isinstance(task, MaskedModel) and unit == "line"
+        is_known = pooling in (None, "mean", "last") or (pooling == "cls" and has_cls)
+        require(is_known, f"pooling must be mean or last, or cls for a masked model's lines, and not {pooling}.")
+        require(task.reads_lines, f"{type(task).__name__} is no model of running text, so it has no such vectors.")
         is_neural = list(task.backbone.parameters()) or task.lexicon.word_vectors() is not None
         require(is_neural, f"{type(task).__name__} is a model of n-grams, so it has no vectors for words or lines.")
         self.task = task
@@ -48,6 +51,8 @@ class Embedder:
     @cached_property
     def widths(self) -> list[int]:
         """The width of each layer's vectors."""
+        if isinstance(self.task, MaskedModel):
+            return [vectors.size(1) for vectors in self.task.vectors([], None, self.unit, self.pooling)]
         cursor = Cursor.at_start(self.task, self.segment, 1)
         outputs = self._layer_outputs(cursor, torch.tensor([[self.task.tokenizer.bos]]))
         return [output.size(2) for output in outputs]
@@ -66,6 +71,8 @@ class Embedder:
         """Return the vectors [rows,width] for each of these layers, in the lines' order. A row of no tokens is NaN."""
         tokenizer = self.task.tokenizer
         units = list(map(self.units, lines))
+        if isinstance(self.task, MaskedModel):
+            return self.task.vectors(units, layers, self.unit, self.pooling)
         *first_rows, row_count = accumulate(map(len, units), initial=0)
         tokens = [[tokenizer.bos, *chain(*line_units)] for line_units in units]
         lengths = list(map(len, tokens))
@@ -96,7 +103,7 @@ class Embedder:
         """Return the row that each token of a line is pooled into, beginning with <bos>."""
         rows = [NO_ROW]
         for row, unit in enumerate(units, first_row):
-            rows += [row if self.pooling == "mean" else NO_ROW] * len(unit)
+            rows += [NO_ROW if self.pooling == "last" else row] * len(unit)
             if unit:
                 rows[-1] = row  # either pooling uses the last token
         return rows
@@ -121,21 +128,23 @@ class Embedder:
 
 
 def embed(
-    embedder: Embedder, texts: Iterable[str], layer: int | None = None, center: bool = False
+    embedder: Embedder, texts: Iterable[str], layer: int | Sequence[int] | None = None, center: bool = False
 ) -> dict[str, np.ndarray]:
     """Return the arrays that `nextword embed` writes: "vectors", and labels such as "line" for each of their rows."""
     task = embedder.task
     depth = embedder.depth
-    if layer is None:
-        layer = depth
-    require(-depth - 1 <= layer <= depth, f"This model has the layers 0 (the embedding) to {depth}, and not {layer}.")
+    layers = np.atleast_1d(depth if layer is None else layer).tolist()
+    is_known = layers and all(-depth - 1 <= number <= depth for number in layers)
+    require(is_known, f"This model has the layers 0 (the embedding) to {depth}, and not {layer}.")
+    width, *other_widths = {embedder.widths[number] for number in layers}
+    require(not other_widths, f"The layers {layer} differ in width, so they cannot be averaged.")
 
     buffer = bytearray()  # which grows in place, so the vectors are never held twice
     labels: dict[str, list[int | str]] = defaultdict(list)
     unknown = OOVCounter(task.tokenizer)
     for lines in read_ahead(_cut_lines(embedder, texts), READ_AHEAD):
         unknown.add(["\n".join("".join(line.unit_texts) for line in lines)])
-        buffer += embedder(lines, [layer])[0].numpy().tobytes()
+        buffer += torch.stack(embedder(lines, layers)).mean(0).numpy().tobytes()
         for line in lines:
             for unit, (start, end) in zip(embedder.units(line), line.spans, strict=False):
                 labels["line"].append(line.number)
@@ -146,7 +155,7 @@ def embed(
                     labels["end"].append(end)
     warn_of_unknown_counts(task, unknown, "the input", scored=False)
 
-    vectors = np.frombuffer(buffer, np.float32).reshape(-1, embedder.widths[layer])
+    vectors = np.frombuffer(buffer, np.float32).reshape(-1, width)
     arrays = {name: np.array(values) for name, values in labels.items()}
     empty = np.isnan(vectors[:, 0])
     require(not empty.all(), "The input has no words.")

@@ -1,6 +1,6 @@
 """The language-modelling task: the lexicon embeds tokens, the backbone reads them, the lexicon predicts the next."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch import Tensor, nn
@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from nextword import registry
 from nextword.contracts import Backbone, Lexicon, Output, Prediction, State
 from nextword.data.batches import Batch
-from nextword.errors import require_positive
+from nextword.errors import UserError, require_positive
 from nextword.task import Task, Weights
 
 
@@ -69,3 +69,28 @@ class LanguageModel(Task):
         # The output layer is the costly part, so it sees only the N real positions.
         nll, total = self.lexicon.losses(batch.real(output.hidden), batch.real(batch.targets))  # [N], and its sum
         return Prediction(**vars(output), batch=batch, nll=batch.spread(nll), total=total, initial=state)
+
+
+class MaskedModel(LanguageModel):
+    """A model that reads whole lines in both directions. It has no state, and cannot go on from a prefix."""
+
+    offers: tuple[str, ...] = ("lexicon",)
+
+    method: str
+    """What its scores are called in every output, since they are no log-probabilities."""
+
+    def masked_states(self, texts: Sequence[str], skipped: Sequence[int] | None = None) -> list[Tensor]:
+        """Return for each text the states [T,H] that predict its T tokens, each computed with its token hidden.
+
+        `skipped` says for each text how many of its first tokens are only context.
+        """
+        raise NotImplementedError
+
+    def vectors(
+        self, lines: Sequence[list[list[int]]], layers: Sequence[int] | None, unit: str, pooling: str | None
+    ) -> list[Tensor]:
+        """Do the work of `Embedder`. A line is the tokens of each of its units, and None stands for all layers."""
+        raise NotImplementedError
+
+    def step(self, tokens: Tensor, state: State = None) -> Output:
+        raise UserError("This needs a model that predicts the next token, and a masked model reads in both directions.")

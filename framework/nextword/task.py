@@ -31,7 +31,7 @@ Weights = dict[str, Tensor]  # by parameter name
 T = TypeVar("T")
 
 # How an error message describes each entry of a plugin's `needs`.
-NEEDS = {"lexicon": "predict words", "text": "read running text", "source": "translate"}
+NEEDS = {"lexicon": "predict words", "text": "read running text from left to right", "source": "translate"}
 
 
 class Task(LightningModule):
@@ -171,6 +171,11 @@ class Task(LightningModule):
     @property
     def built(self) -> bool:
         return hasattr(self, "tokenizer")
+
+    @property
+    def reads_lines(self) -> bool:
+        """Whether it is a language model of the user's text, in one direction or in both."""
+        return "lexicon" in self.offers and issubclass(self.data_class, TextData)
 
     @property
     def data(self) -> Any:

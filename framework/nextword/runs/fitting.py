@@ -203,7 +203,7 @@ class Fitting:
         trainer = self.cli.trainer
         task = self.cli.model
         data = self.cli.datamodule
-        built_in = "the built-in corpus" if "text" in task.offers else f"what {type(data).__name__} draws"
+        built_in = "the built-in corpus" if task.reads_lines else f"what {type(data).__name__} draws"
         size = f"{len(data.split('train')):,} targets, with a vocabulary of {len(task.tokenizer):,}"
         inform(f"Training in {self.folder} on {data.path or built_in}: {size}.")
         try:

@@ -80,7 +80,7 @@ class Model:
 
     @property
     def language_model(self) -> LanguageModel:
-        if "text" not in self.task.offers:
+        if not self.task.reads_lines:
             raise UserError(f"{type(self.task).__name__} is no model of running text. Use `predict`.")
         return self.task
 
@@ -156,8 +156,8 @@ class Model:
         self,
         text: str | Iterable[str],
         unit: Unit = "line",
-        layer: int | None = None,
-        pooling: Pooling = "mean",
+        layer: int | Sequence[int] | None = None,
+        pooling: Pooling | None = None,
         center: bool = False,
     ) -> dict[str, np.ndarray]:
         """Return the arrays of `nextword embed`: "vectors" [rows,width], and each row's "line" and "word".
@@ -165,8 +165,9 @@ class Model:
         Args:
             text: A string, or its lines.
             unit: What gets a vector. A blank line gets NaN.
-            layer: 0 is the embedding, and -2 the last but one. By default the last.
-            pooling: The mean over a unit's tokens, or its last token.
+            layer: 0 is the embedding, and -2 the last but one. Several are averaged. By default the last.
+            pooling: The mean over a unit's tokens, its last token, or a masked model's cls. By default the mean, or
+                what a sentence model was trained with.
             center: Take away the mean of all the rows.
         """
         embedder = Embedder(self.language_model, self.segment, unit, pooling)

@@ -16,6 +16,7 @@ from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from nextword.advice import warn_of_forgetting, warn_of_unknown_counts
 from nextword.data.batches import Batch
@@ -23,7 +24,7 @@ from nextword.data.tokenizers import lone_space
 from nextword.data.unknown import OOVCounter
 from nextword.decoding import Cursor, common_prefix, read_shared
 from nextword.errors import require
-from nextword.language_model import LanguageModel
+from nextword.language_model import LanguageModel, MaskedModel
 from nextword.machine import float32
 from nextword.scoring.lines import Line
 
@@ -149,6 +150,8 @@ class Scorer:
             prompt: Each line is a chat model's reply to this.
         """
         require(base > 1, f"The base of the logarithm must be greater than 1, not {base}.")
+        is_masked = isinstance(task, MaskedModel)
+        require(not (carry and is_masked), "A masked model reads each line by itself, so leave out carry.")
         self.task = task
         self.segment = segment
         self.carry = carry
@@ -265,6 +268,8 @@ class Scorer:
 
     def _read_separately(self, lines: list[Line]) -> dict[Line, Tensor]:
         """Read each line from a fresh state, in batches."""
+        if isinstance(self.task, MaskedModel):
+            return self._read_masked(self.task, lines)
         space = [] if self.space is None else [self.space]  # see `__init__`
         line_inputs = {line: line.context + line.tokens[:-1] + space for line in lines}
         figures: dict[Line, Tensor] = {}
@@ -275,6 +280,18 @@ class Scorer:
             for line, table in zip(group, read(inputs, targets), strict=True):
                 figures[line] = table[len(line.context) - 1 :]
         return figures
+
+    @torch.inference_mode()
+    @float32()
+    def _read_masked(self, task: MaskedModel, lines: list[Line]) -> dict[Line, Tensor]:
+        """Predict each token from the rest of its line. The line's end is not predicted, and its figures are 0."""
+        if not lines:
+            return {}
+        hidden = torch.cat(task.masked_states(["".join(line.unit_texts) for line in lines]))
+        tokens = [token for line in lines for token in line.tokens[:-1]]
+        figures = self._figures_in_blocks(hidden, torch.tensor(tokens, dtype=torch.long, device=task.device)).cpu()
+        tables = figures.split([len(line.tokens) - 1 for line in lines])
+        return {line: F.pad(table, (0, 0, 0, 1)) for line, table in zip(lines, tables, strict=True)}
 
     def _read_padded(self, inputs: list[list[int]], targets: list[list[int]]) -> Iterable[Tensor]:
         """Read the rows side by side. Each row's figures go on into its padding."""
@@ -329,9 +346,11 @@ class Scorer:
         tables = []
         for inputs, targets in zip(batch.inputs.split(BATCH, 1), batch.targets.split(BATCH, 1), strict=True):
             hidden = cursor.read(inputs).flatten(0, 1)
-            blocks = list(map(self._token_figures, hidden.split(self.block), targets.flatten().split(self.block)))
-            tables.append(torch.cat(blocks).view(*targets.shape, FIGURES))
+            tables.append(self._figures_in_blocks(hidden, targets.flatten()).view(*targets.shape, FIGURES))
         return torch.cat(tables, 1).cpu()
+
+    def _figures_in_blocks(self, hidden: Tensor, targets: Tensor) -> Tensor:
+        return torch.cat(list(map(self._token_figures, hidden.split(self.block), targets.split(self.block))))
 
     def _token_figures(self, hidden: Tensor, targets: Tensor, positions: Tensor | None = None) -> Tensor:
         """Return the `TokenFigures` of `targets` [n] as a tensor [n,FIGURES], in nats.

@@ -12,7 +12,7 @@ from nextword.data.stimuli import listed
 from nextword.data.text import normalize
 from nextword.data.tokenizers import Word
 from nextword.errors import require, require_positive, suggest
-from nextword.language_model import LanguageModel
+from nextword.language_model import LanguageModel, MaskedModel
 from nextword.scoring.continuations import Continuations
 from nextword.scoring.lines import CJK_OR_THAI, Line, Span, character_spans, is_unsegmented, joined
 from nextword.scoring.scorer import Row, ScoredLine, Scorer
@@ -87,6 +87,9 @@ class Surprisal:
 
     def __init__(self, task: LanguageModel, segment: int, scoring: Scoring) -> None:
         self.scoring = scoring
+        self.method = task.method if isinstance(task, MaskedModel) else None  # if its figures are no surprisal
+        for measure in {"top", "entropy_reduction"}.intersection(scoring.extras):
+            require(not self.method, f"The measure {measure} needs a model that reads from left to right.")
         self.scorer = Scorer(
             task, segment, scoring.carry, scoring.base, ranks="rank" in scoring.extras, prompt=scoring.prompt
         )
@@ -178,4 +181,4 @@ class Surprisal:
                     row["entropy_reduction"] = max(0.0, row["entropy"] - scored.rows[index + 1].entropy)
                 if choices:
                     row["top"] = " | ".join(f"{word} {exp(log_prob):.4g}" for log_prob, word in choices[index])
-        return rows
+        return rows[:-1] if self.method else rows  # a masked model does not predict the line's end

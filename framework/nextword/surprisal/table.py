@@ -82,12 +82,16 @@ class ScoreTable:
             if self.long:
                 log.info(printable(f"Scoring with {model}."))
             surprisal = Surprisal(*load_model(), self.scoring)
+            if surprisal.method and self.long:
+                model = f"{model} ({surprisal.method})"
+            elif surprisal.method:
+                self.own = [*self.own, "scored_by"]
             if self.stimuli.grouped:
                 rows = self.stimuli.in_input_order(self._score_groups(surprisal, model, watch))
             else:
                 rows = self._score_lines(surprisal, model, watch)
             for piece, figures in rows:
-                yield model, piece, figures
+                yield model, piece, figures | {"scored_by": surprisal.method}
             del surprisal, rows  # so that two models are never in memory together
 
     def _score_groups(self, surprisal: Surprisal, model: str, watch: Watcher) -> Iterator[tuple[Piece, Figures]]:
@@ -108,7 +112,7 @@ class ScoreTable:
         to_score, to_report = tee(chain(first_pieces, pieces))
         texts = (piece.text for piece in to_score)
         for rows, piece in zip(surprisal.of_lines(texts, self.blank_lines), to_report, strict=True):
-            words = rows[:-1]  # without <eos>
+            words = rows if surprisal.method else rows[:-1]  # without <eos>
             watch(model, [piece], words)
             if not rows and self.tabular:
                 yield piece, {"line": piece.number}

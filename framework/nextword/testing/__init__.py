@@ -18,12 +18,14 @@ from lightning.pytorch.utilities.seed import isolate_rng
 
 from nextword.config.catalogue import kind
 from nextword.errors import require
+from nextword.language_model import MaskedModel
 from nextword.testing import (
     adapters,
     encoders,
     exporters,
     importers,
     language,
+    masked,
     optimizing,
     probes,
     regularizers,
@@ -49,6 +51,7 @@ SUITES = {
     "backbone": MODEL_SUITE,
     "lexicon": MODEL_SUITE,
     "model": MODEL_SUITE,
+    "masked": Suite([trains], masked.MASKED_CHECKS),
     # The backbone under a regularizer is not being checked, so a short text is enough.
     "regularizer": Suite([trains], [*language.MODEL_CHECKS, *regularizers.REGULARIZER_CHECKS], 24),
     "adapter": Suite([adapters.adapts_a_text], adapters.ADAPTER_CHECKS),
@@ -77,7 +80,7 @@ def check(plugin: type, width: int = 40, *, check_length: int | None = None, **s
     `length=N` is the longest text to try. If the plugin itself has a setting `length`, that goes to the plugin,
     and `check_length=N` sets the longest text.
     """
-    suite = SUITES[kind(plugin)]
+    suite = SUITES["masked" if issubclass(plugin, MaskedModel) else kind(plugin)]
     if check_length is None and not _takes_setting(plugin, "length"):
         check_length = settings.pop("length", None)
     length = suite.length if check_length is None else check_length

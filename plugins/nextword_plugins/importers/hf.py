@@ -12,7 +12,7 @@ from nextword.errors import require
 from nextword.privacy import names_only
 from nextword.types import Config
 from nextword_plugins.hub import Source
-from nextword_plugins.importers import transfo_xl
+from nextword_plugins.importers import hf_masked, transfo_xl
 from nextword_plugins.importers.hf_tokenizer import SAMPLE, load_tokenizer
 from nextword_plugins.models.pretrained import Pretrained, Reader, tiny
 from nextword_plugins.tokenizers.pretrained import HFTokenizer
@@ -51,6 +51,9 @@ class HF(Importer):
         )
         if hf_config.get("model_type") == "transfo-xl":  # which transformers has dropped
             return transfo_xl.read(files.folder or _fetch(files, transfo_xl.WEIGHTS, transfo_xl.VOCABULARIES))
+        if hf_masked.is_masked(hf_config):
+            require(self.default, f"{files.name} is a masked model, so import it as hf:{source}.")
+            return hf_masked.read(files)
         original = _load_causal_model(files, hf_config)
         tokenizer = load_tokenizer(files, original)
         text_config = original.config.get_text_config()

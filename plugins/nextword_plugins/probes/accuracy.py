@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from statistics import mean
 from typing import TYPE_CHECKING
 
+from nextword import Findings, LanguageModel
+from nextword.language_model import MaskedModel
 from nextword.types import Record
 
 if TYPE_CHECKING:
@@ -54,3 +56,12 @@ def draw_accuracy(rows: list[Record], label_column: str, unit: str, chance: floa
     axes.set(xlim=(0, 1), ylim=(len(rows) - 0.4, -0.6), xlabel=f"share of {unit}")
     figure.legend(loc="outside upper right", ncols=3)
     return figure
+
+
+def label_method(task: LanguageModel, findings: Findings) -> None:
+    """Say in the notes, and in each row of the sheets, if the scores are a masked model's and so no surprisals."""
+    if isinstance(task, MaskedModel):
+        findings.notes.append(f"The sentences are scored by {task.method}, which is no probability.")
+        for rows in findings.sheets.values():
+            for row in rows:
+                row["scored_by"] = task.method

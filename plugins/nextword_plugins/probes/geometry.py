@@ -18,6 +18,7 @@ from nextword.data.text import normalize
 from nextword.data.vectors import read_vectors
 from nextword.decoding import Cursor
 from nextword.errors import require
+from nextword.language_model import MaskedModel
 from nextword_plugins.probes import isotropy
 from nextword_plugins.probes.cones import UNSEEN, band_title, draw_cones, frequency_bands
 from nextword_plugins.probes.passages import SplitName, passages, spread
@@ -117,7 +118,7 @@ class Geometry(Probe):
                 min(space.vectors.shape) > 1,
                 f"Geometry needs at least two vectors of two dimensions, and {name} is smaller.",
             )
-        if "text" not in task.offers:
+        if not task.reads_lines:
             require(not self.sentence_lines, "Only a model of running text has sentence vectors.")
             require(not self.ranks, "Only a model of running text takes --probe.ranks.")
 
@@ -151,7 +152,7 @@ class Geometry(Probe):
             if self.sentence_lines:
                 warn_of_unknown(task, self.sentence_lines, str(self.sentences))
                 describe_sentences(task, data.segment, self.sentence_lines, findings)
-            elif "hidden states" in findings.tables and "text" in task.offers:
+            elif "hidden states" in findings.tables and task.reads_lines:
                 describe_sentences(task, data.segment, lines_of_split(data, self.split, self.tokens), findings)
         except UserError as error:
             findings.notes.append(f"The sentence vectors are not measured: {error}")
@@ -166,7 +167,7 @@ class Geometry(Probe):
             return unsorted_space(task.tokenizer, vectors, data.split(self.ranks).tokens)
         if task.tokenizer.sorted_by_frequency:
             return Space(task.tokenizer.labels(), vectors)
-        if self.tokens and "text" in task.offers:
+        if self.tokens and task.reads_lines:
             with suppress(UserError):  # the note on the hidden states gives the reason
                 text = data.split(self.split).tokens
         space = unsorted_space(task.tokenizer, vectors, text)
@@ -224,6 +225,9 @@ class Geometry(Probe):
         """Return hidden states from all over the split, read as `test` reads it: as a stream, or by sentences."""
         warn_of_unknown_in_split(task, data, self.split)
         size = min(self.tokens, len(data.split(self.split)))
+        if isinstance(task, MaskedModel):
+            lines = [task.tokenizer.encode(line)[:, None].tolist() for line in lines_of_split(data, self.split, size)]
+            return task.vectors(lines, [-1], "word", None)[0]  # each token is a unit
         if data.context == "stream":
             length = min(size, PASSAGE)
             tokens = passages(data, self.split, size // length, length).to(task.device)

@@ -14,25 +14,29 @@ from statistics import fmean
 from typing import Self
 
 import torch
+from tqdm import tqdm
 
 from nextword import Batch, Findings, LanguageModel, Probe, TextData
 from nextword.advice import warn_of_forgetting, warn_of_unknown
 from nextword.data.text import normalize
 from nextword.decoding import Cursor, read_shared
-from nextword.errors import require_positive
+from nextword.errors import require, require_positive
+from nextword.language_model import MaskedModel
 from nextword.scoring import by_prefix
 from nextword.types import Record
-from nextword_plugins.probes.accuracy import draw_accuracy, with_interval
+from nextword_plugins.probes.accuracy import draw_accuracy, label_method, with_interval
 from nextword_plugins.probes.pairs import Pair, read_pairs
 from nextword_plugins.probes.trees import penn_spelling
 from nextword_plugins.sheets import require_workbook
 
+SENTENCES_AT_ONCE = 500  # for a masked model
 TIE = 1e-5  # nats; a smaller difference is rounding
 
 
 class MinimalPairs(Probe):
     """Whether the model prefers the grammatical sentence of a pair, by construction (Marvin & Linzen, 2018)."""
 
+    needs = ("lexicon",)
     panels = ("accuracy",)
     pictures = ("accuracy",)
 
@@ -91,6 +95,7 @@ class MinimalPairs(Probe):
         return samples
 
     def check(self, task: LanguageModel) -> None:
+        require(task.reads_lines, f"MinimalPairs is for models of running text, and {type(task).__name__} is none.")
         assert self.constructions  # reads the files, so that an error in them shows before training
 
     def _spell(self, text: str) -> str:
@@ -103,7 +108,10 @@ class MinimalPairs(Probe):
         pairs = list(chain(*self.constructions.values()))
         texts = [self._spell(text) for pair in pairs for text in (pair.good, pair.bad)]
         encoded = [(*tokenizer.encode(text).tolist(), tokenizer.eos) for text in texts]
-        loss = sentence_losses(task, segment, set(encoded))
+        if isinstance(task, MaskedModel):
+            loss = pseudo_losses(task, dict(zip(encoded, texts, strict=True)))
+        else:
+            loss = sentence_losses(task, segment, set(encoded))
         warn_of_unknown(task, texts, "the pairs")
         warn_of_forgetting(task, segment, max(map(len, encoded)))
         rows = []
@@ -129,6 +137,7 @@ class MinimalPairs(Probe):
             "All figures are shares of the pairs, and means over constructions, with a 95% interval over the pairs. "
             "A tie counts as wrong. Coverage is the share without an unknown word."
         )
+        label_method(task, findings)
         return findings
 
 
@@ -176,4 +185,17 @@ def sentence_losses(task: LanguageModel, segment: int, rows: set[tuple[int, ...]
             hidden = batch.real(Cursor(task, segment, task.start(batch)).read(batch.inputs))
         nll = batch.spread(task.lexicon.nll(hidden, batch.real(batch.targets)))
         totals |= zip(group, nll.double().sum(1).tolist(), strict=True)
+    return totals
+
+
+def pseudo_losses(task: MaskedModel, texts: dict[tuple[int, ...], str]) -> dict[tuple[int, ...], float]:
+    """Like `sentence_losses`, with the pseudo-log-likelihood of each row's text. It does not predict the row's end."""
+    totals: dict[tuple[int, ...], float] = {}
+    rows = list(texts)
+    for start in tqdm(range(0, len(rows), SENTENCES_AT_ONCE), unit="batch", leave=False, disable=None):
+        group = rows[start : start + SENTENCES_AT_ONCE]
+        hidden = torch.cat(task.masked_states([texts[row] for row in group]))
+        targets = torch.tensor([token for row in group for token in row[:-1]], dtype=torch.long, device=task.device)
+        by_row = task.lexicon.nll(hidden, targets).cpu().double().split([len(row) - 1 for row in group])
+        totals |= {row: nll.sum().item() for row, nll in zip(group, by_row, strict=True)}
     return totals

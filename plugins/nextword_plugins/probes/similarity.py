@@ -1,10 +1,10 @@
 """Word similarity as people rated it, as in WordSim-353 and SimLex-999, against the cosines of word vectors."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import dropwhile
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,6 +16,8 @@ from nextword.data.text import normalize
 from nextword.errors import UserError, require
 from nextword_plugins.comments import without_comments
 
+WORDS = "word1, w1, word a, first word, first, term1", "word2, w2, word b, second word, second, term2"
+SENTENCES = "sentence1, s1, sentence a, text1, text a, first", "sentence2, s2, sentence b, text2, text b, second"
 SCORES = "score, similarity, sim, rating, relatedness, mean, average, human (mean), mean rating, mean score, SimLex999"
 COMMENT = re.compile(r'\s*"?#(?!"?[,;\t])')  # a lone # heads row numbers
 ADVICE = "Name the columns with --probe.first_column, --probe.second_column and --probe.score_column."
@@ -37,33 +39,42 @@ def read_ratings(
     second: Choice = None,
     score: Choice = None,
     sheet: Choice = None,
+    unit: Literal["word", "sentence"] = "word",
 ) -> list[Rating]:
-    """Read two words and a score from each row. Without a header, they are its first three cells."""
-    first_names = "word1, w1, word a, first word, first, term1"
-    second_names = "word2, w2, word b, second word, second, term2"
+    """Read two words or sentences and a score from each row. Without a header, they are its first three cells."""
+    is_word = unit == "word"
+    first_names, second_names = WORDS if is_word else SENTENCES
+    kind: Literal["word", "text"] = "word" if is_word else "text"
     roles = [
-        Role("first word", "--probe.first_column", first, first_names, "word", spelt=True),
-        Role("second word", "--probe.second_column", second, second_names, "word", spelt=True),
-        Role("score", "--probe.score_column", score, SCORES),
+        Role(f"first {unit}", "--probe.first_column", first, first_names, kind, spelt=True),
+        Role(f"second {unit}", "--probe.second_column", second, second_names, kind, spelt=True),
+        Role("score", "--probe.score_column", score, SCORES if is_word else f"{SCORES} | label, relatedness score"),
     ]
-    lines = without_comments(numbered_lines(path, encoding, "--probe.encoding"), COMMENT.match, roles)
-    if suffix(path) == ".csv":  # a title has only one cell
-        lines = list(dropwhile(lambda line: not re.search(r"[,;\t]\s*[^,;\s]", line[1]), lines)) or lines
+    lines = _without_preamble(path, encoding, roles) if is_word else None  # a sentence may begin with #
     names = [role.name for role in roles]
     table = Table(
-        path, roles, encoding, lambda columns: names + [""] * (len(columns) - 3), lines, spaces=True, sheet=sheet
+        path, roles, encoding, lambda columns: names + [""] * (len(columns) - 3), lines, spaces=is_word, sheet=sheet
     )
     ratings = []
     for line, (one, other, cell) in table:
         value = number(cell)
         if value is None or not (one.strip() and other.strip()):
-            raise UserError(f"{path}, line {line}: expected two words and then a score. {ADVICE}")
+            raise UserError(f"{path}, line {line}: expected two {unit}s and then a score. {ADVICE}")
         ratings.append(Rating(normalize(one), normalize(other), value))
-    require(ratings, f"{path} has no row with two words and a score.")
+    require(ratings, f"{path} has no row with two {unit}s and a score.")
     years = [rating.score in YEARS for rating in ratings]
     if years[0] and sum(years) == 1 and not table.headed:
         raise UserError(f"{path}: the first row may be a header, since its score looks like a year. {ADVICE}")
     return ratings
+
+
+def _without_preamble(path: Path | str, encoding: str | None, roles: list[Role]) -> Iterable[tuple[int, str]]:
+    """Return a file's numbered lines without its comments and its title."""
+    lines = without_comments(numbered_lines(path, encoding, "--probe.encoding"), COMMENT.match, roles)
+    if suffix(path) != ".csv":
+        return lines
+    # A title has only one cell.
+    return list(dropwhile(lambda line: not re.search(r"[,;\t]\s*[^,;\s]", line[1]), lines)) or lines
 
 
 class Space:

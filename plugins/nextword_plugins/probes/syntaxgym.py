@@ -10,9 +10,11 @@ from statistics import mean
 from typing import Self
 
 from nextword import Findings, LanguageModel, Probe, TextData
+from nextword.errors import require
+from nextword.language_model import MaskedModel
 from nextword.surprisal import Scoring, Surprisal
 from nextword.types import Record
-from nextword_plugins.probes.accuracy import draw_accuracy, with_interval
+from nextword_plugins.probes.accuracy import draw_accuracy, label_method, with_interval
 from nextword_plugins.probes.formulas import holds
 from nextword_plugins.probes.suites import Suite, read_suites
 
@@ -23,6 +25,7 @@ SUITES_IN_THE_PAPER = 31
 class SyntaxGym(Probe):
     """Whether surprisal by region goes as SyntaxGym's suites predict, by suite and by circuit (Hu et al., 2020)."""
 
+    needs = ("lexicon",)
     panels = ("accuracy",)
     pictures = ("accuracy",)
 
@@ -55,6 +58,7 @@ class SyntaxGym(Probe):
         return read_suites(self.path, self.encoding)
 
     def check(self, task: LanguageModel) -> None:
+        require(task.reads_lines, f"SyntaxGym is for models of running text, and {type(task).__name__} is none.")
         assert self.suites  # reads the files, so that an error in them shows before training
 
     def measure(self, task: LanguageModel, data: TextData) -> Findings:
@@ -63,8 +67,9 @@ class SyntaxGym(Probe):
             for item in suite.items.values():
                 texts += [list(regions.values()) for regions in item.values()]
         scored = iter(list(Surprisal(task, data.segment, self.scoring).of_pieces(texts)))
+        axis = "pseudo-surprisal (bits)" if isinstance(task, MaskedModel) else "surprisal (bits)"
         findings = Findings(sheets={"items": [], "regions": [], "means": []})
-        rows = [_score_suite(suite, scored, findings) for suite in self.suites]
+        rows = [_score_suite(suite, scored, findings, axis) for suite in self.suites]
 
         by_circuit = []
         for circuit in sorted({suite.circuit for suite in self.suites}):
@@ -82,6 +87,7 @@ class SyntaxGym(Probe):
             "Accuracy is a mean over suites, with a 95% interval over items. A tie counts as wrong. A suite is judged "
             "by its first prediction, and items.tsv has the others. Coverage is the share without an unknown word."
         )
+        label_method(task, findings)
         return findings
 
 
@@ -89,7 +95,7 @@ def _mean_accuracy(rows: list[Record]) -> dict[str, float]:
     return with_interval([(row["right"], row["items"]) for row in rows])
 
 
-def _score_suite(suite: Suite, scored: Iterator[list[Record]], findings: Findings) -> Record:
+def _score_suite(suite: Suite, scored: Iterator[list[Record]], findings: Findings, axis: str) -> Record:
     """Return the suite's row of the table, and add its items, regions and figure to `findings`.
 
     `scored` yields the scores of each sentence's regions, and is advanced past this suite's sentences.
@@ -121,7 +127,7 @@ def _score_suite(suite: Suite, scored: Iterator[list[Record]], findings: Finding
     for row in profile.rows():
         means = {name: value for name, value in row.items() if name not in ("model", "place")}
         findings.sheets["means"].append({"suite": suite.name} | means)
-    findings.figures[f"regions of {suite.name}"] = profile.figure("surprisal (bits)")
+    findings.figures[f"regions of {suite.name}"] = profile.figure(axis)
     count = len(suite.items)
     row = {"suite": suite.name, "circuit": suite.circuit, "items": count, "right": right}
     return row | with_interval([(right, count)]) | {"coverage": covered / count}

@@ -18,6 +18,7 @@ from nextword.cli.loading import model_parser, parse_apart
 from nextword.diagnostics import inform, warn
 from nextword.errors import is_out_of_memory, require, require_package
 from nextword.files import name_for
+from nextword.language_model import MaskedModel
 from nextword.privacy import names_only
 from nextword.runs import checkpoint, findings
 from nextword.runs.importing import locate, results_folder
@@ -30,6 +31,7 @@ from nextword_plugins.commands.harness.results import split_results
 if TYPE_CHECKING:  # lm-eval is optional, and slow to import
     from lm_eval.config.evaluate_config import EvaluatorConfig
 
+    from nextword_plugins.commands.harness.masked import MaskedHarnessLM
     from nextword_plugins.commands.harness.model import HarnessLM
 
 NEXTWORD_OPTION = re.compile(r"--(model\.|data\.|(ckpt_path|device|output)(=|$))")
@@ -48,6 +50,7 @@ REFUSED = {  # lm-eval's options, each with the reason
 def harness(arguments: list[str], out: IO[str]) -> None:
     """Run lm-eval's benchmarks on a language model."""
     require_package("lm_eval", "harness")
+    from nextword_plugins.commands.harness.masked import MaskedHarnessLM
     from nextword_plugins.commands.harness.model import HarnessLM
 
     parser = model_parser("harness", __doc__)
@@ -64,7 +67,14 @@ def harness(arguments: list[str], out: IO[str]) -> None:
     folder = findings.output_folder(options.output, results_folder(options.ckpt_path, path))
     max_batch_size = int(config.batch_size) if str(config.batch_size).isdigit() else config.max_batch_size
     model_settings = {name: config.model_args.get(name) for name in MODEL_ARGS}
-    model = HarnessLM(from_checkpoint(saved, overrides, options.device), max_batch_size, **model_settings)
+    loaded = from_checkpoint(saved, overrides, options.device)
+    model: HarnessLM | MaskedHarnessLM
+    if isinstance(loaded.task, MaskedModel):
+        model = MaskedHarnessLM(loaded.task, **model_settings)
+        model_settings["scored_by"] = loaded.task.method
+        inform(f"The answers are scored by {loaded.task.method}, which is no probability.")
+    else:
+        model = HarnessLM(loaded, max_batch_size, **model_settings)
     model_settings["options"] = [*map(str, overrides)]
     if config.use_cache:  # lm-eval's cache knows an answer by its request alone, and not by the model
         config.use_cache += "_" + hashlib.sha256(json.dumps([saved.sha256, model_settings]).encode()).hexdigest()[:16]
@@ -72,7 +82,7 @@ def harness(arguments: list[str], out: IO[str]) -> None:
     results = _evaluate(model, config, path)
     if config.predict_only:
         return
-    for title, result, settings in split_results(results, None if model.original else model.vocabulary):
+    for title, result, settings in split_results(results, None if model.original else model.task.tokenizer):
         name = name_for(path, BENCHMARK_PREFIX + title)
         facts = {
             "settings": settings | model_settings | {"seed": config.seed},
@@ -134,7 +144,7 @@ def _lm_eval_config(arguments: list[str]) -> "EvaluatorConfig":
     return config
 
 
-def _evaluate(model: "HarnessLM", config: "EvaluatorConfig", path: Path) -> Record:
+def _evaluate(model: "HarnessLM | MaskedHarnessLM", config: "EvaluatorConfig", path: Path) -> Record:
     """Do what `lm-eval run` does, and return the results, which that command does not."""
     from lm_eval import simple_evaluate
     from lm_eval.loggers import EvaluationTracker

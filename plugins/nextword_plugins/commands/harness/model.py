@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from copy import copy
 
 import torch
 from lm_eval.api.instance import Instance
@@ -22,6 +23,7 @@ from nextword.machine import float32
 from nextword.scoring.scorer import BATCH, by_length
 
 PROMPT_SPREAD = 32  # tokens by which the prompts of one batch may differ in length
+STATE_COST = 4  # this many tokens of a stored context count as one that is read
 Pair = tuple[list[int], list[int]]  # a context and its continuation
 
 
@@ -103,18 +105,51 @@ class HarnessLM(TemplateLM):
             longest = max((len(after) for _, after in pairs), default=0)
             require(longest <= limit, f"A continuation has {longest:,} tokens, and max_length is {limit}.")
             texts = [text[-limit - 1 :] for text in texts]
-        lengths = {n: len(texts[n]) - 1 for n, (_, after) in enumerate(pairs) if after}
+        starts = {n: len(texts[n]) - len(after) - 1 for n, (_, after) in enumerate(pairs) if after}  # in the inputs
+        warn_of_forgetting(self.task, self.segment, max(map(len, texts), default=1) - 1)
         answers = [(0.0, True)] * len(pairs)
-        for indices in self._batches(lengths):
-            batch = Batch.of([texts[n][1:] for n in indices], self.bos)
-            batch.inputs[:, 0] = torch.tensor([texts[n][0] for n in indices])
-            starts = torch.tensor([lengths[n] - len(pairs[n][1]) for n in indices])  # of the continuations
-            scored = batch.mask & (torch.arange(batch.mask.size(1)) >= starts[:, None])
-            for n, (total, misses) in zip(indices, self._score(batch, scored).tolist(), strict=True):
+        for indices, cursor, done in self._cursors(texts, starts):
+            batch = Batch.of([texts[n][done + 1 :] for n in indices], self.bos)
+            batch.inputs[:, 0] = torch.tensor([texts[n][done] for n in indices])
+            first_scored = torch.tensor([starts[n] - done for n in indices])
+            scored = batch.mask & (torch.arange(batch.mask.size(1)) >= first_scored[:, None])
+            for n, (total, misses) in zip(indices, self._score(cursor, batch, scored).tolist(), strict=True):
                 answers[n] = total, not misses
         return answers
 
-    def _score(self, batch: Batch, scored: Tensor) -> Tensor:
+    def _cursors(self, texts: list[list[int]], starts: dict[int, int]) -> Iterator[tuple[list[int], Cursor, int]]:
+        """Yield batches of requests, each with a cursor that has a row for each, and the tokens that it has read.
+
+        A context that several requests share, such as a question with its choices, is read once.
+        """
+        sharers = defaultdict(list)
+        for n, start in starts.items():
+            sharers[tuple(texts[n][:start])].append(n)
+        alone = {}
+        shared_by_length = defaultdict(list)  # contexts of one length need no padding
+        for context, indices in sharers.items():
+            if context and len(indices) > 1:
+                shared_by_length[len(context)].append(context)
+            else:
+                alone |= {n: len(texts[n]) - 1 for n in indices}
+        for indices in self._batches(alone):
+            yield indices, Cursor.at_start(self.task, self.segment, len(indices)), 0
+
+        for length, contexts in tqdm(shared_by_length.items(), unit="length", leave=False, disable=None):
+            size = min(max(1, BATCH // length), self.max_batch_size or BATCH)
+            for first in range(0, len(contexts), size):
+                chosen = contexts[first : first + size]
+                cursor = Cursor.at_start(self.task, self.segment, len(chosen))
+                for tokens in torch.tensor(chosen, device=self.task.device).split(BATCH, 1):
+                    cursor.read(tokens)
+                rows = {n: row for row, context in enumerate(chosen) for n in sharers[context]}
+                # Each request gets a copy of its context's state, so that counts towards a batch's size too.
+                for indices in self._batches({n: len(texts[n]) - 1 - length + length // STATE_COST for n in rows}):
+                    branch = copy(cursor)
+                    branch.select(torch.tensor([rows[n] for n in indices], device=self.task.device))
+                    yield indices, branch, length
+
+    def _score(self, cursor: Cursor, batch: Batch, scored: Tensor) -> Tensor:
         """Return [B,2]: the log-probability of the targets that `scored` [B,T] marks, and how many were not greedy."""
 
         def score_rows(log_probs: Tensor, targets: Tensor) -> Tensor:
@@ -123,8 +158,6 @@ class HarnessLM(TemplateLM):
                 missed |= targets == self.vocabulary.unk  # to predict <unk> is not to predict the word
             return torch.stack([log_probs.gather(1, targets[:, None])[:, 0], missed.to(log_probs.dtype)], 1)
 
-        warn_of_forgetting(self.task, self.segment, scored.size(1))
-        cursor = Cursor.at_start(self.task, self.segment, len(scored))
         device = self.task.device
         totals = torch.zeros(len(scored), 2, dtype=torch.float64)
         for start in range(0, scored.size(1), BATCH):

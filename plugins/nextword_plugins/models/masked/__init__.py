@@ -1,0 +1,1 @@
+"""Masked language models: their scores, their vectors, their objective and their figures."""
