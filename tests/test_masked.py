@@ -2,6 +2,7 @@
 
 import json
 import math
+from itertools import chain
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,7 +14,7 @@ from helpers import measure, mentions, nextword, read_table, refusal, sentences,
 from masked_models import pseudo_nll, write_masked
 from nextword import Batch, UserError
 
-LINES = ["the owl sees a hen", "The Zebra's café, didn't  hunt!", "a [MASK] <mask> moon", "owl"]
+LINES = ["the owl sees a hen", "The Zebra's café,  no!", "a [MASK] <mask> moon", "owl"]
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +30,7 @@ def test_scores_equal_one_masked_copy_at_a_time(models, family, masking):
     ours = library.load(name, {"model.masking": masking})
     expected = [pseudo_nll(model, tokenizer, line, masking) for line in LINES]
     tokens = ours.score(LINES, base=math.e, unit="token")
-    assert [row.surprisal for row in tokens] == pytest.approx(sum(expected, []), abs=1e-4)
+    assert [row.surprisal for row in tokens] == pytest.approx(list(chain(*expected)), abs=1e-4)
     words = ours.score(LINES, base=math.e)
     assert [row.word for row in words] == " ".join(LINES).split()
     totals = [sum(row.surprisal for row in words if row.line == number) for number in range(1, len(LINES) + 1)]
@@ -55,7 +56,7 @@ def test_the_command_labels_its_scores(models, trained):
     score = "score", "--input=lines.txt", "--totals=true", "--base=e"
     (row,) = read_table(nextword(*score, "--ckpt_path", name, "--masking=token"))
     assert float(row["surprisal"]) == pytest.approx(sum(pseudo_nll(model, tokenizer, LINES[1], "token")), abs=1e-4)
-    assert (row["words"], row["scored_by"]) == ("5", "pseudo-log-likelihood by token")
+    assert (row["words"], row["scored_by"]) == ("4", "pseudo-log-likelihood by token")
     causal, masked = read_table(nextword(*score, "--models", trained("kneser-ney"), name, "--masking=token"))
     assert "pseudo" not in causal["model"] and row["scored_by"] in masked["model"]
     assert masked["surprisal"] == row["surprisal"]

@@ -74,14 +74,14 @@ def test_geometry_of_a_masked_model(bert, corpus):
     nextword("probe", "--ckpt_path", name, *options, "--output=out")
     numbers = json.loads(Path("out/Geometry.json").read_bytes())["numbers"]
     vectors = torch.nn.functional.normalize(torch.tensor(np.array([states(line)[-1].mean(0) for line in LINES])))
-    assert numbers["sentence_mean_cosine"] == pytest.approx(((vectors @ vectors.T).sum() - 3) / 6, abs=1e-5)
+    assert numbers["sentence_mean_cosine"] == pytest.approx(((vectors @ vectors.T).sum().item() - 3) / 6, abs=1e-5)
     assert -1 < numbers["hidden_mean_cosine"] < 1
 
 
 def test_a_whitening_is_white_and_applies_to_new_text(bert):
     name = bert[0]
     lines = sentences(60, 1)
-    white = embedded(name, [*lines, ""] + lines[:1], "--layer=1,2", "--whiten=6", output="white.npz")
+    white = embedded(name, [*lines, "", lines[0]], "--layer=1,2", "--whiten=6", output="white.npz")
     assert np.isnan(white[60]).all()
     np.testing.assert_allclose(np.cov(np.delete(white, 60, 0).T), np.eye(6), atol=1e-4)
     again = embedded(name, lines[5:8], "--layer=1,2", "--whitening=white.npz")

@@ -1,7 +1,7 @@
 """The language-modelling task: the lexicon embeds tokens, the backbone reads them, the lexicon predicts the next."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from torch import Tensor, nn
 
@@ -10,6 +10,8 @@ from nextword.contracts import Backbone, Lexicon, Output, Prediction, State
 from nextword.data.batches import Batch
 from nextword.errors import UserError, require_positive
 from nextword.task import Task, Weights
+
+Masking = Literal["word", "token"]
 
 
 class LanguageModel(Task):
@@ -76,8 +78,13 @@ class MaskedModel(LanguageModel):
 
     offers: tuple[str, ...] = ("lexicon",)
 
-    method: str
-    """What its scores are called in every output, since they are no log-probabilities."""
+    masking: Masking
+    """Whether scoring hides a token together with the rest of its word, or alone."""
+
+    @property
+    def method(self) -> str:
+        """What its scores are called in every output, since they are no log-probabilities."""
+        return f"pseudo-log-likelihood by {self.masking}"
 
     def masked_states(self, texts: Sequence[str], skipped: Sequence[int] | None = None) -> list[Tensor]:
         """Return for each text the states [T,H] that predict its T tokens, each computed with its token hidden.

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import fields
+from functools import partial
 from itertools import chain, islice
 from typing import IO
 
@@ -17,9 +18,10 @@ from nextword.data.stimuli import Stimuli
 from nextword.data.text import read_lines
 from nextword.errors import require
 from nextword.files import require_no_input
+from nextword.language_model import LanguageModel, MaskedModel, Masking
 from nextword.runs.model import model_loaders
 from nextword.surprisal.measures import Scoring
-from nextword.surprisal.table import ScoreTable
+from nextword.surprisal.table import ModelLoader, ScoreTable
 from nextword.tables import row_writer
 from nextword_plugins.commands.score.replies import ReplyTable
 from nextword_plugins.sheets import require_workbook
@@ -41,6 +43,7 @@ def _parser() -> Parser:
     parser.add_class_arguments(Scoring, skip={"base", "measures"}, as_group=False)
     add("--prompt_column", type=str | None, help="With --chat, the column that has each row's prompt.")
     add("--measures", type=str | None, help="More columns, of probability,rank,entropy_reduction,top.")
+    add("--masking", type=Masking | None, help="A masked model hides a token with the rest of its word, or alone.")
     add("--base", type=str, default="2", help="The base of the logarithm: 2 for bits, e for nats, or 10.")
     add("--totals", type=bool, default=False, help="Give one row for each line, not for each word.")
     add("--blank_lines", type=bool, default=False, help="Score a blank line as <eos>, as WikiText counts it.")
@@ -65,6 +68,7 @@ def score(arguments: list[str], out: IO[str]) -> None:
     scoring = Scoring(**{field.name: options[field.name] for field in fields(Scoring)})
     _refuse_unused(options, scoring, {option.name for option in options_of(arguments)})
     loaders = model_loaders(models or [options.ckpt_path], [*map(str, overrides)], options.device)
+    masked = _with_masking(loaders, options.masking)
 
     names_columns = bool(options.column or options.group or options.order or options.prompt_column)
     tabular = names_columns or is_table(options.input) or is_workbook(options.input)
@@ -92,7 +96,25 @@ def score(arguments: list[str], out: IO[str]) -> None:
         write_row(arrange(model, input_cells, score_cells))
     if plot:
         unit = {"2": "bits", "e": "nats"}.get(base, f"base {base}")
-        plot.write(f"surprisal ({unit})")
+        measure = "surprisal or pseudo-surprisal" if 0 < len(masked) < len(loaders) else "pseudo-surprisal"
+        plot.write(f"{measure if masked else 'surprisal'} ({unit})")
+
+
+def _with_masking(loaders: dict[str, ModelLoader], masking: Masking | None) -> list[str]:
+    """Make the loaders set the masking of each masked model. The list that is returned receives those models' names."""
+    masked: list[str] = []
+
+    def load(name: str, load_model: ModelLoader) -> tuple[LanguageModel, int]:
+        task, segment = load_model()
+        if isinstance(task, MaskedModel):
+            masked.append(name)
+            task.masking = masking or task.masking
+        is_last = name == list(loaders)[-1]
+        require(masked or not (masking and is_last), "--masking is for masked models such as BERT. Leave it out.")
+        return task, segment
+
+    loaders |= {name: partial(load, name, load_model) for name, load_model in loaders.items()}
+    return masked
 
 
 def _split_off_models(arguments: list[str]) -> tuple[list[str], list[str]]:

@@ -1,7 +1,7 @@
 """Any masked model of the `transformers` library, such as BERT, or an encoder without an output layer."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from nextword import Batch, Lexicon, Prediction, Probe, Regularizer, State, TextData, UserError
 from nextword.errors import require, require_package
 from nextword.evaluation import Evaluation
-from nextword.language_model import MaskedModel
+from nextword.language_model import MaskedModel, Masking
 from nextword.machine import float32
 from nextword.task import Weights
 from nextword.types import Record
@@ -53,7 +53,7 @@ class PretrainedMasked(MaskedModel, Pretrained):
 
     backbone: WholeReader
 
-    def __init__(self, masking: Literal["word", "token"] = "word", mask_rate: float = 0.15, **kwargs: Any) -> None:
+    def __init__(self, masking: Masking = "word", mask_rate: float = 0.15, **kwargs: Any) -> None:
         """
         Args:
             masking: In scoring, hide a token with the rest of its word, or the token alone.
@@ -65,10 +65,6 @@ class PretrainedMasked(MaskedModel, Pretrained):
         require(not self.adapters, "Adapters need a model that predicts the next token, and not a masked one.")
         self.masking = masking
         self.mask_rate = mask_rate
-
-    @property
-    def method(self) -> str:  # type: ignore[override]
-        return f"pseudo-log-likelihood by {self.masking}"
 
     # Building
 
