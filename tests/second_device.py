@@ -115,6 +115,18 @@ def makes_the_host_wait(operation, args, kwargs):
     return kind in READING or (kind in INDEXING and any(i is not None and i.dtype == torch.bool for i in args[1]))
 
 
+def refuse_float64(tensor):
+    if tensor.dtype == torch.float64 and NAME in machine.WITHOUT_FLOAT64:
+        raise MixUp("this device has no float64, as Apple's MPS has none")
+
+
+def imitate(kind):
+    """From now on, the device is like "CUDA" or like "MPS"."""
+    machine.WITHOUT_FLOAT64.discard(NAME)
+    if kind == "MPS":
+        machine.WITHOUT_FLOAT64.add(NAME)
+
+
 def compute(operation, *args, **kwargs):
     installed.operations += 1
     if operation.overloadpacket is aten.to:  # inference mode hands it over whole
@@ -139,6 +151,8 @@ def compute(operation, *args, **kwargs):
 
     plain, options = mapped(unwrap, (args, kwargs))
     result = operation(*plain, **options)
+    if not leaving:
+        mapped(refuse_float64, result)
     if not operation._schema.is_mutable:
         return result if leaving else mapped(Remote, result)
     for tensor in given.values():
@@ -150,6 +164,8 @@ def compute(operation, *args, **kwargs):
 def copy_from(source, target, non_blocking=False):
     """`torch.tensor(..., device=...)` comes this way."""
     installed.waits += not non_blocking
+    if not target.is_cpu:
+        refuse_float64(target)
     getattr(target, "contents", target).copy_(getattr(source, "contents", source))
     return target
 

@@ -8,7 +8,6 @@ from types import SimpleNamespace
 import pytest
 import torch
 from lightning.pytorch import Callback
-from lightning.pytorch.accelerators import MPSAccelerator
 from torch import nn
 
 import helpers
@@ -177,19 +176,6 @@ def test_the_speed_counts_the_waits_for_the_device_and_not_the_callbacks(corpus,
     fitter.fit(model, TextData(corpus, batch_size=2, segment=4))
     assert model.meter.seconds == 8 * 1 + 4 * 10
     assert model.meter.latest["tokens_per_second"] == 2 * 8 / (2 * 1 + 10)
-
-
-def test_mps_is_refused_in_one_sentence(trained, corpus, monkeypatch):
-    run = trained("lstm")
-    assert refusal("generate", "--ckpt_path", run, "--device=mps").strip() == machine.NO_MPS
-    with pytest.raises(UserError, match="float64"):
-        library.load(run, device=torch.device("mps:0"))
-    monkeypatch.setattr(MPSAccelerator, "is_available", staticmethod(lambda: True))
-    monkeypatch.setattr("lightning.fabric.accelerators.MPSAccelerator.is_available", staticmethod(lambda: True))
-    for command in ["fit", *TINY["lstm"], "--data.path", corpus], ["test", "--ckpt_path", run]:
-        for accelerator in "mps", "gpu":
-            assert refusal(*command, "--trainer.accelerator", accelerator).strip() == machine.NO_MPS
-    assert not Path("runs").exists()
 
 
 @pytest.mark.parametrize("device", ["gpu", "hpu", "cuda:99"])

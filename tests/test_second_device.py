@@ -58,7 +58,8 @@ def _install(environment):
     second_device.install()
 
 
-def _call(folder, function, *arguments):
+def _call(folder, kind, function, *arguments):
+    second_device.imitate(kind)
     os.chdir(folder)
     return function(second_device.NAME, *arguments)
 
@@ -73,16 +74,16 @@ def worker(sealed_environment):
 def there(worker, tmp_path):
     """there(function, ...) is function("second", ...), called in the process that has the device."""
     (tmp_path / "there").mkdir()
-    return lambda *call: worker.submit(_call, tmp_path / "there", *call).result(300)
+    return lambda *call, kind="CUDA": worker.submit(_call, tmp_path / "there", kind, *call).result(300)
 
 
-@pytest.fixture
-def agree(there, monkeypatch):
+@pytest.fixture(params=["CUDA", slow("MPS")])
+def agree(there, monkeypatch, request):
     """Holds the texts that a function gives on the device to those that it gives in this process, on the CPU."""
     monkeypatch.setattr("nextword.plots.render", lambda *_, **__: b"")
 
     def compare(function, *arguments):
-        expected, found = function("cpu", *arguments), there(function, *arguments)
+        expected, found = function("cpu", *arguments), there(function, *arguments, kind=request.param)
         assert found.keys() == expected.keys()
         assert any(NUMBER.search(text) for text in expected.values())
         for name in expected:
@@ -433,3 +434,19 @@ def test_another_figure_is_noticed_and_this_process_has_no_such_device(agree):
         agree(a_little_off)
     with pytest.raises(RuntimeError):
         torch.device(second_device.NAME)
+
+
+@pytest.mark.parametrize("agree", ["MPS"], indirect=True)
+@pytest.mark.parametrize("starter", ["kneser-ney", "llama"])
+def test_without_float64(starter, agree):
+    agree(in_use, starter)
+
+
+def _double(device):
+    torch.ones(2, device=device).double()
+
+
+def test_the_device_can_refuse_float64(there):
+    there(_double)
+    with pytest.raises(MixUp, match="float64"):
+        there(_double, kind="MPS")

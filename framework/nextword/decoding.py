@@ -17,6 +17,7 @@ from nextword.data.text import normalize
 from nextword.data.tokenizers import UNSPACED, Tokenizer, lone_space
 from nextword.errors import require, require_not_negative, require_positive
 from nextword.language_model import LanguageModel
+from nextword.machine import in_float64
 
 
 class Cursor:
@@ -140,7 +141,7 @@ class Sampler:
         """Return one token [B] for each row of `log_probs` [B,V]."""
         if self.temperature == 0:
             return log_probs.argmax(-1)
-        logits = (log_probs - log_probs.amax(-1, keepdim=True)).double()
+        logits = in_float64(log_probs - log_probs.amax(-1, keepdim=True))
         probs = (logits / min(self.temperature, 1e300)).softmax(-1)  # at infinity, what is ruled out would be NaN
         order = None
         if self.top_k or self.top_p:
@@ -155,7 +156,7 @@ class Sampler:
         choice = torch.searchsorted(cumulative, draw * cumulative[:, -1:], right=True)
         if order is not None:
             choice = order.gather(-1, choice)
-        return choice[:, 0]
+        return choice[:, 0].to(log_probs.device)
 
 
 @torch.inference_mode()
@@ -220,24 +221,25 @@ def beam_search(
     finished: list[Hypothesis] = []
     tokens = prompt[None]  # [open,T]: what the open beams read next
     paths = prompt.new_zeros(1, 0)  # [open,length]: their tokens so far
-    totals = torch.zeros(1, dtype=torch.float64, device=prompt.device)  # [open]: their log-probabilities
+    totals = in_float64(prompt.new_zeros(1))  # [open]: their log-probabilities
     for length in range(1, max_tokens + 1):
         log_probs = _restrict(cursor.next_log_probs(tokens), banned, opening if length == 1 else None)
-        candidates = totals[:, None] + log_probs  # [open,V]
+        candidates = totals[:, None] + in_float64(log_probs)  # [open,V]
         possible = int((candidates > -math.inf).sum())
         totals, best = candidates.flatten().topk(min(beams, possible))
+        best = best.to(prompt.device)
         rows = best // candidates.size(1)
         next_tokens = best % candidates.size(1)
         paths = torch.cat([paths[rows], next_tokens[:, None]], 1)
 
         ended = torch.isin(next_tokens, prompt.new_tensor(stop)) | (length == max_tokens)
-        scores = totals[ended] / length**length_penalty
+        scores = totals[ended.to(totals.device)] / length**length_penalty
         finished += map(Hypothesis, scores.tolist(), paths[ended].tolist())
         finished = sorted(finished, key=lambda hypothesis: -hypothesis.score)[:beams]
 
         if ended.all():
             break
-        totals = totals[~ended]
+        totals = totals[~ended.to(totals.device)]
         paths = paths[~ended]
         tokens = next_tokens[~ended, None]
         best_possible_score = totals[0] / max_tokens**length_penalty

@@ -15,6 +15,7 @@ from nextword.contracts import Adapter, State
 from nextword.data.batches import Batch
 from nextword.data.information import lost_in, spelling_costs
 from nextword.data.text_data import TextData
+from nextword.machine import float64_device
 from nextword.training.metrics import Likelihood
 from nextword.types import Record
 
@@ -68,7 +69,7 @@ class Perplexity(Evaluation):
             for index, adapter in enumerate(adapters)
         ]
         spelling = spelling_costs(source, self.text, task.tokenizer)
-        self.likelihood = Likelihood(self.text, task.tokenizer.unk, spelling).to(task.device)
+        self.likelihood = Likelihood(self.text, task.tokenizer.unk, spelling).to(float64_device(task.device))
         self.split_pass = Pass(task, data, split, adapters)
 
     def update(self, batch: Batch) -> None:
@@ -115,10 +116,11 @@ class Pass:
 @torch.no_grad()
 def token_losses(task: LanguageModel, data: TextData, split: str, adapters: Sequence[Adapter] = ()) -> Tensor:
     """Return the loss of every token of a split, [N] in text order and float64. Only this process takes part."""
-    losses = torch.zeros(len(data.split(split)), dtype=torch.float64, device=task.device)
+    losses = torch.zeros(len(data.split(split)), dtype=torch.float64, device=float64_device(task.device))
     split_pass = Pass(task, data, split, adapters)
     for batch in data.evaluation_batches(split):
-        batch = batch.to(task.device)
-        losses[batch.real(batch.positions)] = batch.real(split_pass.score(batch)).double()
+        nll = split_pass.score(batch.to(task.device)).to(losses.device)
+        batch = batch.to(losses.device)
+        losses[batch.real(batch.positions)] = batch.real(nll).double()
     split_pass.close()
     return losses

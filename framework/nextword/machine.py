@@ -8,11 +8,11 @@ from typing import Any
 
 import torch
 
-from nextword.errors import UserError, require
+from nextword.errors import UserError
 
 M_TRIM_THRESHOLD = -1  # the numbers of two options of glibc's `mallopt`
 M_MMAP_THRESHOLD = -3
-NO_MPS = "Apple's MPS lacks the float64 in which nextword sums its figures, so use the CPU."
+WITHOUT_FLOAT64 = {"mps"}  # types of device
 
 
 def tune() -> None:
@@ -32,15 +32,22 @@ def has_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and any(map(torch.cpu.get_capabilities().get, ["avx512_bf16", "amx_bf16"]))
 
 
+def float64_device(device: torch.device) -> torch.device:
+    """Return where to sum a device's figures: on that device, or on the CPU if it has no float64."""
+    return torch.device("cpu") if device.type in WITHOUT_FLOAT64 else device
+
+
+def in_float64(tensor: torch.Tensor) -> torch.Tensor:
+    """Return a tensor in float64, on the `float64_device` of its own."""
+    return tensor.to(float64_device(tensor.device)).double()
+
+
 def require_usable(device: str | torch.device) -> None:
-    """Raise `UserError` unless the device exists and supports float64."""
+    """Raise `UserError` unless the device exists."""
     try:
-        is_mps = torch.device(device).type == "mps"
-        if not is_mps:
-            torch.empty(0, dtype=torch.float64, device=device)
+        torch.empty(0, device=device)
     except (RuntimeError, AssertionError, ImportError, TypeError) as error:
         raise UserError(f"--device {device} cannot be used: {str(error).splitlines()[0][:200]}") from None
-    require(not is_mps, NO_MPS)
 
 
 @contextmanager

@@ -69,7 +69,7 @@ class SupervisedEvaluation(Evaluation):
 
     def update(self, batch: Batch) -> None:
         output = self.task.predict(batch, self.task.start(batch))
-        losses = output.nll.double().sum(1).tolist()
+        losses = output.nll.cpu().double().sum(1).tolist()
         rows = zip(self.task.answer(batch), losses, batch.mask.sum(1).tolist(), strict=True)
         self.rows |= zip(batch.examples, rows, strict=False)  # an idle process has a row, but no example
 

@@ -337,8 +337,9 @@ class Task(LightningModule):
         if self.fitting:
             self.report(prefix, self.results)
         # `self.log` serves callbacks such as EarlyStopping, and the return value of `trainer.test`.
+        dtype = torch.float32 if self.device.type in machine.WITHOUT_FLOAT64 else torch.float64
         for name, value in self.results.items():
-            exact = torch.tensor(value, dtype=torch.float64, device=self.device)
+            exact = torch.tensor(value, dtype=dtype, device=self.device)
             self.log(f"{prefix}/{name}", exact, logger=False if self.fitting else None, sync_dist=True, reduce_fx="max")
 
 

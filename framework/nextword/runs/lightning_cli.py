@@ -11,7 +11,6 @@ import torch
 from jsonargparse import Namespace
 from jsonargparse.typing import PositiveInt
 from lightning.pytorch import Callback, Trainer
-from lightning.pytorch.accelerators import MPSAccelerator
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import Logger
@@ -26,7 +25,7 @@ from nextword.data import overlap
 from nextword.data.base import Data
 from nextword.diagnostics import warn
 from nextword.errors import UserError, require, require_not_negative, require_positive
-from nextword.machine import NO_MPS, has_bfloat16
+from nextword.machine import has_bfloat16
 from nextword.runs import idle
 from nextword.runs.checkpoint import Checkpoint
 from nextword.runs.importing import locate
@@ -200,11 +199,11 @@ class NextwordCLI(LightningCLI):
         all_loggers = [] if options.logger is False else [*listed(options.logger), *loggers]
         accelerator = options.accelerator
         if accelerator == "auto" and not torch.cuda.is_available():
-            accelerator = "cpu"  # never Apple's MPS, which has no float64
+            accelerator = "cpu"  # Apple's MPS is used only on request, since it is untried
         precision = options.precision
         if precision is None and self.config.native_bf16 and self.fitting:
-            device = torch.device("cpu" if accelerator == "cpu" else "cuda")
-            precision = "bf16-mixed" if has_bfloat16(device) else None
+            device = torch.device("cuda" if accelerator != "cpu" and torch.cuda.is_available() else "cpu")
+            precision = "bf16-mixed" if accelerator != "mps" and has_bfloat16(device) else None
         single_process = options.devices in (1, "1") and options.num_nodes == 1 and options.strategy == "auto"
         try:
             self.trainer = self.instantiate_trainer(
@@ -225,7 +224,6 @@ class NextwordCLI(LightningCLI):
         rank_zero_only.rank = self.trainer.global_rank  # type: ignore[attr-defined]
         cluster.require_all_processes(self.trainer)
         self._check_options()
-        require(not isinstance(self.trainer.accelerator, MPSAccelerator), NO_MPS)
         return self.trainer
 
     def _check_options(self) -> None:

@@ -245,7 +245,8 @@ class Model:
             rows = [hypothesis.tokens for hypothesis in hypotheses[:count]]
         else:
             require(not length_penalty, "length_penalty ranks the results of a beam search, so it needs beams.")
-            generator = None if seed is None else torch.Generator(task.device).manual_seed(seed)
+            device = machine.float64_device(task.device)  # where the sampler draws
+            generator = None if seed is None else torch.Generator(device).manual_seed(seed)
             rows = sample(cursor, tokens.expand(count, -1), max_tokens, sampler, generator=generator, **constraints)
 
         if not task.fitting:  # the user did not ask for the samples that training logs

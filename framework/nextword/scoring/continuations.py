@@ -46,10 +46,10 @@ class Continuations:
         choices = []
         for index, unit in enumerate(line.units):
             if unread:  # after a unit without tokens, the distribution is the same
-                log_probs = cursor.next_log_probs(torch.tensor([unread], device=self.device))[0].double()
+                log_probs = cursor.next_log_probs(torch.tensor([unread], device=self.device))[0].cpu().double()
             first_word = index == 0 and starts_with_word
             if self.scorer.boundaries is not None and (first_word or scored.at_boundary[index]):
-                choices.append(self._top_words(cursor, log_probs, self.scorer.boundaries, first_word))
+                choices.append(self._top_words(cursor, log_probs, self.scorer.boundaries.cpu(), first_word))
             else:
                 values, tokens = log_probs.topk(min(self.count, len(log_probs)))
                 labels = [self.labels[token] for token in tokens.tolist()]
@@ -94,8 +94,9 @@ class Continuations:
                 tokens = indices[step] % len(boundaries)
                 longer = [[*prefixes[row], token] for row, token in zip(rows.tolist(), tokens.tolist(), strict=True)]
                 branch = copy(cursor)
-                branch.select(rows)
-                next_totals = values[step, None] + branch.next_log_probs(tokens[:, None])  # [promising,V]
+                branch.select(rows.to(self.device))
+                following = branch.next_log_probs(tokens[:, None].to(self.device)).cpu()
+                next_totals = values[step, None] + following  # [promising,V]
                 # A prefix is a whole word if a boundary token follows. After any other token, the word goes on.
                 as_words = next_totals.masked_fill(~boundaries, -math.inf).logsumexp(1)
                 yield from zip(as_words.tolist(), longer, strict=True)

@@ -25,7 +25,7 @@ from nextword.data.unknown import OOVCounter
 from nextword.decoding import Cursor, common_prefix, read_shared
 from nextword.errors import require
 from nextword.language_model import LanguageModel, MaskedModel
-from nextword.machine import float32
+from nextword.machine import float32, in_float64
 from nextword.scoring.lines import Line
 
 READ_AHEAD = 50_000  # tokens that are sorted by length at a time
@@ -368,10 +368,11 @@ class Scorer:
             boundary_entropy = entropy
         else:
             is_boundary = self.boundaries.to(probs)
-            boundary_prob = (probs @ is_boundary).double().clamp(min=1e-45)
-            boundary_nll = -boundary_prob.log()
+            boundary_prob = in_float64(probs @ is_boundary).clamp(min=1e-45)
+            boundary_nll = -boundary_prob.log().to(probs.dtype).to(probs.device)
             # The entropy of p / boundary_prob over the boundary tokens.
-            boundary_entropy = boundary_prob.log() - (p_log_p @ is_boundary) / boundary_prob
+            boundary_entropy = boundary_prob.log() - in_float64(p_log_p @ is_boundary) / boundary_prob
+            boundary_entropy = boundary_entropy.to(probs.dtype).to(probs.device)
         by_position = torch.stack([entropy, boundary_nll, boundary_entropy]).to(log_probs)  # [3,N]
 
         target_log_probs = log_probs[positions, targets]  # [n]

@@ -12,6 +12,7 @@ from lightning.pytorch import Callback, Trainer
 from torch import Tensor
 
 from nextword.errors import Diverged
+from nextword.machine import float64_device
 from nextword.sharding import whole
 from nextword.types import StateDict
 
@@ -82,7 +83,8 @@ class Meter(Callback):
             totals.append([sum(value * weight for value, weight in zip(values, weights, strict=True)), sum(weights)])
             if name == "loss":
                 diverged_steps = [step for step, value in zip(steps, values, strict=True) if not math.isfinite(value)]
-        sums = trainer.strategy.reduce(torch.tensor(totals, dtype=torch.float64, device=task.device), reduce_op="sum")
+        sums = torch.tensor(totals, dtype=torch.float64, device=float64_device(task.device))
+        sums = trainer.strategy.reduce(sums, reduce_op="sum")
         self.latest = {name: total / weight for name, (total, weight) in zip(self._notes, sums.tolist(), strict=True)}
         self._stop_clock()
 

@@ -38,6 +38,8 @@ class Likelihood(Metric):
         self.add_state("unknown", torch.tensor(0), "sum")
 
     def update(self, nll: Tensor, batch: Batch) -> None:
+        nll = nll.to(self.lines.device)
+        batch = batch.to(self.lines.device)
         lines = torch.searchsorted(self.line_starts, batch.real(batch.positions), right=True) - 1
         losses = batch.real(nll).detach().double()
         self.lines.index_add_(1, lines, torch.stack([losses, torch.ones_like(losses)]))

@@ -14,6 +14,7 @@ import nextword
 from nextword import Adapter, LanguageModel, Prediction, TextData
 from nextword.errors import require
 from nextword.evaluation import token_losses
+from nextword.machine import float64_device, in_float64
 from nextword.types import Record
 
 MAX_ITERATIONS = 1000  # of expectation-maximisation
@@ -51,7 +52,8 @@ class Interpolation(Adapter):
                 f"{run} has another vocabulary, so it cannot be mixed in. Train both on the same text and tokenizer.",
             )
         if self.weights is not None:
-            self.shares = torch.tensor(self.weights, dtype=torch.float64, device=task.device) / sum(self.weights)
+            device = float64_device(task.device)
+            self.shares = torch.tensor(self.weights, dtype=torch.float64, device=device) / sum(self.weights)
         else:
             require(
                 data.source("valid") != data.source("test"),
@@ -65,8 +67,10 @@ class Interpolation(Adapter):
         self.other_nll = self._other_losses(data, split)
 
     def adapt(self, task: LanguageModel, output: Prediction) -> Tensor:
-        nll = torch.cat([output.nll[None], self.other_nll[:, output.batch.positions]])  # [models,B,T]
-        return -(self.shares.log()[:, None, None] - nll).logsumexp(0)
+        others = self.other_nll[:, output.batch.positions.to(self.other_nll.device)]
+        nll = torch.cat([in_float64(output.nll)[None], others])  # [models,B,T]
+        mixed = -(self.shares.log()[:, None, None] - nll).logsumexp(0)
+        return mixed if mixed.device == task.device else mixed.float().to(task.device)
 
     def _other_losses(self, data: TextData, split: str) -> Tensor:
         """Return the other models' losses [others,N], under this test's context rule but their segment lengths."""

@@ -18,6 +18,7 @@ from torch.nn import functional as F
 
 from nextword import Backbone, Output
 from nextword.errors import require_positive
+from nextword.machine import in_float64
 from nextword_plugins.architectures.feed_forward import FeedForward
 from nextword_plugins.architectures.parts import by_head, projection
 from nextword_plugins.architectures.stack import Stack
@@ -114,7 +115,8 @@ def chunked(
     q: Tensor, k: Tensor, v: Tensor, log_i: Tensor, log_f: Tensor, C: Tensor, m: Tensor, chunk: int
 ) -> tuple[Tensor, ...]:
     """Compute `recurrence` in chunks. Each m follows from the gates alone, and the rest is Mamba-2's recurrence."""
-    total = F.pad(log_f.double().cumsum(2), (1, 0))  # float32 could not take differences of a long sum
-    lead = (torch.cat([m[..., None], log_i], 2) - total).cummax(2).values  # m − total
-    m = (lead + total)[..., 1:].to(C.dtype)
-    return *scan(q, k * (log_i - m).exp()[..., None], v, -lead.diff(), C, chunk), m
+    total = F.pad(in_float64(log_f).cumsum(2), (1, 0))  # float32 could not take differences of a long sum
+    lead = (in_float64(torch.cat([m[..., None], log_i], 2)) - total).cummax(2).values  # m − total
+    m = (lead + total)[..., 1:].to(C.dtype).to(C.device)
+    log_decay = -lead.diff().to(C.dtype).to(C.device)
+    return *scan(q, k * (log_i - m).exp()[..., None], v, log_decay, C, chunk), m

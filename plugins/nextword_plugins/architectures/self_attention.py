@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from nextword import Backbone, Output
 from nextword.errors import require, require_positive
+from nextword.machine import float64_device
 from nextword_plugins.architectures.parts import RMSNorm, by_head, joined, projection
 from nextword_plugins.kernels.aligned import aligned_attention
 from nextword_plugins.kernels.window_attention import blocked_attention
@@ -89,17 +90,18 @@ class SelfAttention(Backbone):
         T = query.size(2)
         S = key.size(2)
         e = self.head_width
-        positions = torch.arange(S, device=key.device)
-        rates = self.theta ** -(torch.arange(0, e, 2, dtype=torch.float64, device=key.device) / e)
-        angles = positions[:, None] * rates  # [S,e/2]
-        cos = angles.cos().to(key.dtype)
-        sin = angles.sin().to(key.dtype)
+        device = float64_device(key.device)
+        rates = self.theta ** -(torch.arange(0, e, 2, dtype=torch.float64, device=device) / e)
+        angles = torch.arange(S, device=device)[:, None] * rates  # [S,e/2]
+        cos = angles.cos().to(key.dtype).to(key.device)
+        sin = angles.sin().to(key.dtype).to(key.device)
         query = rotate(query, cos[-T:], sin[-T:])
         key = rotate(key, cos, sin)
         attend = partial(aligned_attention, query, key, value, scale=e**-0.5, enable_gqa=True)
         blocked = query.is_cpu and query.requires_grad
         if T == S <= self.window and not blocked:  # a GPU's fastest kernel takes no mask
             return attend(None, is_causal=True)
+        positions = torch.arange(S, device=key.device)
         distance = positions[-T:, None] - positions  # [T,S]
         visible = (distance >= 0) & (distance < self.window)
         return blocked_attention(query, key, value, visible, self.window) if blocked else attend(visible)

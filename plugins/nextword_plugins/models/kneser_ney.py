@@ -18,6 +18,7 @@ from torch import Tensor
 from nextword import Adapter, Batch, LanguageModel, Regularizer, TextData
 from nextword.diagnostics import warn
 from nextword.errors import require, require_positive
+from nextword.machine import float64_device
 from nextword_plugins.architectures.window import Window
 from nextword_plugins.models import arpa
 from nextword_plugins.models.backoff import Backoff
@@ -92,7 +93,9 @@ class KneserNey(LanguageModel):
             arpa.read(Path(self.arpa), self.lexicon, self.tokenizer, self.arpa_encoding or self.data.encoding)
         else:
             tokens = self.data.split("train").tokens
-            estimate(self.lexicon, torch.from_numpy(tokens.astype(np.int64)).to(self.device))
+            device = float64_device(self.device)
+            estimate(self.lexicon.to(device), torch.from_numpy(tokens.astype(np.int64)).to(device))
+            self.lexicon.to(self.device)
             self.meter.count(len(tokens) - batch.shared_size)
         optimizer: Any = self.optimizers()
         optimizer.step()  # Lightning's stand-in, whose steps are what the Trainer counts

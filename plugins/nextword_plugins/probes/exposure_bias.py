@@ -14,6 +14,7 @@ from nextword import Chart, Findings, LanguageModel, Model, Probe, TextData
 from nextword.advice import warn_of_forgetting, warn_of_unknown_in_split
 from nextword.decoding import Cursor, Sampler, sample
 from nextword.errors import require, require_positive
+from nextword.machine import float64_device
 from nextword_plugins.probes.passages import SplitName, load_companion, losses, passages
 
 
@@ -113,7 +114,7 @@ class ExposureBias(Probe):
         """[rows,T] -> [rows,T+count]. Sample more tokens. A model of single sentences may not end its line."""
         task = model.task
         sampled = []
-        generator = torch.Generator(task.device).manual_seed(seed)
+        generator = torch.Generator(float64_device(task.device)).manual_seed(seed)
         banned = task.tokenizer.eos if model.context == "sentence" else None
         for rows in tokens.to(task.device).split(128):
             cursor = Cursor.at_start(task, model.segment, len(rows))

@@ -73,8 +73,8 @@ class GradientFlow(Probe):
         spectra: list[Record] = [
             {
                 "matrix": name,
-                "spectral radius": torch.linalg.eigvals(matrix.double()).abs().max().item(),
-                "spectral norm": torch.linalg.matrix_norm(matrix.double(), 2).item(),
+                "spectral radius": torch.linalg.eigvals(matrix.cpu().double()).abs().max().item(),
+                "spectral norm": torch.linalg.matrix_norm(matrix.cpu().double(), 2).item(),
             }
             for name, matrix in task.backbone.transitions().items()
         ]
@@ -94,4 +94,4 @@ def input_gradients(task: LanguageModel, tokens: Tensor) -> Tensor:
         hidden = task.backbone(x, start).hidden
         loss = task.lexicon.nll(hidden[:, -1], tokens[:, -1]).sum()
     (gradient,) = torch.autograd.grad(loss, x)
-    return gradient.double().norm(dim=2).flip(1).cpu()
+    return gradient.cpu().double().norm(dim=2).flip(1)

@@ -184,7 +184,7 @@ def sentence_losses(task: LanguageModel, segment: int, rows: set[tuple[int, ...]
         else:
             hidden = batch.real(Cursor(task, segment, task.start(batch)).read(batch.inputs))
         nll = batch.spread(task.lexicon.nll(hidden, batch.real(batch.targets)))
-        totals |= zip(group, nll.double().sum(1).tolist(), strict=True)
+        totals |= zip(group, nll.cpu().double().sum(1).tolist(), strict=True)
     return totals
 
 

@@ -52,7 +52,7 @@ def losses(model: Model, tokens: Tensor, last: int, offset: int = 0) -> Tensor:
         cursor.position = offset
         hidden = cursor.read(rows[:, :-1])
         batch_losses.append(task.lexicon.nll(hidden[:, -last:], rows[:, -last:]))
-    return torch.cat(batch_losses).double().cpu()
+    return torch.cat(batch_losses).cpu().double()
 
 
 def load_companion(path: str, task: LanguageModel, loaded: Model | None = None) -> Model:
