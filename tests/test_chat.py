@@ -124,7 +124,7 @@ def test_a_reply_costs_what_it_does_in_the_whole_conversation(chat):
 
 def test_a_table_may_have_a_prompt_for_each_reply(chat):
     run, model, tokenizer, end = chat
-    pairs = [("Name an owl", "a barn owl"), ("b", "a barn owl"), ("Name an owl", "b a")]
+    pairs = [("Name an owl", "barn"), ("b", "barn"), ("Name an owl", "b")]
     Path("pairs.csv").write_text("question,answer\nskipped,\n" + "".join(f"{one},{other}\n" for one, other in pairs))
     options = ["--input=pairs.csv", "--column=answer", "--chat=true", "--prompt_column=question"]
     _, *rows = read_table(nextword("score", "--ckpt_path", run, *options, "--totals=true", "--base=e"))

@@ -190,8 +190,7 @@ def sample(
         finished |= torch.isin(tokens[:, 0], prompt.new_tensor(stop))
         if finished.all():
             break
-    rows = torch.cat(drawn, 1).tolist()
-    return [row[:length] for row, length in zip(rows, lengths.tolist(), strict=True)]
+    return [row[:length] for row, length in zip(torch.cat(drawn, 1).tolist(), lengths.tolist(), strict=True)]
 
 
 class Hypothesis(NamedTuple):
@@ -225,7 +224,7 @@ def beam_search(
     for length in range(1, max_tokens + 1):
         log_probs = _restrict(cursor.next_log_probs(tokens), banned, opening if length == 1 else None)
         candidates = totals[:, None] + in_float64(log_probs)  # [open,V]
-        possible = int((candidates > -math.inf).sum())
+        possible = int(candidates.isfinite().sum())
         totals, best = candidates.flatten().topk(min(beams, possible))
         best = best.to(prompt.device)
         rows = best // candidates.size(1)
@@ -286,7 +285,7 @@ def roll_in(task: LanguageModel, batch: Batch, own: Tensor, sampler: Sampler, tw
 def _restrict(log_probs: Tensor, banned: int | None, allowed: Tensor | None) -> Tensor:
     """Rule out the token `banned`, and every token outside the mask `allowed` [V]."""
     if allowed is not None:
-        log_probs = log_probs.masked_fill(~allowed.to(log_probs.device), -math.inf)
+        log_probs = log_probs.where(allowed.to(log_probs.device), -math.inf)
     if banned is not None:
         log_probs = log_probs.index_fill(-1, log_probs.new_tensor(banned).long(), -math.inf)
     return log_probs

@@ -214,14 +214,15 @@ class Model:
         require_positive(count=count, max_tokens=max_tokens, beams=beams)
         require(count < 2**31, f"count must fit in 31 bits, and is {count}.")
         task = self.language_model
-        tokenizer = task.tokenizer if self.context == "sentence" else task.tokenizer.in_stream()
+        by_sentence = self.context == "sentence"
+        tokenizer = task.tokenizer if by_sentence else task.tokenizer.in_stream()
         if chat:
             tokenizer = tokenizer.replying_to(prompt)
             prompt = ""
         encoded = Prompt(prompt, tokenizer)
         tokens = torch.tensor(tokenizer.start_ids + encoded.tokens, device=task.device)
         if single_line is None:
-            single_line = self.context == "sentence" and not chat
+            single_line = by_sentence and not chat
         constraints: dict[str, Any] = {
             "stop": [*tokenizer.end_ids, tokenizer.eos] if single_line else tokenizer.end_ids,
             "banned": None if allow_unknown else tokenizer.unk,
@@ -251,7 +252,7 @@ class Model:
 
         if not task.fitting:  # the user did not ask for the samples that training logs
             advice.warn_of_forgetting(task, self.segment, len(tokens) - 1 + max(map(len, rows)))
-        texts = [encoded.continued(row) for row in rows]
+        texts = list(map(encoded.continued, rows))
         if single_line:  # a pretrained model can also end a line within a token
             return [prompt + text[len(prompt) :].partition("\n")[0] for text in texts]
         return texts

@@ -25,6 +25,7 @@ class ReplyTable(ScoreTable):
 
     def _score_lines(self, surprisal: Surprisal, model: str, watch: Watcher) -> Iterator[tuple[Piece, Figures]]:
         replies = Replies(surprisal.scorer.task, surprisal.scorer.segment, self.scoring)
+        self.stimuli.accepted.append("alone")  # a reply of one word has its context
         self.stimuli.keep()  # so that the rows can be read twice
         replies.prompts = list(map(self._prompt, self.stimuli))
         return super()._score_lines(replies, model, watch)
