@@ -120,6 +120,61 @@ def test_each_family_scores_and_generates_as_the_original(family):
     assert ours.generate("the owl", greedy=True, max_tokens=5).split() == expected.split()
 
 
+def test_every_window_begins_with_bos_if_the_tokenizer_adds_it(corpus):
+    model, tokenizer = write_model("original", "llama")
+    tokenizer.add_bos_token = True
+    tokenizer.save_pretrained("original")
+    ours = load("hf:original", {"model.window": 8, "model.stride": 3})
+    ids = [*ids_of(tokenizer, LINE), tokenizer.eos_token_id]
+    starts = {end: max(0, -(-(end - 8) // 3)) * 3 for end in range(1, len(ids))}
+    expected = [their_losses(model, [ids[0], *ids[start + 1 : end + 1]])[-1] for end, start in starts.items()]
+    assert sum(row.surprisal for row in ours.score(LINE, base=math.e)) == pytest.approx(sum(expected), rel=1e-5)
+
+    # Training reads each segment by itself, after BOS.
+    task, tokens = ours.task.train(), torch.tensor([ids])
+    carried = task.carry(task.step(tokens[:, :5]).state)
+    found = task.lexicon.log_probs(task.step(tokens[:, 5:9], carried).hidden)
+    torch.testing.assert_close(found, model(tokens[:, [0, 5, 6, 7, 8]]).logits[:, 1:].log_softmax(-1))
+
+
+def test_longrope_gives_each_token_what_the_original_gives_after_its_prefix(monkeypatch):
+    rope = {"rope_type": "longrope", "rope_theta": 1e4, "short_factor": [1.0] * 4, "long_factor": [8.0] * 4}
+    monkeypatch.setitem(FAMILIES, "phi3", GROUPED | {"rope_parameters": rope, "original_max_position_embeddings": 9})
+    model, tokenizer = write_model("original", "phi3")
+    expected = sum(their_losses(model, [*ids_of(tokenizer, LINE), tokenizer.eos_token_id]))
+    for segment in 4, 100:
+        rows = load("hf:original", {"data.segment": segment}).score(LINE, base=math.e)
+        assert sum(row.surprisal for row in rows) == pytest.approx(expected, rel=1e-5)
+
+
+@torch.no_grad()
+def test_a_whole_window_is_one_call_without_a_cache(tiny):
+    task, calls = load(tiny[0]).task, []
+    task.backbone.model.register_forward_pre_hook(lambda _, __, given: calls.append(given), with_kwargs=True)
+    task.step(torch.zeros(2, task.window, dtype=torch.long))
+    assert [(call["input_ids"].size(1), call["use_cache"]) for call in calls] == [(task.window, False)]
+
+
+def test_mixed_types_are_kept_as_stored_and_a_mapped_checkpoint_is_verified(monkeypatch):
+    monkeypatch.setattr("nextword.runs.checkpoint.LARGE", 0)
+    model, tokenizer = write_model("original", "llama")
+    for parameter in model.parameters():
+        parameter.data = parameter.data.bfloat16() if parameter.dim() > 1 else parameter.data
+    model.save_pretrained("original")
+    nextword("import", "original", "--run_dir=run")
+    assert {(each.dim(), each.dtype) for each in weights("run/best.ckpt").values()} == {
+        (1, torch.float32),
+        (2, torch.bfloat16),
+    }
+    expected = sum(their_losses(model.float(), [*ids_of(tokenizer, LINE), tokenizer.eos_token_id]))
+    assert sum(row.surprisal for row in load("run").score(LINE, base=math.e)) == pytest.approx(expected, rel=1e-6)
+
+    stored = Path("run/best.ckpt").read_bytes()
+    weight = model.lm_head.weight.detach().bfloat16().view(torch.uint8).numpy().tobytes()
+    Path("damaged.ckpt").write_bytes(stored.replace(weight, weight[::-1]))
+    assert "damaged.ckpt" in refusal("generate", "--ckpt_path=damaged.ckpt")
+
+
 @pytest.mark.parametrize("family", ["gpt2", "llama"])
 @torch.no_grad()
 def test_words_have_the_boundary_correction(family):
@@ -186,7 +241,7 @@ def test_it_needs_no_special_case(tiny, corpus):
     ]
     tuning = ["fit", "--init_from", name, *data, *kit, "--data.segment=20", "--model.optimizer.lr=0.01"]
     nextword(*tuning, "--run_dir=tuned")
-    nextword(*tuning, "--run_dir=broken", "--trainer.max_steps=3")
+    nextword(*tuning, "--run_dir=broken", "--trainer.max_epochs=1", "--trainer.max_steps=3")
     nextword("fit", "--ckpt_path=broken", "--trainer.max_steps=-1")
     torch.testing.assert_close(weights("broken/last.ckpt"), weights("tuned/last.ckpt"), rtol=0, atol=0)
     assert measure("tuned")["nll"] < before - 0.5

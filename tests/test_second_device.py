@@ -231,7 +231,7 @@ def test_a_starter_under_every_command(starter, agree):
 
 
 PARTS = ["backbone", "lexicon", "regularizer", "optimizer", "schedule", "encoder"]
-EVERY_PART = [(kind, name) for kind in PARTS for name in plugins(kind)]
+EVERY_PART = [(kind, name) for kind in PARTS for name in plugins(kind) if name != "LoRA"]  # see below
 SETTINGS = BACKBONES | {  # with which a plugin acts within a few steps
     "ScheduledSampling": {"schedule": "linear", "k": 0.5, "floor": 0.5},
     "NTASGD": {"finetune": True},
@@ -357,7 +357,7 @@ def written(device, run, name):
     return {name: exported(device, run, "--format", name)}
 
 
-@pytest.mark.parametrize("name", plugins("exporter"))
+@pytest.mark.parametrize("name", [name for name in plugins("exporter") if name != "PEFT"])  # see below
 def test_an_exporter(name, trained, agree):
     agree(written, host_of(name, trained), name)
 
@@ -373,6 +373,18 @@ def test_an_imported_model(name, agree, tmp_path):
     (tmp_path / "model").mkdir()
     nextword("import", f"{name}:{registry.load(name).example(tmp_path / 'model')}", "--run_dir=run")
     agree(imported, tmp_path / "run")
+
+
+def with_lora(device, source):
+    options = ["--data.path", write_corpus("data"), "--data.segment=8", "--trainer.max_steps=2", "--run_dir=run"]
+    command(device, "fit", "--init_from", source, "--model.regularizers+=LoRA", *options)
+    command(device, "export", "--ckpt_path=run", "--format=peft", "--output=adapter")
+    return imported(device, "run")
+
+
+@pytest.mark.thorough
+def test_lora_and_its_export(agree, tmp_path):
+    agree(with_lora, f"hf:{registry.load('HF').example(tmp_path / 'model')}")
 
 
 def measured(device, run):

@@ -13,6 +13,8 @@ from nextword import UserError
 from nextword.config.trust import is_trusted
 from nextword.errors import require, require_package
 
+ADAPTER_CONFIG = "adapter_config.json"
+
 
 def _switch_off_telemetry() -> None:
     """Unless the user has chosen otherwise. The library may have read the variable already, when it was imported."""
@@ -50,10 +52,33 @@ class Source:
         require(path.is_file(), f"{self.name} has no {name}, so it is not a transformers model.")
         return path
 
+    def has(self, name: str) -> bool:
+        """Return whether the model has this file, which is then downloaded."""
+        try:
+            self.file(name)
+        except UserError:
+            return False
+        return True
+
+    @cached_property
+    def is_adapter(self) -> bool:
+        """Whether it holds a peft adapter, which changes another model. A hub's whole model is taken as it is."""
+        if self.folder:
+            return self.has(ADAPTER_CONFIG)
+        try:
+            self.file("config.json")
+        except UserError as error:
+            from huggingface_hub.errors import EntryNotFoundError
+
+            if isinstance(error.__cause__, EntryNotFoundError) and self.has(ADAPTER_CONFIG):
+                return True
+            raise
+        return False
+
     @cached_property
     def revision(self) -> str:
         """The hub's commit, or a hash of the sizes and times of a folder's files."""
-        folder = self.file("config.json").parent
+        folder = self.file(ADAPTER_CONFIG if self.is_adapter else "config.json").parent
         if not self.folder:
             return folder.name
         stats = {path.name: path.stat() for path in folder.iterdir() if path.is_file()}
@@ -76,16 +101,16 @@ class Source:
         return tokenizer
 
     @contextmanager
-    def explained(self) -> Iterator[None]:
+    def explained(self, failure: str = "cannot be loaded") -> Iterator[None]:
         """Turn any error in the block into a UserError that names the model and the cause."""
         try:
             yield
         except UserError:
             raise
         except Exception as error:
-            raise UserError(f"{self.name} {self._reason(error)}.") from error
+            raise UserError(f"{self.name} {self._reason(error, failure)}.") from error
 
-    def _reason(self, error: BaseException) -> str:
+    def _reason(self, error: BaseException, failure: str) -> str:
         from huggingface_hub import errors
 
         message = " ".join(str(error).split())
@@ -105,4 +130,4 @@ class Source:
         for error_type, reason in reasons.items():
             if any(isinstance(cause, error_type) for cause in causes):
                 return reason
-        return "cannot be loaded: " + message.partition(". ")[0][:300]
+        return f"{failure}: " + message.partition(". ")[0][:300].rstrip(".")

@@ -20,6 +20,7 @@ class Imported:
     inventory: StateDict = field(default_factory=dict)
     # Ids [B,T], and the original model's log-probabilities [B,T,V] after each. The import must reproduce them.
     reference: tuple[Tensor, Tensor] | None = None
+    checked: bool = False  # whether the importer has compared them itself. The weights are then stored without a load
 
 
 class Importer(ABC):

@@ -36,6 +36,7 @@ from nextword.types import Config, StateDict
 
 FORMAT_VERSION = 1
 REQUIRED = ("state_dict", "config", "vocabulary", "tokenizer")
+LARGE = 1 << 27  # bytes, above which a file is mapped into memory, so that its weights can change type one by one
 FOR_TRAINING = ("optimizer", "schedule")  # the settings of a model that only training needs
 
 
@@ -167,10 +168,13 @@ def _load_verified(file: IO[bytes]) -> StateDict:
     # torch verifies no checksums, and skips any entry whose attributes mark it as a folder.
     with zipfile.ZipFile(file) as archive:
         intact = archive.testzip() is None and not any(entry.external_attr for entry in archive.infolist())
+        compressed = any(entry.compress_type for entry in archive.infolist())
     require(intact, "a checksum is wrong")
     file.seek(0)
+    link = Path(f"/proc/self/fd/{file.fileno()}")  # Linux's name for the open file: torch maps only by name
+    mapped = link.exists() and link.stat().st_size > LARGE and not compressed
     with warnings.catch_warnings(action="ignore"):  # about a foreign file's pickle protocol
-        return torch.load(file, map_location="cpu", weights_only=True)
+        return torch.load(link if mapped else file, map_location="cpu", weights_only=True, mmap=mapped)
 
 
 def _check_keys(path: Path, keys: StateDict) -> None:

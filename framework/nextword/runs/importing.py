@@ -1,5 +1,6 @@
 """Makes a run of a model that was trained elsewhere."""
 
+import gc
 import logging
 import re
 import uuid
@@ -64,7 +65,12 @@ def _label(source: str) -> str:
 def cached_import(importer: Importer, source: str) -> Path:
     """Return the run folder of an import in the cache, and make it on first use."""
     key = [type(importer).__name__, source, importer.version(source), registry.source(type(importer).__name__)]
-    return cached("imports", key, lambda run_dir: _write(run_dir, convert(importer.read(source))))
+
+    def fill(run_dir: Path) -> None:
+        _write(run_dir, convert(importer.read(source)))
+        gc.collect()  # free the original before its copy is loaded
+
+    return cached("imports", key, fill)
 
 
 def import_run(name: str, run_dir: Path | None, options: Sequence[Option] = ()) -> Path:
@@ -86,11 +92,12 @@ def _write(run_dir: Path, saved: Checkpoint) -> None:
 def convert(imported: Imported, options: Sequence[Option] = ()) -> Checkpoint:
     """Make a checkpoint of an imported model. It is compared with the original before the options are applied."""
     task, config = _build(imported, [])
-    if imported.reference:
-        _compare(task.eval(), *imported.reference)
+    if imported.reference and not imported.checked:
+        compare(task.eval(), *imported.reference)
     if options:
         task, config = _build(imported, options)
-    return Checkpoint.of(task, config, run_id=uuid.uuid4().hex[:12], sources=checkpoint.sources_of(task, config))
+    sources = checkpoint.sources_of(task, config)
+    return Checkpoint.of(task, config, state_dict=imported.state_dict, run_id=uuid.uuid4().hex[:12], sources=sources)
 
 
 def _build(imported: Imported, options: Sequence[Option]) -> tuple[Task, Config]:
@@ -106,12 +113,13 @@ def _build(imported: Imported, options: Sequence[Option]) -> tuple[Task, Config]
         require(not changed, f"--data.{name} cannot change: the model's weights belong to its vocabulary.")
     if data.path and not data.standard:  # the user's text is split as in training, so that runs can be compared
         config["data"]["init_args"]["path"] = str(data.location)
-    checkpoint.load_weights(task, imported.state_dict)
+    if not imported.checked:
+        checkpoint.load_weights(task, imported.state_dict)
     return task, config
 
 
-@torch.inference_mode()
-def _compare(task: Any, tokens: torch.Tensor, expected: torch.Tensor) -> None:
+@torch.no_grad()
+def compare(task: Any, tokens: torch.Tensor, expected: torch.Tensor) -> None:
     """Refuse a model whose log-probabilities differ. Reading in pieces also exposes an original that looks ahead."""
     cursor = Cursor.at_start(task, tokens.size(1), len(tokens))
     pieces = tokens.tensor_split([2, 3], 1)

@@ -48,7 +48,7 @@ class CheckContext:
     def host(self) -> "CheckContext":
         """The context of the plugin that the task is built around.
 
-        That is this plugin, except for a probe or an exporter, which names an `example_model`.
+        That is this plugin, unless it names an `example_model`, as probes and exporters do.
         """
         if not hasattr(self.plugin, "example_model"):
             return self
@@ -58,8 +58,12 @@ class CheckContext:
 
     def new_task(self, **arguments: Any) -> Task:
         """Return a task that is not built yet, by default a language model. `arguments` go to its constructor."""
-        plugin_kind = kind(self.host.plugin)
-        make = self.host.make
+        plugin_kind = kind(self.plugin)
+        make = self.make
+        if plugin_kind == "regularizer":
+            arguments.setdefault("regularizers", [make()])
+        if self.host is not self:
+            return self.host.new_task(**arguments)
         if plugin_kind == "task":
             return make(width=self.width, **arguments)
         if plugin_kind == "model":
@@ -67,7 +71,6 @@ class CheckContext:
         defaults: Config = {
             "backbone": make if plugin_kind == "backbone" else registry.default("backbone"),
             "lexicon": make if plugin_kind == "lexicon" else partial(registry.default("lexicon"), tied=False),
-            "regularizers": [make()] if plugin_kind == "regularizer" else [],
             "optimizer": partial(torch.optim.Adam, lr=0.01),
         }
         return LanguageModel(width=self.width, **defaults | arguments)

@@ -12,19 +12,21 @@ from nextword.errors import require
 from nextword.privacy import names_only
 from nextword.types import Config
 from nextword_plugins.hub import Source
-from nextword_plugins.importers import hf_masked, transfo_xl
+from nextword_plugins.importers import hf_adapter, hf_check, hf_masked, transfo_xl
 from nextword_plugins.importers.hf_tokenizer import SAMPLE, load_tokenizer
-from nextword_plugins.models.pretrained import Pretrained, Reader, tiny
+from nextword_plugins.importers.hf_weights import load_as_stored
+from nextword_plugins.models.pretrained import Pretrained, longest_input, tiny
 from nextword_plugins.tokenizers.pretrained import HFTokenizer
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
 
 DEFAULT_WINDOW = 2048  # the window of a model that names none
+LAYOUT = 2  # raise it when an import holds something new, so that those in the cache are made again
 
 
 class HF(Importer):
-    """A causal language model from the Hugging Face hub or a folder, as hf:NAME."""
+    """A causal language model from the Hugging Face hub or a folder, or a peft adapter for one, as hf:NAME."""
 
     default = True
 
@@ -39,39 +41,51 @@ class HF(Importer):
         return str(folder)
 
     def version(self, source: str) -> str:
-        return Source(source).revision
+        files = Source(source)
+        base = hf_adapter.base_of(files).revision if files.is_adapter else ""
+        return f"{LAYOUT} {files.revision} {base}"
 
     def read(self, source: str) -> Imported:
         files = Source(source)
-        with files.explained():
-            hf_config = json.loads(files.file("config.json").read_bytes())
+        model_files = hf_adapter.base_of(files) if files.is_adapter else files
+        with model_files.explained():
+            hf_config = json.loads(model_files.file("config.json").read_bytes())
         require(
             hf_config.get("model_type") != "nextword",
             f"{source} is an export of a nextword run. Load that run instead.",
         )
-        if hf_config.get("model_type") == "transfo-xl":  # which transformers has dropped
+        if hf_config.get("model_type") == "transfo-xl" and not files.is_adapter:  # which transformers has dropped
             return transfo_xl.read(files.folder or _fetch(files, transfo_xl.WEIGHTS, transfo_xl.VOCABULARIES))
         if hf_masked.is_masked(hf_config):
             require(self.default, f"{files.name} is a masked model, so import it as hf:{source}.")
+            require(not files.is_adapter, f"{files.name} is a peft adapter for a masked model. Merge it with peft.")
             return hf_masked.read(files)
-        original = _load_causal_model(files, hf_config)
-        tokenizer = load_tokenizer(files, original)
-        text_config = original.config.get_text_config()
-        limits = (getattr(text_config, name, None) for name in ("max_position_embeddings", "max_seq_len"))
-        window = next((limit for limit in limits if limit and limit > 0), DEFAULT_WINDOW)
+        original = _load_causal_model(model_files, hf_config)
+        text_files = files if files.is_adapter and files.has("tokenizer_config.json") else model_files
+        tokenizer = load_tokenizer(text_files, original)
+        window = default_window(original)
 
         # The import fails unless our model gives the original's log-probabilities on these tokens.
         ids = [tokenizer.bos, *tokenizer.encode_raw(SAMPLE).tolist()][: min(window - 1, 40)]
         tokens = torch.tensor([ids, ids[::-1]])
-        with torch.no_grad():
-            expected = original(tokens, use_cache=False).logits.float().log_softmax(-1)
+        if files.is_adapter:
+            original, expected = hf_adapter.merge(files, original, tokens)
+        else:
+            with files.explained("cannot read text alone"):
+                expected = hf_check.log_probs(original, tokens)
+
+        adds_bos = text_files.tokenizer()(SAMPLE).input_ids[0] == tokenizer.bos
         inventory = {
             "config": json.dumps(names_only(original.config.to_dict()), default=str),
-            "cached": _supports_cache(original, tokens),
+            "keeps_start": adds_bos,
+            "lm_eval": {"max_length": window, "add_bos_token": adds_bos},  # for `nextword harness`
         }
-        adds_bos = files.tokenizer()(SAMPLE).input_ids[0] == tokenizer.bos
-        inventory["lm_eval"] = {"max_length": window, "add_bos_token": adds_bos}  # for `nextword harness`
-        weights = Pretrained.around(original, tokenizer, inventory).state_dict()
+        with files.explained("cannot be split into layers and an output layer"):
+            weights = Pretrained.around(original, tokenizer, inventory).state_dict()
+            task = Pretrained(files.name, None if files.folder else files.revision, window)
+            task.build(tokenizer, inventory)
+            inventory["cached"] = hf_check.supports_cache(task, weights, tokens)
+            hf_check.require_same(task, weights, tokens, expected)
         settings = {
             "source": files.name,
             "revision": files.revision,
@@ -87,11 +101,21 @@ class HF(Importer):
             },
             "trainer": {"max_epochs": 1},
         }
-        return self.converted(original, Imported(config, tokenizer, weights, inventory, (tokens, expected)))
+        imported = Imported(config, tokenizer, weights, inventory, (tokens, expected), checked=True)
+        return self.converted(original, imported)
 
     def converted(self, original: "PreTrainedModel", imported: Imported) -> Imported:
         """Return the import as it is. A subclass may move the `original`'s weights into modules of our own."""
         return imported
+
+
+def default_window(original: "PreTrainedModel") -> int:
+    """Return the most tokens that a model reads. RoBERTa and its like count positions from their padding's id."""
+    window = longest_input(original.config) or DEFAULT_WINDOW
+    for name, module in original.named_modules():
+        if name.endswith("position_embeddings") and getattr(module, "padding_idx", None) is not None:
+            return window - module.padding_idx - 1
+    return window
 
 
 def _fetch(files: Source, *choices: tuple[str, ...]) -> Path:
@@ -114,22 +138,4 @@ def _load_causal_model(files: Source, hf_config: Config) -> "PreTrainedModel":
     )
     from transformers import AutoModelForCausalLM
 
-    model, loading_info = files.load(
-        AutoModelForCausalLM, dtype=torch.float32, use_kernels=False, output_loading_info=True
-    )
-    missing = sorted(loading_info["missing_keys"])
-    require(not missing, f"{files.name} is not a complete causal language model: it lacks {', '.join(missing[:2])}.")
-    return model.eval()
-
-
-@torch.no_grad()
-def _supports_cache(original: "PreTrainedModel", tokens: torch.Tensor) -> bool:
-    """Return whether the model's state is only keys and values. If not, it must read its window again at each call."""
-    x = original.get_input_embeddings()(tokens)
-    reader = Reader(original.base_model, tokens.size(1) + 1, 1, cached=True)
-    with suppress(Exception):  # a recurrent model takes no such cache
-        state = reader(x[:, :2]).state
-        later = reader(x[:, 2:], state).hidden
-        whole = original.base_model(inputs_embeds=x, use_cache=False)[0][:, 2:]
-        return bool((later - whole).abs().max() <= 1e-4 * whole.abs().max())
-    return False
+    return load_as_stored(files, AutoModelForCausalLM)

@@ -61,8 +61,8 @@ class HFLlama(HF):
         }
         hf_weights = original.state_dict()
         weights = {
-            our_name: torch.cat([hf_weights[name] for name in names])
+            our_name: torch.cat([hf_weights[name] for name in names]) if len(names) > 1 else hf_weights[names[0]]
             for our_name, names in layout(hf_config.num_hidden_layers, tied).items()
         }
         config = imported.config | {"model": {"class_path": "LanguageModel", "init_args": settings}}
-        return replace(imported, config=config, state_dict=weights, inventory={})
+        return replace(imported, config=config, state_dict=weights, inventory={}, checked=False)

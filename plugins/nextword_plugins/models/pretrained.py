@@ -1,126 +1,37 @@
-"""Any causal model of the `transformers` library, as a backbone and a lexicon."""
+"""Any causal model of the `transformers` library, as a task."""
 
-import copy
-import inspect
 import json
-from typing import Any, Literal, Self
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from nextword import (
-    Adapter,
-    Backbone,
-    LanguageModel,
-    Lexicon,
-    Output,
-    Regularizer,
-    Schedule,
-    State,
-    TextData,
-    Tokenizer,
-)
+from nextword import Adapter, Batch, LanguageModel, Regularizer, Schedule, TextData, Tokenizer
 from nextword.config.trust import is_trusted
 from nextword.errors import require, require_package, require_positive
 from nextword.task import Groups, OptimizerFactory
 from nextword.types import Config, Record
+from nextword_plugins.models.pretrained_parts import EmbeddingAndHead, Reader
+from nextword_plugins.regularizers.lora import LoRA, merged, with_adapters
+from nextword_plugins.weight_types import copy_and_release
 
+if TYPE_CHECKING:
+    from peft import PeftModel
+    from transformers import PretrainedConfig, PreTrainedModel
 
-class Reader(Backbone):
-    """The model's layers, in a window that moves on by `stride` tokens whenever it is full.
-
-    The state is the window's inputs [B,m,D] and, if `cached`, each layer's keys and values for them.
-    """
-
-    def __init__(self, model: nn.Module, window: int, stride: int, cached: bool) -> None:
-        super().__init__()
-        self.model = model
-        self.window = window
-        self.stride = stride
-        self.cached = cached
-        self.keyword = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
-
-    def forward(self, x: Tensor, state: Any = None) -> Output:
-        past, caches = state or (x[:, :0], None)
-        hidden = []
-        while x.size(1):
-            if past.size(1) == self.window:  # full: slide, and read what stays again
-                past = past[:, self.stride :]
-                caches = None
-            new, x = x.tensor_split([self.window - past.size(1)], 1)
-            past = torch.cat([past, new], 1)
-            output, caches = self.read(new if caches else past, caches)
-            hidden.append(output[0][:, -new.size(1) :])
-            if self.offered is not None:  # the library's layer 0 includes the positions, in models that add them
-                for layer, inner in enumerate(output.hidden_states[:-1]):
-                    self.offer(layer, inner, new.size(1))
-        return Output(torch.cat(hidden, 1), (past, caches))
-
-    def read(self, x: Tensor, caches: Any) -> tuple[Any, State]:
-        """Run the model on x [B,T,D] after the keys and values in `caches`. Return its output and the new caches."""
-        inputs = {"inputs_embeds": x.clone(), "output_hidden_states": self.offered is not None}
-        if not self.cached:
-            return self.model(**inputs, use_cache=False), None
-        from transformers import DynamicCache
-
-        cache = DynamicCache()
-        for index, (keys, values) in enumerate(caches or ()):
-            cache.update(keys[:, :, :1], values[:, :, :1], index)  # makes the layer; given all, it would copy them
-            cache.layers[index].keys = keys
-            cache.layers[index].values = values
-        output = self.model(**inputs, use_cache=True, **{self.keyword: cache})
-        return output, tuple((layer.keys, layer.values) for layer in cache.layers)
-
-    def refresh(self, state: Any) -> State:
-        return (state[0], None) if state else None
-
-    def protocol(self) -> dict[str, Any]:
-        return {"window": self.window, "stride": self.stride, "weights": str(self.model.dtype).removeprefix("torch.")}
-
-
-class EmbeddingAndHead(Lexicon):
-    """The model's embedding, and all that it does after its layers, such as scaling or capping the logits."""
-
-    def __init__(self, original: Any) -> None:
-        super().__init__()
-        self.embedding = copy.copy(original.get_input_embeddings())
-        self.head = copy.copy(original)
-        # The copy shares the weights. torch cannot substitute the weights of a module that has two names.
-        self.embedding._parameters = dict(self.embedding._parameters)
-        self.head._modules = {
-            name: _PassThrough() if module is original.base_model else module
-            for name, module in original._modules.items()
-        }
-        self.output = original.get_output_embeddings
-
-    def embed(self, tokens: Tensor) -> Tensor:
-        return self.embedding(tokens)
-
-    def log_probs(self, hidden: Tensor) -> Tensor:
-        logits = self.head(inputs_embeds=hidden.reshape(1, -1, hidden.size(-1)), use_cache=False).logits
-        return logits.view(*hidden.shape[:-1], logits.size(-1)).float().log_softmax(-1)
-
-    def word_vectors(self) -> Tensor:
-        return self.output().weight
-
-
-class _PassThrough(nn.Module):
-    """Replaces the layers in the head. It returns its input, which is the output that `Reader` has computed."""
-
-    class Result(tuple[Tensor]):
-        def __getattr__(self, name: str) -> Tensor | None:
-            return self[0] if name == "last_hidden_state" else None
-
-    def forward(self, *_: object, inputs_embeds: Tensor, **__: object) -> Result:
-        return self.Result([inputs_embeds])
-
-    decoder = forward  # some models call this part of their layers
+# What the families call the most tokens that they read.
+LIMITS = ("max_position_embeddings", "max_seq_len", "max_target_positions")
 
 
 class Pretrained(LanguageModel):
     """A model of the transformers library, as `nextword import` and hf:NAME make it."""
 
     auto_class = "AutoModelForCausalLM"  # the class of transformers that builds it
+
+    adapted: "PeftModel | None" = None
+    """With `LoRA`, peft's model around the one that the backbone and the lexicon are made of."""
 
     def __init__(
         self,
@@ -142,6 +53,7 @@ class Pretrained(LanguageModel):
             window: The most tokens that it sees. At import, the model's own limit.
             stride: How far a full window moves on. By default half of it; less is slower, and gives more context.
             dtype: The weights' type. bfloat16 halves the memory, and can move a log-probability by tenths.
+                The weights that `fit` trains are kept in float32.
             regularizers: What shapes fine-tuning besides the loss.
             optimizer: The optimizer for fine-tuning.
             schedule: How its learning rate changes.
@@ -173,6 +85,11 @@ class Pretrained(LanguageModel):
         task.split_model(original)
         return task
 
+    @property
+    def original(self) -> "PreTrainedModel":
+        """The plain `transformers` model. With `LoRA`, each call makes a copy in which the adapters are merged."""
+        return merged(self.adapted) if self.adapted else self.__dict__["original"]
+
     def begin(self, data: TextData) -> None:
         require(not self.source, f"To train from {self.source}, pass --init_from hf:{self.source}.")
         require_package("transformers", "huggingface")
@@ -183,8 +100,12 @@ class Pretrained(LanguageModel):
         original = (
             self._uninitialized(json.loads(self.inventory["config"])) if self.inventory else tiny(len(self.tokenizer))
         )
-        limit = getattr(original.config, "max_position_embeddings", None) or -1
-        require(limit < 0 or self.window <= limit, f"This model's window is at most {limit:,}, not {self.window:,}.")
+        limit = longest_input(original.config) or self.window
+        require(self.window <= limit, f"This model's window is at most {limit:,}, not {self.window:,}.")
+        for regularizer in self.regularizers:
+            if isinstance(regularizer, LoRA):
+                require_package("peft", "huggingface")
+                self.__dict__["adapted"] = regularizer.adapt(original)
         self.split_model(original)
 
     def _uninitialized(self, settings: Config) -> Any:
@@ -205,6 +126,9 @@ class Pretrained(LanguageModel):
         with initialization.no_init_weights():  # they are about to be loaded
             auto_class = getattr(transformers, self.auto_class)
             model = auto_class.from_config(config, dtype=self.weights_type, trust_remote_code=remote_code)
+        for name, weight in model.state_dict(keep_vars=True).items():  # as `from_pretrained` does
+            if any(re.search(pattern.replace("*", ".*"), name) for pattern in model._keep_in_fp32_modules_strict or ()):
+                weight.data = weight.data.float() if weight.is_floating_point() else weight.data
         model.tie_weights()
         return model.train()
 
@@ -212,10 +136,50 @@ class Pretrained(LanguageModel):
         """Make the lexicon and the backbone from a `transformers` model."""
         self.__dict__["original"] = original  # kept whole for exporting; only the modules below are registered
         self.lexicon = EmbeddingAndHead(original)  # first, so that the embedding goes by the lexicon's name
-        self.backbone = Reader(original.base_model, self.window, self.stride, self.inventory.get("cached", True))
+        start = self.tokenizer.bos if self.inventory.get("keeps_start") else None
+        self.backbone = Reader(original, self.window, self.stride, self.inventory.get("cached", True), start)
         self.lexicon.size = len(self.tokenizer)
         self.width = original.get_input_embeddings().weight.size(1)
         self.backbone.output_width = original.get_output_embeddings().weight.size(1)
+
+    @torch.no_grad()
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
+        """Load weights of any type without holding all of both types. New adapters keep their initial values."""
+        own = self.state_dict()
+        weights = with_adapters(state_dict, own) if self.adapted else dict(state_dict)
+        copied = set()  # a tied weight has several names
+        for name, target in own.items():
+            source = weights.get(name)
+            if assign or source is None or source.shape != target.shape or type(target) is not Tensor:
+                continue
+            if source.data_ptr() != target.data_ptr() and (source.data_ptr(), target.data_ptr()) not in copied:
+                copy_and_release(source, target)
+                copied.add((source.data_ptr(), target.data_ptr()))
+            weights[name] = target
+        return super().load_state_dict(weights, strict, assign)
+
+    # Fine-tuning. An update is often too small to change a bfloat16 number, so the trained weights are float32.
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        if stage == "fit" and self.weights_type != torch.float32 and not self.adapted:  # adapters are float32 already
+            self.float()
+
+    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+        self.carried = self.carry(self.carried)  # a resumed run may have stored a whole window
+        super().on_train_batch_start(batch, batch_idx)
+
+    def training_step(self, batch: Batch) -> Tensor | None:
+        if self.weights_type == torch.float32 or torch.is_autocast_enabled(self.device.type):
+            return super().training_step(batch)
+        with torch.autocast(self.device.type, self.weights_type):
+            return super().training_step(batch)
+
+
+def longest_input(config: "PretrainedConfig") -> int | None:
+    """Return the most tokens that a model reads, if it has a limit."""
+    limits = (getattr(config.get_text_config(), name, None) for name in LIMITS)
+    return next((limit for limit in limits if limit and limit > 0), None)
 
 
 def _without_code(settings: Any) -> Any:
