@@ -10,6 +10,7 @@ import torch
 import transformers
 
 from helpers import TINY, assert_identical, measure, mentions, nextword, quick, refusal, slow, weights
+from masked_models import pseudo_nll, write_masked
 from nextword import load
 from test_pretrained import LINE, ids_of, their_losses, write_model
 
@@ -30,7 +31,7 @@ def tuning(start, corpus, *options):
     return "fit", "--init_from", start, "--data.path", corpus, *settings, *options
 
 
-@pytest.mark.parametrize("family", ["gpt2", slow("llama")])
+@pytest.mark.parametrize("family", ["gpt2", slow("qwen3")])
 def test_a_run_trains_only_its_adapters_and_exports_them_both_ways(family, corpus):
     base, tokenizer = write_model("base", family)
     before = their_loss(base, tokenizer)
@@ -53,7 +54,7 @@ def test_a_run_trains_only_its_adapters_and_exports_them_both_ways(family, corpu
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize("lora", [[], ["--model.regularizers+=LoRA", "--model.regularizers.dropout=0.1"]])
 def test_a_resume_is_exact_and_what_is_trained_is_float32(lora, dtype, corpus):
-    write_model("base", "llama")
+    write_model("base", "qwen3")
     fit = tuning("hf:base", corpus, "--model.dtype", dtype, *lora)
     nextword(*fit, "--run_dir=whole")
     nextword(*fit, "--run_dir=broken", "--trainer.max_steps=2")
@@ -62,7 +63,25 @@ def test_a_resume_is_exact_and_what_is_trained_is_float32(lora, dtype, corpus):
     for name, weight in weights("whole/last.ckpt").items():
         assert weight.dtype == (getattr(torch, dtype) if lora and "lora_" not in name else torch.float32)
     assert measure("whole")["protocol"]["weights"] == dtype
-    nextword("export", "--ckpt_path=whole", "--format=huggingface", "--output=merged")
+    export = ["export", "--ckpt_path=whole", "--format=huggingface", "--output=merged"]
+    if lora and dtype == "bfloat16":
+        assert "--model.dtype" in refusal(*export)
+        export.append("--model.dtype=float32")
+    nextword(*export)
+
+
+@pytest.mark.thorough
+def test_a_masked_model_trains_with_lora_in_bfloat16(corpus):
+    base, tokenizer = write_masked("base")
+    nextword(*tuning("hf:base", corpus, "--model.regularizers+=LoRA", "--model.dtype=bfloat16", "--run_dir=run"))
+    nextword("export", "--ckpt_path=run", "--format=peft", "--output=adapter")
+    for weight in base.parameters():
+        weight.data = weight.data.bfloat16().float()
+    before = sum(pseudo_nll(base, tokenizer, "the old owl"))
+    after = sum(pseudo_nll(peft.PeftModel.from_pretrained(base, "adapter"), tokenizer, "the old owl"))
+    rows = load("run", {"model.dtype": "float32"}).score("the old owl", base=math.e)
+    assert sum(row.surprisal for row in rows) == pytest.approx(after, abs=1e-3)
+    assert abs(after - before) > 0.01
 
 
 @pytest.mark.thorough

@@ -16,6 +16,7 @@ from nextword_plugins.importers import hf_adapter, hf_check, hf_masked, transfo_
 from nextword_plugins.importers.hf_tokenizer import SAMPLE, load_tokenizer
 from nextword_plugins.importers.hf_weights import load_as_stored
 from nextword_plugins.models.pretrained import Pretrained, longest_input, tiny
+from nextword_plugins.models.pretrained_parts import rope_switches
 from nextword_plugins.tokenizers.pretrained import HFTokenizer
 
 if TYPE_CHECKING:
@@ -66,7 +67,8 @@ class HF(Importer):
         window = default_window(original)
 
         # The import fails unless our model gives the original's log-probabilities on these tokens.
-        ids = [tokenizer.bos, *tokenizer.encode_raw(SAMPLE).tolist()][: min(window - 1, 40)]
+        length = min(40, window - 1, *rope_switches(original.config.to_dict()))
+        ids = [tokenizer.bos, *tokenizer.encode_raw(SAMPLE).tolist()][:length]
         tokens = torch.tensor([ids, ids[::-1]])
         if files.is_adapter:
             original, expected = hf_adapter.merge(files, original, tokens)

@@ -13,7 +13,7 @@ from nextword.config.trust import is_trusted
 from nextword.errors import require, require_package, require_positive
 from nextword.task import Groups, OptimizerFactory
 from nextword.types import Config, Record
-from nextword_plugins.models.pretrained_parts import EmbeddingAndHead, Reader
+from nextword_plugins.models.pretrained_parts import EmbeddingWithIds, Reader
 from nextword_plugins.regularizers.lora import LoRA, merged, with_adapters
 from nextword_plugins.weight_types import copy_and_release
 
@@ -135,7 +135,7 @@ class Pretrained(LanguageModel):
     def split_model(self, original: Any) -> None:
         """Make the lexicon and the backbone from a `transformers` model."""
         self.__dict__["original"] = original  # kept whole for exporting; only the modules below are registered
-        self.lexicon = EmbeddingAndHead(original)  # first, so that the embedding goes by the lexicon's name
+        self.lexicon = EmbeddingWithIds(original)  # first, so that the embedding goes by the lexicon's name
         start = self.tokenizer.bos if self.inventory.get("keeps_start") else None
         self.backbone = Reader(original, self.window, self.stride, self.inventory.get("cached", True), start)
         self.lexicon.size = len(self.tokenizer)

@@ -57,7 +57,7 @@ class Reader(Backbone):
         self.cached = cached
         self.start = start
         # The lengths beyond which the keys so far are of no use.
-        switches = _rope_switches(original.config.get_text_config().to_dict())
+        switches = rope_switches(original.config.get_text_config().to_dict())
         self.borders = sorted({window, *(length for length in switches if length < window)})
         self.keyword = "cache" if "cache" in inspect.signature(self.model.forward).parameters else "past_key_values"
 
@@ -118,13 +118,13 @@ class Reader(Backbone):
         return {"window": self.window, "stride": self.stride, "weights": weights} | start
 
 
-def _rope_switches(settings: object) -> Iterator[int]:
+def rope_switches(settings: object) -> Iterator[int]:
     """Yield each length beyond which a config with LongRoPE (Ding et al., 2024) encodes all positions anew."""
     if isinstance(settings, dict):
         if settings.get("rope_type") == "longrope":
             yield settings["original_max_position_embeddings"]
         for part in settings.values():
-            yield from _rope_switches(part)
+            yield from rope_switches(part)
 
 
 @contextmanager
@@ -185,11 +185,7 @@ class EmbeddingAndHead(Lexicon):
         self.output = original.get_output_embeddings
 
     def embed(self, tokens: Tensor) -> Tensor:
-        return embed_with_ids(self.embedding, tokens)
-
-    def representation(self, vectors: Tensor) -> Tensor:
-        has_ids = vectors.size(-1) == self.embedding.weight.size(1) + 1
-        return vectors[..., :-1] if has_ids else vectors
+        return self.embedding(tokens)
 
     def log_probs(self, hidden: Tensor) -> Tensor:
         logits = self.head(inputs_embeds=hidden.reshape(1, -1, hidden.size(-1)), use_cache=False).logits
@@ -197,6 +193,17 @@ class EmbeddingAndHead(Lexicon):
 
     def word_vectors(self) -> Tensor:
         return self.output().weight
+
+
+class EmbeddingWithIds(EmbeddingAndHead):
+    """The lexicon that goes with `Reader`."""
+
+    def embed(self, tokens: Tensor) -> Tensor:
+        return embed_with_ids(self.embedding, tokens)
+
+    def representation(self, vectors: Tensor) -> Tensor:
+        has_ids = vectors.size(-1) == self.embedding.weight.size(1) + 1  # the backbone's output has none
+        return vectors[..., :-1] if has_ids else vectors
 
 
 class _PassThrough(nn.Module):

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from nextword import LanguageModel, Regularizer, UserError
 from nextword.errors import require, require_fraction, require_positive
@@ -95,5 +95,12 @@ def plain_name(name: str) -> str:
 
 def merged(adapted: "PeftModel") -> "PreTrainedModel":
     """Return a plain model with the adapters added to its weights. It shares those that they do not change."""
-    shared = {id(weight): nn.Parameter(weight.detach(), weight.requires_grad) for weight in adapted.parameters()}
-    return copy.deepcopy(adapted, shared).merge_and_unload(safe_merge=True)  # which writes into no weight
+    from peft.tuners.lora import LoraLayer
+
+    changed = {layer.get_base_layer().weight for layer in adapted.modules() if isinstance(layer, LoraLayer)}
+    require(
+        all(weight.element_size() >= 4 for weight in changed),
+        "a merge in bfloat16 would round away much of what LoRA has learnt. Add --model.dtype float32.",
+    )
+    shared = {id(weight): weight for weight in adapted.parameters() if weight not in changed}
+    return copy.deepcopy(adapted, shared).merge_and_unload()

@@ -19,7 +19,8 @@ from nextword_plugins.models.masked.evaluation import MaskedLoss, PseudoLikeliho
 from nextword_plugins.models.masked.pooling import pooled
 from nextword_plugins.models.masked.pseudo_likelihood import Tokens, masked_states
 from nextword_plugins.models.masked.reader import Markers, WholeReader
-from nextword_plugins.models.pretrained import EmbeddingAndHead, Pretrained
+from nextword_plugins.models.pretrained import Pretrained
+from nextword_plugins.models.pretrained_parts import EmbeddingAndHead
 from nextword_plugins.tokenizers.masked import MaskedTokenizer
 
 if TYPE_CHECKING:
@@ -128,7 +129,7 @@ class PretrainedMasked(MaskedModel, Pretrained):
         pooling = pooling or (self.inventory.get("pooling", "mean") if is_default else "mean")
         require(pooling != "cls" or self.backbone.markers.opening, "This model has no opening marker to pool at.")
         by_layer = pooled(self.backbone, lines, layers, unit, pooling)
-        is_last = layers is not None and list(layers) in ([-1], [self.original.config.num_hidden_layers])
+        is_last = layers is not None and list(layers) in ([-1], [self.backbone.model.config.num_hidden_layers])
         if is_default and is_last and self.inventory.get("normalize"):
             return [F.normalize(by_layer[0])]
         return by_layer
