@@ -41,6 +41,7 @@ SIZES = [
     (48, "sliding_window_size rel_extent"),
 ]
 SMALL = {name: size for size, names in SIZES for name in names.split()}
+NEEDED = ("num_", "moe_", "n_", "head_dim")  # sizes that some families leave open, and cannot do without
 
 ROPE = {"rope_type": "default", "rope_theta": 1e4}
 INDEXER = {f"indexer_{name}": size for name, size in {"n_heads": 32, "kv_heads": 1, "head_dim": 8}.items()}
@@ -84,9 +85,7 @@ def _shrunk(config, settings):
             shrunk[name] = _shrunk(part, settings) | ({"model_type": part.model_type} if part.model_type else {})
         elif name in shrunk:
             continue
-        elif name == "head_dim":  # which some families leave open
-            shrunk[name] = SMALL[name]
-        elif name in SMALL and (type(value) is int or (value is None and name.startswith(("num_", "moe_", "n_")))):
+        elif name in SMALL and (type(value) is int or (value is None and name.startswith(NEEDED))):
             shrunk[name] = SMALL[name]
         elif name.startswith(("vocab_size", "unpadded_vocab_size")) and value:
             shrunk[name] = settings["vocab_size"]
