@@ -282,3 +282,13 @@ def test_a_real_chat_model():
     total = sum(row.surprisal for row in ours.score([text], base=math.e, chat=True, prompt=prompt))
     assert total == pytest.approx(sum(reply_losses(model, tokenizer, prompt, text, "<|im_end|>")), abs=2e-3)
     assert ours.task.tokenizer.bos_token == "<|endoftext|>"
+
+
+def test_carry_is_refused_where_a_token_would_hold_a_line_feed():
+    vocabulary = {token: number for number, token in enumerate(["a", "b", ".", "\n", ".\n"])}
+    library = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, [(".", "\n")]))
+    library.decoder = tokenizers.decoders.Fuse()
+    stream = HFTokenizer.of(library).in_stream()
+    assert stream.continuing("ab") is stream
+    with pytest.raises(UserError, match="carry"):
+        stream.continuing("ab.")

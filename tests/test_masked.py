@@ -8,9 +8,10 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from transformers import AutoModelForMaskedLM, AutoTokenizer
 
 import nextword as library
-from helpers import measure, mentions, nextword, read_table, refusal, sentences, weights
+from helpers import measure, mentions, nextword, read_table, refusal, sentences, slow, weights
 from masked_models import pseudo_nll, write_masked
 from nextword import Batch, UserError
 
@@ -101,6 +102,7 @@ def test_what_needs_a_causal_model_is_refused(models):
     name = models["bert"][0]
     Path("lines.txt").write_text(LINES[0])
     assert "masked" in refusal("generate", "--ckpt_path", name)
+    assert "chat" in refusal("score", "--ckpt_path", name, "--input=lines.txt", "--chat=true", "--prompt=a")
     assert "carry" in refusal("score", "--ckpt_path", name, "--input=lines.txt", "--carry=true")
     assert "top" in refusal("score", "--ckpt_path", name, "--input=lines.txt", "--measures=top")
     assert "Context" in refusal("probe", "--ckpt_path", name, "--probe=Context")
@@ -172,6 +174,18 @@ def test_fine_tuning_lowers_the_loss_and_resumes_exactly(models, corpus):
     torch.testing.assert_close(weights("stopped/last.ckpt"), weights("whole/last.ckpt"), rtol=0, atol=0)
     before = measure(models["bert"][0], "--data.path", corpus)
     assert measure("whole")["pseudo_log_likelihood"] > before["pseudo_log_likelihood"] + 1
+
+
+@pytest.mark.parametrize("family", ["bert", slow("roberta")])
+def test_a_fine_tuned_model_exports_to_transformers(models, corpus, family):
+    options = "--data.path", corpus, "--model.optimizer.lr=0.01", "--trainer.max_steps=2"
+    lora = ["--model.regularizers+=LoRA"] * (family == "roberta")
+    nextword("fit", "--init_from", models[family][0], *options, *lora, "--run_dir=run")
+    nextword("export", "--ckpt_path=run", "--format=huggingface", "--output=folder")
+    exported = AutoModelForMaskedLM.from_pretrained("folder"), AutoTokenizer.from_pretrained("folder")
+    found = [row.surprisal for row in library.load("run").score(LINES[1], base=math.e, unit="token")]
+    assert found == pytest.approx(pseudo_nll(*exported, LINES[1]), abs=1e-4)
+    assert found != pytest.approx(pseudo_nll(*models[family][1:], LINES[1]), abs=1e-2)
 
 
 @pytest.mark.thorough

@@ -212,7 +212,7 @@ def test_every_command_and_kind_of_plugin_is_tried_or_needs_no_device():
         [*PARTS, *TEXT_ONLY, "model", "task", "adapter", "probe", "exporter", "importer"]
     )
     started = {part.get("model", {}).get("class_path") for name in STARTERS for part in configs.read(name)}
-    started.add("Pretrained")  # which its importer makes
+    started |= {"Pretrained", "PretrainedMasked"}  # which their importer makes
     assert started >= set(plugins("model", "task")), "a model or a task is tried through its starter, so give it one"
 
 

@@ -127,7 +127,8 @@ def _write_tokens(source: Source, tokenizer: Tokenizer, folder: Path) -> None:
         for block in _checked_blocks(source, type(tokenizer), "Tokenizing"):
             if isinstance(block, Opening):
                 document_starts.add(token_count)
-            tokens = tokenizer.encode(block)
+            begins_text = not token_count or isinstance(block, Opening)
+            tokens = (tokenizer if begins_text else tokenizer.continuing()).encode(block)
             file.write(tokens.tobytes())
             hashes.append(overlap.of_tokens(tokens, len(block), tokenizer.eos, tokenizer.unk))
             if len(hashes) > overlap.SKETCH or len(hashes[-1]) > overlap.SKETCH:  # merging each record's would be slow

@@ -93,8 +93,11 @@ class Tokenizer:
         """Return the variant, with the same ids, for text whose context continues across lines."""
         return self
 
-    def continuing(self) -> Self:
-        """Return the variant for a stream's later lines, which differs if a text's first word gets a mark."""
+    def continuing(self, line: str = "") -> Self:
+        """Return the variant for a stream's later lines, which differs if a text's first word gets a mark.
+
+        Refuse a `line` that has been encoded by itself, and would have other tokens within the stream.
+        """
         return self
 
     def replying_to(self, prompt: str) -> Self:

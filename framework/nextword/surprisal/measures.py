@@ -141,7 +141,7 @@ class Surprisal:
         elif expects_no_spaces and CJK_OR_THAI.search(text.rstrip()[-2:]):
             line.corrected[-1] = False  # no other word of such a text is charged for its end, so neither is the last
         if scoring.carry and text.strip():
-            self.tokenizer = self.tokenizer.continuing()
+            self.tokenizer = self.tokenizer.continuing("".join(line.unit_texts))
         return line
 
     @cached_property

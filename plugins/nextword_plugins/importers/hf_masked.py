@@ -42,6 +42,7 @@ def read(files: Source) -> Imported:
         "config": json.dumps(names_only(original.config.to_dict()), default=str),
         "head": has_head,
         "markers": markers._asdict(),
+        "special_tokens": {name: str(token) for name, token in hf_tokenizer.special_tokens_map.items()},
         "window": _window(files, original, hf_tokenizer),
     }
     sentence_model = sentence_models.settings(files)

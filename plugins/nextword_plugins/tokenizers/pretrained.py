@@ -151,8 +151,16 @@ class HFTokenizer(Tokenizer):
         streaming.library = self.library
         return streaming
 
-    def continuing(self) -> Self:
-        return self._variant(preceding=A_LINE) if self.raw and self.marks_start and not self.preceding else self
+    def continuing(self, line: str = "") -> Self:
+        later = self._variant(preceding=A_LINE) if self.raw and self.marks_start and not self.preceding else self
+        if line and self.raw:
+            apart = [*later.encode(A_LINE), *later.encode(line), self.eos, *later.encode(A_WORD)]
+            require(
+                apart == list(later.encode(f"{A_LINE}{line}\n{A_WORD}")),
+                f"This tokenizer joins a line feed to the line {line[:40]!r}, so with carry the model would read other "
+                "tokens than it knows. Put each passage on one line, and leave out carry.",
+            )
+        return later
 
     def replying_to(self, prompt: str) -> Self:
         if not (self.conventions and self.conventions.chat_template):

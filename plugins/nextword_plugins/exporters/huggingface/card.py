@@ -32,11 +32,21 @@ AS_IMPORTED = "The tokenizer is the original model's. nextword reads plain text 
 
 def text(model: Model, window: int | None, adds_bos: bool) -> str:
     """Return the card's Markdown. Only a model of one of the library's own classes has a `window`."""
+    needs = NATIVE.format(window) if window else WRAPPED.format(model.segment)
+    start = ADDS_BOS if adds_bos else AS_IMPORTED.format(model.task.tokenizer.bos)
+    return _card(model, HEAD.format(needs=needs, start=start, remote="" if window else ", trust_remote_code=True"))
+
+
+def masked_text(model: Model) -> str:
+    """Return the card of a masked model."""
+    head = HEAD.format(needs="It is a masked model,", start="and needs transformers alone.", remote="")
+    return _card(model, head.replace("CausalLM", "MaskedLM").replace("text-generation", "fill-mask"))
+
+
+def _card(model: Model, head: str) -> str:
     task = model.task
     origin = model.origin
     assert origin
-    needs = NATIVE.format(window) if window else WRAPPED.format(model.segment)
-    start = ADDS_BOS if adds_bos else AS_IMPORTED.format(task.tokenizer.bos)
     facts = {
         "parameters": sum(parameter.numel() for parameter in task.parameters()),
         "training_tokens": origin.training_tokens,
@@ -45,12 +55,7 @@ def text(model: Model, window: int | None, adds_bos: bool) -> str:
         "context": model.context,
         "model": origin.network,
     }
-    sections = [
-        HEAD.format(needs=needs, start=start, remote="" if window else ", trust_remote_code=True"),
-        "## Model",
-        _code_block(facts),
-    ]
-    return "\n\n".join([*sections, "## Test", *_test_sections(model)]) + "\n"
+    return "\n\n".join([head, "## Model", _code_block(facts), "## Test", *_test_sections(model)]) + "\n"
 
 
 def _test_sections(model: Model) -> list[str]:

@@ -18,7 +18,7 @@ class HuggingFace(Exporter):
     writes_folder = True
 
     def objection(self, task: Task) -> str | None:
-        if "text" not in task.offers:
+        if not task.reads_lines:
             return f"{type(task).__name__} is not a model of running text."
         if isinstance(getattr(task, "lexicon", None), NgramLexicon):
             return f"{type(task).__name__} is an n-gram model, and this format is for neural ones."
@@ -26,13 +26,14 @@ class HuggingFace(Exporter):
 
     def write(self, model: Model, path: Path) -> None:
         require_package("transformers", "huggingface")
-        from nextword_plugins.exporters.huggingface import folder
+        from nextword_plugins.exporters.huggingface import folder, masked
 
         with new_folder(path) as partial, torch.random.fork_rng(devices=[]):
             try:
                 require(model.origin, "the model has no stored config. Open its checkpoint with nextword.load.")
                 require(not model.task.training, "it is in training mode. Call model.task.eval() first.")
-                folder.write(model, partial)
+                writer = folder if "text" in model.task.offers else masked
+                writer.write(model, partial)
             except UserError as error:
                 raise UserError(f"Cannot export as HuggingFace: {error}") from None
             except Exception as error:  # safetensors and tokenizers report a full disk in errors of their own
