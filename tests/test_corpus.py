@@ -198,3 +198,10 @@ def test_the_protocol_records_what_is_held_out():
     book = write("book.txt", [f"line {number} of a book that is long enough" for number in range(100)])
     assert TextData(book).protocol("test")["held_out"] == "5%, distinct"
     assert TextData(book, hold_out="end").protocol("test")["held_out"] == "5%, end"
+
+
+def test_copies_in_other_case_or_spacing_are_copies():
+    lines = [f"line {number} of a book that is long enough to count" for number in range(100)]
+    data = TextData(write("book.txt", [*lines, *(line.upper().replace(" ", "  ") for line in lines)]))
+    train, test = ("".join(data.source(name).blocks()).lower().split("\n")[:-1] for name in ("train", "test"))
+    assert len(test) == 5 and not {tuple(line.split()) for line in train} & {tuple(line.split()) for line in test}

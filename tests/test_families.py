@@ -1,12 +1,15 @@
-"""Every causal family of transformers either gives that library's figures, or is refused."""
+"""Every causal and masked family of transformers either gives that library's figures, or is refused."""
+
+import math
 
 import pytest
 import torch
 import transformers
-from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
 from families import POSITIONS, tiny_config, tiny_model
 from helpers import quick
+from masked_models import pseudo_nll, word_pieces
 from nextword import UserError
 from nextword.config.options import options_of
 from nextword.decoding import Cursor
@@ -54,3 +57,34 @@ def test_a_family_stored_in_bfloat16(family, tokenizer):
     found = task.lexicon.log_probs(task.step(tokens[:1, :20]).hidden)
     expected = CAUSAL.from_pretrained("model", dtype=torch.bfloat16)(tokens[:1, :20], use_cache=False).logits
     torch.testing.assert_close(found, expected.float().log_softmax(-1), atol=0.05, rtol=0)
+
+
+MASKED = transformers.AutoModelForMaskedLM
+MASKED_NOT_BUILT = set()
+MASKED_REFUSED = set()
+
+
+@pytest.mark.parametrize(
+    "family", quick(sorted(MODEL_FOR_MASKED_LM_MAPPING_NAMES.keys() - MASKED_NOT_BUILT), "distilbert")
+)
+def test_a_masked_family(family):
+    tokenizer = word_pieces()
+    ids = {"pad_token_id": tokenizer.pad_token_id, "mask_token_id": tokenizer.mask_token_id}
+    ids |= {"bos_token_id": tokenizer.cls_token_id, "eos_token_id": tokenizer.sep_token_id}
+    config = tiny_config(family, len(tokenizer), **ids)
+    if family == "xlm":
+        config.causal = False
+    original = tiny_model(MASKED, config)
+    original.save_pretrained("model")
+    transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer.backend_tokenizer, **tokenizer.special_tokens_map
+    ).save_pretrained("model")
+    if family in MASKED_REFUSED:
+        with pytest.raises(UserError):
+            convert(HF().read("model"))
+        return
+    model = from_checkpoint(convert(HF().read("model")), [], "cpu")
+    lines = ["The Zebra's hen sees a fox", "the old owl", "a red moon"]
+    expected = [loss for line in lines for loss in pseudo_nll(original, tokenizer, line)]
+    assert [row.surprisal for row in model.score(lines, base=math.e, unit="token")] == pytest.approx(expected, abs=2e-3)
+    assert len(model.embed(lines)["vectors"]) == len(lines)

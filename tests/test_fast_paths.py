@@ -334,3 +334,23 @@ def test_blocked_window_attention(T, past, window, groups):
         patch.setattr(window_attention, "BLOCK", 5)
         fast = window_attention.blocked_attention(*inputs, visible, window)
     assert_agree([fast], [F.scaled_dot_product_attention(*inputs, visible, enable_gqa=True)], inputs)
+
+
+def test_the_faster_modules_of_an_imported_model():
+    import copy
+
+    from nextword_plugins.kernels.pretrained import OutputLayer, speed_up
+    from nextword_plugins.models.pretrained import tiny
+
+    plain = tiny(2500).eval()
+    plain.lm_head.bias = torch.nn.Parameter(torch.randn(2500))
+    for weight in plain.parameters():
+        weight.data.normal_(std=0.5)
+    fast = copy.deepcopy(plain)
+    speed_up(fast)
+    assert isinstance(fast.lm_head, OutputLayer) and isinstance(fast.transformer.h[0].mlp.act, torch.nn.GELU)
+    ids = torch.randint(2500, (4, 50))
+    with torch.no_grad():
+        torch.testing.assert_close(fast(ids).logits, plain(ids).logits, atol=1e-4, rtol=1e-4)
+    gradients = [torch.autograd.grad(model(ids, labels=ids).loss, [*model.parameters()]) for model in (fast, plain)]
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers import TINY, measure, mentions, nextword, refusal, sentences, write_corpus
+from helpers import TINY, measure, mentions, nextword, refusal, sentences, slow, write_corpus
 from nextword import UserError
 from nextword.files import new_folder
 from nextword.privacy import names_only, with_folders
@@ -130,3 +130,18 @@ def test_compare_finds_the_test_of_another_checkpoint(trained):
     run = Path(shutil.copytree(trained("lstm"), "run"))
     tested = json.loads(nextword("test", "--ckpt_path", run / "last.ckpt"))
     assert f"{tested['perplexity']:.2f}" in nextword("compare", run / "last.ckpt")
+
+
+@pytest.mark.parametrize("name", ["figure.svg", slow("figure.pdf"), slow("figure.png"), "vectors.npz"])
+def test_a_figure_or_vectors_replace_their_like_and_nothing_else(trained, name):
+    run = trained("lstm")
+    Path("in.txt").write_text("the owl\n")
+    option = "--output" if name.endswith("npz") else "--plot"
+    model = ["embed", "--ckpt_path", run] if option == "--output" else ["score", "--models", run]
+    command = *model, "--input=in.txt", option, name
+    Path(name).write_text("my thesis on nextword")
+    assert option in refusal(*command) and Path(name).read_text() == "my thesis on nextword"
+    Path(name).unlink()
+    nextword(*command)
+    nextword(*command)
+    assert str(run.parent).encode() not in Path(name).read_bytes()

@@ -15,6 +15,7 @@ from nextword.contracts import Adapter, State
 from nextword.data.batches import Batch
 from nextword.data.information import lost_in, spelling_costs
 from nextword.data.text_data import TextData
+from nextword.data.tokenizers import lacks_spaces
 from nextword.machine import float64_device
 from nextword.training.metrics import Likelihood
 from nextword.types import Record
@@ -62,7 +63,7 @@ class Perplexity(Evaluation):
         self.words = 0
         if not task.fitting:  # these read the text again
             self.rules["tokenizer_loses"] = lost_in(source, task.tokenizer)
-            self.words = data.words(split)
+            self.words = 0 if lacks_spaces(source.sample()) else data.words(split)
         # Each adapter is calibrated on the validation losses under the adapters before it.
         self.calibrations = [
             adapter.calibrate(task, data, partial(token_losses, task, data, "valid", adapters[:index]))

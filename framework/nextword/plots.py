@@ -96,7 +96,7 @@ def render(figure: Figure, kind: str, dpi: int = 130) -> bytes:
         warnings.catch_warnings(record=True, action="always") as caught,
         matplotlib.rc_context({"pdf.fonttype": 3 if has_chinese else 42}),
     ):
-        figure.savefig(file, format=kind, dpi=dpi)
+        figure.savefig(file, format=kind, dpi=dpi, metadata={"Creator": "nextword"})
     if kind != "svg" and any("missing from font" in str(warning.message) for warning in caught):
         warn(
             "No installed font has all these characters, so PNG and PDF figures show boxes. "

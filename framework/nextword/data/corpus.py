@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -148,7 +149,13 @@ def _units(source: Source, held_out_splits: int, distinct: bool) -> tuple[str, n
     The units are documents if there are enough. Otherwise they are lines, or words if those are too few or too long.
     """
     if source.documents or (distinct and is_table(source.paths[0])):
-        keys = np.fromiter((hash((first, *map(hash, rest))) for first, rest in source.each_document()), np.int64)
+        keys = np.fromiter(
+            (
+                hash(tuple(hash(_folded(block)) for block in chain([first], rest)))
+                for first, rest in source.each_document()
+            ),
+            np.int64,
+        )
         if len(keys) > held_out_splits:
             return "document", keys
     characters = sum(map(len, with_progress(source, "Measuring")))
@@ -159,11 +166,16 @@ def _units(source: Source, held_out_splits: int, distinct: bool) -> tuple[str, n
     return "word", np.arange(sum(len(UNITS["word"].findall(block)) for block in source.blocks()))
 
 
+def _folded(text: str) -> str:
+    """Return a text as it is compared with others: whatever its letter case and its spacing."""
+    return " ".join(text.casefold().split())
+
+
 def _line_keys(source: Source) -> Iterator[int]:
     """Yield each line's hash. A short line such as "Yes." recurs by nature, so the text before it counts too."""
     passage = ""
     for block in with_progress(source, "Splitting"):
-        for line in map(str.strip, UNITS["line"].findall(block)):
+        for line in map(_folded, UNITS["line"].findall(block)):
             passage = line if len(line) >= SHORTEST else f"{passage}\n{line}"[-SHORTEST:]
             yield hash(passage)
 

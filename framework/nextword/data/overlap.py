@@ -45,9 +45,9 @@ def share(held_out: np.ndarray, training: np.ndarray) -> float | None:
     """Return the fraction of the held-out passages that training has seen, or None if there are too few to tell."""
     if len(training) == SKETCH:  # a full sketch says nothing about hashes above its largest
         held_out = held_out[held_out <= training[-1]]
-    if len(held_out) < 5 or not len(training):
-        return None
-    return float(np.isin(held_out, training).mean())
+    seen = np.isin(held_out, training)
+    is_clear = len(seen) >= 5 or (seen.any() and seen.all())
+    return float(seen.mean()) if is_clear and len(training) else None
 
 
 def _mix(x: np.ndarray) -> np.ndarray:

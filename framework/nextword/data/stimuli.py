@@ -116,6 +116,8 @@ class Stimuli:
             if trim and NO_VALUE.fullmatch(text):
                 self.doubt("NA", line, f"{text} would be read as a word. Where there is none, leave the cell empty.")
             for place in self.group:
+                if NO_VALUE.fullmatch(cells[place]):
+                    self.doubt("NA", line, f"{self.header[place]} is {cells[place]}, which would count as a group.")
                 if not squeeze(cells[place]):
                     raise UserError(
                         f"{self.where} {line}: {self.header[place]} is empty. Each row needs its {self.prefix}group "

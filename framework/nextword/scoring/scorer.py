@@ -30,7 +30,9 @@ from nextword.scoring.lines import Line
 
 READ_AHEAD = 50_000  # tokens that are sorted by length at a time
 BATCH = 2048  # tokens that the model reads at a time
-SHARED_BATCH = 4096  # the same, for lines whose common prefixes are read once
+SMALL_BATCH = 512  # from here on, padding costs more than another batch does
+SIMILAR = 0.97  # the least length in such a batch, as a share of the greatest
+SHARED_BATCH = 4096  # tokens at a time, for lines whose common prefixes are read once
 MAX_LOGITS = 1 << 19  # log-probabilities that are held at a time; larger blocks fragment the heap, and it grows
 MIN_BLOCK = 64  # positions in such a block; with fewer, reading the weights costs more than multiplying by them
 Item = TypeVar("Item")
@@ -77,12 +79,16 @@ class ScoredLine(NamedTuple):
 
 def by_length(items: Iterable[Item], length: Callable[[Item], int]) -> Iterator[list[Item]]:
     """Yield groups of items of similar length, with about `BATCH` tokens in each."""
-    longest_first = sorted(items, key=length, reverse=True)
-    start = 0
-    while start < len(longest_first):
-        size = max(1, BATCH // length(longest_first[start]))
-        yield longest_first[start : start + size]
-        start += size
+    group: list[Item] = []
+    for item in sorted(items, key=length, reverse=True):
+        longest = length(group[0]) if group else 0
+        size = (len(group) + 1) * longest
+        if size > BATCH or (size > SMALL_BATCH and length(item) < SIMILAR * longest):
+            yield group
+            group = []
+        group.append(item)
+    if group:
+        yield group
 
 
 def by_prefix(items: Iterable[Item], tokens: Callable[[Item], Sequence[int]]) -> Iterator[tuple[list[Item], bool]]:
@@ -293,12 +299,19 @@ class Scorer:
         tables = figures.split([len(line.tokens) - 1 for line in lines])
         return {line: F.pad(table, (0, 0, 0, 1)) for line, table in zip(lines, tables, strict=True)}
 
+    @torch.inference_mode()
+    @float32()
     def _read_padded(self, inputs: list[list[int]], targets: list[list[int]]) -> Iterable[Tensor]:
-        """Read the rows side by side. Each row's figures go on into its padding."""
+        """Read the rows side by side, and their common first input once. Their figures go on into the padding."""
         batch = Batch.of(targets, self.tokenizer.eos)
         batch.inputs = Batch.of(inputs, self.tokenizer.eos).targets
         batch = batch.to(self.task.device)
-        return self._read_batch(batch, Cursor(self.task, self.segment, self.task.start(batch)))
+        starts, rows = batch.inputs[:, 0].unique(return_inverse=True)
+        cursor = Cursor.at_start(self.task, self.segment, len(starts))
+        first = self._token_figures(cursor.read(starts[:, None])[:, 0], batch.targets[:, 0], rows)
+        cursor.select(rows)
+        later = self._read_rows(batch.inputs[:, 1:], batch.targets[:, 1:], cursor)
+        return torch.cat([first[:, None], *later], 1).cpu()
 
     @torch.inference_mode()
     @float32()
@@ -343,11 +356,13 @@ class Scorer:
     @float32()
     def _read_batch(self, batch: Batch, cursor: Cursor) -> Tensor:
         """Have `cursor` read the batch, and return the figures [B,T,FIGURES] of its targets."""
-        tables = []
-        for inputs, targets in zip(batch.inputs.split(BATCH, 1), batch.targets.split(BATCH, 1), strict=True):
-            hidden = cursor.read(inputs).flatten(0, 1)
-            tables.append(self._figures_in_blocks(hidden, targets.flatten()).view(*targets.shape, FIGURES))
-        return torch.cat(tables, 1).cpu()
+        return torch.cat(list(self._read_rows(batch.inputs, batch.targets, cursor)), 1).cpu()
+
+    def _read_rows(self, inputs: Tensor, targets: Tensor, cursor: Cursor) -> Iterator[Tensor]:
+        for start in range(0, inputs.size(1), BATCH):
+            hidden = cursor.read(inputs[:, start : start + BATCH])
+            figures = self._figures_in_blocks(hidden.flatten(0, 1), targets[:, start : start + BATCH].flatten())
+            yield figures.view(*hidden.shape[:2], FIGURES)
 
     def _figures_in_blocks(self, hidden: Tensor, targets: Tensor) -> Tensor:
         return torch.cat(list(map(self._token_figures, hidden.split(self.block), targets.split(self.block))))

@@ -1,10 +1,11 @@
 """Write a vector for each line or word of a text, as the array "vectors" of a NumPy .npz file."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import IO
-from zipfile import BadZipFile
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 from jsonargparse import Namespace
@@ -47,6 +48,10 @@ def embed(arguments: list[str], out: IO[str]) -> None:
     path = file_named(options.output, "--output")
     require(path.suffix == ".npz", f"--output must be a .npz file, not {path}.")
     require_no_input(path, "--output", [options.input, options.ckpt_path, options.whitening])
+    require(
+        not path.is_file() or _holds_vectors(path),
+        f"--output {path} would overwrite a file that `embed` has not written. Choose another name, or delete it.",
+    )
     require_workbook(options.sheet, "--sheet", [options.input])
     corrections = [options.center, options.whiten is not None, bool(options.whitening)]
     require(sum(corrections) < 2, "Give only one of --center, --whiten and --whitening. A whitening centres too.")
@@ -62,6 +67,12 @@ def embed(arguments: list[str], out: IO[str]) -> None:
         np.savez(file, **arrays)  # type: ignore[arg-type]
     count, width = arrays["vectors"].shape
     inform(f"{count:,} vectors of {width:,} numbers are in {path}.")
+
+
+def _holds_vectors(path: Path) -> bool:
+    with suppress(BadZipFile), ZipFile(path) as archive:
+        return {"vectors.npy", "line.npy", "unknown.npy"} <= set(archive.namelist())
+    return not path.stat().st_size
 
 
 def _whitened(options: Namespace, vectors_of: Callable[[Iterable[str]], Arrays]) -> Arrays:

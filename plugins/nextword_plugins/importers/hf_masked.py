@@ -79,7 +79,7 @@ def _load_model(files: Source) -> tuple["PreTrainedModel", bool]:
 
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()  # it lists the weights of other heads, which are not needed
-    options = {"dtype": torch.float32, "output_loading_info": True}
+    options = {"dtype": torch.float32, "use_kernels": False, "output_loading_info": True}
     try:
         with torch.random.fork_rng(devices=[]):  # what the files lack is initialised at random
             model, loading_info = files.load(transformers.AutoModelForMaskedLM, **options)

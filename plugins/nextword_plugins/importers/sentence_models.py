@@ -1,10 +1,8 @@
 """Reads what a sentence-transformers model does after its layers (Reimers & Gurevych, 2019)."""
 
 import json
-from contextlib import suppress
 from typing import Any
 
-from nextword import UserError
 from nextword.errors import require
 from nextword.types import Record
 from nextword_plugins.hub import Source
@@ -38,8 +36,7 @@ def settings(files: Source) -> Record:
 
 def _json(files: Source, name: str) -> Any:
     """Return the contents of one of the model's files, or None if it has no such file."""
-    path = None
-    with suppress(UserError):
-        path = files.file(name)
+    if not files.has(name):
+        return None
     with files.explained():
-        return path and json.loads(path.read_bytes())
+        return json.loads(files.file(name).read_bytes())

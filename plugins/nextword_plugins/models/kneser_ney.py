@@ -23,6 +23,7 @@ from nextword_plugins.architectures.window import Window
 from nextword_plugins.models import arpa
 from nextword_plugins.models.backoff import Backoff
 
+MANY_COUNTS = 10_000
 FALLBACK_DISCOUNTS = (0.5, 1.0, 1.5)
 LOOP_OPTIONS = "max_epochs max_steps limit_train_batches accumulate_grad_batches val_check_interval"
 VOCABULARY_OPTIONS = "tokenizer vocabulary_size min_count lowercase split_punctuation"
@@ -149,6 +150,8 @@ def discounts(counts: Tensor, order: int) -> Tensor:
     if all(t[1:4]):
         estimates = [k - (k + 1) * t[1] / (t[1] + 2 * t[2]) * t[k + 1] / t[k] for k in (1, 2, 3)]
     if not estimates or min(estimates) <= 0:
-        warn(f"Too little text to estimate the discounts of order {order}; using {FALLBACK_DISCOUNTS}.")
+        # In a long text no subword is rare. Then there is nothing to estimate, and the discounts hardly matter.
+        if order > 1 or counts.sum() < MANY_COUNTS:
+            warn(f"Too little text to estimate the discounts of order {order}; using {FALLBACK_DISCOUNTS}.")
         estimates = list(FALLBACK_DISCOUNTS)
     return counts.new_tensor([0, *estimates], dtype=torch.float64)

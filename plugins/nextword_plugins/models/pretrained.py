@@ -13,6 +13,7 @@ from nextword.config.trust import is_trusted
 from nextword.errors import require, require_package, require_positive
 from nextword.task import Groups, OptimizerFactory
 from nextword.types import Config, Record
+from nextword_plugins.kernels.pretrained import speed_up
 from nextword_plugins.models.pretrained_parts import EmbeddingWithIds, Reader
 from nextword_plugins.regularizers.lora import LoRA, merged, with_adapters
 from nextword_plugins.weight_types import copy_and_release
@@ -102,6 +103,7 @@ class Pretrained(LanguageModel):
         )
         limit = longest_input(original.config) or self.window
         require(self.window <= limit, f"This model's window is at most {limit:,}, not {self.window:,}.")
+        speed_up(original)
         for regularizer in self.regularizers:
             if isinstance(regularizer, LoRA):
                 require_package("peft", "huggingface")

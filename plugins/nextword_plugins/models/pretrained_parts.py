@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from nextword import Backbone, Lexicon, Output, State
 from nextword.types import Config, Record
+from nextword_plugins.kernels.products import fastest
 
 if TYPE_CHECKING:
     from transformers import DynamicCache, PreTrainedModel
@@ -95,7 +96,7 @@ class Reader(Backbone):
         options: Config = {"output_hidden_states": self.offered is not None, "use_cache": bool(caches or keep)}
         if caches or keep:
             options[self.keyword] = _cache_of(caches or ())
-        with _embedding_as(self.get_embedding(), ids, x[..., :-1]):
+        with _embedding_as(self.get_embedding(), ids, x[..., :-1]), fastest(x, x.size(2)):
             output = self.model(input_ids=ids, **options)
         if not keep:
             return output, None

@@ -77,7 +77,7 @@ def score(arguments: list[str], out: IO[str]) -> None:
     if options.plot:
         from nextword_plugins.commands.score.plot import Plot  # matplotlib is slow to import
 
-        plot = Plot(options.plot, stimuli, options.condition, options.region)
+        plot = Plot(options.plot, stimuli, options.condition, options.region, models)
         require_no_input(plot.path, "--plot", [options.input, options.ckpt_path, *models])
     table_class = ReplyTable if options.prompt_column else ScoreTable
     table = table_class(stimuli, scoring, loaders, bool(models), options.totals, options.blank_lines, tabular)

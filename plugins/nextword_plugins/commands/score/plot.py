@@ -1,5 +1,9 @@
 """The figure of `score --plot`."""
 
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
 from nextword import plots
 from nextword.data.columns import Role, key
 from nextword.data.stimuli import Piece, Stimuli, listed
@@ -8,18 +12,28 @@ from nextword.errors import require
 from nextword.files import file_named, replacing
 from nextword.report.profiles import RegionProfile, WordProfile
 from nextword.surprisal.measures import Figures
+from nextword_plugins.commands.compare.names import names_only, tell_apart
 
+CREATOR = rb"Creator(\0| \()nextword|<dc:title>nextword<"  # as a PNG, a PDF and an SVG file record it
 REGION_COLUMNS = ("regionname", "region", "regionnumber")  # the first that the table has names the regions
 
 
 class Plot:
     """Draws surprisal by region where the rows are grouped by item and condition, and otherwise word by word."""
 
-    def __init__(self, path: str, stimuli: Stimuli, conditions: str | None, region: str | None) -> None:
-        """`conditions` and `region` are the values of --condition and --region."""
+    def __init__(
+        self, path: str, stimuli: Stimuli, conditions: str | None, region: str | None, models: Sequence[str] = ()
+    ) -> None:
+        """`conditions` and `region` are the values of --condition and --region, and `models` those of --models."""
         self.path = file_named(path, "--plot")
         self.format = self.path.suffix.lower()[1:]
         require(self.format in ("pdf", "svg", "png"), f"--plot takes a .pdf, .svg or .png file, not {path}.")
+        earlier = self.path.read_bytes() if self.path.is_file() else b""
+        require(
+            not earlier or re.search(CREATOR, earlier),
+            f"--plot {path} would overwrite a file that is no figure of nextword. Choose another name, or delete it.",
+        )
+        self.titles = dict(zip(models, tell_apart(names_only(models), list(map(Path, models))), strict=True))
         self.stimuli = stimuli
         self.words = WordProfile()
         self.regions = None
@@ -51,6 +65,8 @@ class Plot:
 
     def add(self, model: str, text: list[Piece], rows: list[Figures]) -> None:
         """Take in a text that a model has scored."""
+        name, method = re.fullmatch(r"(?s)(.*?)( \(pseudo-[^()]*\))?", model).groups("")  # type: ignore[union-attr]
+        model = self.titles.get(name, name) + method  # a figure is for sharing, so it names no folders
         values = [row["surprisal"] for row in rows]
         first = text[0]
         if not self.stimuli.grouped:
