@@ -149,13 +149,8 @@ def _units(source: Source, held_out_splits: int, distinct: bool) -> tuple[str, n
     The units are documents if there are enough. Otherwise they are lines, or words if those are too few or too long.
     """
     if source.documents or (distinct and is_table(source.paths[0])):
-        keys = np.fromiter(
-            (
-                hash(tuple(hash(_folded(block)) for block in chain([first], rest)))
-                for first, rest in source.each_document()
-            ),
-            np.int64,
-        )
+        documents = (chain([first], rest) for first, rest in source.each_document())
+        keys = np.fromiter((hash(tuple(map(hash, map(_folded, blocks)))) for blocks in documents), np.int64)
         if len(keys) > held_out_splits:
             return "document", keys
     characters = sum(map(len, with_progress(source, "Measuring")))
