@@ -57,7 +57,7 @@ def rows(folder: Path, stored: str) -> Iterator[list[str]]:
         pool.submit(write_model, folder / "tiny", TINY, stored).result()
         parameters = pool.submit(write_model, folder / "large", LARGE, stored).result()
     baseline = peak_bytes(folder / "tiny", stored)
-    for work, dtype in [("Import and score", stored), *(("Load and score", dtype) for dtype in BYTES)]:
+    for work, dtype in [("Import and score", "bfloat16"), *(("Load and score", dtype) for dtype in BYTES)]:
         weights = parameters * BYTES[dtype]
         peak = peak_bytes(folder / "large", dtype)
         cached = sum(path.stat().st_size for path in (folder / "large-cache").rglob("*.ckpt"))

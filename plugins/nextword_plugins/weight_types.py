@@ -61,6 +61,15 @@ class Widened(Tensor):
             return operation(args[0].stored, *args[1:], **kwargs).float()
         if operation is aten.mm.default and isinstance(args[1], cls):  # the output layer can be a fifth of a model
             columns = args[1].stored.split(max(1, PIECE // len(args[1])), 1)
-            return torch.cat([args[0] @ piece.float() for piece in columns], 1)
-        args, kwargs = tree_map_only(cls, lambda tensor: tensor.stored.float(), (args, kwargs))
+            return torch.cat([args[0] @ _widen(piece) for piece in columns], 1)
+        args, kwargs = tree_map_only(cls, lambda tensor: _widen(tensor.stored), (args, kwargs))
         return operation(*args, **kwargs)
+
+
+def _widen(weight: Tensor) -> Tensor:
+    """Convert to float32, in memory that goes back to the system after use. The heap would keep it, in fragments."""
+    if not weight.numel():
+        return weight.float()
+    memory = torch.frombuffer(mmap.mmap(-1, 4 * weight.numel(), access=mmap.ACCESS_COPY), dtype=torch.float32)
+    strides = torch.empty_like(weight, device="meta").stride()
+    return memory.as_strided(weight.shape, strides).copy_(weight)
