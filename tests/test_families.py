@@ -20,7 +20,7 @@ from nextword_plugins.importers.hf import HF
 CAUSAL = transformers.AutoModelForCausalLM
 # These read more than text, or need another package, or transformers cannot load their tiny model itself.
 NOT_BUILT = {"blt", "dots3_note", "emu3", "gemma3n", "gemma4_assistant", "mllama", "musicgen", "musicgen_melody"}
-REFUSED = {"cpmant", "gemma4_unified_assistant", "xlnet"}
+REFUSED = {"cpmant", "gemma4_unified_assistant", "prophetnet", "xlnet"}
 PADDING = 1
 
 
