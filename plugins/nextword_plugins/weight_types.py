@@ -49,8 +49,8 @@ class Widened(Tensor):
 
     def __new__(cls, stored: Tensor) -> Self:
         tensor = Tensor._make_wrapper_subclass(cls, stored.shape, stored.stride(), dtype=torch.float32)
-        tensor.stored = stored  # type: ignore[attr-defined]
-        return tensor  # type: ignore[return-value]
+        tensor.stored = stored
+        return tensor
 
     @classmethod
     def __torch_dispatch__(cls, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]

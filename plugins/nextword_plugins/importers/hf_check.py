@@ -71,5 +71,5 @@ def require_same(task: Pretrained, weights: dict[str, Tensor], tokens: Tensor, e
 def _in_float32(task: Pretrained, weights: dict[str, Tensor], function: Callable[[], T]) -> T:
     """Call `function` while the task has these weights and buffers. Its own are never touched, and take no memory."""
     caller = nn.ModuleDict({"task": task.eval()})
-    caller.forward = function  # type: ignore[method-assign]
+    caller.forward = function
     return torch.func.functional_call(caller, {f"task.{name}": w for name, w in as_float32(weights).items()}, ())

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import torch
@@ -125,7 +126,7 @@ class Pretrained(LanguageModel):
             config = AutoConfig.from_pretrained(self.source, revision=self.revision, trust_remote_code=True)
         else:
             config = AutoConfig.for_model(**_without_code(settings))
-        with initialization.no_init_weights():  # they are about to be loaded
+        with initialization.no_init_weights() if self.source else nullcontext():  # a source's are about to be loaded
             auto_class = getattr(transformers, self.auto_class)
             model = auto_class.from_config(config, dtype=self.weights_type, trust_remote_code=remote_code)
         for name, weight in model.state_dict(keep_vars=True).items():  # as `from_pretrained` does
