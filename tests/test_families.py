@@ -53,6 +53,8 @@ def test_a_family_stored_in_bfloat16(family, tokenizer):
         hidden = torch.cat([cursor.read(piece) for piece in tokens.tensor_split(cuts, 1)], 1)
         torch.testing.assert_close(task.lexicon.log_probs(hidden), expected, atol=2e-3, rtol=0)
 
+    if family == "xlstm":  # which transformers itself cannot run in bfloat16
+        return
     task = from_checkpoint(saved, options_of({"model.dtype": "bfloat16"}), "cpu").task
     found = task.lexicon.log_probs(task.step(tokens[:1, :20]).hidden)
     expected = CAUSAL.from_pretrained("model", dtype=torch.bfloat16)(tokens[:1, :20], use_cache=False).logits
