@@ -1,6 +1,7 @@
 """Imports a folder of the `peft` library, such as a LoRA adapter, by merging it into its base model."""
 
 import json
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -81,7 +82,8 @@ def _adapted(adapter: Source, base: "PreTrainedModel") -> "PeftModel":
     model = PeftModel(base, config)
     for module in filter(_is_changed, base.modules()):
         module.float()  # a merge in 16 bits would round much of the change away
-    loaded = model.load_adapter(folder, "default", torch_device="cpu")
+    with warnings.catch_warnings(action="ignore"):  # about the weights that do not fit, which are refused below
+        loaded = model.load_adapter(folder, "default", torch_device="cpu")
     misfits = [*loaded.missing_keys, *loaded.unexpected_keys]
     require(not misfits, f"{adapter.name} is a peft adapter that does not fit its base, as in {''.join(misfits[:1])}.")
     return model
