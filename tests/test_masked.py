@@ -4,6 +4,7 @@ import json
 import math
 from itertools import chain
 from pathlib import Path
+from statistics import fmean
 from types import SimpleNamespace
 
 import pytest
@@ -73,6 +74,11 @@ def test_minimal_pairs(models):
     found = [float(row[side]) * math.log(2) for row in rows for side in ("good_surprisal", "bad_surprisal")]
     assert found == pytest.approx([sum(pseudo_nll(model, tokenizer, text)) for text in sum(pairs, ())], abs=1e-4)
     assert all("pseudo-log-likelihood" in row["scored_by"] for row in rows)
+    by_token = library.registry.load("MinimalPairs")("pairs.tsv", per_token=True)
+    first, _ = library.load(name).probe(by_token).sheets["pairs"]
+    assert first["good_surprisal"] * math.log(2) == pytest.approx(
+        fmean(pseudo_nll(model, tokenizer, pairs[0][0])), abs=1e-4
+    )
 
 
 def test_syntaxgym(models):

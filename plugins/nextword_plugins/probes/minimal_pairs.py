@@ -52,6 +52,7 @@ class MinimalPairs(Probe):
         phenomenon_column: int | str | None = None,
         sheet: int | str | None = None,
         accept: str | None = None,
+        per_token: bool = False,
     ) -> None:
         """
         Args:
@@ -65,6 +66,7 @@ class MinimalPairs(Probe):
             phenomenon_column: The column that groups the constructions, as BLiMP's linguistics_term does.
             sheet: The sheet of an Excel workbook that has several, by name or counted from 1.
             accept: What looks like a slip in the table and is meant: NA, twins or both, with a comma between them.
+            per_token: Compare the mean surprisal of the sentences' tokens, as SLING's authors do, and not the sum.
         """
         require_positive(limit=limit)
         require_workbook(sheet, "--probe.sheet", [path])
@@ -75,6 +77,7 @@ class MinimalPairs(Probe):
         self.columns = good_column, bad_column, construction_column, phenomenon_column
         self.sheet = sheet
         self.accept = accept
+        self.per_token = per_token
 
     @classmethod
     def example(cls, folder: Path) -> Self:
@@ -112,6 +115,9 @@ class MinimalPairs(Probe):
             loss = pseudo_losses(task, dict(zip(encoded, texts, strict=True)))
         else:
             loss = sentence_losses(task, segment, set(encoded))
+        if self.per_token:
+            unscored = isinstance(task, MaskedModel)  # the end of a line
+            loss = {row: total / max(1, len(row) - unscored) for row, total in loss.items()}
         warn_of_unknown(task, texts, "the pairs")
         warn_of_forgetting(task, segment, max(map(len, encoded)))
         rows = []
