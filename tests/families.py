@@ -50,6 +50,7 @@ INDEXER |= {"indexer_budget": 48, "indexer_compress_ratio": 4}
 # What the general rules get wrong.
 EXCEPTIONS = {
     "gpt_neo": {"attention_types": [[["global", "local"], 2]], "attention_layers": None},
+    "luke": {"entity_vocab_size": 4, "entity_emb_size": WIDTH},
     "mamba2": {"num_heads": 8},
     "axk2": {"topk_group": 1},
     "cohere_compass_text": {"rope_parameters": {"full_attention": ROPE | {"mrope_section": [2, 1, 1]}}},

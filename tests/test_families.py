@@ -62,8 +62,8 @@ def test_a_family_stored_in_bfloat16(family, tokenizer):
 
 
 MASKED = transformers.AutoModelForMaskedLM
-MASKED_NOT_BUILT = set()
-MASKED_REFUSED = set()
+MASKED_NOT_BUILT = {"neomme", "perceiver"}  # their configs do not shrink by the general rules
+MASKED_REFUSED = {"bart", "funnel", "ibert", "mbart", "mvp"}
 
 
 @pytest.mark.parametrize(

@@ -15,12 +15,14 @@ from nextword_plugins.hub import Source
 from nextword_plugins.importers import sentence_models
 from nextword_plugins.models.masked.pretrained import PretrainedMasked
 from nextword_plugins.models.masked.reader import Markers
+from nextword_plugins.models.pretrained import longest_input
 from nextword_plugins.tokenizers.masked import MaskedTokenizer
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
 
 SAMPLE = "The old owl, who had seen 12 winters, didn't hunt."
+DEFAULT_WINDOW = 512  # of a model that names none
 SEGMENT = 128  # tokens
 
 
@@ -43,7 +45,7 @@ def read(files: Source) -> Imported:
         "head": has_head,
         "markers": markers._asdict(),
         "special_tokens": {name: str(token) for name, token in hf_tokenizer.special_tokens_map.items()},
-        "window": _window(files, original, hf_tokenizer),
+        "window": _window(original, hf_tokenizer),
     }
     sentence_model = sentence_models.settings(files)
     window = min(inventory["window"], sentence_model.pop("window", None) or inventory["window"])
@@ -53,7 +55,7 @@ def read(files: Source) -> Imported:
     task = PretrainedMasked(masking="token", window=window)
     task.tokenizer = tokenizer
     task.inventory = inventory
-    with files.explained():
+    with files.explained("cannot be read as a masked model"):
         task.split_model(original)
         _compare(files, task.eval(), original)
     settings = {
@@ -117,9 +119,9 @@ def _tokenizer(files: Source, hf_tokenizer: Any, original: "PreTrainedModel", ma
     return tokenizer
 
 
-def _window(files: Source, original: "PreTrainedModel", hf_tokenizer: Any) -> int:
+def _window(original: "PreTrainedModel", hf_tokenizer: Any) -> int:
     """Return the most tokens that the model reads. RoBERTa's positions begin after the padding's id."""
-    limits = [hf_tokenizer.model_max_length, getattr(original.config, "max_position_embeddings", None) or 512]
+    limits = [hf_tokenizer.model_max_length, longest_input(original.config) or DEFAULT_WINDOW]
     for name, module in original.named_modules():
         if name.endswith("position_embeddings") and isinstance(module, nn.Embedding) and module.padding_idx is not None:
             limits.append(module.num_embeddings - module.padding_idx - 1)
