@@ -129,7 +129,8 @@ class PretrainedMasked(MaskedModel, Pretrained):
         pooling = pooling or (self.inventory.get("pooling", "mean") if is_default else "mean")
         require(pooling != "cls" or self.backbone.markers.opening, "This model has no opening marker to pool at.")
         by_layer = pooled(self.backbone, lines, layers, unit, pooling)
-        is_last = layers is not None and list(layers) in ([-1], [self.backbone.model.config.num_hidden_layers])
+        depth = getattr(self.backbone.model.config, "num_hidden_layers", -1)
+        is_last = layers is not None and list(layers) in ([-1], [depth])
         if is_default and is_last and self.inventory.get("normalize"):
             return [F.normalize(by_layer[0])]
         return by_layer
