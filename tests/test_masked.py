@@ -194,6 +194,15 @@ def test_a_fine_tuned_model_exports_to_transformers(models, corpus, family):
     assert found != pytest.approx(pseudo_nll(*models[family][1:], LINES[1]), abs=1e-2)
 
 
+def test_a_bfloat16_model_is_stored_so_and_computes_in_float32():
+    model, tokenizer = write_masked("model")
+    model.bfloat16().save_pretrained("model")
+    nextword("import", "model", "--run_dir=run")
+    assert {weight.dtype for weight in weights("run/best.ckpt").values() if weight.dim() > 1} == {torch.bfloat16}
+    found = [row.surprisal for row in library.load("run").score(LINES[0], base=math.e, unit="token")]
+    assert found == pytest.approx(pseudo_nll(model.float(), tokenizer, LINES[0]), abs=1e-4)
+
+
 @pytest.mark.thorough
 def test_bert_gives_the_published_scores():
     from nextword_plugins.hub import Source

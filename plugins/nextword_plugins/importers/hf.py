@@ -136,7 +136,7 @@ def _load_causal_model(files: Source, hf_config: Config) -> "PreTrainedModel":
     architectures = hf_config.get("architectures") or []
     require(
         not hf_config.get("is_encoder_decoder") and not any("MaskedLM" in name for name in architectures),
-        f"{files.name} has an encoder that reads in both directions, so it is not a causal language model.",
+        f"{files.name} has an encoder, and is neither a causal language model nor a masked one that can be imported.",
     )
     from transformers import AutoModelForCausalLM
 

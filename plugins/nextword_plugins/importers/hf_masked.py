@@ -4,7 +4,7 @@ import json
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from nextword import Imported, UserError
 from nextword.errors import require
@@ -17,6 +17,7 @@ from nextword_plugins.models.masked.pretrained import PretrainedMasked
 from nextword_plugins.models.masked.reader import Markers
 from nextword_plugins.models.pretrained import longest_input
 from nextword_plugins.tokenizers.masked import MaskedTokenizer
+from nextword_plugins.weight_types import NARROW
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
@@ -72,7 +73,7 @@ def read(files: Source) -> Imported:
         "data": {"class_path": "TextData", "init_args": data},
         "trainer": {"max_epochs": 1},
     }
-    return Imported(config, tokenizer, task.state_dict(), inventory)
+    return Imported(config, tokenizer, _narrowed(task.state_dict()), inventory)
 
 
 def _load_model(files: Source) -> tuple["PreTrainedModel", bool]:
@@ -94,6 +95,15 @@ def _load_model(files: Source) -> tuple["PreTrainedModel", bool]:
     missing = sorted(name for name in loading_info["missing_keys"] if "pooler" not in name)  # which is never used
     require(not missing, f"{files.name} is not a complete model: it lacks {', '.join(missing[:2])}.")
     return model.eval(), has_head
+
+
+def _narrowed(weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Return the weights in 16 bits where that loses nothing, as for a model that was stored so. Ties are kept."""
+    narrowed = {}  # by their place in memory
+    for weight in weights.values():
+        candidates = (weight.to(dtype) for dtype in NARROW if weight.is_floating_point() and weight.dim() > 1)
+        narrowed[weight.data_ptr()] = next((each for each in candidates if each.float().equal(weight)), weight)
+    return {name: narrowed[weight.data_ptr()] for name, weight in weights.items()}
 
 
 def _markers(files: Source, hf_tokenizer: Any) -> Markers:
