@@ -362,3 +362,13 @@ def test_the_contract_catches_a_meddling_probe():
     assert [result.check for result in testing.check(Meddles) if result.problem] == [
         check.__name__.replace("_", " ") for check in testing.probes.PROBE_CHECKS
     ]
+
+
+def test_files_are_constructions_where_a_column_names_their_phenomenon(trained):
+    Path("pairs").mkdir()
+    for name in "any", "even":
+        row = {"sentence_good": "the owl", "sentence_bad": "owl the", "phenomenon": "Polarity"}
+        Path(f"pairs/{name}.jsonl").write_text(json.dumps(row))
+    tables = probe(trained("kneser-ney"), "MinimalPairs", "--probe.path=pairs")["tables"]
+    assert [row["construction"] for row in tables["constructions"]] == ["any", "even"]
+    assert [(row["phenomenon"], row["pairs"]) for row in tables["phenomena"]] == [("Polarity", 2)]

@@ -44,7 +44,7 @@ def read_pairs(
             return has_tabs(file, encoding, OPTION)
         return is_table(file) and suffix(file) != ".json"  # a .json file beside the pairs is usually about them
 
-    construction_names = "construction | uid | condition, phenomenon"
+    construction_names = "construction | uid | condition"
     roles = [
         Role("good", "--probe.good_column", good, _synonyms(GOOD), spelt=True),
         Role("bad", "--probe.bad_column", bad, _synonyms(BAD), spelt=True),
