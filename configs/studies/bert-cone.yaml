@@ -2,7 +2,7 @@
 base:
   init_from: &bert "hf:google/bert_uncased_L-2_H-128_A-2"
   data.path: $DATA/prose-en/sherlock_holmes.txt
-  model.optimizer.lr: 0.0005
+  model.optimizer.lr: 0.0001  # better on validation than 0.0005
   model.optimizer.fused: true
   trainer.max_epochs: 2
 arms:
