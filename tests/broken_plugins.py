@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from nextword import Adapter, Backbone, Encoder, Exporter, Findings, Lexicon, Output, Probe, Regularizer, Schedule
 from nextword_plugins.importers.hf import HF
 from nextword_plugins.lexicons.softmax import Softmax
+from nextword_plugins.models.masked.pretrained import PretrainedMasked
 from nextword_plugins.tasks.pairs.classifier import PairClassifier
 from nextword_plugins.tasks.pairs.data import PairData
 from nextword_plugins.tokenizers.char import Char
@@ -546,6 +547,27 @@ class CountsItsOwnSteps(Schedule):
     def decay(self, trainer):
         self.steps += 1
         return 1 / self.steps
+
+
+# Masked models
+
+
+@caught_by("trains", "shape")
+class CannotPredict(PretrainedMasked):
+    def predict(self, batch, state, weights=None):
+        raise ValueError("the wrong shape")
+
+
+@caught_by("never sees the token that it predicts", "changes with that token")
+class ForgetsToMask(PretrainedMasked):
+    def masked_states(self, texts, skipped=None):
+        return [self.backbone.last_layer(torch.tensor([self.tokenizer.encode(text).tolist()]))[0] for text in texts]
+
+
+@caught_by("no output depends on the batch", "other lines")
+class CountsItsLines(PretrainedMasked):
+    def masked_states(self, texts, skipped=None):
+        return [states * len(texts) for states in super().masked_states(texts)]
 
 
 # Importers

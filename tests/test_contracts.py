@@ -12,6 +12,7 @@ from helpers import mentions, nextword, refusal, slow
 from nextword import Backbone, Output, registry, testing
 from nextword.config import catalogue
 from nextword.config.catalogue import kind
+from nextword.language_model import MaskedModel
 
 # These are checked on a long text. `make test` gives them 70 tokens, which are past the usual window or chunk.
 COSTLY = [name for role in ("backbone", "lexicon", "model", "adapter", "encoder") for name in catalogue.names(role)]
@@ -54,11 +55,15 @@ def test_other_settings(name, settings):
     testing.assert_conforms(registry.load(name), length=24, **settings)
 
 
+def role_of(plugin):
+    return "masked" if issubclass(plugin, MaskedModel) else kind(plugin)
+
+
 @pytest.mark.parametrize(("plugin", "check", "words", "options"), BROKEN, ids=[row[0].__name__ for row in BROKEN])
 def test_a_broken_plugin_is_caught(plugin, check, words, options, monkeypatch):
-    suite = testing.SUITES[kind(plugin)]
+    suite = testing.SUITES[role_of(plugin)]
     named = [function for function in suite.checks if function.__name__.replace("_", " ") == check]
-    monkeypatch.setitem(testing.SUITES, kind(plugin), suite._replace(checks=named))
+    monkeypatch.setitem(testing.SUITES, role_of(plugin), suite._replace(checks=named))
     problem = dict(testing.check(plugin, 10, **options))[check]
     assert problem
     assert re.search(words, problem)
@@ -68,7 +73,7 @@ def test_a_broken_plugin_is_caught(plugin, check, words, options, monkeypatch):
 def test_every_check_has_a_broken_plugin(role):
     suite = testing.SUITES[role]
     names = {check.__name__.replace("_", " ") for check in suite.gates + suite.checks}
-    assert names == {check for plugin, check, *_ in BROKEN if testing.SUITES[kind(plugin)] is suite}
+    assert names == {check for plugin, check, *_ in BROKEN if testing.SUITES[role_of(plugin)] is suite}
 
 
 def test_assert_conforms_names_the_check():

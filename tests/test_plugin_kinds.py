@@ -41,6 +41,7 @@ def test_they_are_listed_by_kind(third_party):
         "byte",
         "char",
         "hftokenizer",
+        "maskedtokenizer",
         "syllables",
         "word",
     ]

@@ -298,7 +298,7 @@ def test_what_cannot_be_imported_gets_one_sentence():
         config(transformers.BertConfig(vocab_size=len(tokenizer), initializer_range=0.5, **ATTENTION)).save_pretrained(
             name
         )
-    assert "encoder" in refusal("import", "encoder")
+    assert "tokenizer" in refusal("import", "encoder")  # which is that of a causal model
     assert "log-probabilities" in refusal("import", "disguised")
     Path("empty").mkdir()
     assert "config.json" in refusal("score", "--ckpt_path=hf:empty")

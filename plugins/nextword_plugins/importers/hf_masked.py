@@ -1,6 +1,7 @@
 """Imports a model of the `transformers` library that reads in both directions: BERT, its kin and sentence models."""
 
 import json
+import re
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from transformers import PreTrainedModel
 
 SAMPLE = "The old owl, who had seen 12 winters, didn't hunt."
+CAUSAL_HEAD = re.compile(r"(ForCausalLM|(?<!With)LMHeadModel)$")  # XLMWithLMHeadModel may be either
 DEFAULT_WINDOW = 512  # of a model that names none
 SEGMENT = 128  # tokens
 
@@ -32,7 +34,7 @@ def is_masked(hf_config: Config) -> bool:
     from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
     is_causal = any(hf_config.get(name) for name in ("is_decoder", "causal", "is_encoder_decoder"))
-    has_causal_head = any(name.endswith("ForCausalLM") for name in hf_config.get("architectures") or [])
+    has_causal_head = any(map(CAUSAL_HEAD.search, hf_config.get("architectures") or []))
     return hf_config.get("model_type") in MODEL_FOR_MASKED_LM_MAPPING_NAMES and not (is_causal or has_causal_head)
 
 
