@@ -137,7 +137,7 @@ def test_the_documented_keys_are_enough(config, trained):
     if config == "lstm":
         nextword("probe", "--ckpt_path=bare.ckpt", "--probe=Geometry", "--probe.tokens=0")
         nextword("test", "--ckpt_path=bare.ckpt")
-        nextword("compare", "test.json", "--html=page.html")
+        nextword("compare", "bare.ckpt", "--html=page.html")
         assert "Geometry" in Path("page.html").read_text("utf-8")
     nextword("fit", "--init_from=bare.ckpt", "--trainer.max_epochs=1", "--run_dir=tuned")
     assert "--init_from" in refusal("fit", "--ckpt_path=bare.ckpt")

@@ -51,6 +51,8 @@ def test_it_builds(name, tmp_path):
     if isinstance(model, Supervised):
         model.attach(model.data_class.example(tmp_path))
     else:
+        # torch lists the functions that make tensors once, and may have done so while transformers had patched one.
+        torch.utils._device._device_constructors.cache_clear()
         with torch.device("meta"):
             model.build(Word(["\n", *map(str, range(size - 1))]))
     count = sum(parameter.numel() for parameter in model.parameters())

@@ -56,6 +56,7 @@ def test_training_equals_one_process_on_the_same_global_batch(strategy, launcher
     assert measure(two)["nll"] == pytest.approx(measure("one")["nll"], abs=1e-5)
 
 
+@pytest.mark.thorough
 @pytest.mark.usefixtures("no_pictures")
 def test_a_stack_is_sharded_layer_by_layer_and_trains_as_one_process_does(corpus):
     watch = "--trainer.callbacks+=test_distributed.OneLayerAtATime"
@@ -137,6 +138,7 @@ def test_testing_repeats_no_sentence(lines, context, trained):
     assert two["nll"] == pytest.approx(one["nll"], abs=1e-6)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("config", "file"), [("tagger", "test.txt"), slow("translation", "test.de"), slow("logic", "test.tsv")]
 )

@@ -95,6 +95,7 @@ def test_padded_rows_have_the_surprisals_that_score_gives(trained, config):
         assert model(**batch, labels=ids).loss.item() == pytest.approx(torch.cat(expected).mean().item(), abs=1e-4)
 
 
+@pytest.mark.thorough
 def test_the_loss_is_that_of_test_and_the_card_tells_when_it_is_not(xl, corpus):
     run = shutil.copytree(xl[0], "run")
     assert "not been tested" in (xl[1] / "README.md").read_text()

@@ -6,6 +6,7 @@ import random
 import re
 import resource
 import signal
+import sys
 import tempfile
 import time
 from functools import partial
@@ -122,6 +123,7 @@ def prepared(path="text.txt"):
     return [np.array(TextData(path).split(name).tokens) for name in ("train", "valid")]
 
 
+@pytest.mark.thorough
 def test_the_cache_survives_kills_at_random_moments(kills, monkeypatch, other_filesystem):
     Path("text.txt").write_text("\n".join(sentences(6000, 0)))
     began, expected, draw = time.monotonic(), prepared(), random.Random(0)
@@ -143,7 +145,12 @@ def test_the_cache_survives_kills_at_random_moments(kills, monkeypatch, other_fi
 
 def full_at(size):
     """A write past this size fails, as on a full disk."""
-    return partial(resource.setrlimit, resource.RLIMIT_FSIZE, (size, size))
+    return partial(_limit_files, size)
+
+
+def _limit_files(size):
+    sys.dont_write_bytecode = True  # Python would keep a truncated file
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
 
 
 def test_a_full_disk_keeps_the_checkpoints(corpus, other_filesystem):
@@ -172,9 +179,10 @@ def test_a_full_disk_leaves_no_half_of_a_cache(monkeypatch):
 def test_a_full_disk_gets_one_sentence_and_leaves_no_half_of_an_output(command, trained):
     run = trained("lstm")
     nextword("test", "--ckpt_path", run, "--output=fills-the-cache.json")
-    running = start(*command.split(), "--ckpt_path", run, "--output=to/out", prepare=full_at(1000))
+    size = 5000 if "probe" in command else 1000  # a probe prints its tables first, here into a file
+    running = start(*command.split(), "--ckpt_path", run, "--output=to/out", prepare=full_at(size))
     assert mentions(finish(running, 2)[1].splitlines()[-1], "to/out", os.strerror(errno.EFBIG))
-    assert not [path for path in Path("to").rglob("*") if path.is_file() and path.stat().st_size == 1000]
+    assert not [path for path in Path("to").rglob("*") if path.is_file() and path.stat().st_size == size]
 
 
 class Poison(Regularizer):

@@ -46,6 +46,7 @@ def test_groups_without_settings_change_no_weight(trained):
     assert_identical(*(weights(run / "last.ckpt") for run in (trained("lstm"), trained("lstm", "--model.groups={}"))))
 
 
+@pytest.mark.thorough
 def test_they_come_from_a_config_follow_the_schedule_and_resume(corpus, tmp_path):
     config = {"extends": "lstm", "model": {"init_args": {"groups": {"tables": {"lr": 0.02, "weight_decay": 0}}}}}
     (tmp_path / "mine.yaml").write_text(yaml.safe_dump(config))

@@ -60,6 +60,7 @@ def test_any_string_is_a_formula_or_is_refused(text):
         assert found.bit_count() == len(truth_table(text))
 
 
+@pytest.mark.thorough
 def test_without_files_it_trains_on_short_formulas_and_reports_every_length():
     nextword("fit", *TASKS["logic"], "--data.draws=3000", "--data.batch_size=200", "--run_dir=run")
     data = load("run").data

@@ -194,6 +194,7 @@ def test_a_fine_tuned_model_exports_to_transformers(models, corpus, family):
     assert found != pytest.approx(pseudo_nll(*models[family][1:], LINES[1]), abs=1e-2)
 
 
+@pytest.mark.thorough
 def test_a_bfloat16_model_is_stored_so_and_computes_in_float32():
     model, tokenizer = write_masked("model")
     model.bfloat16().save_pretrained("model")

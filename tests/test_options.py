@@ -141,6 +141,7 @@ def test_a_bad_value_is_named(option, corpus):
     assert "plugin" not in said
 
 
+@pytest.mark.thorough
 def test_running_out_of_memory_gets_one_sentence(corpus):
     limit = partial(resource.setrlimit, resource.RLIMIT_AS, (16 << 30, 16 << 30))
     running = start("fit", *TINY["lstm"], "--data.path", corpus, "--model.width=100000", prepare=limit)

@@ -322,6 +322,7 @@ def test_findings_go_into_the_run_folder(trained):
     assert "Geometry?" in refusal("probe", "--ckpt_path=run", "--probe=Geometri")
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("config", "names"), [("onlstm", SHORT), slow("transformer-xl", ["GradientFlow", "ExposureBias"])]
 )

@@ -30,6 +30,7 @@ def runs(tmp_path_factory):
     return [folder / name for name in made]
 
 
+@pytest.mark.thorough
 def test_probe_numbers_and_charts_are_means_over_seeds(runs):
     seeds = [json.loads((run / "probes/Geometry.json").read_text("utf-8")) for run in runs[:2]]
     cosines = [seed["numbers"]["mean_cosine"] for seed in seeds]
@@ -80,6 +81,7 @@ def test_findings_about_other_weights_or_settings_are_marked(runs):
     assert mentions(nextword("compare", runs[0], "unprobed", "--probes").splitlines()[-1], "Geometry", "seeds", 1, 2)
 
 
+@pytest.mark.thorough
 def test_the_page_needs_no_checkpoint_and_takes_a_text(runs):
     shutil.copytree(runs[0], "copy", ignore=shutil.ignore_patterns("*.ckpt", "metrics.csv"))
     Path("own.txt").write_text("zebra <i>", "utf-16")

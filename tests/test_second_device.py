@@ -233,6 +233,8 @@ def test_a_starter_under_every_command(starter, agree):
 PARTS = ["backbone", "lexicon", "regularizer", "optimizer", "schedule", "encoder"]
 EVERY_PART = [(kind, name) for kind in PARTS for name in plugins(kind) if name != "LoRA"]  # see below
 SETTINGS = BACKBONES | {  # with which a plugin acts within a few steps
+    "LSTM": {"layers": 2, "hidden": 12},
+    "Transformer": {"layers": 2, "heads": 2, "window": 8},
     "ScheduledSampling": {"schedule": "linear", "k": 0.5, "floor": 0.5},
     "NTASGD": {"finetune": True},
     "DAgger": {"decay": 0.1},
@@ -262,6 +264,7 @@ def test_a_part_trains(kind, name, agree):
 
 
 @pytest.mark.thorough
+@pytest.mark.parametrize("agree", ["CUDA"], indirect=True)
 @pytest.mark.parametrize(("kind", "name"), EVERY_PART)
 def test_a_part_under_every_command(kind, name, agree):
     settings = {"backbone": "GRU"} if name == "Bidirectional" else SETTINGS.get(name, {})

@@ -131,6 +131,7 @@ def test_a_hybrid_may_hold_a_third_partys_backbone(trained):
     assert model.embed("the owl", layer=5)["vectors"].shape == (1, 16)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("starter", quick(MODERN, "hybrid"))
 def test_a_starter_resumes_exactly_under_the_whole_recipe(starter, corpus):
     options = [*MODERN[starter], "--data.path", corpus, "--tokens=500", "--model.regularizers+=EMA"]
@@ -157,6 +158,7 @@ def test_a_starter_under_every_regularizer_adapter_and_probe(starter, trained):
     assert "distances" in refusal("probe", "--ckpt_path", run, "--probe=Parsing", "--probe.text=the owl")
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("task", ["tagger", slow("translation"), slow("logic")])
 @pytest.mark.parametrize("starter", quick(MODERN, "hybrid"))
 def test_a_starter_lends_its_backbone_to_another_task(starter, task):

@@ -146,6 +146,7 @@ def test_a_false_start_gives_way_and_weights_never_do(corpus, trained):
         assert mentions(refusal(*options), "already", "--run_dir")
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("named", [slow(True), False], ids=["with a run_dir", "without"])
 def test_slurms_requeue_signal_saves_and_the_same_command_goes_on(named, corpus, tmp_path):
     Path("scontrol").write_text(f'#!/bin/sh\necho "$@" > {tmp_path}/asked\n')

@@ -399,6 +399,7 @@ def test_an_earlier_run_is_taken_only_if_it_had_the_same_inputs(change, second_s
     assert (step.command[0], step.run == second_seed) == (("fit", False) if change else ("test", True))
 
 
+@pytest.mark.thorough
 def test_an_earlier_run_that_was_trained_further_by_hand_is_never_taken(second_seed):
     nextword("fit", "--ckpt_path", second_seed, "--data.path=text", "--tokens=600")
     with pytest.raises(SystemExit, match="1"):

@@ -165,6 +165,7 @@ def test_pretrained_vectors_reach_words_that_training_never_showed():
     assert load("run").predict(["n7", "v7", "N17", "V17"]) == [["NOUN"], ["VERB"]] * 2
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     "start",
     [

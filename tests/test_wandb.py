@@ -164,6 +164,7 @@ def test_the_workspace_is_saved_by_one_command(logged_out, monkeypatch):
     assert [(view.entity, view.project) for view in saved] == [("team", "nextword")]
 
 
+@pytest.mark.thorough
 def test_a_trial_of_the_sweep_as_an_agent_starts_it(corpus, monkeypatch, launch):
     sweep = yaml.safe_load((ROOT / "examples/sweep.yaml").read_text())
     trial = {name: {"value": rule.get("values", [rule.get("max")])[0]} for name, rule in sweep["parameters"].items()}

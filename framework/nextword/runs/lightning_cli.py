@@ -240,7 +240,7 @@ class NextwordCLI(LightningCLI):
         defaults = self.parser.get_defaults().as_dict()
         defaults["model"] = idle.defaults_of(self.model)
         defaults["data"] = idle.defaults_of(self.datamodule)
-        config = self.resolved | {"run_dir": self.config.run_dir}
+        config = {flag[2:]: self.config[flag[2:]] for flag in FIT_OPTIONS} | self.resolved  # which may lack them
         idle.refuse_typed(self.request, config, flattened(defaults), reasons)
 
     def prepare(self, *splits: str) -> None:

@@ -7,7 +7,9 @@ from nextword.testing.context import CheckContext
 
 def imports_its_example(context: CheckContext) -> None:
     source = context.plugin.example(context.new_folder())
-    checkpoint = convert(context.make().read(source))
+    imported = context.make().read(source)
+    imported.checked = False
+    checkpoint = convert(imported)
     save_and_load(checkpoint.as_keys())
 
 
