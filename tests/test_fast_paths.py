@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import nextword_plugins.kernels
-from helpers import BACKBONES, TINY, built_model, new_model, nextword, plugin, process, weights
+from helpers import BACKBONES, TINY, built_model, new_model, nextword, plugin, process, slow, weights
 from nextword import Batch, diagnostics, registry
 from nextword.config import catalogue
 from nextword.contracts import lexicon as lexicon_contract
@@ -203,7 +203,7 @@ def test_transformer_xls_caches_follow_the_weights(settings):
 
 
 @pytest.mark.parametrize(
-    "settings", [{"memory": 0}, {"memory": 6, "same_length": True, "clamp": 3, "pre_norm": True}, {}]
+    "settings", [slow({"memory": 0}), {"memory": 6, "same_length": True, "clamp": 3, "pre_norm": True}, slow({})]
 )
 def test_one_token_at_a_time_equals_the_reference(settings):
     settings = {"heads": 3, "head_width": 7, "inner": 70, **settings}

@@ -65,6 +65,7 @@ def test_the_command_labels_its_scores(models, trained):
     assert "--masking" in refusal(*score, "--ckpt_path", trained("kneser-ney"), "--masking=token")
 
 
+@pytest.mark.usefixtures("no_pictures")
 def test_minimal_pairs(models):
     name, model, tokenizer = models["roberta"]
     pairs = [("the owl sees a hen", "the owl see a hen"), ("a fox hunts", "fox a hunts the Zebra")]
@@ -74,6 +75,9 @@ def test_minimal_pairs(models):
     found = [float(row[side]) * math.log(2) for row in rows for side in ("good_surprisal", "bad_surprisal")]
     assert found == pytest.approx([sum(pseudo_nll(model, tokenizer, text)) for text in sum(pairs, ())], abs=1e-4)
     assert all("pseudo-log-likelihood" in row["scored_by"] for row in rows)
+    for masking in [], ["--model.masking=token"]:
+        nextword("probe", "--ckpt_path", name, "--probe=MinimalPairs", "--probe.path=pairs.tsv", *masking)
+    assert len(list(Path("runs").rglob("*.json"))) == 2
     by_token = library.registry.load("MinimalPairs")("pairs.tsv", per_token=True)
     first, _ = library.load(name).probe(by_token).sheets["pairs"]
     assert first["good_surprisal"] * math.log(2) == pytest.approx(
@@ -81,6 +85,7 @@ def test_minimal_pairs(models):
     )
 
 
+@pytest.mark.usefixtures("no_pictures")
 def test_syntaxgym(models):
     name, model, tokenizer = models["bert"]
     findings = library.load(name).probe(library.registry.load("SyntaxGym").example(Path()))
@@ -191,6 +196,7 @@ def test_a_fine_tuned_model_exports_to_transformers(models, corpus, family):
     exported = AutoModelForMaskedLM.from_pretrained("folder"), AutoTokenizer.from_pretrained("folder")
     found = [row.surprisal for row in library.load("run").score(LINES[1], base=math.e, unit="token")]
     assert found == pytest.approx(pseudo_nll(*exported, LINES[1]), abs=1e-4)
+    assert exported[1]("the owl", "a hen") == models[family][2]("the owl", "a hen")
     assert found != pytest.approx(pseudo_nll(*models[family][1:], LINES[1]), abs=1e-2)
 
 

@@ -12,6 +12,7 @@ import nextword as library
 from helpers import mentions, nextword, refusal, sentences
 from masked_models import write_masked
 
+pytestmark = pytest.mark.usefixtures("no_pictures")
 LINES = ["the owl sees a hen", "The Zebra's café, didn't hunt!", "owl"]
 
 
@@ -90,7 +91,7 @@ def test_a_whitening_is_white_and_applies_to_new_text(bert):
     embed = "embed", "--ckpt_path", name, "--input=lines.txt", "--output=out.npz"
     assert mentions(refusal(*embed, "--whitening=white.npz"), "--whitening", "--layer")
     assert "--whitening" in refusal(*embed, "--whitening=lines.txt")
-    assert mentions(refusal(*embed, "--whiten=3"), "--whiten", 2)  # three lines vary in two directions
+    assert mentions(refusal(*embed, "--whiten=3"), "--whiten", 1)  # half of three lines
     assert "--layer" in refusal(*embed, "--layer=first")
 
 
@@ -126,6 +127,18 @@ def test_similarity_equals_a_plain_computation(bert):
         cosines = torch.cosine_similarity(torch.tensor(apply(one)), torch.tensor(apply(other)))
         assert found["numbers"][key] == pytest.approx(spearmanr(cosines, scores).statistic, abs=1e-3)
     assert found["tables"]["whitening"][0]["fitted on"] == "others.txt"
+
+
+def test_a_small_table_that_is_fitted_on_itself_is_not_made_equidistant(bert):
+    lines = list(dict.fromkeys(sentences(30, 1)))[:12]
+    write_ratings(lines[:6], lines[6:])
+    assert similarity(bert[0], "--probe.fit_on+=rated.csv")["tables"]["whitening"][0]["dimensions"] == 6
+    Path("other.txt").write_text("\n".join(sentences(40, 2)))
+    nextword(
+        "probe", "--ckpt_path", bert[0], "--probe=SentenceSimilarity", "--probe.path=rated.csv", "--data.path=other.txt"
+    )
+    (found,) = Path("runs").rglob("SentenceSimilarity.json")
+    assert "other.txt" in json.loads(found.read_bytes())["tables"]["whitening"][0]["fitted on"]
 
 
 def test_by_default_no_rated_sentence_is_fitted_on(trained, corpus):

@@ -98,7 +98,7 @@ def outcome(run):
     return last.global_step, last.finished, files, validations
 
 
-@pytest.mark.parametrize("case", quick(CASES, "cut short", "counts", "tagger"))
+@pytest.mark.parametrize("case", quick(CASES, "cut short", "counts"))
 def test_stops_at_random_hooks(case, corpus, request, monkeypatch):
     write = checkpoint.write
     monkeypatch.setattr(checkpoint, "write", lambda *given: (write(*given), Fuse.burn()))

@@ -39,7 +39,7 @@ class Embedder:
         require(unit in ("line", "word"), f"unit must be line or word, not {unit}.")
         has_cls = isinstance(task, MaskedModel) and unit == "line"
         is_known = pooling in (None, "mean", "last") or (pooling == "cls" and has_cls)
-        require(is_known, f"pooling must be mean or last, or cls for a masked model's lines, and not {pooling}.")
+        require(is_known, f"pooling must be mean or last here, not {pooling}. Only a masked model's lines have cls.")
         require(task.reads_lines, f"{type(task).__name__} is no model of running text, so it has no such vectors.")
         is_neural = list(task.backbone.parameters()) or task.lexicon.word_vectors() is not None
         require(is_neural, f"{type(task).__name__} is a model of n-grams, so it has no vectors for words or lines.")

@@ -50,12 +50,13 @@ def free_name(folder: Path, name: str, facts: Record) -> str:
 
 
 def _data_set(facts: Record) -> list[str]:
-    """Return the files and folders that a probe's settings name, and the text that it was given."""
+    """Return the files and folders that a probe's settings name, the text that it was given, and model options."""
     paths = [option.partition("=")[2] for option in facts.get("options", []) if option.startswith("--data.path=")]
     for value in facts["settings"].values():
         items = value if isinstance(value, list) else [value]
         paths += [item for item in items if isinstance(item, str) and os.path.exists(os.path.expanduser(item))]
-    return [os.path.abspath(path) for path in paths]
+    model_options = [option for option in facts.get("options", []) if option.startswith("--model.")]
+    return [*map(os.path.abspath, paths), *(option.removeprefix("--model.") for option in model_options)]
 
 
 def write(folder: Path, name: str, findings: Findings, facts: Record) -> dict[str, Path]:

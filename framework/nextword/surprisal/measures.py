@@ -105,6 +105,7 @@ class Surprisal:
 
         A blank line gives an empty list, unless `blank_lines` asks for its <eos>.
         """
+        require(not (blank_lines and self.method), "A masked model scores no line's end, so leave out blank_lines.")
         lines = (self._cut(number, text) for number, text in enumerate(texts, 1))
         return map(self._figures, self.scorer.read(lines, blank_lines))
 

@@ -48,6 +48,7 @@ def read(files: Source) -> Imported:
         "head": has_head,
         "markers": markers._asdict(),
         "special_tokens": {name: str(token) for name, token in hf_tokenizer.special_tokens_map.items()},
+        "input_names": list(hf_tokenizer.model_input_names),
         "window": _window(original, hf_tokenizer),
     }
     sentence_model = sentence_models.settings(files)

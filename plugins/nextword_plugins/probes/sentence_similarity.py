@@ -55,7 +55,7 @@ class SentenceSimilarity(Probe):
             path: A table of two sentences and a rating in each row, such as the STS Benchmark.
             layer: The layer, or several to average, as in 1,12. By default the last.
             pooling: The mean over a sentence's tokens, its last token, or a masked model's cls.
-            whiten: The dimensions that the whitening keeps. By default 256, or all if there are fewer.
+            whiten: The dimensions that the whitening keeps. By default 256, or as many as the fit allows.
             fit_on: Tables like `path`, or texts with a sentence on each line, to fit the mean and the whitening on.
                 By default lines of the run's training text, without the rated sentences.
             encoding: The files' encoding, where that is not UTF-8 or UTF-16.
@@ -141,7 +141,8 @@ class SentenceSimilarity(Probe):
         if self.fit_on:
             return self.named_sentences, ", ".join(path.name for path in self.fit_on)
         excluded = set(map(_letters, rated))
-        lines = [line for line in lines_of_split(data, "train", FIT_TOKENS) if _letters(line) not in excluded]
+        split = "valid" if data.is_new_file() else "train"  # a file that was never trained on is not split
+        lines = [line for line in lines_of_split(data, split, FIT_TOKENS) if _letters(line) not in excluded]
         require(len(lines) > 1, "The run's text has too few other sentences to fit on. Give --probe.fit_on+=FILE.")
         return lines, f"the training text of {Path(data.path).name if data.path else 'the built-in corpus'}"
 

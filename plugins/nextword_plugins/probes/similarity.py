@@ -20,7 +20,7 @@ WORDS = "word1, w1, word a, first word, first, term1", "word2, w2, word b, secon
 SENTENCES = "sentence1, s1, sentence a, text1, text a, first", "sentence2, s2, sentence b, text2, text b, second"
 SCORES = "score, similarity, sim, rating, relatedness, mean, average, human (mean), mean rating, mean score, SimLex999"
 COMMENT = re.compile(r'\s*"?#(?!"?[,;\t])')  # a lone # heads row numbers
-ADVICE = "Name the columns with --probe.first_column, --probe.second_column and --probe.score_column."
+ADVICE = "Or name the columns with --probe.first_column, --probe.second_column and --probe.score_column."
 YEARS = range(1900, 2100)
 
 
@@ -59,12 +59,14 @@ def read_ratings(
     for line, (one, other, cell) in table:
         value = number(cell)
         if value is None or not (one.strip() and other.strip()):
-            raise UserError(f"{path}, line {line}: expected two {unit}s and then a score. {ADVICE}")
+            raise UserError(f"{path}, line {line}: expected two {unit}s and a score, here {cell!r}. Mend it. {ADVICE}")
         ratings.append(Rating(normalize(one), normalize(other), value))
     require(ratings, f"{path} has no row with two {unit}s and a score.")
     years = [rating.score in YEARS for rating in ratings]
     if years[0] and sum(years) == 1 and not table.headed:
-        raise UserError(f"{path}: the first row may be a header, since its score looks like a year. {ADVICE}")
+        raise UserError(
+            f"{path}: the first row may be a header, since its score looks like a year. Delete it. {ADVICE}"
+        )
     return ratings
 
 

@@ -22,7 +22,10 @@ class Whitening(NamedTuple):
 
     @classmethod
     def fit(cls, vectors: np.ndarray) -> Self:
-        """Fit it to `vectors` [N,D], and keep every direction in which they vary."""
+        """Fit it to `vectors` [N,D], and keep the directions in which they vary.
+
+        There are at most half as many as different vectors. With nearly as many, all would end equally far apart.
+        """
         require(len(vectors) > 1, "A whitening needs two or more vectors to be fitted on.")
         mean = vectors.mean(0, np.float64)
         covariance = np.zeros((len(mean), len(mean)))
@@ -30,8 +33,11 @@ class Whitening(NamedTuple):
             centred = vectors[start : start + BLOCK] - mean
             covariance += centred.T @ centred / (len(vectors) - 1)
         directions, variances, _ = np.linalg.svd(covariance, hermitian=True)
-        varies = variances > LEAST_VARIANCE * variances[0]
-        return cls(mean, directions[:, varies] / np.sqrt(variances[varies]))
+        along_first = (vectors @ directions[:, 0].astype(vectors.dtype)) / np.sqrt(variances[0] or 1)
+        different = len(np.unique(along_first.round(4)))
+        kept = min(np.count_nonzero(variances > LEAST_VARIANCE * variances[0]), different // 2)
+        require(kept, "A whitening needs two or more different vectors to be fitted on.")
+        return cls(mean, directions[:, :kept] / np.sqrt(variances[:kept]))
 
     @property
     def dimensions(self) -> int:
@@ -41,8 +47,8 @@ class Whitening(NamedTuple):
         """Keep this many directions. `option` has asked for them."""
         require(
             0 < dimensions <= self.dimensions,
-            f"{option} must be from 1 to {self.dimensions}, the number of directions in which the fitted vectors vary. "
-            "More sentences give more, up to the model's width.",
+            f"{option} must be from 1 to {self.dimensions} here. "
+            "A whitening needs two different sentences for each dimension, and cannot be wider than the model.",
         )
         return self._replace(matrix=self.matrix[:, :dimensions])
 

@@ -125,7 +125,7 @@ class HarnessLM(TemplateLM):
         sharers = defaultdict(list)
         for n, start in starts.items():
             sharers[tuple(texts[n][:start])].append(n)
-        alone = {}
+        alone: dict[int, int] = {}
         shared_by_length = defaultdict(list)  # contexts of one length need no padding
         for context, indices in sharers.items():
             if context and len(indices) > 1:

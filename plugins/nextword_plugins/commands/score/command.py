@@ -68,6 +68,8 @@ def score(arguments: list[str], out: IO[str]) -> None:
     scoring = Scoring(**{field.name: options[field.name] for field in fields(Scoring)})
     _refuse_unused(options, scoring, {option.name for option in options_of(arguments)})
     loaders = model_loaders(models or [options.ckpt_path], [*map(str, overrides)], options.device)
+    masks_twice = options.masking and any(option.name == "model.masking" for option in overrides)
+    require(not masks_twice, "Give either --masking or --model.masking.")
     masked = _with_masking(loaders, options.masking)
 
     names_columns = bool(options.column or options.group or options.order or options.prompt_column)

@@ -23,9 +23,9 @@ def write(model: Model, folder: Path) -> None:
     require(original.config.model_type in CONFIG_MAPPING, "it runs code that is not in transformers.")
     original.save_pretrained(folder)
     library = tokenizers.Tokenizer.from_str(task.tokenizer.definition)
-    special_tokens = task.inventory["special_tokens"]
-    limit = task.inventory["window"]
-    PreTrainedTokenizerFast(tokenizer_object=library, model_max_length=limit, **special_tokens).save_pretrained(folder)
+    settings = {"model_max_length": task.inventory["window"], "model_input_names": task.inventory["input_names"]}
+    settings |= task.inventory["special_tokens"]
+    PreTrainedTokenizerFast(tokenizer_object=library, **settings).save_pretrained(folder)
 
     ids = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)(SAMPLE, return_tensors="pt").input_ids
     own_ids = task.backbone.markers.around(task.tokenizer.encode(SAMPLE).tolist())

@@ -124,9 +124,10 @@ class PretrainedMasked(MaskedModel, Pretrained):
     def vectors(
         self, lines: Sequence[list[list[int]]], layers: Sequence[int] | None, unit: str, pooling: str | None
     ) -> list[Tensor]:
-        # Asked for its last layer's lines and for no pooling, a sentence model gives the vectors that it was made for.
-        is_default = unit == "line" and not pooling
-        pooling = pooling or (self.inventory.get("pooling", "mean") if is_default else "mean")
+        # For its last layer's lines under its own pooling, a sentence model gives the vectors that it was made for.
+        own_pooling = self.inventory.get("pooling", "mean") if unit == "line" else "mean"
+        pooling = pooling or own_pooling
+        is_default = unit == "line" and pooling == own_pooling
         require(pooling != "cls" or self.backbone.markers.opening, "This model has no opening marker to pool at.")
         by_layer = pooled(self.backbone, lines, layers, unit, pooling)
         depth = getattr(self.backbone.model.config, "num_hidden_layers", -1)

@@ -55,7 +55,7 @@ def masked_states(reader: WholeReader, lines: Sequence[Tokens]) -> list[Tensor]:
 def _read(reader: WholeReader, copies: list[tuple[Row, int]]) -> Tensor:
     """Return the state [N,H] at each copy's place. Equal copies, as a minimal pair has, are read once."""
     distinct = list(dict.fromkeys(copies))
-    states = {}
+    states: dict[tuple[Row, int], Tensor] = {}
     for indices, ids in reader.batches([row for row, _ in distinct]):
         batch = [distinct[index] for index in indices]
         places = [place for _, place in batch]
