@@ -162,7 +162,8 @@ def test_a_starter_under_every_regularizer_adapter_and_probe(starter, trained):
 @pytest.mark.parametrize("task", ["tagger", slow("translation"), slow("logic")])
 @pytest.mark.parametrize("starter", quick(MODERN, "hybrid"))
 def test_a_starter_lends_its_backbone_to_another_task(starter, task):
-    options = [*TASKS[task], "--config", starter, "--data.path", write_examples("data", task), "--trainer.max_steps=2"]
+    own = [option for option in TASKS[task] if "backbone" not in option]
+    options = [*own, "--config", starter, "--data.path", write_examples("data", task), "--trainer.max_steps=2"]
     nextword("fit", *options, "--run_dir=run")
     ours = library.load("run").task
     assert ours.width == 20

@@ -46,7 +46,9 @@ def summary(folder="study"):
 
 
 def stamps(folder="study"):
-    return {path.name: path.stat().st_mtime_ns for path in Path(folder, "steps").glob("*.json")}
+    return {
+        path.name: path.stat().st_mtime_ns for path in Path(folder, "steps").glob("*.json") if path.stem != "results"
+    }
 
 
 def skip_figures(monkeypatch):
