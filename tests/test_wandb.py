@@ -134,6 +134,8 @@ def test_every_panel_of_the_workspace_shows_a_key_that_is_logged(corpus, trained
     times = ["--probe.path=times.tsv", "--probe.time=ms", "--probe.group=item", "--probe.baseline=position"]
     nextword("probe", "--ckpt_path=run", "--probe=ReadingTimes", *times)
     nextword("probe", "--ckpt_path=run", "--probe=SyntaxGym", "--probe.path=suite.json")
+    registry.load("SentenceSimilarity").example(Path())
+    nextword("probe", "--ckpt_path=run", "--probe=SentenceSimilarity", "--probe.path=rated.csv")
     ids, history = history_of("run")
     assert len(ids) == 1
     assert all(row["trainer/global_step"] > 0 for row in history)
