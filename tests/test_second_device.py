@@ -173,9 +173,8 @@ def fitted(device, starter, *options):
         path.write_text("".join(path.read_text("utf-8").splitlines(True)[: 12 if starter == "tagger" else 2]), "utf-8")
     tiny = (TINY | TASKS | MODERN | PUZZLES).get(starter, ["--config", starter, *SMALL])
     tiny = [*tiny, "--native_bf16=false", *([] if starter in PUZZLES else ["--data.path", data])]
-    if re.search(
-        "Adam|Muon", str(configs.read(starter))
-    ):  # which would make a whole step of a gradient that is only rounding
+    # These optimizers would make a whole step of a gradient that is only rounding.
+    if re.search("Adam|Muon", str(configs.read(starter))) and '"SGD"' not in str(options):
         tiny = [*tiny, "--model.optimizer.eps=1e-4"]
     length = [] if starter == "kneser-ney" else ["--trainer.max_steps=2"]
     command(device, "fit", *tiny, *length, "--run_dir=run", *options)
