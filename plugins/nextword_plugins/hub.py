@@ -91,6 +91,18 @@ class Source:
         with self.explained():
             return loader.from_pretrained(self.name, trust_remote_code=is_trusted(), **revision, **options)
 
+    def load_with_report(self, loader: Any, **options: Any) -> tuple[Any, set[str]]:
+        """Return a model, and the names of the weights that its files lack. The library prints no report of its own."""
+        from transformers import logging
+
+        verbosity = logging.get_verbosity()
+        logging.set_verbosity_error()
+        try:
+            model, loading_info = self.load(loader, output_loading_info=True, **options)
+        finally:
+            logging.set_verbosity(verbosity)
+        return model, set(loading_info["missing_keys"])
+
     def tokenizer(self) -> Any:
         """Return the model's `transformers` tokenizer, which has a `backend_tokenizer` of the `tokenizers` library."""
         from transformers import AutoTokenizer

@@ -13,6 +13,7 @@ from nextword.privacy import names_only
 from nextword.types import Config
 from nextword_plugins.hub import Source
 from nextword_plugins.importers import hf_adapter, hf_check, hf_masked, transfo_xl
+from nextword_plugins.importers.hf_settings import model_settings
 from nextword_plugins.importers.hf_tokenizer import SAMPLE, load_tokenizer
 from nextword_plugins.importers.hf_weights import load_as_stored
 from nextword_plugins.models.pretrained import Pretrained, longest_input, tiny
@@ -88,15 +89,8 @@ class HF(Importer):
             task.build(tokenizer, inventory)
             inventory["cached"] = hf_check.supports_cache(task, weights, tokens)
             hf_check.require_same(task, weights, tokens, expected)
-        settings = {
-            "source": files.name,
-            "revision": files.revision,
-            "window": window,
-            "regularizers": [{"class_path": "GradientClipping", "init_args": {"norm": 1.0}}],
-            "optimizer": {"class_path": "AdamW", "init_args": {"lr": 5e-5}},
-        }
         config = {
-            "model": {"class_path": "Pretrained", "init_args": settings},
+            "model": {"class_path": "Pretrained", "init_args": model_settings(files, window)},
             "data": {
                 "class_path": "TextData",
                 "init_args": {"tokenizer": HFTokenizer.kind, "batch_size": 2, "segment": 256, "fit_streams": 1},

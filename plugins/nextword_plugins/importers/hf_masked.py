@@ -14,6 +14,7 @@ from nextword.runs.importing import TOLERANCE
 from nextword.types import Config, Record
 from nextword_plugins.hub import Source
 from nextword_plugins.importers import sentence_models
+from nextword_plugins.importers.hf_settings import model_settings
 from nextword_plugins.models.masked.pretrained import PretrainedMasked
 from nextword_plugins.models.masked.reader import Markers
 from nextword_plugins.models.pretrained import longest_input
@@ -62,17 +63,10 @@ def read(files: Source) -> Imported:
     with files.explained("cannot be read as a masked model"):
         task.split_model(original)
         _compare(files, task.eval(), original)
-    settings = {
-        "source": files.name,
-        "revision": files.revision,
-        "window": window,
-        "regularizers": [{"class_path": "GradientClipping", "init_args": {"norm": 1.0}}],
-        "optimizer": {"class_path": "AdamW", "init_args": {"lr": 5e-5}},
-    }
     segment = min(SEGMENT, task.backbone.room)
     data = {"tokenizer": MaskedTokenizer.kind, "context": "sentence", "batch_size": 8, "segment": segment}
     config = {
-        "model": {"class_path": "PretrainedMasked", "init_args": settings},
+        "model": {"class_path": "PretrainedMasked", "init_args": model_settings(files, window)},
         "data": {"class_path": "TextData", "init_args": data},
         "trainer": {"max_epochs": 1},
     }
@@ -83,19 +77,14 @@ def _load_model(files: Source) -> tuple["PreTrainedModel", bool]:
     """Return the model, and whether the files hold its output layer."""
     import transformers
 
-    verbosity = transformers.logging.get_verbosity()
-    transformers.logging.set_verbosity_error()  # it lists the weights of other heads, which are not needed
-    options = {"dtype": torch.float32, "use_kernels": False, "output_loading_info": True}
-    try:
-        with torch.random.fork_rng(devices=[]):  # what the files lack is initialised at random
-            model, loading_info = files.load(transformers.AutoModelForMaskedLM, **options)
-            has_head = not loading_info["missing_keys"]
-            if not has_head:
-                del model
-                model, loading_info = files.load(transformers.AutoModel, **options)
-    finally:
-        transformers.logging.set_verbosity(verbosity)
-    missing = sorted(name for name in loading_info["missing_keys"] if "pooler" not in name)  # which is never used
+    options = {"dtype": torch.float32, "use_kernels": False}
+    with torch.random.fork_rng(devices=[]):  # what the files lack is initialised at random
+        model, lacking = files.load_with_report(transformers.AutoModelForMaskedLM, **options)
+        has_head = not lacking
+        if not has_head:
+            del model
+            model, lacking = files.load_with_report(transformers.AutoModel, **options)
+    missing = sorted(name for name in lacking if "pooler" not in name)  # which is never used
     require(not missing, f"{files.name} is not a complete model: it lacks {', '.join(missing[:2])}.")
     return model.eval(), has_head
 

@@ -55,15 +55,10 @@ def _load_word_vectors(files: Source) -> Tensor:
     architectures = files.load(transformers.AutoConfig).architectures or []
     classes = (getattr(transformers, name) for name in architectures if hasattr(transformers, name))
     loader = next(classes, transformers.AutoModel)
-    verbosity = transformers.logging.get_verbosity()
-    transformers.logging.set_verbosity_error()  # its report is about other weights than the table, which is checked
-    try:
-        model, loading_info = files.load(loader, output_loading_info=True)
-    finally:
-        transformers.logging.set_verbosity(verbosity)
+    model, missing = files.load_with_report(loader)
     with files.explained():
         layer = model.get_output_embeddings() or model.get_input_embeddings()
     require(isinstance(layer, nn.Embedding | nn.Linear), f"{files.name} has no table of word vectors.")
     names = {name for name, weight in model.named_parameters(remove_duplicate=False) if weight is layer.weight}
-    require(names - set(loading_info["missing_keys"]), f"The files of {files.name} lack its word vectors.")
+    require(names - missing, f"The files of {files.name} lack its word vectors.")
     return layer.weight.detach().to(torch.float32, copy=True)

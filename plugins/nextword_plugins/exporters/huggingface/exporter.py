@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from pathlib import Path
 
 import torch
@@ -34,6 +35,8 @@ class HuggingFace(Exporter):
                 require(not model.task.training, "it is in training mode. Call model.task.eval() first.")
                 writer = folder if "text" in model.task.offers else masked
                 writer.write(model, partial)
+                for weights in partial.glob("*.safetensors"):  # which that library leaves readable by their owner alone
+                    shutil.copymode(partial / "README.md", weights)
             except UserError as error:
                 raise UserError(f"Cannot export as HuggingFace: {error}") from None
             except Exception as error:  # safetensors and tokenizers report a full disk in errors of their own

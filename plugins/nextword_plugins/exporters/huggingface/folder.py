@@ -2,7 +2,6 @@
 
 import json
 import logging
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -67,8 +66,6 @@ def write(model: Model, folder: Path) -> None:
     # A native model reads a text in one window. A wrapped one must also forget at the same borders as the original.
     _check_probabilities(model, network, min(window, 64) if window else 2 * model.segment + 3)
     (folder / "README.md").write_text(card.text(model, window, adds_bos=unchanged is None), encoding="utf-8")
-    for weights in folder.glob("*.safetensors"):  # which that library leaves readable by their owner alone
-        shutil.copymode(folder / "README.md", weights)
 
 
 def _wrapped(model: Model) -> NextwordForCausalLM:

@@ -1,6 +1,5 @@
 """Writes an imported masked model back as a folder for `transformers`, and checks it by loading it again."""
 
-import shutil
 from pathlib import Path
 
 import tokenizers
@@ -37,5 +36,3 @@ def write(model: Model, folder: Path) -> None:
     require((found - expected).abs().max() <= (0.5 if is_rounded else TOLERANCE), "it would give other figures.")
 
     (folder / "README.md").write_text(card.masked_text(model), encoding="utf-8")
-    for weights in folder.glob("*.safetensors"):  # which that library leaves readable by their owner alone
-        shutil.copymode(folder / "README.md", weights)
