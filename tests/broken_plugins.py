@@ -8,7 +8,19 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from nextword import Adapter, Backbone, Encoder, Exporter, Findings, Lexicon, Output, Probe, Regularizer, Schedule
+from nextword import (
+    Adapter,
+    Backbone,
+    Encoder,
+    Exporter,
+    Findings,
+    LanguageModel,
+    Lexicon,
+    Output,
+    Probe,
+    Regularizer,
+    Schedule,
+)
 from nextword_plugins.importers.hf import HF
 from nextword_plugins.lexicons.softmax import Softmax
 from nextword_plugins.models.masked.pretrained import PretrainedMasked
@@ -182,6 +194,22 @@ class ReadsPadding(Plain):
         return x * x.size(1)
 
 
+@caught_by("mask narrows the loss", "narrower", length=24)
+class BlanksUncountedInputs(LanguageModel):
+    def __init__(self):
+        super().__init__(Plain, width=10)
+
+    def predict(self, batch, state, weights=None):
+        return super().predict(replace(batch, inputs=batch.inputs * batch.mask), state, weights)
+
+
+@caught_by("gradients reach every parameter", "balance", length=24)
+class DetachedBalance(Plain):
+    def spoil(self, x, positions):
+        self.add_loss("balance", x.detach().square().mean())
+        return x
+
+
 @caught_by("carry ends the gradient", "detach", length=24)
 class KeepsGraph(Plain):
     def carry(self, state):
@@ -215,6 +243,15 @@ class Unsaved(Plain):
 class RawScores(Softmax):
     def log_probs(self, hidden):
         return hidden @ self.word_vectors().T + self.bias
+
+
+@caught_by("probabilities sum to one", "`logits`", length=24)
+class LogitsWithoutBias(Softmax):
+    def logits(self, hidden):
+        return hidden @ self.word_vectors().T
+
+    def log_probs(self, hidden):
+        return (self.logits(hidden) + self.bias).log_softmax(-1)
 
 
 @caught_by("probabilities sum to one", "`losses`", length=24)
@@ -258,6 +295,37 @@ class OverwritesWeights(Regularizer):
 class EasierTargets(Regularizer):
     def prepare(self, task, batch):
         return replace(batch, targets=batch.inputs)
+
+
+@caught_by("hooks leave the weights and targets", "padding")
+class CountsPadding(Regularizer):
+    def prepare(self, task, batch):
+        return replace(batch, mask=torch.ones_like(batch.mask))
+
+
+@caught_by("mask narrows the loss", "total")
+class SumsEveryTarget(Regularizer):
+    def check(self, task):
+        def predict(batch, *arguments, original=task.predict):
+            output = original(batch, *arguments)
+            return replace(output, total=output.total * batch.mask.numel() / batch.size)
+
+        task.predict = predict
+
+
+@caught_by("gradients reach its own parameters", "UnusedHead")
+class UnusedHead(Regularizer):
+    def build(self, task):
+        self.head = nn.Linear(2, 2)
+
+
+@caught_by("trains", "LateHead.*`build`")
+class LateHead(Regularizer):
+    def on_train_start(self, trainer, task):
+        self.head = nn.Linear(task.width, 1)
+
+    def penalty(self, task, output):
+        return self.head(output.hidden).square().mean()
 
 
 @caught_by("penalty has a gradient")

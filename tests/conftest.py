@@ -142,14 +142,14 @@ def trained(corpus, made_once, tmp_path_factory):
 
     It is trained once, and each worker gets a copy, since commands write their results into it.
     """
-    from helpers import MODERN, PUZZLES, TASKS, TINY, nextword, write_examples
+    from helpers import MASKED, MODERN, PUZZLES, TASKS, TINY, nextword, write_examples
 
     @cache
     def run(config, *arguments):
         def train(folder):
             data = write_examples(folder / "data", config) if config in TASKS else corpus
             path = [] if config in PUZZLES else ["--data.path", data]
-            options = (TINY | MODERN | TASKS | PUZZLES)[config]
+            options = (TINY | MODERN | MASKED | TASKS | PUZZLES)[config]
             nextword("fit", *options, *path, "--run_dir", folder / config, *arguments)
 
         digest = hashlib.sha256(repr(arguments).encode()).hexdigest()[:12]

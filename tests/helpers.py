@@ -43,6 +43,9 @@ MODERN = {
     name: ["--config", name, *SMALL, "--model.width=16", "--model.schedule.warmup=2"]
     for name in ["llama", "mamba2", "gated-deltanet", "mlstm", "mingru", "mogrifier", "hybrid", "pointer"]
 }
+MASKED = {
+    name: ["--config", name, *SMALL, "--model.width=16", "--model.schedule.warmup=2"] for name in ["masked", "gpt-bert"]
+}
 PUZZLES = {
     name: ["--config", name, "--data.draws=24", "--data.held_out=2", "--data.batch_size=8", "--model.width=16"]
     for name in ["recall", "copy", "parity", "permutation"]

@@ -9,7 +9,7 @@ import torch
 from helpers import measure, mentions, plugin, refusal
 from nextword import Batch, TextData, load
 from nextword.evaluation import token_losses
-from nextword_plugins.adapters.interpolation import fit_weights
+from nextword_plugins.mixing import fit_weights
 
 
 def opened(run, corpus, **options):

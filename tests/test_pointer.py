@@ -20,22 +20,35 @@ def model_and_text():
     return model, Batch.of([torch.randint(5, (13,)).tolist()], model.tokenizer.eos)
 
 
-def by_the_formula(model, tokens, targets):
+def by_the_formula(model, tokens, targets, reach=5):
     own = model.backbone
     h = own.inner(model.lexicon.inner.embed(tokens[None])).hidden[0]
     (query, after, before), vocabulary = own.project(h).chunk(3, 1), model.lexicon.inner.log_probs(h).exp()
     losses = []
     for t, word in enumerate(targets):
-        places = range(max(0, t - 4), t + 1)
+        places = range(max(0, t - reach + 1), t + 1)
         scores = [
             query[t] @ (after[s] + (before[s - 1] if s else 0)) / 3**0.5
-            + own.by_distance[int(2 * math.log2(t - s + 1))]
+            + own.by_distance[min(4, int(2 * math.log2(t - s + 1)))]
+            - math.log(max(1, (t - s + 1) / 5))
             for s in places
         ]
         gate, *weights = torch.stack([h[t] @ own.sentinel + 6, *scores]).softmax(0)
         copied = sum(weight for weight, s in zip(weights, places, strict=True) if tokens[s] == word)
         losses.append(-(gate * vocabulary[t, word] + copied).log())
     return torch.stack(losses), -vocabulary[range(len(targets)), targets].log()
+
+
+def test_a_longer_reach_keeps_the_weights_and_fades_with_distance():
+    model, batch = model_and_text()
+    longer = pointer.Pointer(window=5, key_width=3, reach=9, backbone=plugin("GRU"), width=6)
+    longer.build(model.tokenizer)
+    longer.double().load_state_dict(model.state_dict())
+    expected, _ = by_the_formula(model, batch.inputs[0], batch.targets[0], reach=9)
+    found = longer.eval().predict(batch, None).nll[0]
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(found[:5], model.eval().predict(batch, None).nll[0, :5])
+    assert (found - model.predict(batch, None).nll[0]).abs().max() > 0.01
 
 
 def test_the_losses_and_their_gradients_are_the_formulas(monkeypatch):

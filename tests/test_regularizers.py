@@ -17,15 +17,19 @@ REGULARIZERS = {
     "TAR": {},
     "CosReg": {},
     "DAgger": {"decay": 0.5},
+    "Distillation": {},
     "EMA": {},
     "EmbeddingDropout": {"rate": 0.3},
     "GaussianPrior": {},
     "GradientClipping": {"norm": 0.01},
     "LabelSmoothing": {},
+    "MultiTokenPrediction": {},
     "NTASGD": {"finetune": True},
     "ScheduledSampling": {"schedule": "linear", "k": 0.5, "floor": 0},
+    "SharedAffixes": {},
     "VariableBPTT": {},
     "WeightDrop": {},
+    "ZLoss": {},
 }
 SGD = partial(torch.optim.SGD, lr=0.5)
 STACKS = ("Llama", "Mamba2", "GatedDeltaNet", "MLSTM", "MinGRU")  # whose norms make the first gradients large
@@ -43,8 +47,19 @@ def fit(corpus, *regularizers, backbone="LSTM", context="stream", settings=None,
     return model
 
 
+def made(name):
+    return plugin(name, **REGULARIZERS[name])() if REGULARIZERS[name] else registry.load(name).example()
+
+
 def flat(model):
-    return torch.cat([parameter.detach().flatten() for parameter in model.parameters()])
+    return torch.cat(
+        [
+            parameter.detach().flatten()
+            for part in model.children()
+            if part is not model.auxiliary
+            for parameter in part.parameters()
+        ]
+    )
 
 
 def test_the_table_above_has_every_built_in_regularizer():
@@ -55,8 +70,8 @@ def test_the_table_above_has_every_built_in_regularizer():
 @pytest.mark.parametrize("backbone", quick(BACKBONES, "LSTM", "ONLSTM", "Transformer"))
 def test_every_backbone_trains_with_every_regularizer(backbone, corpus):
     plain = fit(corpus, backbone=backbone, max_epochs=2)
-    for name, settings in REGULARIZERS.items():
-        regularizer = plugin(name, **settings)()
+    for name in REGULARIZERS:
+        regularizer = made(name)
         if name == "WeightDrop" and backbone in ("NPLM", "Transformer", "TransformerXL", *STACKS):
             with pytest.raises(UserError, match=f"WeightDrop.*{backbone}"):
                 fit(corpus, regularizer, backbone=backbone)
@@ -70,9 +85,7 @@ def test_every_backbone_trains_with_every_regularizer(backbone, corpus):
 def test_all_regularizers_train_together(context, precision, corpus):
     names = [name for name in REGULARIZERS if context == "stream" or name != "VariableBPTT"]
     names.remove("EMA")  # a run has one average
-    model = fit(
-        corpus, *(plugin(n, **REGULARIZERS[n])() for n in names), context=context, precision=precision, max_epochs=2
-    )
+    model = fit(corpus, *(made(name) for name in names), context=context, precision=precision, max_epochs=2)
     assert math.isfinite(model.results["nll"])
     assert all(parameter.grad.abs().sum() > 0 for parameter in model.parameters() if parameter.grad is not None)
 

@@ -20,6 +20,7 @@ import second_device
 from helpers import (
     BACKBONES,
     COMMANDS,
+    MASKED,
     MODERN,
     PUZZLES,
     SMALL,
@@ -171,12 +172,16 @@ def fitted(device, starter, *options):
     data = write_examples("data", starter) if starter in TASKS else write_corpus("data")
     for path in [*data.glob("valid.*"), *data.glob("test.*")]:  # the device is slow
         path.write_text("".join(path.read_text("utf-8").splitlines(True)[: 12 if starter == "tagger" else 2]), "utf-8")
-    tiny = (TINY | TASKS | MODERN | PUZZLES).get(starter, ["--config", starter, *SMALL])
+    if starter == "ensemble":  # whose members would train in other processes, without the device
+        for member in "lstm", "kneser-ney":
+            nextword("fit", *TINY[member], "--data.path", data, "--run_dir", member, "--trainer.accelerator=cpu")
+        options = "--model=Ensemble", "--model.runs=[lstm, kneser-ney]"
+    tiny = (TINY | TASKS | MODERN | MASKED | PUZZLES | {"ensemble": []}).get(starter, ["--config", starter, *SMALL])
     tiny = [*tiny, "--native_bf16=false", *([] if starter in PUZZLES else ["--data.path", data])]
     # These optimizers would make a whole step of a gradient that is only rounding.
     if re.search("Adam|Muon", str(configs.read(starter))) and '"SGD"' not in str(options):
         tiny = [*tiny, "--model.optimizer.eps=1e-4"]
-    length = [] if starter == "kneser-ney" else ["--trainer.max_steps=2"]
+    length = [] if starter in ("kneser-ney", "ensemble") else ["--trainer.max_steps=2"]
     command(device, "fit", *tiny, *length, "--run_dir=run", *options)
     rows = read_table(Path("run/metrics.csv").read_text(), ",")
     return {"metrics": json.dumps([row | {"train/tokens_per_second": ""} for row in rows])}
@@ -184,6 +189,8 @@ def fitted(device, starter, *options):
 
 def in_use(device, starter):
     figures, model = fitted(device, starter), library.load("run", device=device)
+    if starter in MASKED:
+        return figures | {"scores": str(model.score("the owl sees\na hen"))}
     if "text" not in model.task.offers:
         asked = model.data.examples("valid")[0].source if starter in PUZZLES else "the owl"
         return figures | {"answers": str(model.predict([("a fox", "a hen") if starter == "logic" else asked]))}
@@ -195,7 +202,9 @@ def through_commands(device, starter, *options):
     """What each command that suits the model says of it."""
     figures, task = fitted(device, starter, *options), library.load("run").task
     offers = {None, "text" if "text" in task.offers else "answers"}
-    if "text" in task.offers and task.lexicon.word_vectors() is not None:
+    if starter in MASKED:
+        offers.remove("answers")
+    if task.reads_lines and task.lexicon.word_vectors() is not None:
         offers.add("vectors")
     if task.automatic_optimization:
         offers.add("more steps")
@@ -249,6 +258,7 @@ def with_part(device, kind, name):
         task = registry.load("Tagger")(plugin("GRU"), encoder=partial(part, **inner), width=8)
         data = task.data_class.example(Path())
     else:
+        part = part.func.example if name == "Distillation" else part
         given = {"regularizers": [part()]} if kind == "regularizer" else {kind: part() if kind == "schedule" else part}
         task = library.LanguageModel(**{"backbone": plugin("LSTM"), "width": 8} | given)
         data = library.TextData(write_corpus("data"), batch_size=4, segment=8)
@@ -265,8 +275,10 @@ def test_a_part_trains(kind, name, agree):
 @pytest.mark.thorough
 @pytest.mark.parametrize("agree", ["CUDA"], indirect=True)
 @pytest.mark.parametrize(("kind", "name"), EVERY_PART)
-def test_a_part_under_every_command(kind, name, agree):
+def test_a_part_under_every_command(kind, name, agree, trained):
     settings = {"backbone": "GRU"} if name == "Bidirectional" else SETTINGS.get(name, {})
+    if name == "Distillation":
+        settings = {"teachers": [str(trained("lstm"))]}
     option = f"--model.{kind}{'s+' * (kind == 'regularizer')}={json.dumps({'class_path': name, 'init_args': settings})}"
     agree(through_commands, "tagger" if kind == "encoder" else "lstm", option)
 

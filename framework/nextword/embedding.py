@@ -20,7 +20,7 @@ from nextword.data.unknown import OOVCounter
 from nextword.decoding import Cursor
 from nextword.diagnostics import warn
 from nextword.errors import require
-from nextword.language_model import LanguageModel, MaskedModel
+from nextword.language_model import LanguageModel, is_masked
 from nextword.machine import float32
 from nextword.scoring.lines import is_unsegmented
 from nextword.scoring.scorer import BATCH, Line, by_length, read_ahead
@@ -37,7 +37,7 @@ class Embedder:
 
     def __init__(self, task: LanguageModel, segment: int, unit: Unit = "line", pooling: Pooling | None = None) -> None:
         require(unit in ("line", "word"), f"unit must be line or word, not {unit}.")
-        has_cls = isinstance(task, MaskedModel) and unit == "line"
+        has_cls = is_masked(task) and unit == "line"
         is_known = pooling in (None, "mean", "last") or (pooling == "cls" and has_cls)
         require(is_known, f"pooling must be mean or last here, not {pooling}. Only a masked model's lines have cls.")
         require(task.reads_lines, f"{type(task).__name__} is no model of running text, so it has no such vectors.")
@@ -51,7 +51,7 @@ class Embedder:
     @cached_property
     def widths(self) -> list[int]:
         """The width of each layer's vectors."""
-        if isinstance(self.task, MaskedModel):
+        if is_masked(self.task):
             return [vectors.size(1) for vectors in self.task.vectors([], None, self.unit, self.pooling)]
         cursor = Cursor.at_start(self.task, self.segment, 1)
         outputs = self._layer_outputs(cursor, torch.tensor([[self.task.tokenizer.bos]]))
@@ -71,7 +71,7 @@ class Embedder:
         """Return the vectors [rows,width] for each of these layers, in the lines' order. A row of no tokens is NaN."""
         tokenizer = self.task.tokenizer
         units = list(map(self.units, lines))
-        if isinstance(self.task, MaskedModel):
+        if is_masked(self.task):
             return self.task.vectors(units, layers, self.unit, self.pooling)
         *first_rows, row_count = accumulate(map(len, units), initial=0)
         tokens = [[tokenizer.bos, *chain(*line_units)] for line_units in units]

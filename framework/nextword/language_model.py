@@ -1,7 +1,7 @@
 """The language-modelling task: the lexicon embeds tokens, the backbone reads them, the lexicon predicts the next."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, TypeGuard
 
 from torch import Tensor, nn
 
@@ -11,7 +11,7 @@ from nextword.data.batches import Batch
 from nextword.errors import UserError, require_positive
 from nextword.task import Task, Weights
 
-Masking = Literal["word", "token"]
+Masking = Literal["word", "token", "causal"]
 
 
 class LanguageModel(Task):
@@ -66,9 +66,8 @@ class LanguageModel(Task):
 
     def predict(self, batch: Batch, state: State, weights: Weights | None = None) -> Prediction:
         # Padding follows a row's text, so a causal model's real positions never see it.
-        inputs = batch.inputs.masked_fill(~batch.mask, self.tokenizer.eos)  # [B,T]
-        output = self.using(weights, self.step, inputs, state)  # hidden is [B,T,H]
-        # The output layer is the costly part, so it sees only the N real positions.
+        output = self.using(weights, self.step, batch.inputs, state)  # hidden is [B,T,H]
+        # The output layer is the costly part, so it sees only the N targets that count.
         nll, total = self.lexicon.losses(batch.real(output.hidden), batch.real(batch.targets))  # [N], and its sum
         return Prediction(**vars(output), batch=batch, nll=batch.spread(nll), total=total, initial=state)
 
@@ -79,7 +78,10 @@ class MaskedModel(LanguageModel):
     offers: tuple[str, ...] = ("lexicon",)
 
     masking: Masking
-    """Whether scoring hides a token together with the rest of its word, or alone."""
+    """Whether scoring hides a token together with the rest of its word, or alone.
+
+    With "causal", a model that has also learned to read from left to right does so, like any `LanguageModel`.
+    """
 
     @property
     def method(self) -> str:
@@ -101,3 +103,8 @@ class MaskedModel(LanguageModel):
 
     def step(self, tokens: Tensor, state: State = None) -> Output:
         raise UserError("This needs a model that predicts the next token, and a masked model reads in both directions.")
+
+
+def is_masked(task: Task) -> TypeGuard[MaskedModel]:
+    """Return whether the task is scored by masking its tokens."""
+    return isinstance(task, MaskedModel) and task.masking != "causal"

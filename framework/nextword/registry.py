@@ -17,6 +17,7 @@ from nextword.errors import UserError, suggest
 
 GROUP = "nextword.plugins"
 DEFAULTS = "nextword.defaults"
+FIT_OPTIONS = "nextword.fit_options"
 # Every package but these is a third party's.
 HOME = {"nextword", "nextword_plugins", "torch", "lightning", *sys.stdlib_module_names}
 
@@ -51,6 +52,11 @@ def load(name: str) -> type:
 def default(role: str) -> type:
     """Return the plugin that is used for a role, such as "lexicon", when the user names none."""
     return entry_points(group=DEFAULTS)[role].load()
+
+
+def fit_options() -> dict[str, EntryPoint]:
+    """Return the options that plugins add to `fit`. Each is a function that rewrites the list of all the options."""
+    return {entry.name: entry for entry in entry_points(group=FIT_OPTIONS)}
 
 
 def spelling(name: str) -> str:

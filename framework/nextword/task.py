@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import torch
@@ -18,6 +20,7 @@ from nextword.data.tokenizers import Tokenizer
 from nextword.errors import require
 from nextword.evaluation import Evaluation, Perplexity, Results
 from nextword.schedules import Constant, Schedule
+from nextword.training.auxiliary import added_losses, owned
 from nextword.training.groups import Groups, optimizer_for
 from nextword.training.meter import Meter
 from nextword.training.resume import ResumeState
@@ -29,6 +32,8 @@ if TYPE_CHECKING:
 OptimizerFactory = Callable[[Iterable], Optimizer]
 Weights = dict[str, Tensor]  # by parameter name
 T = TypeVar("T")
+REGULARIZERS_SEED = 0x5EED
+AUXILIARY = "auxiliary."  # begins the names of the regularizers' own weights
 
 # How an error message describes each entry of a plugin's `needs`.
 NEEDS = {"lexicon": "predict words", "text": "read running text from left to right", "source": "translate"}
@@ -48,6 +53,9 @@ class Task(LightningModule):
 
     default_tokenizers = ("bpe", "bpe")
     """The tokenizer for raw text where none is named: in a script with spaces between words, and in one without."""
+
+    run_folder: Path | None = None
+    """The folder that `nextword fit` trains it in, which holds its config.yaml by the time of `setup`."""
 
     tokenizer: Tokenizer
     inventory: StateDict
@@ -78,6 +86,7 @@ class Task(LightningModule):
         self.schedule = schedule or Constant()
         self.groups = groups
         self.meter = Meter()
+        self.auxiliary = nn.ModuleDict()  # the regularizers' own modules. Only `fit` fills it
         # The state that the next training batch continues from. As a buffer, DDP would overwrite it with rank 0's.
         self.carried: State = None
         self._state_before_batch: State = None
@@ -138,6 +147,17 @@ class Task(LightningModule):
     def setup(self, stage: str) -> None:
         if stage != "predict":  # prediction is given batches, not a datamodule
             self.attach(self.data)
+        if stage == "fit" and not self.auxiliary:
+            self._build_regularizers()
+
+    @torch.random.fork_rng(devices=[])
+    def _build_regularizers(self) -> None:
+        # Their own random numbers leave the run's as they are, and are the same on any number of devices.
+        torch.default_generator.manual_seed(torch.initial_seed() ^ REGULARIZERS_SEED)
+        for regularizer in self.regularizers:
+            regularizer.build(cast("LanguageModel", self))
+            if modules := owned(regularizer, self):
+                self.auxiliary[type(regularizer).__name__] = modules
 
     def choose_data_options(self, data: Data) -> Config:
         """Settle the data's automatic options for this model, and return them for the run's config."""
@@ -222,12 +242,21 @@ class Task(LightningModule):
         checkpoint["vocabulary"] = self.tokenizer.tokens
         checkpoint["tokenizer"] = self.tokenizer.settings()
         checkpoint["inventory"] = self.inventory
+        weights = checkpoint["state_dict"]
+        checkpoint["auxiliary"] = {name: weights.pop(name) for name in list(weights) if name.startswith(AUXILIARY)}
 
     def on_load_checkpoint(self, checkpoint: StateDict) -> None:
         require(
             checkpoint["vocabulary"] == self.tokenizer.tokens,
             "The checkpoint has another vocabulary than this model. Open it with nextword.load.",
         )
+        if self.auxiliary:
+            saved = checkpoint.get("auxiliary", {})
+            require(
+                saved.keys() == self.auxiliary.state_dict(prefix=AUXILIARY).keys(),
+                f"The checkpoint lacks the weights of {' or '.join(self.auxiliary)}. Start a new run with --init_from.",
+            )
+            checkpoint["state_dict"] = checkpoint["state_dict"] | saved
 
     # Training
 
@@ -248,20 +277,33 @@ class Task(LightningModule):
             weights |= perturbed
         self.carried = self.using(weights, self.start, batch) if batch.fresh else self._state_before_batch
         for regularizer in self.regularizers:  # which find the batch's initial state in `self.carried`
-            batch = regularizer.prepare(task, batch)
+            if _overrides(regularizer, "prepare"):
+                batch = replace(regularizer.prepare(task, batch), places_of=None)  # it may change the mask in place
 
-        output = self.predict(batch, self.carried, weights)
+        with added_losses(_backbones(self).values()) as penalties:
+            output = self.predict(batch, self.carried, weights)
         self.carried = self.carry(output.state)  # for the next batch
 
-        # The loss is the mean over real targets, plus the regularizers' penalties.
-        loss = output.total / max(batch.size, 1)
-        self.meter.note("loss", loss, batch.size)
+        # The loss is the mean over the targets that count, plus the backbones' and the regularizers' penalties.
+        loss = output.total / max(output.batch.size, 1)
+        self.meter.note("loss", loss, output.batch.size)
         for regularizer in self.regularizers:
             penalty = regularizer.penalty(task, output)
             if penalty is not None:
-                self.meter.note(f"penalty/{type(regularizer).__name__}", penalty)
-                loss = loss + penalty
+                penalties[type(regularizer).__name__] = penalty
+        for name, penalty in penalties.items():
+            self.meter.note(f"penalty/{name}", penalty)
+            loss = loss + penalty
         return loss * batch.weight
+
+    def on_after_backward(self) -> None:
+        if self.trainer.fit_loop.epoch_loop.batch_idx == 0:
+            for regularizer in self.regularizers:
+                require(
+                    all(parameter.grad is None for parameter in owned(regularizer, self).parameters()),
+                    f"{type(regularizer).__name__} has parameters that would never be trained. "
+                    "It must keep them in modules that it creates in `__init__` or `build`.",
+                )
 
     # Lightning calls the next three hooks after the callbacks', so the meter's clock leaves out saving and probing.
 
@@ -354,8 +396,11 @@ def _joins_training_step(regularizer: Regularizer) -> bool:
     It may then read any weight, or run the model more often in one process than in another. Either rules out gathering
     the layers one at a time.
     """
-    hooks = "perturb", "prepare", "penalty"
-    return any(getattr(type(regularizer), hook) is not getattr(Regularizer, hook) for hook in hooks)
+    return any(_overrides(regularizer, hook) for hook in ("perturb", "prepare", "penalty"))
+
+
+def _overrides(regularizer: Regularizer, hook: str) -> bool:
+    return getattr(type(regularizer), hook) is not getattr(Regularizer, hook)
 
 
 class _Caller(nn.Module):

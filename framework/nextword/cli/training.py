@@ -5,7 +5,7 @@ from typing import IO
 
 from lightning.pytorch.utilities import rank_zero_only
 
-from nextword import machine
+from nextword import machine, registry
 from nextword.config.options import Option, options_of
 from nextword.runs import measuring
 from nextword.runs.fitting import train
@@ -90,7 +90,9 @@ def _run(command: str, arguments: list[str], out: IO[str]) -> None:
 def usage(command: str) -> str:
     """Return the short help, which lists only the options that most users need."""
     text = f"usage: nextword {command} [OPTION VALUE ...]\n\nYour options beat shipped configs. Later ones win."
-    for section in COMMAND_HELP[command], GENERAL_HELP:
+    added = registry.fit_options() if command == "fit" else {}
+    plugins = {f"--{name} VALUE": str(entry.load().__doc__).partition(".")[0] for name, entry in added.items()}
+    for section in COMMAND_HELP[command] | plugins, GENERAL_HELP:
         text += "\n"
         for flag, description in section.items():
             text += f"\n  {flag:28}{description}"

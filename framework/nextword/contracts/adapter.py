@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Self
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from nextword.contracts.backbone import Prediction
 from nextword.types import Record
@@ -33,6 +33,10 @@ class Adapter(ABC):
         `valid_nll()` gives the loss of each validation token under the model and the adapters before this one.
         """
         return {}
+
+    def other_models(self) -> list[nn.Module]:
+        """Return the models that it predicts with besides the task. Their parameters count in a test's record."""
+        return []
 
     def begin(self, task: LanguageModel, data: TextData, split: str) -> None:  # noqa: B027
         """Get ready for a pass over `split`, or raise `UserError` if the method does not apply."""

@@ -52,9 +52,21 @@ class Backbone(nn.Module, ABC):
     offered: dict[int, list[Tensor]] | None = None
     """The layer outputs that `offer` has received, by layer. None outside a `collecting` block."""
 
+    added: dict[str, Tensor] | None = None
+    """What `add_loss` has received. None outside a training step."""
+
     @abstractmethod
     def forward(self, x: Tensor, state: Any = None) -> Output:
         """Read `x` [B,T,D], continuing from `state`. A state of None means the start of a text."""
+
+    def add_loss(self, name: str, loss: Tensor) -> None:
+        """Call this in `forward` with a scalar to add to the mean loss per token, such as a router's imbalance.
+
+        The losses of one name are summed over the layers, and logged as `train/penalty/NAME`. They are never part of
+        a reported perplexity. Outside a training step it does nothing.
+        """
+        if self.added is not None:
+            self.added[name] = self.added.get(name, 0) + loss
 
     def offer(self, layer: int, x: Tensor, last: int | None = None) -> None:
         """Call this in `forward` with the output [B,T,width] of each layer but the last, counted from 1.

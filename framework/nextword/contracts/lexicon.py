@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from nextword.errors import UserError
+
 LOGITS = 1 << 24  # the most logits that `map_rows` holds at a time
 
 
@@ -28,6 +30,10 @@ class Lexicon(nn.Module, ABC):
     def log_probs(self, hidden: Tensor) -> Tensor:
         """Turn `hidden` [...,H] into normalised log-probabilities [...,V], in at least float32."""
 
+    def logits(self, hidden: Tensor) -> Tensor:
+        """Return the scores [...,V] that `log_probs` normalises. Their `logsumexp` is the log of the normaliser."""
+        raise UserError(f"This needs logits, and {type(self).__name__} gives only probabilities.")
+
     def nll(self, hidden: Tensor, targets: Tensor) -> Tensor:
         """Return the loss in nats of `targets` [...] given `hidden` [...,H].
 
@@ -45,14 +51,18 @@ class Lexicon(nn.Module, ABC):
         nll = self.nll(hidden, targets)
         return nll, nll.sum()
 
-    def map_rows(self, function: Callable[..., Tensor], hidden: Tensor, *others: Tensor) -> Tensor:
+    def map_rows(
+        self, function: Callable[..., Tensor], hidden: Tensor, *others: Tensor, logits: bool = False
+    ) -> Tensor:
         """Compute `function(log_probs(hidden), *others)` for N rows, without ever holding all N × V values.
 
-        A large batch is split into chunks, which are recomputed in the backward pass.
+        With `logits`, the function gets those in place of the log-probabilities. A large batch is split into chunks,
+        which are recomputed in the backward pass.
         """
+        scores = self.logits if logits else self.log_probs
 
         def apply(rows: Tensor, *rest: Tensor) -> Tensor:
-            return function(self.log_probs(rows), *rest)
+            return function(scores(rows), *rest)
 
         chunk_size = max(1, LOGITS // self.size)
         if len(hidden) <= chunk_size:
@@ -65,5 +75,5 @@ class Lexicon(nn.Module, ABC):
         return None
 
     def representation(self, vectors: Tensor) -> Tensor:
-        """Strip any bookkeeping columns, such as a pointer's ids, from an embedding or a hidden state."""
+        """Strip any bookkeeping columns, such as a pointer's ids, from the end of an embedding or a hidden state."""
         return vectors

@@ -16,10 +16,13 @@ if TYPE_CHECKING:
 
 
 class Regularizer(Callback):
-    """A Lightning callback with four more hooks, all optional.
+    """A Lightning callback with five more hooks, all optional.
 
-    `check` is called once. `Task.training_step` calls `perturb` and `prepare` before the model runs, and
-    `penalty` after it.
+    `check` and `build` are called before training. `Task.training_step` calls `perturb` and `prepare` before the model
+    runs, and `penalty` after it.
+
+    Modules and parameters among its attributes are trained with the model, and are saved for a resume. They are no
+    part of the model that is tested, loaded or exported.
     """
 
     needs: tuple[str, ...] = ("lexicon",)
@@ -27,6 +30,11 @@ class Regularizer(Callback):
 
     panels: tuple[str, ...] = ()
     """What the wandb workspace plots: names that it passes to `task.meter.note`, or "penalty/NAME"."""
+
+    @classmethod
+    def example(cls) -> Regularizer:
+        """Return an instance that `nextword.testing` can try. Override this if the constructor needs arguments."""
+        return cls()
 
     def check(self, task: LanguageModel) -> None:
         """Raise `UserError` if this regularizer does not apply to `task`. Called once the model is built.
@@ -38,8 +46,14 @@ class Regularizer(Callback):
             f"{type(self).__name__} acts on gradient training, and {type(task).__name__} has none.",
         )
 
+    def build(self, task: LanguageModel) -> None:
+        """Create the modules whose sizes depend on the model, and load whatever only training needs."""
+
     def prepare(self, task: LanguageModel, batch: Batch) -> Batch:
-        """Return the batch to train on. `task.carried` is the state that it will begin from."""
+        """Return the batch to train on. `task.carried` is the state that it will begin from.
+
+        A narrower `mask` takes targets out of the loss. The model still reads all the inputs.
+        """
         return batch
 
     def perturb(self, task: LanguageModel) -> dict[str, Tensor]:

@@ -23,14 +23,20 @@ class Batch:
 
     inputs: Tensor  # [B,T]
     targets: Tensor  # [B,T]
-    mask: Tensor  # [B,T]: false on the padding after a row's end
+    mask: Tensor  # [B,T]: which targets count. It is false on the padding after a row's end
     positions: Tensor  # [B,T]: each target's index in its split
-    places: Tensor  # [size]: the indices of the real targets in a flattened [B,T]
+    places: Tensor = field(default_factory=Tensor)  # [size]: where the mask is true, in a flattened [B,T]
     fresh: bool = True  # whether the rows begin here, or continue the previous batch
     weight: float = 1.0  # the factor on its mean loss, relative to the other batches and processes in one update
     shared_size: int = 0  # in training, the number of targets in this batch over all processes
     given: dict[str, Tensor] = field(default_factory=dict)  # ids that the rows depend on, such as a source; -1 pads
     examples: list[int] = field(default_factory=list)  # which example each row is, where the data has examples
+    places_of: Tensor | None = field(default=None, repr=False)  # the mask that `places` was found in
+
+    def __post_init__(self) -> None:
+        if self.places_of is not self.mask:  # so that `dataclasses.replace(batch, mask=...)` is all that it takes
+            self.places = self.mask.flatten().nonzero()[:, 0]
+            self.places_of = self.mask
 
     @classmethod
     def of(cls, rows: Sequence[Sequence[int] | np.ndarray], bos: int) -> Self:
@@ -41,20 +47,20 @@ class Batch:
         mask = torch.arange(targets.size(1)) < lengths[:, None]
         inputs = nn.functional.pad(targets, (1, 0), value=bos)[:, :-1]
         positions = mask.flatten().cumsum(0).view_as(mask) - 1
-        return cls(inputs, targets, mask, positions, places=mask.flatten().nonzero()[:, 0])
+        return cls(inputs, targets, mask, positions)
 
     @property
     def size(self) -> int:
-        """The number of real targets."""
+        """The number of targets that count."""
         return len(self.places)
 
     def real(self, values: Tensor) -> Tensor:
-        """Drop the padding: [B,T,...] -> [size,...]. Indexing by the mask would make the host wait for a GPU."""
+        """Keep what counts: [B,T,...] -> [size,...]. Indexing by the mask would make the host wait for a GPU."""
         values = values.flatten(0, 1)
         return values if self.size == len(values) else values.index_select(0, self.places)
 
     def spread(self, values: Tensor) -> Tensor:
-        """Undo `real`: [size] -> [B,T], with zeros on the padding."""
+        """Undo `real`: [size] -> [B,T], with zeros outside the mask."""
         if self.size < self.mask.numel():
             values = values.new_zeros(self.mask.numel()).index_copy(0, self.places, values)
         return values.view(self.mask.shape)
@@ -63,8 +69,9 @@ class Batch:
         options.setdefault("non_blocking", torch.device(device).type != "cpu")  # Lightning passes it only to tensors
         batch = replace(self, given={name: ids.to(device, **options) for name, ids in self.given.items()})
         for name, value in vars(self).items():
-            if isinstance(value, Tensor):
+            if isinstance(value, Tensor) and name != "places_of":
                 setattr(batch, name, value.to(device, **options))
+        batch.places_of = batch.mask
         return batch
 
 
@@ -208,6 +215,5 @@ class Batches(Plan):
             targets=torch.tensor(split.tokens[positions], dtype=torch.long),
             mask=torch.from_numpy(mask),
             positions=torch.from_numpy(positions),
-            places=torch.from_numpy(np.flatnonzero(mask)),
             fresh=fresh,
         )

@@ -52,7 +52,7 @@ class Examples:
         given = {name: _padded([encoding[name] for encoding in chosen]) for name in chosen[0] if name != "targets"}
         batch = Batch.of([encoding["targets"] for encoding in chosen], self.bos)
         if not rows:
-            return replace(batch, mask=torch.zeros_like(batch.mask), places=batch.places[:0], given=given)
+            return replace(batch, mask=torch.zeros_like(batch.mask), given=given)
         positions = torch.from_numpy(self.starts[rows])[:, None] + torch.arange(batch.mask.size(1))
         return replace(batch, positions=positions * batch.mask, given=given, examples=list(rows))
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from lightning.pytorch import Callback
 
+from nextword import registry
 from nextword.config.options import Option
 from nextword.data.training import require_same
 from nextword.diagnostics import inform, warn
@@ -37,6 +38,9 @@ VALIDATION = re.compile(
 
 def train(options: Sequence[Option], reuse: bool = False) -> Path:
     """Train, and return the run's folder. With `reuse`, accept a folder that holds this same run, finished."""
+    for name, entry in registry.fit_options().items():
+        if any(option.name == name for option in options):
+            options = registry.import_entry(entry)(options)
     with job("fit", options) as cli:
         fitting = Fitting(cli, reuse or cluster.is_requeued())
         fitting.prepare()
@@ -133,6 +137,7 @@ class Fitting:
         if self.new_folder and trainer.is_global_zero:
             folder.require_unused(self.folder, self.config)
 
+        task.run_folder = self.folder
         cli.prepare("train", "valid")
         probing.check(task)
         task.meter.flops_per_token = flops_per_token(task, cli.datamodule)

@@ -41,7 +41,8 @@ class Progress(ProgressBar):
         )
 
     def on_train_start(self, trainer: Trainer, task: Task) -> None:
-        if count := sum(parameter.numel() for parameter in task.parameters() if parameter.requires_grad):
+        own = set(task.parameters()) - set(task.auxiliary.parameters())
+        if count := sum(parameter.numel() for parameter in own if parameter.requires_grad):
             self.print(f"Parameters: {count:,}. Batches in an epoch: {trainer.num_training_batches:,}.")
 
     def on_train_batch_end(self, trainer: Trainer, task: Task, outputs: object, batch: object, index: int) -> None:

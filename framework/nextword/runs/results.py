@@ -6,6 +6,7 @@ from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
+from torch import nn
 
 from nextword import registry
 from nextword.data.base import Data
@@ -31,11 +32,12 @@ def describe(task: Task, data: Data, split: str, config: Config, saved: Checkpoi
     if saved.sources:
         record |= {"sources": saved.sources, "changed_plugins": registry.changes(saved.sources)}
     path = config["data"]["init_args"]["path"]
+    models = nn.ModuleList([task, *(other for adapter in task.adapters for other in adapter.other_models())])
     return record | {
         "data": path and Path(path).name,
         "model": model,
-        "parameters": sum(parameter.numel() for parameter in task.parameters()),
-        "parameters_without_embeddings": without_embeddings(task),
+        "parameters": sum(parameter.numel() for parameter in models.parameters()),
+        "parameters_without_embeddings": without_embeddings(models),
         "training": {
             "run_id": saved.run_id,
             "seed": saved.config.get("seed_everything"),

@@ -24,7 +24,7 @@ from nextword.data.tokenizers import lone_space
 from nextword.data.unknown import OOVCounter
 from nextword.decoding import Cursor, common_prefix, read_shared
 from nextword.errors import require
-from nextword.language_model import LanguageModel, MaskedModel
+from nextword.language_model import LanguageModel, MaskedModel, is_masked
 from nextword.machine import float32, in_float64
 from nextword.scoring.lines import Line
 
@@ -156,8 +156,8 @@ class Scorer:
             prompt: Each line is a chat model's reply to this.
         """
         require(base > 1, f"The base of the logarithm must be greater than 1, not {base}.")
-        is_masked = isinstance(task, MaskedModel)
-        require(not (carry and is_masked), "A masked model reads each line by itself, so leave out carry.")
+        masked = is_masked(task)
+        require(not (carry and masked), "A masked model reads each line by itself, so leave out carry.")
         self.task = task
         self.segment = segment
         self.carry = carry
@@ -167,11 +167,12 @@ class Scorer:
         tokenizer = task.tokenizer.in_stream() if carry else task.tokenizer
         self.tokenizer = tokenizer = tokenizer if prompt is None else tokenizer.replying_to(prompt)
         # Which ids are boundary tokens. The same as a mask [V], which is None for a word model: there, all ids are.
-        self.ends_word = list(map(tokenizer.ends_word, tokenizer.tokens))
+        # A masked model sees where each word ends, so it is treated as a word model, and needs no correction.
+        self.ends_word = [masked or tokenizer.ends_word(token) for token in tokenizer.tokens]
         self.boundaries = None if all(self.ends_word) else torch.tensor(self.ends_word, device=task.device)
         # The id of the space, if it is always a token by itself, as in a character model. Such a model also predicts
         # what follows a space in place of each line's <eos>: that gives the entropy of a word that might have come.
-        self.space = lone_space(tokenizer)
+        self.space = None if masked else lone_space(tokenizer)
         # Positions whose distributions are computed at a time. The output layer's weights are read once for each
         # block, so a wide model's block may grow to a third of their size.
         self.block = max(MIN_BLOCK, MAX_LOGITS // len(tokenizer), task.width // 3)
@@ -274,7 +275,7 @@ class Scorer:
 
     def _read_separately(self, lines: list[Line]) -> dict[Line, Tensor]:
         """Read each line from a fresh state, in batches."""
-        if isinstance(self.task, MaskedModel):
+        if is_masked(self.task):
             return self._read_masked(self.task, lines)
         space = [] if self.space is None else [self.space]  # see `__init__`
         line_inputs = {line: line.context + line.tokens[:-1] + space for line in lines}

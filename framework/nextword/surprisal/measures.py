@@ -12,7 +12,7 @@ from nextword.data.stimuli import listed
 from nextword.data.text import normalize
 from nextword.data.tokenizers import Word
 from nextword.errors import require, require_positive, suggest
-from nextword.language_model import LanguageModel, MaskedModel
+from nextword.language_model import LanguageModel, is_masked
 from nextword.scoring.continuations import Continuations
 from nextword.scoring.lines import CJK_OR_THAI, Line, Span, character_spans, is_unsegmented, joined
 from nextword.scoring.scorer import Row, ScoredLine, Scorer
@@ -87,7 +87,7 @@ class Surprisal:
 
     def __init__(self, task: LanguageModel, segment: int, scoring: Scoring) -> None:
         self.scoring = scoring
-        self.method = task.method if isinstance(task, MaskedModel) else None  # if its figures are no surprisal
+        self.method = task.method if is_masked(task) else None  # if its figures are no surprisal
         for measure in {"top", "entropy_reduction"}.intersection(scoring.extras):
             require(not self.method, f"The measure {measure} needs a model that reads from left to right.")
         self.scorer = Scorer(

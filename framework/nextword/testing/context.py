@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 from lightning.pytorch import Trainer
-from torch import Tensor
+from torch import Tensor, nn
 
 from nextword import registry
 from nextword.config.catalogue import kind
@@ -40,6 +40,8 @@ class CheckContext:
 
     def make(self, *arguments: object, **options: Any) -> Any:
         """Return an instance of the plugin. The user's settings override `options`."""
+        if kind(self.plugin) in ("regularizer", "model") and hasattr(self.plugin, "example") and not self.settings:
+            return self.plugin.example()
         if "backbone" in inspect.signature(self.plugin).parameters:
             options.setdefault("backbone", registry.default("backbone"))
         return self.plugin(*arguments, **options | self.settings)
@@ -97,6 +99,8 @@ class CheckContext:
         with torch.enable_grad():
             quiet_trainer().fit(task, self.data)
         task.eval()
+        self.auxiliary = task.auxiliary
+        task.auxiliary = nn.ModuleDict()  # the other checks are of the model alone
 
     @property
     def model(self) -> LanguageModel:

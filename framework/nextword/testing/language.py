@@ -1,6 +1,8 @@
 """Checks of a language model, its backbone and its lexicon. Positions count from 0."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate, cycle, islice
 
@@ -8,8 +10,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from nextword.contracts import map_state
+from nextword.contracts import Backbone, map_state
 from nextword.data.batches import Batch
+from nextword.errors import UserError
 from nextword.language_model import LanguageModel
 from nextword.testing.assertions import (
     ROUNDING,
@@ -24,6 +27,7 @@ from nextword.testing.assertions import (
 )
 from nextword.testing.context import CheckContext
 from nextword.testing.reading import Reading, read, read_as_in_training, read_in_pieces, tensors_in
+from nextword.training.auxiliary import added_losses
 
 # The check of causality takes quadratic time, so beyond EVERY_CUT_UP_TO it cuts a text only at multiples of CHUNK.
 EVERY_CUT_UP_TO = 512
@@ -155,6 +159,15 @@ def padding_ignored(context: CheckContext) -> None:
         expect_small(differences(alone, padded[:1, :length]), problem, context.length)
 
 
+def mask_narrows_the_loss(context: CheckContext) -> None:
+    batch = full_batch(context)
+    narrowed = replace(batch, mask=batch.mask & (batch.positions % 3 == 1))
+    expected = context.model.predict(batch, None).nll * narrowed.mask
+    output = context.model.predict(narrowed, None)
+    expect_small(differences(expected, output.nll), "a narrower mask does not just take targets out", context.length)
+    expect_close(output.total.double(), output.nll.double().sum(), "the total is not that of the targets in the mask")
+
+
 def carry_ends_the_gradient(context: CheckContext) -> None:
     first, rest = context.tokens.chunk(2, 1)
     with torch.enable_grad():
@@ -165,7 +178,17 @@ def carry_ends_the_gradient(context: CheckContext) -> None:
 
 
 def gradients_reach_every_parameter(context: CheckContext) -> None:
-    expect_gradients(context.model, lambda: context.model.predict(full_batch(context), None).nll.sum())
+    """A parameter may also be reached through a loss that a backbone adds."""
+    model = context.model
+
+    def loss() -> Tensor:
+        with added_losses([module for module in model.modules() if isinstance(module, Backbone)]) as added:
+            total = model.predict(full_batch(context), None).nll.sum()
+        for name, value in added.items():
+            expect(value.dim() == 0 and value.requires_grad, f"the added loss {name} is no scalar with a gradient")
+        return sum(added.values(), total)
+
+    expect_gradients(model, loss)
 
 
 def probabilities_sum_to_one(context: CheckContext) -> None:
@@ -183,13 +206,16 @@ def probabilities_sum_to_one(context: CheckContext) -> None:
     nll, total = model.lexicon.losses(hidden, targets.flatten())
     expect_small(differences(expected, nll.view_as(expected)), "`losses` disagrees with `log_probs`")
     expect_close(total.double(), nll.double().sum(), "the total that `losses` gives is not their sum")
+    with suppress(UserError):  # a lexicon need not have logits
+        from_logits = model.lexicon.logits(hidden).log_softmax(1).view_as(log_probs)
+        expect_small(differences(log_probs, from_logits), "`logits` disagrees with `log_probs`")
 
 
 def survives_save_and_load(context: CheckContext) -> None:
     model = context.model
     copy = context.new_task()
     assert isinstance(copy, LanguageModel)
-    copy.build(model.tokenizer)
+    copy.build(model.tokenizer, model.inventory)
     copy.load_state_dict(save_and_load(model.state_dict()))
     for new, old in zip(copy.regularizers, model.regularizers, strict=True):
         new.load_state_dict(save_and_load(old.state_dict()))
@@ -204,6 +230,7 @@ MODEL_CHECKS = [
     leaves_its_state_and_input,
     rows_independent,
     padding_ignored,
+    mask_narrows_the_loss,
     carry_ends_the_gradient,
     gradients_reach_every_parameter,
     probabilities_sum_to_one,

@@ -85,7 +85,8 @@ class Meter(Callback):
                 diverged_steps = [step for step, value in zip(steps, values, strict=True) if not math.isfinite(value)]
         sums = torch.tensor(totals, dtype=torch.float64, device=float64_device(task.device))
         sums = trainer.strategy.reduce(sums, reduce_op="sum")
-        self.latest = {name: total / weight for name, (total, weight) in zip(self._notes, sums.tolist(), strict=True)}
+        by_name = zip(self._notes, sums.tolist(), strict=True)
+        self.latest = {name: total / weight for name, (total, weight) in by_name if weight}
         self._stop_clock()
 
         self.seconds += self._window_seconds

@@ -3,22 +3,18 @@
 p(w) = Σ_m λ_m p_m(w)        with λ fitted on validation text by expectation-maximisation
 """
 
-import copy
 from collections.abc import Callable
 from typing import Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 import nextword
 from nextword import Adapter, LanguageModel, Prediction, TextData
 from nextword.errors import require
-from nextword.evaluation import token_losses
 from nextword.machine import float64_device, in_float64
 from nextword.types import Record
-
-MAX_ITERATIONS = 1000  # of expectation-maximisation
-TOLERANCE = 1e-7  # it stops once no weight moves by this much
+from nextword_plugins.mixing import fit_weights, mixed_log_probs, other_losses, require_validation_text
 
 
 class Interpolation(Adapter):
@@ -55,40 +51,18 @@ class Interpolation(Adapter):
             device = float64_device(task.device)
             self.shares = torch.tensor(self.weights, dtype=torch.float64, device=device) / sum(self.weights)
         else:
-            require(
-                data.source("valid") != data.source("test"),
-                "Interpolation fits its weights on validation text, and a single file has none. "
-                "Give a folder, or --model.adapters.weights.",
-            )
-            self.shares = fit_weights(torch.cat([valid_nll()[None], self._other_losses(data, "valid")]))
+            require_validation_text(data, "Interpolation fits its weights", "--model.adapters.weights")
+            self.shares = fit_weights(torch.cat([valid_nll()[None], other_losses(self.models, data, "valid")]))
         return {"weights": self.shares.tolist()}
 
+    def other_models(self) -> list[nn.Module]:
+        return [model.task for model in self.models]
+
     def begin(self, task: LanguageModel, data: TextData, split: str) -> None:
-        self.other_nll = self._other_losses(data, split)
+        self.other_nll = other_losses(self.models, data, split)
 
     def adapt(self, task: LanguageModel, output: Prediction) -> Tensor:
         others = self.other_nll[:, output.batch.positions.to(self.other_nll.device)]
         nll = torch.cat([in_float64(output.nll)[None], others])  # [models,B,T]
-        mixed = -(self.shares.log()[:, None, None] - nll).logsumexp(0)
+        mixed = -mixed_log_probs(-nll, self.shares)
         return mixed if mixed.device == task.device else mixed.float().to(task.device)
-
-    def _other_losses(self, data: TextData, split: str) -> Tensor:
-        """Return the other models' losses [others,N], under this test's context rule but their segment lengths."""
-        losses = []
-        for model in self.models:
-            model_data = copy.copy(data)
-            model_data.tokenizer = model.task.tokenizer
-            model_data.segment = model.segment
-            losses.append(token_losses(model.task, model_data, split))
-        return torch.stack(losses)
-
-
-def fit_weights(nll: Tensor) -> Tensor:
-    """Return the mixture weights [models] that best explain the tokens whose losses are `nll` [models,N]."""
-    weights = torch.full_like(nll[:, 0], 1 / len(nll))
-    for _ in range(MAX_ITERATIONS):
-        previous = weights
-        weights = (weights.log()[:, None] - nll).softmax(0).mean(1)
-        if (weights - previous).abs().max() < TOLERANCE:
-            break
-    return weights

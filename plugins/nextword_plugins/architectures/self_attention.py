@@ -70,13 +70,9 @@ class SelfAttention(Backbone):
             options["window"] = max(WINDOW, segment or 0)
 
     def forward(self, x: Tensor, state: tuple[Tensor, Tensor] | None = None) -> Output:
-        n = self.heads
-        g = self.key_heads
         hidden = []
         for block in x.split(BLOCK, 1):
-            query, key, value = by_head(self.project(block), n + 2 * g).split([n, g, g], 1)
-            query = self.query_norm(query).to(value.dtype)
-            key = self.key_norm(key).to(value.dtype)
+            query, key, value = self.projections(block)
             if state:
                 key = torch.cat([state[0], key], 2)
                 value = torch.cat([state[1], value], 2)
@@ -85,8 +81,22 @@ class SelfAttention(Backbone):
             state = key[:, :, first:], value[:, :, first:]
         return Output(torch.cat(hidden, 1) if len(hidden) > 1 else hidden[0], state)
 
-    def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        """Attend from queries [B,n,T,e] to keys [B,g,S,e], of which the last T are at the queries' positions."""
+    def within(self, x: Tensor, visible: Tensor | None) -> Tensor:
+        """Attend within whole rows x [B,T,D], in both directions. `visible` [B,1,T,T] says which keys a query sees."""
+        query, key, value = self.projections(x)
+        query, key = self.rotated(query, key)
+        heads = aligned_attention(query, key, value, visible, scale=self.head_width**-0.5, enable_gqa=True)
+        return self.merge(joined(heads))
+
+    def projections(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Project x [B,T,D] to the queries [B,n,T,e], and the keys and the values [B,g,T,e]."""
+        n = self.heads
+        g = self.key_heads
+        query, key, value = by_head(self.project(x), n + 2 * g).split([n, g, g], 1)
+        return self.query_norm(query).to(value.dtype), self.key_norm(key).to(value.dtype), value
+
+    def rotated(self, query: Tensor, key: Tensor) -> tuple[Tensor, Tensor]:
+        """Rotate queries [B,n,T,e] and keys [B,g,S,e], of which the last T are at the queries' positions."""
         T = query.size(2)
         S = key.size(2)
         e = self.head_width
@@ -95,9 +105,14 @@ class SelfAttention(Backbone):
         angles = torch.arange(S, device=device)[:, None] * rates  # [S,e/2]
         cos = angles.cos().to(key.dtype).to(key.device)
         sin = angles.sin().to(key.dtype).to(key.device)
-        query = rotate(query, cos[-T:], sin[-T:])
-        key = rotate(key, cos, sin)
-        attend = partial(aligned_attention, query, key, value, scale=e**-0.5, enable_gqa=True)
+        return rotate(query, cos[-T:], sin[-T:]), rotate(key, cos, sin)
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        """Attend from each query to the keys in its window, which ends at its own position."""
+        T = query.size(2)
+        S = key.size(2)
+        query, key = self.rotated(query, key)
+        attend = partial(aligned_attention, query, key, value, scale=self.head_width**-0.5, enable_gqa=True)
         blocked = query.is_cpu and query.requires_grad
         if T == S <= self.window and not blocked:  # a GPU's fastest kernel takes no mask
             return attend(None, is_causal=True)

@@ -101,6 +101,10 @@ class AdaptiveSoftmax(FusedLossLexicon):
         tails = [tail + gates[..., c, None] for c, tail in enumerate(tails)]  # p(word) = p(cluster) p(word | cluster)
         return torch.cat([words, *tails], -1)
 
+    def logits(self, hidden: Tensor) -> Tensor:
+        """Return the head's logits for its words, and for the others their share of their gate's."""
+        return self.log_probs(hidden) + F.linear(*self._layer(0, hidden)).logsumexp(-1, keepdim=True)
+
     def losses(self, hidden: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         tails = self._by_cluster(targets)[1:]
         head_targets = targets  # in the head, a word of a later cluster is represented by that cluster's gate

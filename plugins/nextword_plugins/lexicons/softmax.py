@@ -58,8 +58,11 @@ class Softmax(FusedLossLexicon):
     def embed(self, tokens: Tensor) -> Tensor:
         return self.embedding(tokens)
 
+    def logits(self, hidden: Tensor) -> Tensor:
+        return linear(hidden, self.word_vectors(), self.bias)
+
     def log_probs(self, hidden: Tensor) -> Tensor:
-        return log_softmax(linear(hidden, self.word_vectors(), self.bias))
+        return log_softmax(self.logits(hidden))
 
     def losses(self, hidden: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         return cross_entropy(hidden, self.word_vectors(), self.bias, targets)

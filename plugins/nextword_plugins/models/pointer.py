@@ -8,6 +8,7 @@ and after it, and b is a learned bias by distance. A lexicon sees one position a
 tokens travel to it as more columns of `hidden`.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -31,26 +32,34 @@ class Pointer(LanguageModel):
     """Any backbone and lexicon, with a trained pointer that copies recent tokens (Merity et al., 2017)."""
 
     def __init__(
-        self, backbone: Callable[[int], Backbone] = LSTM, window: int = 256, key_width: int = 64, **kwargs: Any
+        self,
+        backbone: Callable[[int], Backbone] = LSTM,
+        window: int = 256,
+        key_width: int = 64,
+        reach: int | None = None,
+        **kwargs: Any,
     ) -> None:
         """
         Args:
             backbone: The architecture. `nextword plugins` lists them.
             window: How many of the latest tokens it can copy.
             key_width: The width of its queries and keys.
+            reach: Copy from this many tokens, in place of `window`. It can change after training, as `at_test` does.
         """
         super().__init__(backbone, **kwargs)
-        require_positive(window=window, key_width=key_width)
+        require_positive(window=window, key_width=key_width, reach=reach)
         self.window = window
         self.key_width = key_width
+        self.reach = reach
 
     def build_modules(self) -> None:
         super().build_modules()
         width = self.backbone.output_width or self.width
         require(width == self.width, f"Pointer needs a backbone that keeps the width of {self.width}, not {width}.")
         require(len(self.tokenizer) <= 1 << 24, "Pointer keeps ids in float32, which holds 16,777,216 of them.")
-        self.backbone = Pointing(self.backbone, width, self.window, self.key_width)
-        self.lexicon = Mixture(self.lexicon, width, self.window)
+        reach = self.reach or self.window
+        self.backbone = Pointing(self.backbone, width, self.window, self.key_width, reach)
+        self.lexicon = Mixture(self.lexicon, width, reach)
 
 
 class Pointing(Backbone):
@@ -64,21 +73,26 @@ class Pointing(Backbone):
 
     no_decay = ("by_distance",)
 
-    def __init__(self, inner: Backbone, width: int, window: int, key_width: int) -> None:
+    def __init__(self, inner: Backbone, width: int, window: int, key_width: int, reach: int) -> None:
         super().__init__()
         self.inner = inner
-        self.window = window
-        self.output_width = width + 1 + 2 * window
+        self.reach = reach
+        self.output_width = width + 1 + 2 * reach
         self.project = Linear(width, 3 * key_width, bias=False)
         self.sentinel = nn.Parameter(torch.zeros(width))
         self.by_distance = nn.Parameter(torch.zeros((window**2).bit_length()))  # two for each doubling
+        distances = range(reach, 0, -1)
+        # Beyond the window, the bias is that of its farthest full bucket, and the weight falls as 1 / distance.
+        buckets = [((distance if distance <= window else window - 1) ** 2).bit_length() - 1 for distance in distances]
+        fading = [-math.log(max(1, distance / window)) for distance in distances]
         self.buckets: Tensor
-        buckets = [(distance**2).bit_length() - 1 for distance in range(window, 0, -1)]
+        self.fading: Tensor
         self.register_buffer("buckets", torch.tensor(buckets), persistent=False)
+        self.register_buffer("fading", torch.tensor(fading), persistent=False)
 
     def forward(self, x: Tensor, state: Any = None) -> Output:
         B, T, _ = x.shape
-        W = self.window
+        W = self.reach
         output = self.inner(x[..., :-1], state[0] if state else None)
         h = output.extras.get("undropped", output.hidden)
         query, after, before = self.project(h).chunk(3, 2)  # [B,T,K] each
@@ -97,7 +111,7 @@ class Pointing(Backbone):
         blocks = enumerate((query / K**0.5).split(BLOCK, 1))
         scores = torch.cat([window_scores(block, keys[:, n * BLOCK :], W) for n, block in blocks], 1)  # [B,T,W]
         tokens = ids.unfold(1, W, 1)  # [B,T,W], oldest first; −1 is before the text's start
-        scores = scores + self.by_distance[self.buckets] + (tokens < 0) * -1e4
+        scores = scores + (self.by_distance[self.buckets] + self.fading) + (tokens < 0) * -1e4
         sentinel = (h * self.sentinel).sum(2, keepdim=True) + SENTINEL_BIAS
         log_a = log_softmax(torch.cat([sentinel, scores], 2))
         hidden = torch.cat([output.hidden, log_a[..., :1], log_a[..., 1:].exp(), tokens.clamp(min=0)], 2)
@@ -152,6 +166,10 @@ class Mixture(FusedLossLexicon):
         h, gate, weights, tokens = hidden.split(self.sizes, -1)
         inner_log_probs = self.inner.log_probs(h)
         return mixed(gate + inner_log_probs, torch.zeros_like(inner_log_probs).scatter_add(-1, tokens.long(), weights))
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        """Return scores with the inner lexicon's normaliser."""
+        return self.log_probs(hidden) + self.inner.logits(self.representation(hidden)).logsumexp(-1, keepdim=True)
 
     def losses(self, hidden: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """Return the mixture's losses. To save time, the inner lexicon is trained as if there were no pointer."""

@@ -188,9 +188,12 @@ class EmbeddingAndHead(Lexicon):
     def embed(self, tokens: Tensor) -> Tensor:
         return self.embedding(tokens)
 
-    def log_probs(self, hidden: Tensor) -> Tensor:
+    def logits(self, hidden: Tensor) -> Tensor:
         logits = self.head(inputs_embeds=hidden.reshape(1, -1, hidden.size(-1)), use_cache=False).logits
-        return logits.view(*hidden.shape[:-1], logits.size(-1)).float().log_softmax(-1)
+        return logits.view(*hidden.shape[:-1], logits.size(-1)).float()
+
+    def log_probs(self, hidden: Tensor) -> Tensor:
+        return self.logits(hidden).log_softmax(-1)
 
     def word_vectors(self) -> Tensor:
         return self.output().weight

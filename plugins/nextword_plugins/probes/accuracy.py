@@ -6,7 +6,7 @@ from statistics import mean
 from typing import TYPE_CHECKING
 
 from nextword import Findings, LanguageModel
-from nextword.language_model import MaskedModel
+from nextword.language_model import is_masked
 from nextword.types import Record
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ def draw_accuracy(rows: list[Record], label_column: str, unit: str, chance: floa
 
 def label_method(task: LanguageModel, findings: Findings) -> None:
     """Say in the notes, and in each row of the sheets, if the scores are a masked model's and so no surprisals."""
-    if isinstance(task, MaskedModel):
+    if is_masked(task):
         findings.notes.append(f"The sentences are scored by {task.method}, which is no probability.")
         for rows in findings.sheets.values():
             for row in rows:

@@ -18,7 +18,7 @@ from nextword.data.text import normalize
 from nextword.data.vectors import read_vectors
 from nextword.decoding import Cursor
 from nextword.errors import require
-from nextword.language_model import MaskedModel
+from nextword.language_model import is_masked
 from nextword_plugins.probes import isotropy
 from nextword_plugins.probes.cones import UNSEEN, band_title, draw_cones, frequency_bands
 from nextword_plugins.probes.passages import SplitName, passages, spread
@@ -225,7 +225,7 @@ class Geometry(Probe):
         """Return hidden states from all over the split, read as `test` reads it: as a stream, or by sentences."""
         warn_of_unknown_in_split(task, data, self.split)
         size = min(self.tokens, len(data.split(self.split)))
-        if isinstance(task, MaskedModel):
+        if is_masked(task):
             lines = [task.tokenizer.encode(line)[:, None].tolist() for line in lines_of_split(data, self.split, size)]
             return task.vectors(lines, [-1], "word", None)[0]  # each token is a unit
         if data.context == "stream":

@@ -21,7 +21,7 @@ from nextword.advice import warn_of_forgetting, warn_of_unknown
 from nextword.data.text import normalize
 from nextword.decoding import Cursor, read_shared
 from nextword.errors import require, require_positive
-from nextword.language_model import MaskedModel
+from nextword.language_model import MaskedModel, is_masked
 from nextword.scoring import by_prefix
 from nextword.types import Record
 from nextword_plugins.probes.accuracy import draw_accuracy, label_method, with_interval
@@ -111,12 +111,12 @@ class MinimalPairs(Probe):
         pairs = list(chain(*self.constructions.values()))
         texts = [self._spell(text) for pair in pairs for text in (pair.good, pair.bad)]
         encoded = [(*tokenizer.encode(text).tolist(), tokenizer.eos) for text in texts]
-        if isinstance(task, MaskedModel):
+        if is_masked(task):
             loss = pseudo_losses(task, dict(zip(encoded, texts, strict=True)))
         else:
             loss = sentence_losses(task, segment, set(encoded))
         if self.per_token:
-            unscored = isinstance(task, MaskedModel)  # the end of a line
+            unscored = is_masked(task)  # the end of a line
             loss = {row: total / max(1, len(row) - unscored) for row, total in loss.items()}
         warn_of_unknown(task, texts, "the pairs")
         warn_of_forgetting(task, segment, max(map(len, encoded)))

@@ -11,7 +11,7 @@ from typing import Self
 
 from nextword import Findings, LanguageModel, Probe, TextData
 from nextword.errors import require
-from nextword.language_model import MaskedModel
+from nextword.language_model import is_masked
 from nextword.surprisal import Scoring, Surprisal
 from nextword.types import Record
 from nextword_plugins.probes.accuracy import draw_accuracy, label_method, with_interval
@@ -67,7 +67,7 @@ class SyntaxGym(Probe):
             for item in suite.items.values():
                 texts += [list(regions.values()) for regions in item.values()]
         scored = iter(list(Surprisal(task, data.segment, self.scoring).of_pieces(texts)))
-        axis = "pseudo-surprisal (bits)" if isinstance(task, MaskedModel) else "surprisal (bits)"
+        axis = "pseudo-surprisal (bits)" if is_masked(task) else "surprisal (bits)"
         findings = Findings(sheets={"items": [], "regions": [], "means": []})
         rows = [_score_suite(suite, scored, findings, axis) for suite in self.suites]
 

@@ -18,7 +18,7 @@ from nextword.cli.loading import model_parser, parse_apart
 from nextword.diagnostics import inform, warn
 from nextword.errors import is_out_of_memory, require, require_package
 from nextword.files import name_for
-from nextword.language_model import MaskedModel
+from nextword.language_model import is_masked
 from nextword.privacy import names_only
 from nextword.runs import checkpoint, findings
 from nextword.runs.importing import locate, results_folder
@@ -69,7 +69,7 @@ def harness(arguments: list[str], out: IO[str]) -> None:
     model_settings = {name: config.model_args.get(name) for name in MODEL_ARGS}
     loaded = from_checkpoint(saved, overrides, options.device)
     model: HarnessLM | MaskedHarnessLM
-    if isinstance(loaded.task, MaskedModel):
+    if is_masked(loaded.task):
         model = MaskedHarnessLM(loaded.task, **model_settings)
         model_settings["scored_by"] = loaded.task.method
         inform(f"The answers are scored by {loaded.task.method}, which is no probability.")

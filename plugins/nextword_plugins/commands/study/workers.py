@@ -4,14 +4,10 @@ import multiprocessing
 import os
 import shlex
 import shutil
-import signal
 import subprocess
 import sys
-import threading
 import time
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
@@ -28,10 +24,9 @@ from nextword.runs import checkpoint
 from nextword.runs.importing import locate
 from nextword_plugins.commands.study.identity import changed_settings
 from nextword_plugins.commands.study.steps import Step, Study
+from nextword_plugins.processes import exit_after, exiting_on_signals, share_of_machine
 
 POLL_SECONDS = 5  # between two questions to SLURM
-SAVE_SECONDS = 60  # that a step has to save itself, once the study's process is gone
-STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP", "SIGUSR1") if hasattr(signal, name)]
 
 
 def run_step(step: Step) -> None:
@@ -96,16 +91,11 @@ class Local:
         can_fork = "forkserver" in multiprocessing.get_all_start_methods()
         self.context = multiprocessing.get_context("forkserver" if can_fork else "spawn")
         self.context.set_forkserver_preload(["nextword_plugins.commands.study.preload"])
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-        self.gpus = visible.split(",") if visible else range(torch.cuda.device_count())
         self.slots: dict[int, tuple[Step, BaseProcess]] = {}
 
     def start(self, step: Step) -> None:
         slot = min(range(self.jobs) - self.slots.keys())
-        environment = dict(os.environ)
-        if self.gpus and self.jobs > 1:
-            environment["CUDA_VISIBLE_DEVICES"] = str(self.gpus[slot % len(self.gpus)])
-        threads = max(1, torch.get_num_threads() // self.jobs)
+        threads, environment = share_of_machine(slot, self.jobs)
         process = self.context.Process(target=_run_child, args=(step, threads, environment))  # type: ignore[attr-defined]
         process.start()
         self.slots[slot] = step, process
@@ -128,15 +118,9 @@ class Local:
 
 
 def _run_child(step: Step, threads: int, environment: dict[str, str]) -> None:
-    def exit_with_parent() -> None:  # an orphan would keep its run locked against the next command
-        wait([multiprocessing.parent_process().sentinel])  # type: ignore[union-attr]
-        os.kill(os.getpid(), signal.SIGTERM)
-        time.sleep(SAVE_SECONDS)
-        os._exit(1)
-
     os.environ.clear()
     os.environ.update(environment)
-    threading.Thread(target=exit_with_parent, daemon=True).start()
+    exit_after(lambda: wait([multiprocessing.parent_process().sentinel]))  # type: ignore[union-attr]
     torch.set_num_threads(threads)
     run_step(step)
 
@@ -186,25 +170,7 @@ class Slurm:
             diagnostics.inform(f"The jobs {', '.join(self.submitted)} go on. The same command takes them over.")
 
 
-@contextmanager
-def _exiting_on_signals() -> Iterator[None]:
-    """Let a signal end this process by an exception, so that it first has the running steps save themselves."""
-
-    def stop(number: int, frame: object) -> None:
-        raise SystemExit(128 + number)
-
-    is_main = threading.current_thread() is threading.main_thread()
-    numbers = [number for number in STOP_SIGNALS if is_main and signal.getsignal(number) == signal.SIG_DFL]
-    for number in numbers:
-        signal.signal(number, stop)
-    try:
-        yield
-    finally:
-        for number in numbers:
-            signal.signal(number, signal.SIG_DFL)
-
-
-@_exiting_on_signals()
+@exiting_on_signals()
 def work(study: Study, workers: Local | Slurm) -> None:
     """Run steps until none is left that can be done."""
     running: dict[Path, Step] = {}  # by run, since only one step at a time may write to its folder

@@ -26,6 +26,10 @@ model = AutoModelForCausalLM.from_pretrained(FOLDER{remote})
 ```"""
 NATIVE = "It needs transformers alone. Give it at most {} tokens: beyond them, only nextword slides its window."
 WRAPPED = "It needs nextword installed, with the plugins named below. It reads any length, in segments of {} tokens."
+TWO_WAYS = (
+    "It needs transformers alone, and the code in this folder. `AutoModelForMaskedLM` loads it as a masked model, "
+    "which expects a line feed at the end of each text."
+)
 ADDS_BOS = "The tokenizer puts BOS before each text, so do not add another."
 AS_IMPORTED = "The tokenizer is the original model's. nextword reads plain text from the token with the id {}."
 
@@ -41,6 +45,12 @@ def masked_text(model: Model) -> str:
     """Return the card of a masked model."""
     head = HEAD.format(needs="It is a masked model,", start="and needs transformers alone.", remote="")
     return _card(model, head.replace("CausalLM", "MaskedLM").replace("text-generation", "fill-mask"))
+
+
+def gpt_bert_text(model: Model) -> str:
+    """Return the card of a model that is both causal and masked."""
+    head = HEAD.format(needs=TWO_WAYS, start=ADDS_BOS, remote=", trust_remote_code=True")
+    return _card(model, head)
 
 
 def _card(model: Model, head: str) -> str:

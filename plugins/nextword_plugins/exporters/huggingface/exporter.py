@@ -10,6 +10,7 @@ import torch
 from nextword import Exporter, Model, Task, UserError
 from nextword.errors import require, require_package
 from nextword.files import new_folder
+from nextword_plugins.models.masked.masked_lm import MaskedLM
 from nextword_plugins.models.ngrams import NgramLexicon
 
 
@@ -27,14 +28,18 @@ class HuggingFace(Exporter):
 
     def write(self, model: Model, path: Path) -> None:
         require_package("transformers", "huggingface")
-        from nextword_plugins.exporters.huggingface import folder, masked
+        from nextword_plugins.exporters.huggingface import folder, masked, masked_llama
 
         with new_folder(path) as partial, torch.random.fork_rng(devices=[]):
             try:
                 require(model.origin, "the model has no stored config. Open its checkpoint with nextword.load.")
                 require(not model.task.training, "it is in training mode. Call model.task.eval() first.")
-                writer = folder if "text" in model.task.offers else masked
-                writer.write(model, partial)
+                if isinstance(model.task, MaskedLM):
+                    masked_llama.write(model, partial)
+                elif "text" in model.task.offers:
+                    folder.write(model, partial)
+                else:
+                    masked.write(model, partial)
                 for weights in partial.glob("*.safetensors"):  # which that library leaves readable by their owner alone
                     shutil.copymode(partial / "README.md", weights)
             except UserError as error:

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +60,7 @@ def write(model: Model, folder: Path) -> None:
         tokenizer = PreTrainedTokenizerFast.from_pretrained(folder)
         require(tokenizer.pad_token_id == len(task.tokenizer), "its tokenizer would have another size.")
     if unchanged is None:
-        _check_ids(task.tokenizer, tokenizer, across_lines=not isinstance(task, Pretrained))
+        check_ids(task.tokenizer, tokenizer, across_lines=not isinstance(task, Pretrained))
     else:
         texts = [*AWKWARD_TEXTS, "\n".join(tokenizer.get_added_vocab())]
         _require_ids(tokenizer, texts, [unchanged.encode(text).ids for text in texts])
@@ -91,7 +92,9 @@ def _wrapped(model: Model) -> NextwordForCausalLM:
     return network
 
 
-def _check_ids(original: Tokenizer, exported: PreTrainedTokenizerFast, across_lines: bool) -> None:
+def check_ids(
+    original: Tokenizer, exported: PreTrainedTokenizerFast, across_lines: bool, closing: Sequence[int] = ()
+) -> None:
     """Require the same ids from both tokenizers, on awkward text and on the vocabulary's own tokens."""
     ids = [number for number in range(len(original)) if number not in (original.bos, original.eos)]
     texts = list(AWKWARD_TEXTS)
@@ -102,7 +105,7 @@ def _check_ids(original: Tokenizer, exported: PreTrainedTokenizerFast, across_li
     level = logging.root.manager.disable
     logging.disable(logging.WARNING)  # about characters that are dropped from a text which is not the user's
     try:
-        expected = [[original.bos, *original.in_stream().encode(normalize(text)).tolist()] for text in texts]
+        expected = [[original.bos, *original.in_stream().encode(normalize(text)).tolist(), *closing] for text in texts]
     finally:
         logging.disable(level)
     _require_ids(exported, texts, expected)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from torch import Tensor
 from transformers import AutoModelForCausalLM, LlamaConfig, PreTrainedModel, Qwen3Config
 
 from nextword import LanguageModel
@@ -28,32 +29,44 @@ def is_plain(task: Any) -> bool:
 
 def network(task: Any) -> PreTrainedModel:
     """Return the library's model with the task's weights. With QK-norm, the library calls it Qwen3."""
-    attention, feed_forward, *_ = task.backbone.layers
-    layers = len(task.backbone.layers) // 2
-    tied = task.lexicon.output is None
-    qk_norm = isinstance(attention.key_norm, RMSNorm)
-    config_class = Qwen3Config if qk_norm else LlamaConfig
-    config = config_class(
-        vocab_size=len(task.tokenizer),
-        hidden_size=task.width,
-        intermediate_size=feed_forward.contract.in_features,
-        num_hidden_layers=layers,
-        num_attention_heads=attention.heads,
-        num_key_value_heads=attention.key_heads,
-        head_dim=attention.head_width,
-        max_position_embeddings=attention.window,
-        rope_parameters={"rope_type": "default", "rope_theta": attention.theta},
-        rms_norm_eps=task.backbone.norm.eps,
-        tie_word_embeddings=tied,
-        bos_token_id=task.tokenizer.bos,
-        eos_token_id=task.tokenizer.eos,
-    )
-    config.rope_theta = attention.theta  # where transformers 4 looks for it
+    config_class = Qwen3Config if has_qk_norm(task.backbone) else LlamaConfig
+    config = config_class(**settings(task, task.backbone))
+    config.rope_theta = task.backbone.layers[0].theta  # where transformers 4 looks for it
     hf_model = AutoModelForCausalLM.from_config(config)
-    weights = task.state_dict()
-    for name, names in layout(layers, tied, qk_norm).items():
+    copy_weights(task.state_dict(), hf_model)
+    return hf_model
+
+
+def has_qk_norm(backbone: Llama) -> bool:
+    return isinstance(backbone.layers[0].key_norm, RMSNorm)
+
+
+def settings(task: Any, backbone: Llama) -> dict[str, Any]:
+    """Return the arguments of the library's config."""
+    attention, feed_forward, *_ = backbone.layers
+    return {
+        "vocab_size": len(task.tokenizer),
+        "hidden_size": task.width,
+        "intermediate_size": feed_forward.contract.in_features,
+        "num_hidden_layers": len(backbone.layers) // 2,
+        "num_attention_heads": attention.heads,
+        "num_key_value_heads": attention.key_heads,
+        "head_dim": attention.head_width,
+        "max_position_embeddings": attention.window,
+        "rope_parameters": {"rope_type": "default", "rope_theta": attention.theta},
+        "rms_norm_eps": backbone.norm.eps,
+        "tie_word_embeddings": task.lexicon.output is None,
+        "bos_token_id": task.tokenizer.bos,
+        "eos_token_id": task.tokenizer.eos,
+    }
+
+
+def copy_weights(weights: dict[str, Tensor], hf_model: PreTrainedModel) -> None:
+    """Copy the `state_dict` of a language model whose backbone is a `Llama` into the library's model."""
+    config = hf_model.config
+    qk_norm = "backbone.layers.0.key_norm.weight" in weights
+    for name, names in layout(config.num_hidden_layers, config.tie_word_embeddings, qk_norm).items():
         parameters = [hf_model.get_parameter(hf_name) for hf_name in names]
         values = weights[name].cpu().split([*map(len, parameters)])
         for parameter, value in zip(parameters, values, strict=True):
             parameter.data.copy_(value)
-    return hf_model

@@ -19,6 +19,7 @@ from nextword_plugins.tokenizers.char import Char
 from nextword_plugins.tokenizers.conventions import Conventions
 
 PAD = "<|pad|>"
+MASK = "[MASK]"
 FINAL_SIGMA = r"\p{Cased}\p{Case_Ignorable}*\KΣ(?!\p{Case_Ignorable}*\p{Cased})"  # `str.lower` knows this rule
 
 
@@ -49,10 +50,18 @@ def write_unchanged(tokenizer: Tokenizer, folder: Path, longest: int | None) -> 
     return library
 
 
-def write(tokenizer: Tokenizer, folder: Path, own_padding: bool, longest: int | None = None) -> None:
+def write(
+    tokenizer: Tokenizer,
+    folder: Path,
+    own_padding: bool,
+    longest: int | None = None,
+    mask: bool = False,
+    closed: bool = False,
+) -> None:
     """Write the files of a tokenizer that puts BOS before each text.
 
-    With `own_padding`, padding is one more token after the vocabulary. Otherwise it is a token within it.
+    With `own_padding`, padding is one more token after the vocabulary. Otherwise it is a token within it. With `mask`,
+    the mask token comes between the vocabulary and the padding. With `closed`, a line's end follows each text.
     """
     library = _convert(tokenizer)
     if not own_padding and tokenizer.bos == tokenizer.eos:
@@ -69,15 +78,29 @@ def write(tokenizer: Tokenizer, folder: Path, own_padding: bool, longest: int | 
     # GPT-2's line feed is named Ċ, which in a text must remain a letter.
     misnamed = eos != "\n" and tokenizer.eos not in library.get_added_tokens_decoder()
     pad = str(eos) if not own_padding and library.token_to_id(PAD) is None else PAD
-    while own_padding and library.token_to_id(pad) is not None:
-        pad = f"<{pad}>"
-    library.add_special_tokens([AddedToken(token, normalized=False) for token in (bos, eos, pad)])
+    special = {"bos_token": bos, "eos_token": eos}
+    if mask:
+        special["mask_token"] = _unused(MASK, library)
+    special["pad_token"] = _unused(pad, library) if own_padding else pad
+    # A mask stands for a token with its space, so it takes the space that is typed before it.
+    library.add_special_tokens(
+        [AddedToken(token, normalized=False, lstrip=name == "mask_token") for name, token in special.items()]
+    )
     start = {"id": "start", "ids": [tokenizer.bos], "tokens": [bos]}
-    library.post_processor = processors.TemplateProcessing("start $A", "start $A start $B", [start])
+    end = {"id": "end", "ids": [tokenizer.eos], "tokens": [eos]}
+    if closed:
+        library.post_processor = processors.TemplateProcessing("start $A end", "start $A end $B end", [start, end])
+    else:
+        library.post_processor = processors.TemplateProcessing("start $A", "start $A start $B", [start])
     library.no_padding()
     library.no_truncation()
-    settings = {"bos_token": bos, "eos_token": eos, "pad_token": pad, "split_special_tokens": misnamed}
-    _save(library, settings, folder, longest)
+    _save(library, special | {"split_special_tokens": misnamed}, folder, longest)
+
+
+def _unused(token: str, library: tokenizers.Tokenizer) -> str:
+    while library.token_to_id(token) is not None:
+        token = f"<{token}>"
+    return token
 
 
 def _save(library: tokenizers.Tokenizer, own_settings: Config, folder: Path, longest: int | None) -> None:

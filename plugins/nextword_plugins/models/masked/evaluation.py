@@ -60,6 +60,10 @@ class PseudoLikelihood(Evaluation):
             (line,) = tokens_of([text])
             continues += [*line.continues, False]
             word_shares += [len(text.split()) / (len(line.ids) + 1)] * (len(line.ids) + 1)
+        require(
+            len(continues) - len(data.split(split)) in (0, 1),  # the last line may lack its end
+            "This tokenizer cuts running text otherwise than its lines, so pass --data.context sentence.",
+        )
         self.continues = np.array(continues)
         self.word_shares = np.array(word_shares)
         self.totals = torch.zeros(4, len(self.line_starts), dtype=torch.float64)  # loss, tokens, words, line ends

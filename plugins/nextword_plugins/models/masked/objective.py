@@ -3,8 +3,6 @@
 Some of a batch's tokens are chosen, and predicted from all the others.
 """
 
-from dataclasses import replace
-
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -16,9 +14,20 @@ MASKED = 0.8  # of the chosen tokens
 RANDOM = 0.1  # the rest stay as they are
 
 
-def corrupted(batch: Batch, words: Tensor, rate: float, mask: int, vocabulary: int) -> tuple[Tensor, Tensor]:
-    """Choose some of the `words` [B,T] at random. Return the inputs [B,T], and which tokens were chosen [B,T]."""
-    choice, treatment = torch.rand(2, *words.shape, device=words.device)
+def corrupted(
+    batch: Batch, words: Tensor, rate: float, mask: int, vocabulary: int, span: int = 1
+) -> tuple[Tensor, Tensor]:
+    """Choose some of the `words` [B,T] at random. Return the inputs [B,T], and which tokens were chosen [B,T].
+
+    Each row is cut into spans of 1 to `span` tokens, and the tokens of a span are chosen and treated alike.
+    """
+    draws = torch.rand(2, *words.shape, device=words.device)
+    if span > 1:
+        ends = torch.randint(1, span + 1, words.shape, device=words.device).cumsum(1)
+        places = torch.arange(words.size(1), device=words.device).repeat(len(words), 1)
+        spans = torch.searchsorted(ends, places, right=True)  # [B,T]: each token's span
+        draws = draws.gather(2, spans.expand_as(draws))
+    choice, treatment = draws
     chosen = words & (choice < rate)
     inputs = batch.targets.masked_fill(chosen & (treatment < MASKED), mask)
     swapped = chosen & (treatment > 1 - RANDOM)
@@ -44,8 +53,3 @@ def between_markers(inputs: Tensor, lengths: Tensor, markers: Markers) -> tuple[
         ids = ids.masked_fill(past_end == place, marker)
     real = past_end < len(markers.closing)
     return ids.masked_fill(~real, markers.padding), real
-
-
-def narrowed(batch: Batch, chosen: Tensor) -> Batch:
-    """Return the batch with the `chosen` [B,T] as its only real targets."""
-    return replace(batch, mask=chosen, places=chosen.flatten().nonzero()[:, 0])

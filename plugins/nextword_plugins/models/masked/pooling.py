@@ -29,7 +29,7 @@ def pooled(
         every = reader.all_layers(ids)
         return every if layers is None else [every[layer] for layer in layers]
 
-    sample = torch.tensor([reader.markers.around([reader.markers.mask])], device=reader.model.device)
+    sample = torch.tensor([reader.markers.around([reader.markers.mask])], device=reader.device)
     sums = [torch.zeros(count, output.size(2)) for output in outputs(sample)]
     counts = torch.zeros(count, dtype=torch.long)
     for indices, ids in reader.batches(rows):

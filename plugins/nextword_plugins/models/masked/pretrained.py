@@ -7,26 +7,35 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from nextword import Batch, Lexicon, Prediction, Probe, Regularizer, State, TextData, UserError
+from nextword import Lexicon, TextData, UserError
 from nextword.errors import require, require_package
-from nextword.evaluation import Evaluation
-from nextword.language_model import MaskedModel, Masking
-from nextword.machine import float32
-from nextword.task import Weights
+from nextword.language_model import Masking
 from nextword.types import Record
-from nextword_plugins.models.masked import objective
-from nextword_plugins.models.masked.evaluation import MaskedLoss, PseudoLikelihood
-from nextword_plugins.models.masked.pooling import pooled
-from nextword_plugins.models.masked.pseudo_likelihood import Tokens, masked_states
+from nextword_plugins.models.masked.pseudo_likelihood import Tokens
 from nextword_plugins.models.masked.reader import Markers, WholeReader
+from nextword_plugins.models.masked.task import MaskedTask
 from nextword_plugins.models.pretrained import Pretrained
 from nextword_plugins.models.pretrained_parts import EmbeddingAndHead
-from nextword_plugins.tokenizers.masked import MaskedTokenizer
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
 
 NO_HEAD = "This model has no output layer for words, so it gives vectors, but no scores and no loss."
+
+
+class LibraryReader(WholeReader):
+    """The layers of a `transformers` model."""
+
+    def __init__(self, model: "PreTrainedModel", window: int, markers: Markers) -> None:
+        super().__init__(window, markers)
+        self.model = model
+
+    def last_layer(self, ids: Tensor, real: Tensor | None = None) -> Tensor:
+        return self.model(input_ids=ids, attention_mask=None if real is None else real.long())[0]
+
+    def all_layers(self, ids: Tensor) -> Sequence[Tensor]:
+        output = self.model(input_ids=ids, output_hidden_states=True)
+        return [*output.hidden_states[:-1], output[0]]
 
 
 class EmbeddingAlone(Lexicon):
@@ -46,13 +55,13 @@ class EmbeddingAlone(Lexicon):
         return self.table().weight
 
 
-class PretrainedMasked(MaskedModel, Pretrained):
+class PretrainedMasked(MaskedTask, Pretrained):
     """A masked model of the transformers library, such as BERT, as `nextword import` and hf:NAME make it.
 
     Its inventory has the `markers`, whether it has a `head`, and a sentence model's `pooling` and `normalize`.
     """
 
-    backbone: WholeReader
+    backbone: LibraryReader
 
     def __init__(self, masking: Masking = "word", mask_rate: float = 0.15, **kwargs: Any) -> None:
         """
@@ -61,11 +70,8 @@ class PretrainedMasked(MaskedModel, Pretrained):
             mask_rate: The share of the tokens that fine-tuning predicts.
         """
         super().__init__(**kwargs)
-        require(0 < mask_rate < 1, f"mask_rate must be between 0 and 1, not {mask_rate}.")
+        self.set_masking(masking, mask_rate)
         require(not kwargs.get("stride"), "A masked model centres its window on each token, so leave out the stride.")
-        require(not self.adapters, "Adapters need a model that predicts the next token, and not a masked one.")
-        self.masking = masking
-        self.mask_rate = mask_rate
 
     # Building
 
@@ -85,42 +91,18 @@ class PretrainedMasked(MaskedModel, Pretrained):
         has_head = self.inventory["head"]
         self.lexicon = EmbeddingAndHead(original) if has_head else EmbeddingAlone(original)
         self.lexicon.size = len(self.tokenizer)
-        self.backbone = WholeReader(original.base_model, self.window, Markers(**self.inventory["markers"]))
+        self.backbone = LibraryReader(original.base_model, self.window, Markers(**self.inventory["markers"]))
         limit = self.inventory["window"]
         require(self.window <= limit, f"This model's window is at most {limit:,}, not {self.window:,}.")
         require(self.backbone.room > 0, f"A window of {self.window} has no room beside the model's markers.")
         self.width = self.lexicon.embed(torch.zeros(1, 1, dtype=torch.long)).size(2)
 
-    def check_compatible(self, plugin: Regularizer | Probe) -> None:
-        changes_inputs = isinstance(plugin, Regularizer) and type(plugin).prepare is not Regularizer.prepare
-        require(not changes_inputs, f"{type(plugin).__name__} changes the inputs of a model that reads left to right.")
-        super().check_compatible(plugin)
-
-    def idle_options(self, command: str) -> dict[str, str]:
-        if command == "fit":
-            return {}
-        return {"model.mask_rate": "it acts in training alone"}
-
     # Scores and vectors
 
-    def masked_states(self, texts: Sequence[str], skipped: Sequence[int] | None = None) -> list[Tensor]:
-        lines = self._tokens_of(texts)
-        if skipped:
-            lines = [line._replace(skipped=count) for line, count in zip(lines, skipped, strict=True)]
-        return self._states_of(lines)
-
-    def _states_of(self, lines: Sequence[Tokens]) -> list[Tensor]:
+    def states_of(self, lines: Sequence[Tokens]) -> list[Tensor]:
         require(self.inventory["head"], NO_HEAD)
-        return masked_states(self.backbone, lines)
+        return super().states_of(lines)
 
-    def _tokens_of(self, texts: Sequence[str]) -> list[Tokens]:
-        rows = [self.tokenizer.encode(text).tolist() for text in texts]
-        if self.masking == "word" and isinstance(self.tokenizer, MaskedTokenizer):
-            return list(map(Tokens, rows, self.tokenizer.continuations(texts)))
-        return [Tokens(ids, [False] * len(ids)) for ids in rows]
-
-    @torch.inference_mode()
-    @float32()
     def vectors(
         self, lines: Sequence[list[list[int]]], layers: Sequence[int] | None, unit: str, pooling: str | None
     ) -> list[Tensor]:
@@ -129,44 +111,12 @@ class PretrainedMasked(MaskedModel, Pretrained):
         pooling = pooling or own_pooling
         is_default = unit == "line" and pooling == own_pooling
         require(pooling != "cls" or self.backbone.markers.opening, "This model has no opening marker to pool at.")
-        by_layer = pooled(self.backbone, lines, layers, unit, pooling)
+        by_layer = super().vectors(lines, layers, unit, pooling)
         depth = getattr(self.backbone.model.config, "num_hidden_layers", -1)
         is_last = layers is not None and list(layers) in ([-1], [depth])
         if is_default and is_last and self.inventory.get("normalize"):
             return [F.normalize(by_layer[0])]
         return by_layer
-
-    # Fine-tuning and testing
-
-    def predict(self, batch: Batch, state: State, weights: Weights | None = None) -> Prediction:
-        """Predict some of the batch's tokens. The prediction's batch has them as its only targets."""
-        require(self.inventory["head"], NO_HEAD)
-        reader = self.backbone
-        markers = reader.markers
-        length = batch.targets.size(1)
-        require(length <= reader.room, f"--data.segment can be at most {reader.room} for this model, not {length}.")
-        words = batch.mask & (batch.targets != self.tokenizer.eos)  # [B,T]
-        if self.training:
-            inputs, chosen = objective.corrupted(batch, words, self.mask_rate, markers.mask, len(self.tokenizer))
-        else:
-            inputs, chosen = objective.masked_by_position(batch, words, self.mask_rate, markers.mask)
-        lengths = (words * torch.arange(1, length + 1, device=words.device)).amax(1)  # without a last line end
-        ids, real = objective.between_markers(inputs, lengths, markers)
-        hidden = self.using(weights, reader.last_layer, ids, real).narrow(1, len(markers.opening), length)  # [B,T,H]
-
-        # The output layer sees only the N chosen tokens.
-        targets = objective.narrowed(batch, chosen)
-        nll, total = self.lexicon.losses(targets.real(hidden), targets.real(batch.targets))  # [N], and its sum
-        total = total * batch.size / max(targets.size, 1)  # since the training step divides by the batch's size
-        return Prediction(hidden, batch=targets, nll=targets.spread(nll), total=total, initial=None)
-
-    def carry(self, state: State) -> State:
-        return None
-
-    def evaluation(self, split: str) -> Evaluation:
-        if self.fitting:
-            return MaskedLoss(self)
-        return PseudoLikelihood(self, self.data, split, self._tokens_of, self._states_of)
 
 
 def tiny_inventory(size: int, markers: Markers) -> Record:

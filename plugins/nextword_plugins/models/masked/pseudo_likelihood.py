@@ -46,7 +46,9 @@ def masked_copies(reader: WholeReader, line: Tokens) -> Iterator[tuple[Row, int]
 def masked_states(reader: WholeReader, lines: Sequence[Tokens]) -> list[Tensor]:
     """Return for each line the states [T,H] at its tokens' masks."""
     copies = (copy for line in lines for copy in masked_copies(reader, line))
-    states = [_read(reader, [(reader.markers.around([reader.markers.mask]), 0)])[:0]]  # [0,H], if no line has tokens
+    states = [
+        _read(reader, [(reader.markers.around([reader.markers.mask]), reader.shift)])[:0]
+    ]  # [0,H], if no line has tokens
     while chunk := list(islice(copies, ROWS_AT_ONCE)):
         states.append(_read(reader, chunk))
     return list(torch.cat(states).split([len(line.ids) - line.skipped for line in lines]))
@@ -58,7 +60,7 @@ def _read(reader: WholeReader, copies: list[tuple[Row, int]]) -> Tensor:
     states: dict[tuple[Row, int], Tensor] = {}
     for indices, ids in reader.batches([row for row, _ in distinct]):
         batch = [distinct[index] for index in indices]
-        places = [place for _, place in batch]
+        places = [place - reader.shift for _, place in batch]
         at_masks = reader.last_layer(ids)[range(len(batch)), places]  # [B,H]
         states.update(zip(batch, at_masks, strict=True))
     return torch.stack([states[copy] for copy in copies])
