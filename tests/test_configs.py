@@ -56,7 +56,7 @@ def test_it_builds(name, tmp_path):
         with torch.device("meta"):
             model.build(Word(["\n", *map(str, range(size - 1))]))
     count = sum(parameter.numel() for parameter in model.parameters())
-    assert count >= size
+    assert count >= size or all(member in CONFIGS for member in model.configs)  # an ensemble is empty until `fit`
     if name in AUTHORS:
         assert count == AUTHORS[name]
     if name in MILLIONS:

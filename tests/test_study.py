@@ -130,6 +130,17 @@ def test_a_failure_is_reported_and_the_others_go_on(corpus, third_party, tmp_pat
     assert ["0 of 2" in plan[3], "2 of 2" in plan[4]] == [True, True]
 
 
+@pytest.mark.thorough
+def test_causal_and_masked_arms_share_their_probes_and_no_difference(corpus):
+    Path("pairs.tsv").write_text("good\tbad\nthe owl sees\towl the sees\na hen hunts\ta hunts hen\n")
+    arms = {name: {"config": name, "model.width": 8} for name in ["llama", "masked", "gpt-bert"]}
+    found = study(written(corpus, arms=arms, probes=[{"probe": "MinimalPairs", "probe.path": "pairs.tsv"}]))["arms"]
+    assert [arm["figure"] for arm in found.values()] == ["perplexity", *["pseudo_log_likelihood"] * 2]
+    assert [bool(arm["difference"]) for arm in found.values()] == [False, False, True]
+    assert all(arm["probes"]["MinimalPairs"] for arm in found.values())
+    assert mentions(Path("study/table.md").read_text(), "perplexity", "pseudo")
+
+
 def test_a_matched_arm_and_a_counted_one_which_passes_over_what_is_neural(corpus):
     name = "50% <b>lstm_"
     base = {"model.schedule.warmup": 99}

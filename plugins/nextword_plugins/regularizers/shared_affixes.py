@@ -82,6 +82,7 @@ class SharedAffixes(Regularizer):
         self.saved: dict[str, Any] = {}  # Adam's state, from a checkpoint
 
     def check(self, task: LanguageModel) -> None:
+        super().check(task)
         tables = task.embeddings().values()
         require(
             sum(map(len, tables)) == len(task.tokenizer) and len({table.size(1) for table in tables}) == 1,

@@ -44,13 +44,13 @@ class Figures(NamedTuple):
 
 
 def _token_scale(group: Group) -> Hashable:
-    """Losses per token can share an axis only under one text and one vocabulary."""
-    return group.protocol["text"], group.protocol["vocabulary"]
+    """Losses per token can share an axis only under one text, one vocabulary and one kind of figure."""
+    return group.protocol["text"], group.protocol["vocabulary"], group.metric
 
 
 def _training_scale(group: Group, per_token: bool = True) -> Hashable:
     """Learning curves must also be of one corpus, which the test's text does not show if it was another."""
-    text = _token_scale(group) if per_token else group.protocol["text"]
+    text = _token_scale(group) if per_token else (group.protocol["text"], group.metric)
     return text, group[0].experiment["validation_text"]
 
 

@@ -22,6 +22,9 @@ from nextword_plugins.commands.study.design import MAX_AMOUNT, references
 from nextword_plugins.commands.study.steps import Study, describe
 
 
+OF_RUNNING_TEXT = {"perplexity", "pseudo_log_likelihood"}  # causal and masked arms can share a study, for its probes
+
+
 def print_plan(study: Study, out: IO[str]) -> None:
     """Print each arm's size and cost, and the time that is left, for `--dry_run`."""
     study.ready_steps()
@@ -65,12 +68,14 @@ def write(study: Study, out: IO[str]) -> list[str]:
 def _write_into(folder: Path, study: Study, out: IO[str]) -> list[str]:
     groups_by_arm = _read_groups(study)
     groups = list(groups_by_arm.values())
-    require_one_task(groups)
+    if not {group.metric for group in groups} <= OF_RUNNING_TEXT:
+        require_one_task(groups)
     rows = {name: _compare_with_baseline(study, name, groups_by_arm) for name in groups_by_arm}
     notes = [*map(printable, study.warnings()), *summary.notes(rows.values()), *_probe_notes(groups)]
     notes = [study.without_folders(note) for note in notes]
     arms = {name: _summarize(study, name, groups_by_arm.get(name, Group()), rows.get(name, {})) for name in study.plans}
-    metric = common_metric(groups) if groups else None
+    like_baseline = {name: group for name, group in groups_by_arm.items() if group.metric == groups[0].metric}
+    metric = common_metric([*like_baseline.values()]) if groups else None
 
     record = {"headline": metric, "arms": arms, "notes": notes}
     _write_text(folder / "summary.json", json.dumps(names_only(record), indent=1) + "\n")
@@ -93,7 +98,7 @@ def _write_into(folder: Path, study: Study, out: IO[str]) -> list[str]:
 
     figures = charts.draw(groups)
     if study.design.axis:
-        figures.curves["scaling"] = _draw_scaling(study, study.design.axis, groups_by_arm, metric)
+        figures.curves["scaling"] = _draw_scaling(study, study.design.axis, like_baseline, metric)
     charts.write(folder / "figures", figures, ("svg", "pdf"))
     page.write(folder / "report.html", groups, main_table, notes, figures, None)
     return notes
@@ -124,7 +129,9 @@ def _read_groups(study: Study) -> dict[str, Group]:
 
 
 def _compare_with_baseline(study: Study, name: str, groups: dict[str, Group]) -> Record:
+    """Return an arm's row. Among causal and masked arms, the baseline is the first of its own kind."""
     peers = [arm.name for arm in study.design.peers(study.plans[name].arm).values()]
+    peers = [peer for peer in peers if peer not in groups or groups[peer].metric == groups[name].metric]
     row = summary.figures([groups[peer] for peer in peers if peer in groups], groups[name])
     if peers[0] not in groups:  # no other arm may be taken for the baseline
         row |= dict.fromkeys(summary.DIFFERENCE_COLUMNS)
@@ -175,7 +182,10 @@ def _main_table(rows: dict[str, Record], arms: dict[str, Record]) -> list[dict[s
         cells = summary.formatted(row)
         settings = describe(arms[name]["matched"] | arms[name]["chosen"])
         table.append({"arm": cells.pop("run"), "settings": settings} | cells)
-    columns = [title for title in table[0] if any(cells.get(title) for cells in table)]
+    titles = dict.fromkeys(title for cells in table for title in cells)
+    last = [title for title in titles if title.startswith(("difference", "interval"))]
+    titles = dict.fromkeys([*(title for title in titles if title not in last), *last])
+    columns = [title for title in titles if any(cells.get(title) for cells in table)]
     return [{title: cells.get(title, "") for title in columns} for cells in table]
 
 

@@ -7,7 +7,7 @@ Models that began from different random weights make different mistakes, so thei
 
 import copy
 import shlex
-from typing import Any
+from typing import Any, cast
 
 from torch import nn
 
@@ -98,7 +98,7 @@ class Ensemble(LanguageModel):
         self.trained = [load(name) for name in self.runs]
         if not (self.configs or any(data.learn_options.values())) and data.kind == self.trained[0].task.tokenizer.kind:
             data.tokenizer = self.trained[0].task.tokenizer  # so that its settings need not be typed again
-        self.build(data.tokenizer, {"members": []})
+        self.build(data.tokenizer)
         for name, model in zip(self.runs, self.trained, strict=True):
             require_usable(name, model, self, data)
             by_sentence = model.context == "sentence" and data.context != "sentence"
@@ -106,12 +106,13 @@ class Ensemble(LanguageModel):
 
     def build_modules(self) -> None:
         require(len(self.tokenizer) <= 1 << 24, "An ensemble keeps ids in float32, which holds 16,777,216 of them.")
-        plans = self.inventory["members"]
-        self.members: Any = nn.ModuleList(blank(plan | self._vocabulary()) for plan in plans)
-        members = [Member.of(task, plan["segment"]) for task, plan in zip(self.members, plans, strict=True)]
+        plans = self.inventory.get("members", [])
+        tasks = [cast(LanguageModel, blank(plan | self._vocabulary())) for plan in plans]
+        self.members = nn.ModuleList(tasks)
+        members = [Member.of(task, plan["segment"]) for task, plan in zip(tasks, plans, strict=True)]
         self.backbone = SideBySide(members)
         self.lexicon = Mixture(members, len(self.tokenizer))
-        self.width = sum(task.width for task in self.members)
+        self.width = sum(task.width for task in tasks)
 
     def _vocabulary(self) -> Config:
         return {"vocabulary": self.tokenizer.tokens, "tokenizer": self.tokenizer.settings()}
@@ -129,9 +130,9 @@ class Ensemble(LanguageModel):
         self.trained += self.train_members()
         plans = [self.plan(model) | {"segment": model.segment} for model in self.trained]
         self.build(self.tokenizer, {"members": plans})
-        for member, model in zip(self.members, self.trained, strict=True):
-            checkpoint.load_weights(member, model.task.state_dict())
-            model.task = member
+        for member, model in zip(self.lexicon.members, self.trained, strict=True):
+            checkpoint.load_weights(member.task, model.task.state_dict())
+            model.task = member.task
 
     def plan(self, model: Model) -> Config:
         """Return what `blank` needs to rebuild a member, apart from the vocabulary."""

@@ -96,8 +96,10 @@ class MaskedLM(MaskedTask):
             raise UserError(f"{type(self).__name__} needs --model.backbone Llama, and not {type(inner).__name__}.")
         tokenizer = self.tokenizer
         markers = Markers([tokenizer.bos], [tokenizer.eos], mask=len(tokenizer), padding=tokenizer.eos)
-        window = self.inventory.get("segment", inner.layers[0].window) + len(markers.around([]))
-        self.backbone = LlamaReader(inner, self.lexicon.embed, window, markers)
+        segment = self.inventory.get("segment", inner.layers[0].window)
+        for attention in inner.layers[::2]:  # from left to right, too, it has learned no longer distances
+            attention.window = min(attention.window, segment + 1)
+        self.backbone = LlamaReader(inner, self.lexicon.embed, segment + len(markers.around([])), markers)
 
     def idle_options(self, command: str) -> dict[str, str]:
         idle = super().idle_options(command)
