@@ -1,9 +1,6 @@
-# Three `pointer` models from different seeds, whose probabilities are averaged.
+# Three `pointer` models from different seeds, whose probabilities are averaged. --model.runs joins your own instead.
 model:
   class_path: Ensemble
-  init_args:
-    configs: [pointer]
-    copies: 3
 data:
   init_args: {segment: 64}
 trainer:

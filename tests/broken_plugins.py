@@ -203,7 +203,7 @@ class BlanksUncountedInputs(LanguageModel):
         return super().predict(replace(batch, inputs=batch.inputs * batch.mask), state, weights)
 
 
-@caught_by("gradients reach every parameter", "balance", length=24)
+@caught_by("trains", "balance", length=24)
 class DetachedBalance(Plain):
     def spoil(self, x, positions):
         self.add_loss("balance", x.detach().square().mean())

@@ -21,6 +21,7 @@ from helpers import (
     start,
     wait_until,
     weights,
+    write_corpus,
 )
 from nextword.decoding import Cursor
 from nextword.runs import checkpoint, folder
@@ -104,6 +105,8 @@ def test_what_cannot_be_joined_or_obeyed_is_refused(ensemble, members, trained, 
     assert "two members" in refusal(*fit)
     other = trained("lstm", "--data.tokenizer=char")
     assert mentions(refusal(*fit, f"--model.runs+={other}"), str(other), "vocabulary")
+    other = write_corpus("other", valid="the owl sees\n")
+    assert mentions(refusal(*fit, f"--model.runs+={members[1]}", "--data.path", other), str(members[0]), "--data.path")
     assert "next token" in refusal(*fit, f"--model.runs+={trained('masked')}")
     assert mentions(refusal(*TRAINS, "--tokens=1k"), "--tokens", "--model.settings")
     assert "--model.runs" in refusal("fit", "--init_from", ensemble)
@@ -121,9 +124,19 @@ def test_one_command_trains_its_members_as_ordinary_runs(corpus, trained):
     assert figures["nll"] <= min(alone) + 1e-5 < max(alone)
 
 
-@pytest.mark.thorough
-def test_a_members_mistake_is_the_ensembles(corpus):
-    assert mentions(refusal(*TRAINS, SETTINGS % "model.widht: 3", "--data.path", corpus), "member 1", "widht")
+def test_a_later_members_mistake_is_found_before_any_is_trained(corpus):
+    options = ["--model.configs=[lstm, kneser-ney]", "--model.settings={model.width: 8}", "--data.path", corpus]
+    assert mentions(refusal(*TRAINS, *options, "--run_dir=run"), "member 2", "width")
+    assert not Path("run").exists()
+
+
+def test_a_masked_run_is_never_interpolated_and_a_gpt_bert_is_read_causally(trained):
+    mixed = ["--model.adapters+=Interpolation", "--model.adapters.weights=[0, 1]", "--data.context=sentence"]
+    assert "next token" in refusal(
+        "test", "--ckpt_path", trained("lstm"), *mixed, f"--model.adapters.runs+={trained('masked')}"
+    )
+    found = measure(trained("lstm"), *mixed, f"--model.adapters.runs+={trained('gpt-bert')}")["nll"]
+    assert found == pytest.approx(measure(trained("gpt-bert"), "--model.masking=causal")["nll"])
 
 
 @pytest.mark.thorough

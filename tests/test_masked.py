@@ -155,7 +155,7 @@ def test_the_objective_is_that_of_transformers(models, family):
     labels = padded.input_ids.masked_fill(~chosen, -100)
     masked = padded.input_ids.masked_fill(chosen, tokenizer.mask_token_id)
     expected = model(input_ids=masked, attention_mask=padded.attention_mask, labels=labels).loss
-    loss = output.total / batch.size
+    loss = output.total / output.batch.size
     torch.testing.assert_close(loss, expected)
     tables = task.lexicon.word_vectors(), model.get_input_embeddings().weight
     gradients = [torch.autograd.grad(value, table) for value, table in zip((loss, expected), tables, strict=True)]

@@ -124,6 +124,29 @@ def test_gpt_bert_trains_causal_rows_as_a_llama_and_never_shows_a_masked_row_its
     assert min(rows.values()) >= 5
 
 
+@pytest.mark.parametrize("name", ["MaskedLM", "GPTBERT"])
+def test_a_narrower_mask_takes_targets_out_and_leaves_the_rows_whole(name, corpus):
+    class Narrows(library.Regularizer):
+        def __init__(self, kept):
+            self.kept = kept
+
+        def prepare(self, task, batch):
+            batch.mask[:, self.kept :] = False
+            return batch
+
+        def penalty(self, task, output):
+            self.nll = output.nll
+
+    losses = []
+    for narrows in Narrows(99), Narrows(2):
+        torch.manual_seed(0)
+        task = registry.load(name)(width=16, mask_rate=0.9, regularizers=[narrows])
+        trainer(max_steps=1, limit_val_batches=0).fit(task, TextData(corpus, "word", "sentence", segment=12))
+        losses.append(narrows.nll)
+    assert losses[1].any() and losses[0][:, 2:].any() and not losses[1][:, 2:].any()
+    torch.testing.assert_close(losses[1][:, :2], losses[0][:, :2])
+
+
 def test_spans_are_masked_whole_and_at_the_rate():
     batch = Batch.of([[1] * 500] * 100, 0)
     inputs, chosen = objective.corrupted(batch, batch.mask, 0.2, mask=9, vocabulary=9, span=3)

@@ -175,7 +175,7 @@ def fitted(device, starter, *options):
     if starter == "ensemble":  # whose members would train in other processes, without the device
         for member in "lstm", "kneser-ney":
             nextword("fit", *TINY[member], "--data.path", data, "--run_dir", member, "--trainer.accelerator=cpu")
-        options = "--model=Ensemble", "--model.runs=[lstm, kneser-ney]"
+        options = "--config=ensemble", "--model.runs=[lstm, kneser-ney]"
     tiny = (TINY | TASKS | MODERN | MASKED | PUZZLES | {"ensemble": []}).get(starter, ["--config", starter, *SMALL])
     tiny = [*tiny, "--native_bf16=false", *([] if starter in PUZZLES else ["--data.path", data])]
     # These optimizers would make a whole step of a gradient that is only rounding.

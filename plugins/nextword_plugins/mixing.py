@@ -4,13 +4,15 @@ import copy
 from collections.abc import Sequence
 from contextlib import suppress
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from nextword import Model, Task, TextData, UserError
+from nextword import Model, Task, TextData, UserError, load
 from nextword.data import overlap
 from nextword.errors import require
 from nextword.evaluation import token_losses
+from nextword.runs.flops import flops_per_token
 
 MAX_ITERATIONS = 1000  # of expectation-maximisation
 TOLERANCE = 1e-7  # it stops once no weight moves by this much
@@ -51,21 +53,46 @@ def require_validation_text(data: TextData, what: str, option: str) -> None:
     )
 
 
-def require_usable(name: str, model: Model, task: Task, data: TextData) -> None:
-    """Refuse a run that cannot predict the task's tokens, or that would pass on what it knows of the held-out text."""
+def load_causal(name: str, role: str) -> Model:
+    """Open a run to read from left to right. `role` says in a message what it is for, as in "teacher"."""
+    try:
+        model = load(name)
+    except UserError as error:
+        raise UserError(f"Cannot open the {role} {name}: {error}") from None
+    if getattr(model.task, "reads_causally", False):
+        model = load(name, {"model.masking": "causal"})
     require("text" in model.task.offers, f"{name} is no model that predicts the next token of running text.")
+    return model
+
+
+def forward_flops(task: Task, data: TextData) -> float:
+    """Return the FLOPs with which a model reads a token. An ensemble's are its members'."""
+    models = getattr(task, "members", [task])
+    return sum(flops_per_token(model, data) or 0 for model in models) / 3
+
+
+def require_same_ids(name: str, model: Model, task: Task) -> None:
     require(
         model.task.tokenizer.key == task.tokenizer.key,
-        f"{name} has another vocabulary. Give every run the same --data.path and --data.tokenizer.",
+        f"{name} has another vocabulary. Give every run the same --data.path, --data.tokenizer and its options.",
     )
-    as_it_knows = copy.copy(data)
-    as_it_knows.trained_on = model.data.trained_on if model.data else {}
-    if data.allow_seen or as_it_knows.is_own_corpus():
+
+
+def has_same_splits(model: Model, data: TextData) -> bool | None:
+    """Return whether a run was validated on the data's validation text, or None if it was not trained here."""
+    validated_on = model.data and model.data.trained_on.get("valid")
+    return validated_on == data.split("valid").fingerprint if validated_on else None
+
+
+def require_unseen(name: str, model: Model, data: TextData) -> None:
+    """Refuse a run that would pass on what it knows of the data's held-out text."""
+    if data.allow_seen or not model.data or has_same_splits(model, data):
         return
+    trained_on = np.asarray(model.data.trained_on.get("sketch", overlap.EMPTY))
     for split in "valid", "test":
         share = 0.0
         with suppress(UserError):  # a corpus need not have a test split
-            share = as_it_knows.seen_in_training(split) or 0
+            share = overlap.share(data.split(split).sketch, trained_on) or 0
         require(
             share < overlap.NOTABLE,
             f"{name} was trained on about {share:.0%} of the {split} text. "

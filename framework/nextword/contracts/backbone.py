@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from nextword.contracts.state import State, map_state
 from nextword.data.batches import Batch
+from nextword.errors import require
 from nextword.types import Record
 
 
@@ -66,6 +67,8 @@ class Backbone(nn.Module, ABC):
         a reported perplexity. Outside a training step it does nothing.
         """
         if self.added is not None:
+            is_scalar = isinstance(loss, Tensor) and not loss.dim() and loss.requires_grad
+            require(is_scalar, f"The added loss {name} must be a scalar tensor with a gradient.")
             self.added[name] = self.added.get(name, 0) + loss
 
     def offer(self, layer: int, x: Tensor, last: int | None = None) -> None:

@@ -184,8 +184,6 @@ def gradients_reach_every_parameter(context: CheckContext) -> None:
     def loss() -> Tensor:
         with added_losses([module for module in model.modules() if isinstance(module, Backbone)]) as added:
             total = model.predict(full_batch(context), None).nll.sum()
-        for name, value in added.items():
-            expect(value.dim() == 0 and value.requires_grad, f"the added loss {name} is no scalar with a gradient")
         return sum(added.values(), total)
 
     expect_gradients(model, loss)

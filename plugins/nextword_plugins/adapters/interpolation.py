@@ -14,7 +14,7 @@ from nextword import Adapter, LanguageModel, Prediction, TextData
 from nextword.errors import require
 from nextword.machine import float64_device, in_float64
 from nextword.types import Record
-from nextword_plugins.mixing import fit_weights, mixed_log_probs, other_losses, require_validation_text
+from nextword_plugins.mixing import fit_weights, load_causal, mixed_log_probs, other_losses, require_validation_text
 
 
 class Interpolation(Adapter):
@@ -41,8 +41,9 @@ class Interpolation(Adapter):
         return example
 
     def calibrate(self, task: LanguageModel, data: TextData, valid_nll: Callable[[], Tensor]) -> Record:
-        self.models = self.models or [nextword.load(run, device=task.device) for run in self.runs]
+        self.models = self.models or [load_causal(run, "run") for run in self.runs]
         for run, model in zip(self.runs, self.models, strict=True):
+            model.task.to(task.device)
             require(
                 model.task.tokenizer.fingerprint == task.tokenizer.fingerprint,
                 f"{run} has another vocabulary, so it cannot be mixed in. Train both on the same text and tokenizer.",

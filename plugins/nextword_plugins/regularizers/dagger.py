@@ -19,6 +19,8 @@ from nextword.errors import require, require_positive
 class DAgger(Regularizer):
     """Trains on the gold text together with all the model's own roll-outs so far (Ross et al., 2011)."""
 
+    changes_inputs = True
+
     def __init__(self, decay: float = 0.9, rounds: int = 10, greedy: bool = False) -> None:
         """
         Args:

@@ -13,11 +13,11 @@ import torch
 from lightning.pytorch import Trainer
 from torch import Tensor
 
-from nextword import LanguageModel, Model, Prediction, Regularizer, load
+from nextword import LanguageModel, Model, Prediction, Regularizer
 from nextword.contracts import map_state
 from nextword.decoding import Cursor
 from nextword.errors import require, require_positive
-from nextword_plugins.mixing import require_usable
+from nextword_plugins.mixing import forward_flops, load_causal, require_same_ids, require_unseen
 
 
 class Distillation(Regularizer):
@@ -47,14 +47,17 @@ class Distillation(Regularizer):
         return _FromAnUntrainedCopy(["an untrained copy"])
 
     def load_teachers(self, task: LanguageModel) -> list[Model]:
-        return [load(name) for name in self.teachers]
+        return [load_causal(name, "teacher") for name in self.teachers]
 
     def build(self, task: LanguageModel) -> None:
         require(self.teachers, "Distillation needs a teacher: --model.regularizers.teachers+=RUN.")
         self.models = self.load_teachers(task)
         for name, model in zip(self.teachers, self.models, strict=True):
-            require_usable(name, model, task, task.data)
+            require_same_ids(name, model, task)
+            require_unseen(name, model, task.data)
             model.task.requires_grad_(False)
+            if task.meter.flops_per_token:
+                task.meter.flops_per_token += forward_flops(model.task, task.data)
 
     def on_train_start(self, trainer: Trainer, task: LanguageModel) -> None:
         self.cursors = []
@@ -78,6 +81,7 @@ class Distillation(Regularizer):
             readings = [cursor.read(batch.inputs) for cursor in self.cursors]  # [B,T,H] each
         rows = map(batch.real, [output.hidden, *readings])
         divergence = task.lexicon.map_rows(self.divergence, *rows).sum()
+        task.meter.note("teacher_divergence", divergence / max(batch.size, 1))
         # The task adds the whole nll itself, so the teachers' share of that is taken back.
         return self.weight * (self.temperature**2 * divergence - output.total) / max(batch.size, 1)
 

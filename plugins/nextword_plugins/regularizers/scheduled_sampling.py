@@ -20,6 +20,8 @@ DEFAULT_K = {"linear": 1.0, "exponential": 0.9999, "inverse_sigmoid": 1000.0}
 class ScheduledSampling(Regularizer):
     """Feeds the model its own predictions, more often as training goes on (Bengio et al., 2015)."""
 
+    changes_inputs = True
+
     panels = ("gold_probability",)
 
     def __init__(

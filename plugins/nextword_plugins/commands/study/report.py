@@ -21,7 +21,6 @@ from nextword_plugins.commands.study import outputs
 from nextword_plugins.commands.study.design import MAX_AMOUNT, references
 from nextword_plugins.commands.study.steps import Study, describe
 
-
 OF_RUNNING_TEXT = {"perplexity", "pseudo_log_likelihood"}  # causal and masked arms can share a study, for its probes
 
 

@@ -11,20 +11,23 @@ from typing import Any, cast
 
 from torch import nn
 
-from nextword import Adapter, Batch, LanguageModel, Model, TextData, load, registry
+from nextword import Adapter, Batch, LanguageModel, Model, TextData, UserError, registry
 from nextword.config.options import options_of, without
 from nextword.diagnostics import inform, warn
 from nextword.errors import require, require_positive
 from nextword.runs import checkpoint, folder
 from nextword.runs.idle import TRAINING_LOOP, defaults_of
 from nextword.runs.importing import locate
+from nextword.runs.jobs import job
 from nextword.runs.model import blank
 from nextword.runs.request import gather
 from nextword.types import Config
-from nextword_plugins.mixing import fit_weights, other_losses, require_usable
+from nextword_plugins.mixing import fit_weights, has_same_splits, load_causal, other_losses, require_same_ids
 from nextword_plugins.models.ensemble.parts import Member, Mixture, SideBySide
 from nextword_plugins.models.ensemble.training import Members
 
+DEFAULT_CONFIG = "pointer"
+DEFAULT_COPIES = 3
 SEED_STEP = 1000  # between the members' seeds, so that the ensembles of the seeds 1 and 2 share no member
 BATCHING = ("batch_size", "segment", "shift")  # the options of the data in which members may differ
 Setting = int | float | bool | str | list[Any] | dict[str, Any] | None
@@ -41,7 +44,7 @@ class Ensemble(LanguageModel):
     def __init__(
         self,
         configs: list[str] | None = None,
-        copies: int = 1,
+        copies: int | None = None,
         settings: dict[str, Setting] | None = None,
         jobs: int = 1,
         runs: list[str] | None = None,
@@ -49,8 +52,10 @@ class Ensemble(LanguageModel):
     ) -> None:
         """
         Args:
-            configs: The members to train, as names of configs or files. They read the ensemble's text.
-            copies: How many members each config gives, each with another seed.
+            configs: The members to train, as names of configs or files. By default pointer, unless
+                `runs` are given.
+            copies: How many members each config gives, each with another seed. By default 3 of a lone config,
+                and otherwise 1.
             settings: Options of `fit` for every member that is trained, as in "{model.width: 300, tokens: 2M}".
             jobs: How many members are trained at a time, each with its share of the cores or with a GPU in turn.
             runs: Members that are trained already, as run folders or checkpoints. Append one with `+=RUN`.
@@ -58,8 +63,8 @@ class Ensemble(LanguageModel):
         """
         super().__init__(SideBySide, adapters=adapters)  # type: ignore[arg-type]
         require_positive(copies=copies, jobs=jobs)
-        self.configs = configs or []
-        self.copies = copies
+        self.configs = configs or ([] if runs else [DEFAULT_CONFIG])
+        self.copies = copies or (DEFAULT_COPIES if len(self.configs) == 1 and not runs else 1)
         self.settings = settings or {}
         self.jobs = jobs
         self.runs = runs or []
@@ -95,14 +100,18 @@ class Ensemble(LanguageModel):
         """Take the vocabulary, and check the runs that are given. The members join in `setup`."""
         count = len(self.runs) + len(self.configs) * self.copies
         require(count > 1, "An ensemble needs two members or more: give --model.copies, or --model.runs+=RUN.")
-        self.trained = [load(name) for name in self.runs]
+        self.trained = [load_causal(name, "member") for name in self.runs]
         if not (self.configs or any(data.learn_options.values())) and data.kind == self.trained[0].task.tokenizer.kind:
             data.tokenizer = self.trained[0].task.tokenizer  # so that its settings need not be typed again
         self.build(data.tokenizer)
         for name, model in zip(self.runs, self.trained, strict=True):
-            require_usable(name, model, self, data)
+            require_same_ids(name, model, self)
             by_sentence = model.context == "sentence" and data.context != "sentence"
             require(not by_sentence, f"{name} reads each line by itself, so give the ensemble --data.context sentence.")
+            require(
+                has_same_splits(model, data) is not False,
+                f"{name} was validated on another text than the ensemble's. Give the ensemble its --data.path.",
+            )
 
     def build_modules(self) -> None:
         require(len(self.tokenizer) <= 1 << 24, "An ensemble keeps ids in float32, which holds 16,777,216 of them.")
@@ -156,14 +165,16 @@ class Ensemble(LanguageModel):
             seed = (own["seed_everything"] + SEED_STEP * index) % 2**32
             options = options_of({"config": config, "seed_everything": seed} | shared | self.settings)
             arguments[self.run_folder / "members" / str(index + 1)] = list(map(str, options))
+        for path in list(arguments)[: len(self.configs)]:
+            _check_options(path.name, arguments[path])
         try:
             Members(min(self.jobs, len(arguments))).train(arguments)
         except (SystemExit, KeyboardInterrupt):
             warn(f"Stopped. Resume with: {shlex.join(['nextword', 'fit', '--ckpt_path', str(self.run_folder)])}")
             raise
-        models = [load(path) for path in arguments]
+        models = [load_causal(str(path), "member") for path in arguments]
         for path, model in zip(arguments, models, strict=True):
-            require_usable(str(path), model, self, self.data)
+            require_same_ids(str(path), model, self)
         return models
 
     def configure_optimizers(self) -> None:
@@ -191,6 +202,18 @@ class Ensemble(LanguageModel):
         self.meter.tokens = sum(saved.training_tokens or 0 for saved in costs)
         self.meter.seconds += sum(saved.training_seconds for saved in costs)
         self.meter.flops_per_token = sum(saved.training_flops or 0 for saved in costs) / (self.meter.tokens or 1)
+
+
+def _check_options(member: str, arguments: list[str]) -> None:
+    """Find a mistake in a member's options before any member is trained."""
+    options = [option for option in options_of(arguments) if option.name not in registry.fit_options()]
+    try:
+        with job("fit", options) as cli:
+            cli.build_trainer()
+            reads_causally = "text" in cli.model.offers or getattr(cli.model, "reads_causally", False)
+            require(reads_causally, "it is no model that predicts the next token of running text.")
+    except UserError as error:
+        raise UserError(f"The member {member} cannot be trained: {error}") from None
 
 
 def _require_same_text(config: str, text: Config) -> None:

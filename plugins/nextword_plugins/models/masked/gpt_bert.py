@@ -48,7 +48,7 @@ class GPTBERT(MaskedLM):
         super().__init__(backbone, masking, mask_rate, **kwargs)
         require_positive(span=span)
         for name, share in ("first_mask_rate", first_mask_rate), ("causal_share", causal_share):
-            require(0 < share < 1, f"{name} must be between 0 and 1, not {share}.")
+            require(0 <= share <= 1, f"{name} must be from 0 to 1, not {share}.")
         self.first_mask_rate = first_mask_rate
         self.span = span
         self.causal_share = causal_share
@@ -75,7 +75,7 @@ class GPTBERT(MaskedLM):
         if not (self.training and self.fitting):
             task = LanguageModel if self.masking == "causal" else MaskedLM
             return task.predict(self, batch, state, weights)
-        words = batch.mask & (batch.targets != self.tokenizer.eos)  # [B,T]
+        words = self.words_of(batch)  # [B,T]
         mask = self.backbone.markers.mask
         inputs, chosen = objective.corrupted(
             batch, words, self.current_mask_rate(), mask, len(self.tokenizer), self.span
@@ -87,7 +87,7 @@ class GPTBERT(MaskedLM):
         places = torch.arange(ids.size(1), device=ids.device)
         visible = torch.where(is_causal[..., None], places[:, None] >= places, real[:, None])  # [B,S,S]
         hidden: Tensor = self.using(weights, self.backbone.layer_outputs, ids, visible[:, None])[-1]
-        return self.scored(hidden, replace(batch, mask=torch.where(is_causal, batch.mask, chosen)))
+        return self.scored(hidden, replace(batch, mask=batch.mask & (is_causal | chosen)))
 
     # From left to right, it is a language model like any other.
 

@@ -47,8 +47,10 @@ class MaskedTask(MaskedModel):
         self.offers = ("lexicon", "text") if is_causal else ("lexicon",)
 
     def check_compatible(self, plugin: Regularizer | Probe) -> None:
-        changes_inputs = isinstance(plugin, Regularizer) and type(plugin).prepare is not Regularizer.prepare
-        require(not changes_inputs, f"{type(plugin).__name__} changes the inputs of a model that reads left to right.")
+        changes_inputs = getattr(plugin, "changes_inputs", False)  # `words_of` refuses those that do not say so
+        require(
+            not changes_inputs, f"{type(plugin).__name__} changes the inputs, which a masked model makes for itself."
+        )
         super().check_compatible(plugin)
 
     def idle_options(self, command: str) -> dict[str, str]:
@@ -84,6 +86,18 @@ class MaskedTask(MaskedModel):
 
     # Training and testing
 
+    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+        super().on_train_batch_start(batch, batch_idx)
+        self._unprepared = replace(batch, mask=batch.mask.clone())
+
+    def words_of(self, batch: Batch) -> Tensor:
+        """Return which tokens [B,T] are text, and no line ends. A regularizer may have narrowed the batch's mask."""
+        if self.training and self.fitting:
+            unchanged = batch.inputs is self._unprepared.inputs
+            require(unchanged, "A regularizer changes the batch's inputs, which a masked model makes for itself.")
+            batch = self._unprepared
+        return batch.mask & (batch.targets != self.tokenizer.eos)
+
     def corrupted(self, batch: Batch, words: Tensor) -> tuple[Tensor, Tensor]:
         """Choose some of the `words` [B,T] to be predicted. Return the inputs [B,T], and the choice [B,T]."""
         mask = self.backbone.markers.mask
@@ -101,10 +115,10 @@ class MaskedTask(MaskedModel):
 
     def predict(self, batch: Batch, state: State, weights: Weights | None = None) -> Prediction:
         """Predict some of the batch's tokens. The prediction's batch has them as its only targets."""
-        words = batch.mask & (batch.targets != self.tokenizer.eos)  # [B,T]
+        words = self.words_of(batch)  # [B,T]
         inputs, chosen = self.corrupted(batch, words)
         hidden = self.using(weights, self.backbone.last_layer, *self.rows(batch, inputs, words))
-        return self.scored(hidden, replace(batch, mask=chosen))
+        return self.scored(hidden, replace(batch, mask=batch.mask & chosen))
 
     def scored(self, hidden: Tensor, batch: Batch) -> Prediction:
         """Score the targets that count, from the states of the rows with their markers."""
