@@ -6,7 +6,9 @@ model:
     backbone:
       class_path: Stack
       init_args:
-        dropout: 0.15
+        dropout: 0.05
+        input_dropout: 0.1
+        output_dropout: 0.25
         layers:
           - class_path: LSTM
             init_args: {layers: 1}
@@ -20,6 +22,7 @@ model:
     regularizers:
       - class_path: GradientClipping
         init_args: {norm: 1.0}
+      - class_path: SharedAffixes
     optimizer:
       class_path: Muon
       init_args: {lr: 0.008, weight_decay: 0.1, betas: [0.9, 0.999]}

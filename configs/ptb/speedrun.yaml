@@ -6,9 +6,6 @@ model:
     window: 256
     backbone:
       init_args:
-        dropout: 0.05
-        input_dropout: 0.1
-        output_dropout: 0.25
         layers:
           - class_path: LSTM
             init_args: {layers: 1}

@@ -111,7 +111,8 @@ class Pointing(Backbone):
         blocks = enumerate((query / K**0.5).split(BLOCK, 1))
         scores = torch.cat([window_scores(block, keys[:, n * BLOCK :], W) for n, block in blocks], 1)  # [B,T,W]
         tokens = ids.unfold(1, W, 1)  # [B,T,W], oldest first; −1 is before the text's start
-        scores = scores + (self.by_distance[self.buckets] + self.fading) + (tokens < 0) * -1e4
+        scores = scores + (self.by_distance[self.buckets] + self.fading)
+        scores = scores + ((ids < 0) * -1e4).unfold(1, W, 1)
         sentinel = (h * self.sentinel).sum(2, keepdim=True) + SENTINEL_BIAS
         log_a = log_softmax(torch.cat([sentinel, scores], 2))
         hidden = torch.cat([output.hidden, log_a[..., :1], log_a[..., 1:].exp(), tokens.clamp(min=0)], 2)

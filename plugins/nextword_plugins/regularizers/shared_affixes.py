@@ -9,6 +9,7 @@ added straight to the embedding. The model has no more parameters than before, a
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import torch
@@ -68,6 +69,12 @@ def shared_affixes(words: Sequence[str]) -> tuple[list[dict[int, float]], list[d
     return by_word, by_affix
 
 
+def widest_tables(task: LanguageModel) -> list[Any]:
+    """Return the embedding's tables in the order of the ids, without any narrower ones for the rare words."""
+    tables = list(task.embeddings().values())
+    return list(takewhile(lambda table: table.size(1) == tables[0].size(1), tables))
+
+
 class SharedAffixes(Regularizer):
     """Lets words that begin or end alike learn from each other, which helps rare ones (Botha & Blunsom, 2014)."""
 
@@ -83,21 +90,20 @@ class SharedAffixes(Regularizer):
 
     def check(self, task: LanguageModel) -> None:
         super().check(task)
-        tables = task.embeddings().values()
         require(
-            sum(map(len, tables)) == len(task.tokenizer) and len({table.size(1) for table in tables}) == 1,
-            "SharedAffixes needs a trained embedding with one vector for each token, all equally wide.",
+            sum(map(len, task.embeddings().values())) == len(task.tokenizer),
+            "SharedAffixes needs a trained embedding with one vector for each token.",
         )
 
     def on_train_start(self, trainer: Trainer, task: LanguageModel) -> None:
-        words = [task.tokenizer.readable(token).strip() for token in task.tokenizer.tokens]
-        by_word, by_affix = shared_affixes(words)
+        tables = widest_tables(task)
+        tokens = task.tokenizer.tokens[: sum(map(len, tables))]
+        by_word, by_affix = shared_affixes([task.tokenizer.readable(token).strip() for token in tokens])
         if not by_affix:  # as among characters
             return
         self.by_word = Sparse.of(by_word, task.device)
         self.by_affix = Sparse.of(by_affix, task.device)
-        table = next(iter(task.embeddings().values()))
-        self.change = torch.zeros(len(by_affix), table.size(1), dtype=table.dtype, device=task.device)  # of A
+        self.change = torch.zeros(len(by_affix), tables[0].size(1), dtype=tables[0].dtype, device=task.device)  # of A
         self.adam = torch.optim.Adam([self.change], fused=task.device.type in ("cpu", "cuda"))
         if self.saved:
             self.adam.load_state_dict(self.saved)
@@ -106,9 +112,11 @@ class SharedAffixes(Regularizer):
     def on_before_optimizer_step(self, trainer: Trainer, task: LanguageModel, optimizer: object) -> None:
         if self.adam is None:
             return
-        tables: list[Any] = list(task.embeddings().values())  # in the order of the ids
+        tables = widest_tables(task)
         gradient = torch.cat([whole(table.grad) for table in tables])  # [V,D]
-        self.change.grad = self.by_affix.times(gradient).nan_to_num_(0, 0, 0)  # float16 overflows now and then
+        self.change.grad = self.by_affix.times(gradient)
+        if trainer.precision == "16-mixed":  # which overflows now and then
+            self.change.grad.nan_to_num_(0, 0, 0)
         self.change.zero_()
         self.adam.param_groups[0]["lr"] = self.lr * task.schedule.share(trainer)
         self.adam.step()

@@ -66,6 +66,13 @@ class GPTBERT(MaskedLM):
 
     # Training
 
+    def on_train_start(self) -> None:
+        """Add to the FLOPs the targets that training predicts beyond those of a validation, where they were counted."""
+        if self.meter.flops_per_token:
+            mean_rate = (self.first_mask_rate + self.mask_rate) / 2
+            predicted = self.causal_share + (1 - self.causal_share) * mean_rate
+            self.meter.flops_per_token += 6 * self.width * len(self.tokenizer) * (predicted - self.mask_rate)
+
     def current_mask_rate(self) -> float:
         steps = self.schedule.span(self.trainer)
         done = min(1, self.global_step / steps) if steps > 0 else 1
