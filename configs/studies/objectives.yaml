@@ -20,5 +20,4 @@ arms:
       - &agreement {name: Marvin-Linzen, probe: MinimalPairs, probe.path: $DATA/marvin-linzen, probe.limit: 100}
       - {<<: *blimp, name: BLiMP-causally, model.masking: causal}
       - {<<: *agreement, name: Marvin-Linzen-causally, model.masking: causal}
-seeds: [1, 2]
 probes: [*blimp, *agreement]
