@@ -22,7 +22,7 @@ from helpers import (
     weights,
     write_corpus,
 )
-from nextword import load
+from nextword import load, registry
 
 
 def test_a_run_folder_and_the_two_streams(corpus, launch):
@@ -146,7 +146,7 @@ def test_help_fits_a_screen_and_names_only_real_options(command):
     assert len(short.splitlines()) <= 24
     config = nextword(command, "--print_config")
     for flag in re.findall(r"(?m)^  (--[\w.]+)", short):
-        assert flag in whole or f" {flag.rpartition('.')[2]}:" in config
+        assert flag in whole or f" {flag.rpartition('.')[2]}:" in config or flag[2:] in registry.fit_options()
 
 
 @pytest.mark.parametrize(

@@ -93,6 +93,14 @@ def test_it_scores_and_generates_from_the_mixture(ensemble, members):
     assert model.generate("the", max_tokens=4, beams=3).startswith("the")
 
 
+def test_its_vectors_are_its_neural_members_side_by_side(ensemble, members):
+    for layer in 0, -1:
+        joined, *alone = (
+            library.load(run).embed("the owl sees", layer=layer)["vectors"] for run in [ensemble, *members[:2]]
+        )
+        torch.testing.assert_close(torch.tensor(joined), torch.cat([*map(torch.tensor, alone)], 1))
+
+
 def test_adapters_apply_to_it(ensemble):
     plain = measure(ensemble)["nll"]
     cache = ["--model.adapters+=NeuralCache", "--model.adapters.window=5"]

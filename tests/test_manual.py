@@ -8,6 +8,7 @@ import shlex
 import subprocess
 from importlib import import_module
 from importlib.util import find_spec
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
@@ -108,7 +109,7 @@ def test_every_released_call_still_binds():
     today = signatures(lambda cls: [(name, None) for name in dir(cls)])  # a method may move to a base class
     for name, *released in map(str.split, (ROOT / "tests/api.txt").read_text().splitlines()):
         assert name in today
-        named = [parameter for parameter in released if parameter[0] != "*"]
+        named = list(takewhile(lambda parameter: parameter[0] != "*", released))
         kept, added = today[name][: len(named)], today[name][len(named) :]
         assert all(now in (then, then + "=") for then, now in zip(named, kept, strict=True)), name
         assert all(parameter[0] == "*" or parameter[-1] == "=" for parameter in added), name

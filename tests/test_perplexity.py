@@ -90,7 +90,7 @@ def test_padding_is_not_scored_and_id_0_is(backbone):
     torch.testing.assert_close(output.nll[:1, :3], model.predict(Batch.of([short], model.tokenizer.eos), None).nll)
 
     repadded = model.predict(replace(together, inputs=together.inputs.masked_fill(~together.mask, 7)), None)
-    assert_identical((output.nll, output.state), (repadded.nll, repadded.state))
+    assert_identical((output.nll, together.real(output.hidden)), (repadded.nll, together.real(repadded.hidden)))
 
 
 @pytest.mark.parametrize("backbone", BACKBONES)

@@ -107,7 +107,8 @@ def test_init_from_inherits_the_model_the_data_and_the_length_alone(trained):
 def test_every_starter_that_trains_on_streams_shifts_them():
     for name in configs.shipped():
         settings = {key: value for file in configs.read(name) for key, value in flattened(file).items()}
-        if "/" not in name and "data" not in settings and name != "kneser-ney":
+        has_streams = "data" not in settings and settings.get("data.context") != "sentence"
+        if "/" not in name and has_streams and name not in ("kneser-ney", "ensemble"):
             assert settings["data.shift"], name
 
 

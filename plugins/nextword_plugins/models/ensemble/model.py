@@ -118,7 +118,7 @@ class Ensemble(LanguageModel):
         plans = self.inventory.get("members", [])
         tasks = [cast(LanguageModel, blank(plan | self._vocabulary())) for plan in plans]
         self.members = nn.ModuleList(tasks)
-        members = [Member.of(task, plan["segment"]) for task, plan in zip(tasks, plans, strict=True)]
+        members = [Member(task, plan["segment"]) for task, plan in zip(tasks, plans, strict=True)]
         self.backbone = SideBySide(members)
         self.lexicon = Mixture(members, len(self.tokenizer))
         self.width = sum(task.width for task in tasks)

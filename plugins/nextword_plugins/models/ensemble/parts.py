@@ -10,24 +10,23 @@ from nextword import Backbone, LanguageModel, Lexicon, Output, State
 from nextword.decoding import Cursor
 from nextword.types import Record
 from nextword_plugins.mixing import mixed_log_probs
+from nextword_plugins.models.ngrams import NgramLexicon
 
 
 class Member(NamedTuple):
-    """A model of an ensemble, with the form of its vectors."""
+    """A model of an ensemble, and the segment that it was trained with."""
 
     task: LanguageModel
     segment: int
-    embedding_width: int
-    hidden_width: int
-    has_ids: bool  # whether its vectors are ids, as an n-gram model's are
 
-    @classmethod
-    def of(cls, task: LanguageModel, segment: int) -> "Member":
-        tokens = torch.tensor([[task.tokenizer.bos]], device=task.device)
-        with torch.no_grad():
-            embedding = task.lexicon.embed(tokens)
-            hidden = task.eval().step(tokens).hidden
-        return cls(task, segment, embedding.size(2), hidden.size(2), not hidden.is_floating_point())
+    @property
+    def hidden_width(self) -> int:
+        return self.task.backbone.output_width or self.task.width
+
+    @property
+    def has_ids(self) -> bool:
+        """Whether its vectors are ids, as an n-gram model's are."""
+        return isinstance(self.task.lexicon, NgramLexicon)
 
 
 class SideBySide(Backbone):
@@ -73,11 +72,16 @@ class Mixture(Lexicon):
         super().__init__()
         self.members = members
         self.size = size
+        self.hidden_width = sum(member.hidden_width for member in members)
+        self.embedding_width = sum(member.task.width for member in members if not member.has_ids)
         self.register_buffer("weights", torch.ones(len(members)) / len(members))
 
     def embed(self, tokens: Tensor) -> Tensor:
-        embeddings = [member.task.lexicon.embed(tokens) for member in self.members]
-        return torch.cat([each.to(self.weights.dtype) for each in [*embeddings, tokens[..., None]]], -1)
+        lexicons = [member.task.lexicon for member in self.members if not member.has_ids]
+        columns = [lexicon.representation(lexicon.embed(tokens)) for lexicon in lexicons]
+        # `representation` tells an embedding from a hidden state by its width, so the two must differ.
+        columns += [tokens[..., None]] * (2 if self.embedding_width + 1 == self.hidden_width else 1)
+        return torch.cat([each.to(self.weights.dtype) for each in columns], -1)
 
     def log_probs(self, hidden: Tensor) -> Tensor:
         total = None  # summed as they come, so that only two distributions are held at a time
@@ -97,11 +101,10 @@ class Mixture(Lexicon):
         return torch.cat(present, 1) if present else None
 
     def representation(self, vectors: Tensor) -> Tensor:
-        widths = [member.embedding_width for member in self.members]
-        if vectors.size(-1) != sum(widths) + 1:
-            widths = [member.hidden_width for member in self.members]
-        parts = zip(self.members, vectors[..., : sum(widths)].split(widths, -1), strict=True)
-        return torch.cat([member.task.lexicon.representation(own) for member, own in parts if not member.has_ids], -1)
+        if vectors.size(-1) != self.hidden_width:
+            return vectors[..., : self.embedding_width]
+        parts = self._by_member(vectors)
+        return torch.cat([lexicon.representation(own) for lexicon, own in parts if own.is_floating_point()], -1)
 
     def _by_member(self, hidden: Tensor) -> list[tuple[Lexicon, Tensor]]:
         """Return each member's lexicon, with its own columns of `hidden`."""
