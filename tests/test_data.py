@@ -60,7 +60,8 @@ VARIANTS = {
 @pytest.mark.parametrize("tokenizer", ["word", "byte"])
 @pytest.mark.parametrize("name", VARIANTS)
 def test_a_file_as_people_save_it_gives_the_clean_files_result(name, tokenizer):
-    assert loaded(name, VARIANTS[name], tokenizer=tokenizer) == loaded("clean.txt", TEXT.encode(), tokenizer=tokenizer)
+    options = {"tokenizer": tokenizer, "end_documents": False}
+    assert loaded(name, VARIANTS[name], **options) == loaded("clean.txt", TEXT.encode(), **options)
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ from nextword.data.records import Table
 from nextword.data.tokenizers import Word
 from nextword.data.vectors import read_vectors
 from nextword.scoring import Line
-from nextword_plugins.models import arpa
+from nextword_plugins.models.arpa.parsing import entries
 from nextword_plugins.probes.pairs import read_pairs
 from nextword_plugins.probes.similarity import read_ratings
 from nextword_plugins.probes.trees import parse_trees
@@ -85,7 +85,11 @@ READERS = {
     "parallel": ("train.de", "das café\nist zu\n", parallel),
     "labelled pairs": ("a.csv", "premise,hypothesis,label\nthe café,a café,yes\nit is,is it,no\n", examples(PairData)),
     "vectors": ("a.vec", "2 2\ncafé 0.5 1\ntea -1 2\n", vectors),
-    "ARPA": ("a.arpa", ARPA, lambda path, encoding: [*arpa.entries(path, encoding)]),
+    "ARPA": (
+        "a.arpa",
+        ARPA,
+        lambda path, encoding: [(each.words.to_pylist(), each.values.tolist()) for each in entries(path, encoding)],
+    ),
     "YAML": (
         "a.yaml",
         "data:\n  init_args: {column: café, segment: 9}\nprobes:\n  - Geometry\n",

@@ -14,13 +14,15 @@ from hypothesis import strategies as st
 from helpers import measure, mentions, nextword, plugin, refusal, sentences, shared, slow, trainer, write_corpus
 from nextword import Batch, Model, TextData, load
 from nextword.data.tokenizers import Word
-from nextword_plugins.models.kneser_ney import estimate
+from nextword_plugins.models.counting.problem import Problem
+from nextword_plugins.models.counting.reference import estimate
 
 
 def kneser_ney(text, order):
     model = plugin("KneserNey")(order)
     model.build(Word.learn(lambda: [text], None, 1))
-    estimate(model.lexicon, torch.tensor(model.tokenizer.encode(text)).long())
+    problem = Problem(model.tokenizer.encode(text), len(model.tokenizer), model.lexicon.line_ends, [0] * order)
+    estimate(problem, model.lexicon.tables)
     return model.eval()
 
 

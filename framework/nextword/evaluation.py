@@ -59,6 +59,7 @@ class Perplexity(Evaluation):
     def __init__(self, task: LanguageModel, data: TextData, split: str, adapters: Sequence[Adapter]) -> None:
         source = data.source(split)
         self.text = data.split(split)
+        self.breakdown = partial(data.breakdown, split)
         self.rules: Record = {"unknown_words": "spelt"}
         self.words = 0
         if not task.fitting:  # these read the text again
@@ -82,7 +83,7 @@ class Perplexity(Evaluation):
         lines = torch.vstack([totals.pop("lines").cpu().view(2, -1), torch.from_numpy(self.likelihood.spelling)])
         if self.words:
             totals["perplexity_per_word"] = 2 ** (totals["bits_per_byte"] * self.text.bytes / self.words)
-        numbers = {name: value.item() for name, value in totals.items()}
+        numbers = {name: value.item() for name, value in totals.items()} | self.breakdown(lines.numpy())
         protocol = self.split_pass.task.backbone.protocol() | self.rules | {"adapters": self.calibrations}
         return Results(numbers, protocol=protocol, lines=lines)
 

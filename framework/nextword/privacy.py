@@ -31,7 +31,8 @@ def map_texts(value: Any, change: Callable[[str], str]) -> Any:
 def with_folders(value: Any, original: Any) -> Any:
     """Undo `names_only`, wherever `original` has a path of the same name in the same place."""
     if isinstance(value, dict) and isinstance(original, dict):
-        return {key: with_folders(item, original.get(key)) for key, item in value.items()}
+        keys = {names_only(key): key for key in original}
+        return {keys.get(key, key): with_folders(item, original.get(keys.get(key))) for key, item in value.items()}
     if isinstance(value, list) and isinstance(original, list) and len(value) == len(original):
         return list(map(with_folders, value, original))
     return original if isinstance(value, str) and value == names_only(original) else value

@@ -18,6 +18,7 @@ from nextword.errors import UserError, suggest
 GROUP = "nextword.plugins"
 DEFAULTS = "nextword.defaults"
 FIT_OPTIONS = "nextword.fit_options"
+FORMATS = "nextword.formats"
 # Every package but these is a third party's.
 HOME = {"nextword", "nextword_plugins", "torch", "lightning", *sys.stdlib_module_names}
 
@@ -49,7 +50,7 @@ def load(name: str) -> type:
     return load_entry(entries[0])
 
 
-def default(role: str) -> type:
+def default(role: str) -> Any:
     """Return the plugin that is used for a role, such as "lexicon", when the user names none."""
     return entry_points(group=DEFAULTS)[role].load()
 

@@ -1,4 +1,4 @@
-"""Writes tables for a terminal, Markdown, LaTeX and spreadsheets. Users' text is never read as markup or a formula."""
+"""Writes tables for a terminal, Markdown and spreadsheets. Users' text is never read as markup or a formula."""
 
 import csv
 import re
@@ -15,11 +15,6 @@ from nextword.errors import printable
 Rows = Sequence[Mapping[str, object]]  # all with the same keys, which are the header
 FORMULA = re.compile(r"\s*(=.|[-+@].*[(|!])")  # what a spreadsheet would compute; "-" and "@-@" are only words
 NUMBER_OR_EMPTY = re.compile(r"$|[-+]?\d")
-LATEX_ESCAPES = str.maketrans(
-    {sign: f"\\{sign}" for sign in "&%$#_{}"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"±": r"$\pm$", "<": "$<$", ">": "$>$", "|": "$|$"}
-)
 
 
 def cell(value: object) -> str:
@@ -68,24 +63,6 @@ def markdown(rows: Rows, out: IO[str]) -> None:
     body = (map(escaped, row.values()) for row in rows)
     for cells in header, alignments, *body:
         print("|", " | ".join(cells), "|", file=out)
-
-
-def latex(rows: Rows, out: IO[str]) -> None:
-    """Write a LaTeX tabular that needs no package."""
-    alignments = "".join("r" if is_numeric else "l" for is_numeric in numeric(rows))
-    header = _latex_row(rows[0])
-    body = (_latex_row(row.values()) for row in rows)
-    lines = [rf"\begin{{tabular}}{{{alignments}}}", r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}"]
-    print(*lines, sep="\n", file=out)
-
-
-def _latex_row(values: Iterable[object]) -> str:
-    cells = []
-    for value in values:
-        text = " ".join(cell(value).split()).translate(LATEX_ESCAPES)
-        text = re.sub(r"^[\[*]", r"{\g<0>}", text)  # the \\ before it would take [ or * as an argument
-        cells.append(re.sub(r"(?<![\w-])-(?=\d)", "$-$", text))  # a minus sign
-    return " & ".join(cells) + r" \\"
 
 
 def escaped(value: object) -> str:

@@ -163,7 +163,8 @@ class Task(LightningModule):
         """Settle the data's automatic options for this model, and return them for the run's config."""
         if not isinstance(data, TextData):
             return {}
-        return {"tokenizer": data.choose_tokenizer(*self.default_tokenizers), "context": data.context}
+        tokenizer = data.choose_tokenizer(*self.default_tokenizers)
+        return {"tokenizer": tokenizer, "context": data.context, "end_documents": data.choose_ends()}
 
     def attach(self, data: Data) -> None:
         """Build the model if it is new, and make `data` use the model's tokenizer."""

@@ -75,6 +75,7 @@ def _budget(options: list[Option], seconds: float, began: float) -> int:
     timer = Timer(min(TRIAL_SHARE * seconds, LONGEST_TRIAL))
     with tempfile.TemporaryDirectory() as folder, _quietly():
         trial: dict[str, object] = {"run_dir": folder, "trainer.max_epochs": 10**6, "save_at_tokens": []}
+        trial["save_at_words"] = []
         trial |= {"wandb": "disabled", "trainer.logger": False, "trainer.enable_progress_bar": False}
         started = time.monotonic()
         _train(options + options_of(trial), timer)

@@ -21,6 +21,7 @@ KINDS = {
     "LanguageModel": "model",
     "Supervised": "task",
     "ExampleData": "data",
+    "TextData": "corpus",
     "Tokenizer": "tokenizer",
     "Exporter": "exporter",
     "Importer": "importer",

@@ -88,6 +88,7 @@ class Segment(NamedTuple):
     group: Group
     offset: int
     length: int
+    epoch: int = 0
 
     @property
     def size(self) -> int:
@@ -181,7 +182,7 @@ class Batches(Plan):
         for group in groups:
             offset = 0
             for length in self.cut(int(group.lengths.max()), self.segment, epoch):
-                segments.append(Segment(group, offset, length))
+                segments.append(Segment(group, offset, length, epoch))
                 offset += length
         return segments
 
@@ -192,6 +193,10 @@ class Batches(Plan):
         shift = np.random.default_rng([self.seed or 0, epoch]).integers(len(self.split))
         return [Group(starts + shift, lengths) for starts, lengths in self.groups]
 
+    def locate(self, places: np.ndarray, epoch: int) -> np.ndarray:
+        """Return the index in the split of the token at each place of this epoch's text."""
+        return places
+
     def load(self, segment: Segment) -> Batch:
         split = self.split
         starts = segment.group.starts[self.rank :: self.processes]  # [B]
@@ -200,16 +205,17 @@ class Batches(Plan):
             starts = lengths = np.zeros(1, np.int64)
         time = segment.offset + np.arange(segment.length)  # [T]
         mask = time < lengths[:, None]  # [B,T]
-        positions = np.where(mask, (starts[:, None] + time) % len(split), 0)  # [B,T]
-        inputs = np.where(positions > 0, split.tokens[positions - 1], split.eos)  # [B,T]
+        places = np.where(mask, (starts[:, None] + time) % len(split), 0)  # [B,T]
+        positions = self.locate(places, segment.epoch)
+        inputs = np.where(places > 0, split.tokens[self.locate(places - 1, segment.epoch)], split.eos)  # [B,T]
         fresh = segment.offset == 0
         if fresh:
             # A row that begins a line has <bos> as its first input. So has one that begins a document, however the
             # previous document ends.
             inputs[inputs[:, 0] == split.eos, 0] = split.bos
             if split.documents is not None:
-                document = split.documents.searchsorted(starts, "right") - 1
-                inputs[split.documents[document] == starts, 0] = split.bos
+                document = split.documents.searchsorted(positions[:, 0], "right") - 1
+                inputs[split.documents[document] == positions[:, 0], 0] = split.bos
         return Batch(
             inputs=torch.from_numpy(inputs).long(),
             targets=torch.tensor(split.tokens[positions], dtype=torch.long),

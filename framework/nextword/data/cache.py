@@ -16,23 +16,26 @@ from platformdirs import user_cache_path
 from tqdm import tqdm
 
 from nextword.data import overlap
-from nextword.data.source import Opening, Source
+from nextword.data.source import Opening, Source, gathered
+from nextword.data.text import BLOCK
+from nextword.data.threads import batched, in_parallel
 from nextword.data.tokenizers import Tokenizer, require_complete_settings
 from nextword.errors import UserError, require
-from nextword.files import sync
+from nextword.files import replacing, sync
 from nextword.registry import is_third_party, source_digest
 
-VERSION = 3  # raise this when the same text and settings would give other files
+VERSION = 4  # raise this when the same text and settings would give other files
 
 
 def cache_root() -> Path:
     return Path(os.environ.get("NEXTWORD_CACHE") or user_cache_path("nextword"))
 
 
-def cached(kind: str, key: object, fill: Callable[[Path], None]) -> Path:
+def cached(kind: str, key: object, fill: Callable[[Path], None], resumes: bool = False) -> Path:
     """Return the cache folder for `key`, calling `fill(folder)` first if it does not exist.
 
-    Only one process fills it, and it appears complete or not at all. Only its owner can read it.
+    Only one process fills it, and it appears complete or not at all. Only its owner can read it. If `fill`
+    `resumes`, it is given what a killed or interrupted call has left.
     """
     key_hash = hashlib.sha256(json.dumps([VERSION, key]).encode()).hexdigest()
     folder = cache_root() / kind / key_hash[:24]
@@ -46,20 +49,22 @@ def cached(kind: str, key: object, fill: Callable[[Path], None]) -> Path:
         if folder.exists():  # another process filled it while this one waited
             return folder
         partial = folder.with_suffix(".partial")
-        shutil.rmtree(partial, ignore_errors=True)
-        partial.mkdir(0o700)
+        if not resumes:
+            shutil.rmtree(partial, ignore_errors=True)
+        partial.mkdir(0o700, exist_ok=True)
         try:
             fill(partial)
             for path in partial.iterdir():
                 sync(path)
             partial.rename(folder)
-        except OSError as error:
+        except Exception as error:
+            shutil.rmtree(partial, ignore_errors=True)
+            if not isinstance(error, OSError):
+                raise
             raise UserError(
                 f"Cannot write the cache in {cache_root()}: {error.strerror}. "
                 "Make room, or set NEXTWORD_CACHE to another folder."
             ) from None
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
     return folder
 
 
@@ -75,6 +80,7 @@ class Split:
     sketch: np.ndarray = field(default_factory=lambda: overlap.EMPTY)  # see `overlap`
     bos: int | None = None  # by default `eos`
     documents: np.ndarray | None = None  # where each begins, if the text was read as documents
+    eod: int | None = None  # the token that ends each of them, if there is one
 
     def __post_init__(self) -> None:
         if self.bos is None:
@@ -84,8 +90,9 @@ class Split:
         return len(self.tokens)
 
     def line_starts(self) -> np.ndarray:
-        """Return the index of each line's first token."""
-        return np.concatenate([[0], np.flatnonzero(self.tokens[:-1] == self.eos) + 1])
+        """Return the index of each line's first token. A document's end belongs to its last line."""
+        is_end = self.tokens == self.eod
+        return np.flatnonzero(np.concatenate([[True], ((self.tokens == self.eos) | is_end)[:-1] & ~is_end[1:]]))
 
 
 def learn_tokenizer(source: Source, kind: type[Tokenizer], **settings: Any) -> Tokenizer:
@@ -94,7 +101,7 @@ def learn_tokenizer(source: Source, kind: type[Tokenizer], **settings: Any) -> T
         return kind.learn(source.blocks, **settings)
 
     def write_tokenizer(folder: Path) -> None:
-        tokenizer = kind.learn(lambda: _checked_blocks(source, kind, "Counting"), **settings)
+        tokenizer = kind.learn(lambda: gathered(_checked_blocks(source, kind, "Counting")), **settings)
         require_complete_settings(tokenizer, settings.keys() - {"size", "min_count"})
         (folder / "tokenizer.json").write_text(json.dumps([tokenizer.tokens, tokenizer.settings()]))
 
@@ -106,45 +113,74 @@ def learn_tokenizer(source: Source, kind: type[Tokenizer], **settings: Any) -> T
 
 def tokenize(source: Source, tokenizer: Tokenizer) -> Split:
     """Tokenize a text, or load its tokens from the cache."""
-    key = [source.key(), tokenizer.key, *_code_key(type(tokenizer))]
-    folder = cached("tokens", key, lambda folder: _write_tokens(source, tokenizer, folder))
+    key = [source.key(), tokenizer.key, tokenizer.eod, *_code_key(type(tokenizer))]
+    folder = cached("tokens", key, lambda folder: _write_tokens(source, tokenizer, folder), resumes=True)
     return Split(
         tokens=np.memmap(folder / "tokens.int32", np.int32, "r"),
         eos=tokenizer.eos,
         bos=tokenizer.bos,
         sketch=np.fromfile(folder / "sketch.int64", np.int64),
         documents=np.fromfile(folder / "documents.int64", np.int64) if source.documents else None,
+        eod=tokenizer.eod if source.ends else None,
         **json.loads((folder / "text.json").read_text()),
     )
 
 
 def _write_tokens(source: Source, tokenizer: Tokenizer, folder: Path) -> None:
+    """Tokenize a batch of blocks at a time into a part of its own, unless a stopped command has left that part."""
     text_hash = hashlib.sha256()
-    token_count = byte_count = character_count = 0
-    hashes = []  # of passages
-    document_starts = set()
-    with open(folder / "tokens.int32", "wb") as file:
-        for block in _checked_blocks(source, type(tokenizer), "Tokenizing"):
-            if isinstance(block, Opening):
-                document_starts.add(token_count)
-            begins_text = not token_count or isinstance(block, Opening)
-            tokens = (tokenizer if begins_text else tokenizer.continuing()).encode(block)
-            file.write(tokens.tobytes())
-            hashes.append(overlap.of_tokens(tokens, len(block), tokenizer.eos, tokenizer.unk))
-            if len(hashes) > overlap.SKETCH or len(hashes[-1]) > overlap.SKETCH:  # merging each record's would be slow
-                hashes = [overlap.sketch(*hashes)]
+    sizes = {"bytes": 0, "characters": 0}
+
+    def read() -> Iterator[str]:
+        for index, block in enumerate(_checked_blocks(source, type(tokenizer), "Tokenizing")):
             utf8 = block.encode(errors="surrogateescape")
             text_hash.update(utf8)
-            token_count += len(tokens)
-            byte_count += len(utf8)
-            character_count += len(block)
-    require(token_count, f"{source} holds no text.")
-    if source.documents:
-        document_starts.discard(token_count)  # a last document without tokens
-        np.array(sorted(document_starts), np.int64).tofile(folder / "documents.int64")
-    text_info = {"bytes": byte_count, "characters": character_count, "fingerprint": text_hash.hexdigest()[:16]}
-    (folder / "text.json").write_text(json.dumps(text_info))
-    (folder / "sketch.int64").write_bytes(overlap.sketch(*hashes).tobytes())
+            sizes["bytes"] += len(utf8)
+            sizes["characters"] += len(block)
+            yield block if index or isinstance(block, Opening) else Opening(block)
+
+    def write_part(numbered: tuple[int, list[str]]) -> Path:
+        number, blocks = numbered
+        part = folder / f"{number}.npz"
+        if not part.exists():
+            ids = source.encode(blocks, tokenizer)
+            starts = np.cumsum([0, *map(len, ids[:-1])])[[isinstance(block, Opening) for block in blocks]]
+            tokens = np.concatenate(ids)
+            sketch = overlap.sketch(overlap.of_tokens(tokens, sum(map(len, blocks)), tokenizer.eos, tokenizer.unk))
+            with replacing(part) as file:
+                np.savez(file, tokens=tokens, starts=starts, sketch=sketch)
+        return part
+
+    parts = list(in_parallel(write_part, enumerate(batched(read(), BLOCK // 2)), tokenizer.is_thread_safe))
+    require(sizes["bytes"], f"{source} holds no text.")
+    _join(parts, folder, tokenizer.eod if source.ends and not source.has_ends else None)
+    require((folder / "tokens.int32").stat().st_size, f"{source} holds no text.")
+    (folder / "text.json").write_text(json.dumps(sizes | {"fingerprint": text_hash.hexdigest()[:16]}))
+
+
+def _join(parts: list[Path], folder: Path, eod: int | None) -> None:
+    """Move the parts into one file of tokens, with `eod` after each document."""
+    sketch = overlap.EMPTY
+    documents = []
+    count = 0
+    with open(folder / "tokens.int32", "wb") as file:
+        for path in parts:
+            with np.load(path) as part:
+                tokens = part["tokens"]
+                starts = part["starts"]
+                sketch = overlap.sketch(sketch, part["sketch"])
+            if eod is not None:
+                follows_another = count + starts > 0
+                tokens = np.insert(tokens, starts[follows_another], eod)
+                starts += follows_another.cumsum()
+            documents.append(count + starts)
+            count += len(tokens)
+            file.write(tokens.astype(np.int32, copy=False).data)
+            path.unlink()
+        if eod is not None:
+            file.write(np.int32(eod).tobytes())
+    np.setdiff1d(np.concatenate(documents), [count]).tofile(folder / "documents.int64")  # without the empty ones
+    sketch.tofile(folder / "sketch.int64")
 
 
 def _code_key(kind: type[Tokenizer]) -> list[str]:

@@ -7,15 +7,15 @@ from itertools import chain
 from pathlib import Path
 
 import numpy as np
+from tqdm import tqdm
 
 from nextword.data.cache import cached, with_progress
+from nextword.data.formats import FolderFormat, SplitFiles, find
 from nextword.data.overlap import SHORTEST
 from nextword.data.records import is_table
 from nextword.data.source import UNITS, Part, Source
 from nextword.diagnostics import inform
 from nextword.errors import require
-
-SplitFiles = dict[str, tuple[Path, ...]]  # the files of "train", "valid" and "test"
 
 SPLITS = {  # the split that a word in a file's name stands for
     "train": "train",
@@ -30,7 +30,9 @@ SPLITS = {  # the split that a word in a file's name stands for
 # A split's folder, as in en/train/0000.parquet, or its file, as in data/train-00000-of-00002.parquet.
 NESTED_SPLIT = re.compile(rf"(?P<corpus>(?:[^/]+/)*?)(?P<split>{'|'.join(SPLITS)})(?:/.+|(?:[-_]?\d|\.)[^/]*)")
 NOT_TEXT = ("~", ".bak", ".py", ".sh", ".log", ".yaml", ".ckpt", ".npy")
+ABOUT_A_CORPUS = re.compile(r"(?i)(readme|licen[cs]e)(\.md|\.txt)?|dataset_infos?\.json")  # names beside its shards
 HELD_OUT = 20  # a split that is cut from the training text gets one part in this many
+MOST_HELD_OUT = 5_000_000  # characters, about; 5% of a large corpus would make each validation take hours
 LONG_LINE = 10_000  # characters; a text whose lines are longer on average is split between words
 
 
@@ -101,7 +103,12 @@ def find_files(folder: Path, wanted: Callable[[Path], bool] | None = None) -> Sp
 
 
 def find_corpus(folder: Path, documents: bool) -> SplitFiles:
-    """Like `find_files`, but the splits may also lie in subfolders. `documents` that name no split are training's."""
+    """Like `find_files`, but the splits may also lie in subfolders. Shards that name no split are training's.
+
+    Shards are tables, or any files if they are read as `documents`.
+    """
+    if folder_format := find(FolderFormat, folder):
+        return folder_format.splits(folder)
     has_training_folder = any(path.is_dir() and SPLITS.get(path.name.lower()) == "train" for path in folder.iterdir())
     if not (documents and has_training_folder) and any(map(_split_of, list_files(folder))):
         return find_files(folder)
@@ -116,6 +123,10 @@ def find_corpus(folder: Path, documents: bool) -> SplitFiles:
         else:
             unread.append(path)
     if not files:
+        shards = [path for path in texts if not ABOUT_A_CORPUS.fullmatch(path.name)]
+        if shards and all(map(is_table, shards)):
+            note_unread(folder, sorted({*texts} - {*shards}))
+            return {"train": tuple(shards)}
         return {"train": tuple(texts)} if documents and texts else find_files(folder)
     require(len(corpora) == 1, f"{folder} has splits in {' and '.join(sorted(corpora)[:3])}. Give --data.path one.")
     note_unread(folder, unread)
@@ -125,16 +136,23 @@ def find_corpus(folder: Path, documents: bool) -> SplitFiles:
 def hold_out(source: Source, names: list[str], distinct: bool) -> dict[str, Source]:
     """Cut the splits in `names` from a text, and keep the rest for training. The cache holds only which part is whose.
 
-    With `distinct`, copies go into one split, and documents are drawn from all over. Otherwise the end is held out.
+    With `distinct`, copies go into one split, documents are drawn from all over, and a split's size has a limit.
+    Otherwise the end is held out.
     """
 
     def write_owners(folder: Path) -> None:
-        unit, keys = _units(source, len(names), distinct)
+        unit, keys, characters = _units(source, len(names), distinct)
         require(len(keys) > len(names), f"{source} is too short to split into training and held-out text.")
         # A text that only repeats a few lines has no twentieth that is new.
-        if not distinct or len(np.unique(keys)) < HELD_OUT:
-            keys = np.arange(len(keys))
-        owners = _owners(keys, len(names), scattered=distinct and unit == "document")
+        candidates = _first_appearances(keys)
+        if not distinct or len(candidates) < HELD_OUT:
+            keys = candidates = np.arange(len(keys))
+        size = len(candidates) // HELD_OUT
+        if distinct:
+            size = min(size, MOST_HELD_OUT * len(keys) // max(characters, 1))
+            if unit == "document":
+                np.random.RandomState(0).shuffle(candidates)
+        owners = _owners(keys, candidates, len(names), max(size, 1))
         (folder / unit).write_bytes(owners.tobytes())
 
     (owners,) = cached("splits", [source.key(), names, distinct], write_owners).iterdir()
@@ -143,27 +161,33 @@ def hold_out(source: Source, names: list[str], distinct: bool) -> dict[str, Sour
     }
 
 
-def _units(source: Source, held_out_splits: int, distinct: bool) -> tuple[str, np.ndarray]:
-    """Return the unit between which a text is split, and a number for each one, which is equal for copies.
+def _units(source: Source, held_out_splits: int, distinct: bool) -> tuple[str, np.ndarray, int]:
+    """Return the unit between which a text is split, a number for each that is equal for copies, and the text's length.
 
     The units are documents if there are enough. Otherwise they are lines, or words if those are too few or too long.
     """
     if source.documents or (distinct and is_table(source.paths[0])):
-        documents = (chain([first], rest) for first, rest in source.each_document())
-        keys = np.fromiter((hash(tuple(map(hash, map(_folded, blocks)))) for blocks in documents), np.int64)
+        keys, lengths = np.fromiter(_document_keys(source), (np.int64, 2)).T
         if len(keys) > held_out_splits:
-            return "document", keys
+            return "document", keys, int(lengths.sum())
     characters = sum(map(len, with_progress(source, "Measuring")))
     require(characters, f"{source} holds no text.")
     keys = np.fromiter(_line_keys(source), np.int64)
     if (len(keys) > held_out_splits and characters / len(keys) < LONG_LINE) or (distinct and len(keys) >= HELD_OUT):
-        return "line", keys
-    return "word", np.arange(sum(len(UNITS["word"].findall(block)) for block in source.blocks()))
+        return "line", keys, characters
+    return "word", np.arange(sum(len(UNITS["word"].findall(block)) for block in source.blocks())), characters
 
 
 def _folded(text: str) -> str:
     """Return a text as it is compared with others: whatever its letter case and its spacing."""
     return " ".join(text.casefold().split())
+
+
+def _document_keys(source: Source) -> Iterator[tuple[int, int]]:
+    """Yield each document's hash and length."""
+    for first, rest in tqdm(source.each_document(), f"Splitting {source.paths[0].name}", unit=" documents", delay=2):
+        hashes, lengths = zip(*((hash(_folded(block)), len(block)) for block in chain([first], rest)), strict=True)
+        yield hash(hashes), sum(lengths)
 
 
 def _line_keys(source: Source) -> Iterator[int]:
@@ -175,15 +199,23 @@ def _line_keys(source: Source) -> Iterator[int]:
             yield hash(passage)
 
 
-def _owners(keys: np.ndarray, held_out_splits: int, scattered: bool) -> np.ndarray:
-    """Return each unit's split: 0 for training, and then the held-out ones. Repeats of a held-out unit get -1."""
-    _, firsts, kinds = np.unique(keys, return_index=True, return_inverse=True)
-    candidates = np.sort(firsts)  # where each distinct unit first appears
-    if scattered:
-        np.random.RandomState(0).shuffle(candidates)
-    size = max(1, len(candidates) // HELD_OUT)
+def _first_appearances(keys: np.ndarray) -> np.ndarray:
+    """Return where each distinct key first appears. Sorting a sixteenth of them at a time takes little memory."""
+    is_first = np.zeros(len(keys), bool)
+    remainders = keys.astype(np.uint8) % 16
+    for remainder in range(16):
+        places = np.flatnonzero(remainders == remainder)
+        is_first[places[np.unique(keys[places], return_index=True)[1]]] = True
+    return np.flatnonzero(is_first)
+
+
+def _owners(keys: np.ndarray, candidates: np.ndarray, held_out_splits: int, size: int) -> np.ndarray:
+    """Return each unit's split: 0 for training, and then the held-out ones, which get the last candidates.
+
+    Repeats of a held-out unit get -1.
+    """
     held_out = candidates[-size * held_out_splits :]
-    owners = np.zeros(len(keys), np.int8)
-    owners[np.isin(kinds, kinds[held_out])] = -1
+    repeats = [np.isin(part, keys[held_out]) for part in np.array_split(keys, 16)]
+    owners = -np.concatenate(repeats).astype(np.int8)
     owners[held_out] = np.arange(1, held_out_splits + 1).repeat(size)
     return owners

@@ -1,7 +1,8 @@
-"""Training batches of documents, with little padding and no state passing from one document to the next.
+"""Training batches of documents: `ShuffledStreams` joins them, and `DocumentBatches` keeps them apart.
 
-A model's state cannot be reset for one row alone, so the rows of a group begin together. They are the longest
-documents that are left. One that is much longer than the others is cut, and its remainder joins a later group.
+The latter has little padding, and no state passes from one document to the next. A model's state cannot be reset
+for one row alone, so the rows of a group begin together. They are the longest documents that are left. One that is
+much longer than the others is cut, and its remainder joins a later group.
 """
 
 import heapq
@@ -57,3 +58,23 @@ class DocumentBatches(Batches):
         starts[np.argsort(lengths, kind="stable")] = starts[np.lexsort((tie_breaks, lengths))]
         borders = np.cumsum([len(group.starts) for group in self.groups])[:-1]
         return list(map(Group, np.split(starts, borders), np.split(lengths, borders)))
+
+
+class ShuffledStreams(Batches):
+    """Streams through all the documents, which are joined in a new order in each epoch."""
+
+    _order: tuple[object, np.ndarray, np.ndarray] = (None, np.zeros(0), np.zeros(0))
+
+    def pieces(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the starts and the lengths of the stretches that make this epoch's text, in any order."""
+        assert self.split.documents is not None
+        return self.split.documents, np.diff(self.split.documents, append=len(self.split))
+
+    def locate(self, places: np.ndarray, epoch: int) -> np.ndarray:
+        if self._order[0] != (self.seed, epoch):
+            pieces = np.column_stack(self.pieces(epoch))
+            starts, lengths = np.random.default_rng([self.seed or 0, epoch, 1]).permutation(pieces).T
+            ends = lengths.cumsum()
+            self._order = (self.seed, epoch), ends, starts + lengths - ends
+        _, ends, shifts = self._order
+        return places + shifts[ends.searchsorted(places, "right")]

@@ -11,8 +11,9 @@ import numpy as np
 
 from nextword.data import overlap
 from nextword.data.base import Data
-from nextword.data.corpus import SplitFiles, find_files
+from nextword.data.corpus import find_files
 from nextword.data.examples import Encoding, Example, ExampleBatches, Examples
+from nextword.data.formats import SplitFiles
 from nextword.data.text import squeeze
 from nextword.data.tokenizers import short_hash
 from nextword.errors import require

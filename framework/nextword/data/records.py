@@ -1,24 +1,22 @@
-"""The one reader of users' tables: CSV, TSV, Excel, JSON Lines and Parquet. columns.py has the rule that it follows."""
+"""The one reader of users' tables: CSV, TSV and the plugins' `formats`. columns.py has the rule that it follows."""
 
 import csv
-import json
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import chain, dropwhile, islice, zip_longest
 from pathlib import Path
 from statistics import mode
 
 from nextword.data.columns import LOOK_AHEAD, Choice, Role, Row, find_header, key, may_be_names, trimmed
-from nextword.data.text import open_text, read_lines, uncompressed_name
-from nextword.data.workbook import WORKBOOKS, read_sheet
+from nextword.data.formats import Numbered, RecordFormat, SheetFormat, find, suffix
+from nextword.data.text import read_lines
 from nextword.diagnostics import inform
-from nextword.errors import UserError, require
-from nextword.types import Record
+from nextword.errors import UserError
 
 JSON_LINES = {".jsonl", ".ndjson", ".json"}
-RECORDS = JSON_LINES | {".parquet"}
 SAMPLE = 200  # lines that settle a table's delimiter and width
 NO_DELIMITER = "\x1f"  # for a CSV of one column
 R_TABLE = re.compile(
@@ -35,18 +33,13 @@ Lines = list[tuple[int, str]]  # each with its number
 Layout = Callable[[Sequence[Sequence[str]]], list[str]]
 
 
-def suffix(path: Path | str) -> str:
-    """Return the suffix that tells a file's format, in lower case: .csv for a.CSV.gz."""
-    return Path(uncompressed_name(path).lower()).suffix
-
-
 def is_table(path: Path | str) -> bool:
-    return suffix(path) in RECORDS | {".csv", ".tsv"}
+    return suffix(path) in (".csv", ".tsv") or bool(find(RecordFormat, path))
 
 
 def is_workbook(path: Path | str) -> bool:
     """A `Table` reads a workbook that is named, but one in a folder is more likely to be a copy or notes."""
-    return suffix(path) in WORKBOOKS
+    return bool(find(SheetFormat, path))
 
 
 def is_from_r(lines: Lines) -> bool:
@@ -58,7 +51,7 @@ def numbered_lines(
     path: Path | str, encoding: str | None, option: str = "--data.encoding", limit: int | None = None
 ) -> Lines:
     """Return a file's lines with their numbers, or none if `Table` does not read that format by lines."""
-    if suffix(path) in RECORDS or is_workbook(path):
+    if find(RecordFormat, path) or is_workbook(path):
         return []
     return list(enumerate(islice(read_lines(path, encoding, option), limit), 1))
 
@@ -103,18 +96,18 @@ class Table:
         self._converted: set[tuple[int, int]] = set()
         prefix = re.sub(r"[^-.]+$", "", roles[0].option) or "--data."  # --probe.column goes with --probe.encoding
         option = prefix + "encoding"
-        if suffix(path) in RECORDS:
-            self._open_records(read_objects(path, encoding, option))
+        self._read_records = partial(read_objects, path, encoding, option)
+        if find(RecordFormat, path):
+            self._open_records(self._read_records())
             return
-        if is_workbook(path):
-            lines = read_sheet(path, sheet, prefix + "sheet", self._converted)
+        if workbook := find(SheetFormat, path):
+            lines = workbook.lines(Path(path), sheet, prefix + "sheet", self._converted)
         elif lines is None:
             lines = enumerate(read_lines(path, encoding, option), 1)
         self._open_delimited(dropwhile(lambda line: not line[1].strip(), lines), layout)
 
-    def _open_records(self, records: Iterator[tuple[int, Record]]) -> None:
+    def _open_records(self, records: Iterator[Numbered]) -> None:
         sample = list(islice(records, LOOK_AHEAD))
-        self._records = chain(sample, records)
         self.header = list(dict.fromkeys(name for _, record in sample for name in record))
         if sample:
             self._place_roles()
@@ -307,8 +300,8 @@ class Table:
             yield line, ["" if value is None else str(value) for value in values]
 
     def rows(self, whole: bool = True) -> Iterator[tuple[int, Sequence[object]]]:
-        """Yield rows as wide as the header, or empty. Unless `whole`, a Parquet file fills only the roles' columns."""
-        if suffix(self.path) in RECORDS:
+        """Yield rows as wide as the header, or empty. Unless `whole`, records may fill only the roles' columns."""
+        if find(RecordFormat, self.path):
             yield from self._record_rows(whole)
         width = len(self.header)
         spelt = [self.places.get(role.name) for role in self.roles if role.spelt]
@@ -330,8 +323,7 @@ class Table:
 
     def _record_rows(self, whole: bool) -> Iterator[tuple[int, Sequence[object]]]:
         roles = {self.header[self.places[role.name]]: role for role in self.roles if role.name in self.places}
-        narrow = suffix(self.path) == ".parquet" and not whole
-        for line, record in _parquet(self.path, list(roles)) if narrow else self._records:
+        for line, record in self._read_records(None if whole else list(roles)):
             for name, role in roles.items():
                 if name not in record and not role.optional:
                     raise UserError(f"{self.path}, line {line}: no column {name}. There are: {_listed(record)}.")
@@ -366,32 +358,12 @@ def _listed(names: Iterable[str], separator: str = ", ") -> str:
 
 
 def read_objects(
-    path: Path | str, encoding: str | None = None, option: str = "--data.encoding"
-) -> Iterator[tuple[int, Record]]:
-    """Yield the records of a JSON Lines or Parquet file, with their line numbers."""
-    if suffix(path) == ".parquet":
-        yield from _parquet(path, None)
-        return
-    for number, line in enumerate(read_lines(path, encoding, option, plain=False), 1):
-        if line.strip():
-            try:
-                record = json.loads(line)
-            except (ValueError, RecursionError):
-                record = None
-            require(isinstance(record, dict), f"{path}, line {number}: expected one JSON object on each line.")
-            yield number, record
-
-
-def _parquet(path: Path | str, names: list[str] | None) -> Iterator[tuple[int, Record]]:
-    from pyarrow import ArrowException, parquet
-
-    try:
-        with parquet.ParquetFile(path) as file:
-            batches = file.iter_batches(256, columns=names)
-            yield from enumerate((row for batch in batches for row in batch.to_pylist()), 1)
-    except (ArrowException, OSError) as error:
-        with open_text(path):  # which tells a Git LFS pointer
-            raise UserError(f"{path} is not a readable Parquet file: {error}") from None
+    path: Path | str, encoding: str | None = None, option: str = "--data.encoding", fields: list[str] | None = None
+) -> Iterator[Numbered]:
+    """Yield the records of a file in a `RecordFormat`, with their line numbers."""
+    reader = find(RecordFormat, path)
+    assert reader
+    return reader.records(Path(path), encoding, option, fields)
 
 
 def _without_surrogates(value: object) -> object:

@@ -1,7 +1,8 @@
 """The text of one split: which files it is in, and how they are read."""
 
 import re
-from collections.abc import Iterable, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
@@ -11,7 +12,10 @@ import numpy as np
 
 from nextword.data import gutenberg, records
 from nextword.data.columns import Role
+from nextword.data.formats import Format
 from nextword.data.text import BLOCK, read_blocks, tidy
+from nextword.data.threads import batched
+from nextword.data.tokenizers import Tokenizer
 from nextword.data.wrapping import Page
 from nextword.errors import UserError, require
 from nextword.files import digest
@@ -20,6 +24,7 @@ SAMPLE = 1 << 20  # characters from a text's start that settle how it is read
 UNITS = {"line": re.compile(r"[^\n]*\n|[^\n]+"), "word": re.compile(r"\s*\S{1,100}(?:\s+\Z)?|\s+")}
 
 Document = tuple[str, Iterator[str]]  # its first block, and the others
+TokenizerLoader = Callable[[], Tokenizer | None]
 
 
 class Part(NamedTuple):
@@ -51,6 +56,9 @@ class Source:
     keep_licence: bool = False  # and the header, of a Project Gutenberg book
     page: Page | None = None  # join the lines of each paragraph, which are wrapped to this page
     part: Part | None = None  # by default the whole text
+    ends: bool = False  # end each document with the tokenizer's `eod`, if it has one
+
+    has_ends = False  # whether `encode` gives that token itself
 
     def __str__(self) -> str:
         more = f" and {len(self.paths) - 1} more" if len(self.paths) > 1 else ""
@@ -60,7 +68,8 @@ class Source:
         """Return a cache key that is equal for equal text, wherever the files lie."""
         files = [[digest(path), records.is_table(path) and self.column] for path in self.paths]
         part = self.part and [self.part.owners.parent.name, self.part.number]
-        return [files, self.encoding, self.verbatim, self.binary, self.documents, self.keep_licence, self.page, part]
+        rules = [self.encoding, self.verbatim, self.binary, self.documents, self.keep_licence, self.page, self.ends]
+        return [files, rules, part]
 
     def blocks(self) -> Iterator[str]:
         """Yield the text in blocks. If it is read as documents, each begins with an `Opening`."""
@@ -70,10 +79,16 @@ class Source:
             documents = compress(documents, part.chosen())
         blocks = self._in_sequence(documents)
         if part and part.unit in UNITS:
-            blocks = self._in_sequence(self._unless_empty(_gathered(_select(blocks, part))))
+            blocks = self._in_sequence(self._unless_empty(gathered(_select(blocks, part))))
         elif part and not self.documents:
-            blocks = _gathered(blocks)
+            blocks = gathered(blocks)
         return blocks
+
+    def encode(self, blocks: list[str], tokenizer: Tokenizer) -> list[np.ndarray]:
+        """Return the ids of each block. An `Opening` begins a text, and the others continue one."""
+        openings = iter(tokenizer.encode_many([block for block in blocks if isinstance(block, Opening)]))
+        others = iter(tokenizer.continuing().encode_many([block for block in blocks if not isinstance(block, Opening)]))
+        return [next(openings if isinstance(block, Opening) else others) for block in blocks]
 
     def each_document(self) -> Iterator[Document]:
         """Yield each file, or each record of a table, that is not empty."""
@@ -105,7 +120,7 @@ class Source:
 
     def _in_sequence(self, documents: Iterable[Document]) -> Iterator[str]:
         for first, rest in documents:
-            yield Opening(first) if self.documents else first
+            yield Opening(first) if self.documents and not isinstance(first, Opening) else first
             yield from rest
 
     def _read(self, path: Path) -> Iterator[str]:
@@ -133,22 +148,30 @@ class Source:
                 raise UserError(f"{path}, record {line}: {value} is not text. Choose another --data.column.")
 
 
+class SourceFormat(Format, ABC):
+    """A corpus's files that are neither plain text nor tables. Each is one or more documents."""
+
+    @abstractmethod
+    def source(self, source: Source, load_tokenizer: TokenizerLoader) -> Source:
+        """Return a subclass of `source` that reads its files. The tokenizer is None if it is still to be learned."""
+
+
 def _select(blocks: Iterable[str], part: Part) -> Iterator[str]:
     """Yield the lines or words of each block that belong to a part."""
     chosen = part.chosen()
     done = 0
     for block in blocks:
-        units = UNITS[part.unit].findall(block)
-        yield "".join(compress(units, chosen[done : done + len(units)].tolist()))
-        done += len(units)
+        count = block.count("\n")
+        wanted = chosen[done : done + count]
+        if part.unit == "line" and block.endswith("\n") and wanted.all() == wanted.any():  # no need to cut it up
+            yield block if wanted.any() else ""
+        else:
+            units = UNITS[part.unit].findall(block)
+            count = len(units)
+            yield "".join(compress(units, chosen[done : done + count].tolist()))
+        done += count
 
 
-def _gathered(blocks: Iterable[str]) -> Iterator[str]:
+def gathered(blocks: Iterable[str]) -> Iterator[str]:
     """Join small blocks, such as a table's records, into large ones."""
-    text = ""
-    for block in blocks:
-        text += block
-        if len(text) >= BLOCK:
-            yield text
-            text = ""
-    yield text
+    return map("".join, batched(blocks, BLOCK // 2))

@@ -7,19 +7,23 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
+
+from nextword import registry
 from nextword.data import standard
 from nextword.data.base import Data
 from nextword.data.batches import Batches, Cut, Group, balanced_cut, sentence_groups, stream_groups
 from nextword.data.builtin import builtin_corpus
 from nextword.data.cache import Split, learn_tokenizer, tokenize
-from nextword.data.corpus import HELD_OUT, SplitFiles, find_corpus, hold_out
-from nextword.data.documents import DocumentBatches, packed_groups
+from nextword.data.corpus import HELD_OUT, MOST_HELD_OUT, find_corpus, hold_out
+from nextword.data.documents import DocumentBatches, ShuffledStreams, packed_groups
+from nextword.data.formats import SplitFiles, find
 from nextword.data.records import is_table
-from nextword.data.source import Source
+from nextword.data.source import Source, SourceFormat
 from nextword.data.tokenizers import UNK, Tokenizer, Word, lacks_spaces, tokenizer_class
 from nextword.data.wrapping import Page
 from nextword.errors import UserError, require, require_positive, suggest
-from nextword.types import Config
+from nextword.types import Config, Record
 
 LEAST_UNK = 1e-4  # the share of <unk> among the words of a text that comes with a vocabulary of its own
 
@@ -60,6 +64,7 @@ class TextData(Data):
         hold_out: Literal["distinct", "end"] = "distinct",
         allow_seen: bool = False,
         allow_unknown: bool = False,
+        end_documents: bool = True,
     ) -> None:
         """
         Args:
@@ -89,6 +94,7 @@ class TextData(Data):
                 over (distinct), or simply the last part (end).
             allow_seen: Measure a trained model on a new text although it was trained on much of it.
             allow_unknown: Train on with --init_from although its vocabulary lacks many of the words.
+            end_documents: End each document with a token of its own. In a stream, also shuffle them in each epoch.
         """
         super().__init__(path, batch_size, encoding, allow_seen, allow_unknown)
         require_positive(segment=segment, streams=streams, fit_streams=fit_streams, min_count=min_count)
@@ -106,6 +112,7 @@ class TextData(Data):
         self.hold_out = hold_out
         # A file or folder of the same name takes precedence over a standard corpus.
         self.standard = None if Path(str(path)).exists() else standard.CORPORA.get(str(path))
+        self.end_documents = end_documents and not self.standard
 
         self.tokenizer_name = tokenizer or (self.standard and self.standard.tokenizer)  # or left to `choose_tokenizer`
         if split_punctuation or min_count or tokenizer_settings:  # these ask for words
@@ -149,7 +156,20 @@ class TextData(Data):
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
-        return learn_tokenizer(self.source("train"), self.tokenizer_class, **self.learn_options)
+        source = self.source("train")
+        tokenizer = learn_tokenizer(source, self.tokenizer_class, **self.learn_options)
+        return tokenizer.with_end_of_document() if source.ends else tokenizer
+
+    def _given_tokenizer(self) -> Tokenizer | None:
+        """Return the tokenizer if it need not be learned: a trained model's, or a ready-made one."""
+        if "tokenizer" in vars(self):
+            return self.tokenizer
+        return self.tokenizer_class.learn(list, **self.learn_options) if self.tokenizer_class.source else None
+
+    def choose_ends(self) -> bool:
+        """Settle `end_documents`, which is false if the training text has no documents."""
+        self.end_documents = self.end_documents and self._leading_source.ends
+        return self.end_documents
 
     def split(self, name: str) -> Split:
         """Return the tokens of "train", "valid" or "test"."""
@@ -163,6 +183,10 @@ class TextData(Data):
         """Count a split's whitespace-separated words and line ends. The count is the same under every tokenizer."""
         return sum(len(block.split()) + block.count("\n") for block in self.source(name).blocks())
 
+    def tokens_per_word(self) -> float:
+        """Return the training targets for each whitespace-separated word that an epoch has."""
+        return len(self.split("train")) / sum(len(block.split()) for block in self.source("train").blocks())
+
     def source(self, name: str) -> Source:
         """Return the text of "train", "valid" or "test"."""
         require(name in self._sources, f"{self.path} has no file with {name} in its name.")
@@ -172,7 +196,7 @@ class TextData(Data):
         if self.path is None:
             return builtin_corpus()
         if self.standard:
-            return standard.fetch(str(self.path))
+            return registry.default("downloader")(str(self.path))
         path = Path(self.path).expanduser().absolute()
         require(
             self.path and path.exists(),
@@ -228,16 +252,24 @@ class TextData(Data):
         if verbatim is None:
             verbatim = bool(self.standard) or ".tokens" in paths[0].suffixes or standard.is_standard_file(paths[0])
         binary = verbatim and self.tokenizer_class.reads_bytes
-        documents = self.context == "document"
-        return Source(paths, self.encoding, verbatim, binary, self.column, documents, self.keep_licence or verbatim)
+        source_format = None if binary else find(SourceFormat, paths[0])
+        has_documents = self.context == "document" or bool(source_format) or all(map(is_table, paths))
+        ends = self.end_documents and has_documents and self.context != "sentence"
+        documents = ends or self.context == "document"
+        keep_licence = self.keep_licence or verbatim
+        source = Source(paths, self.encoding, verbatim, binary, self.column, documents, keep_licence, ends=ends)
+        return source_format.source(source, self._given_tokenizer) if source_format else source
 
     def protocol(self, name: str) -> Config:
         source = self.source(name)
+        split = self.split(name)
+        limit = ", limited" if self.hold_out == "distinct" and split.characters > 0.8 * MOST_HELD_OUT else ""
         return {
             "context": self.context,
-            "streams": min(self.streams, len(self.split(name))) if self.context == "stream" else None,
+            "streams": min(self.streams, len(split)) if self.context == "stream" else None,
             "segment": self.segment,
-            "held_out": source.part and f"{1 / HELD_OUT:.0%}, {self.hold_out}",
+            "held_out": source.part and f"{1 / HELD_OUT:.0%}, {self.hold_out}{limit}",
+            "end_of_document": split.eod is not None,
             "unwrapped": bool(source.page),
             "keep_licence": source.keep_licence,
         }
@@ -261,10 +293,11 @@ class TextData(Data):
     def training_batches(self, rank: int, processes: int, seed: int) -> Batches:
         split = self.split("train")
         rows = self.batch_size * processes
-        if split.documents is not None:
+        if self.context == "document" and split.documents is not None:
             groups = packed_groups(split.documents, len(split), rows, self.segment)
             return DocumentBatches(split, groups, self.segment, rank, processes, self.cut, seed)
-        return Batches(split, self._groups(split, rows), self.segment, rank, processes, self.cut, seed, self.shift)
+        kind = Batches if split.documents is None else ShuffledStreams
+        return kind(split, self._groups(split, rows), self.segment, rank, processes, self.cut, seed, self.shift)
 
     def layout(self, processes: int) -> Config:
         return super().layout(processes) | {"shift": self.shift}
@@ -274,6 +307,10 @@ class TextData(Data):
         streams = self.fit_streams if fitting else self.streams
         rows = streams if self.context == "stream" else self.batch_size * processes
         return Batches(split, self._groups(split, rows), self.segment, rank, processes)
+
+    def breakdown(self, name: str, lines: np.ndarray) -> Record:
+        """Return more figures for a split, given the loss and the number of tokens of each of its lines."""
+        return {}
 
     def _groups(self, split: Split, rows: int) -> list[Group]:
         return stream_groups(split, rows) if self.context == "stream" else sentence_groups(split, rows, self.segment)

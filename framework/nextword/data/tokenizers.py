@@ -10,16 +10,19 @@ import string
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from itertools import repeat
+from itertools import chain, repeat
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from nextword import registry
+from nextword.data.text import BLOCK
+from nextword.data.threads import batched, in_parallel
 from nextword.errors import UserError, require
 from nextword.types import Config
 
 EOS = "\n"
+EOD = "\n<eod>"  # ends a document. Only `EOS` stands for a line feed, so no text can spell this.
 UNK = "<unk>"
 UNSPACED = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]")  # Thai, kana, Chinese
 LONGEST_WORD = 10_000  # characters
@@ -71,6 +74,13 @@ class Tokenizer:
         self.unk = self.index.get(UNK)
         self.bos = self.index[self.bos_token or self.eos_token]
         self.start_ids = [self.bos]  # the ids that are read before a text, and are not scored
+        if EOD in self.index:
+            self.end_ids = [self.index[EOD]]
+
+    @property
+    def eod(self) -> int | None:
+        """The id that follows each document of a corpus, if the vocabulary has one."""
+        return self.index.get(EOD)
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -84,6 +94,14 @@ class Tokenizer:
         pieces, order = self.distinct(self.fold(text))
         ids = np.fromiter(map(self.index.get, pieces, repeat(self.unk)), np.int32, len(pieces))
         return ids if order is None else ids[order]
+
+    def encode_many(self, texts: list[str]) -> list[np.ndarray]:
+        """Return the ids of each block or document of a corpus. Override this as a fast path."""
+        return list(map(self.encode, texts))
+
+    def with_end_of_document(self) -> "Tokenizer":
+        """Return a tokenizer with the same ids, that also has an `eod`."""
+        return restore([*self.tokens, EOD], self.settings())
 
     def encode_raw(self, text: str) -> np.ndarray:
         """Return the ids of running text. A pretrained tokenizer keeps line ends as it was trained on them."""
@@ -142,7 +160,7 @@ class Tokenizer:
 
     def _surface(self, token: str) -> str:
         """Return a token as it appears in spelled text."""
-        if token == self.eos_token:
+        if token in (self.eos_token, EOD):
             return "\n"
         return "" if token == self.bos_token else token
 
@@ -150,7 +168,7 @@ class Tokenizer:
         """Return each token as one printable word, with ▁ for a space."""
         labels = []
         for token in self.tokens:
-            text = "<eos>" if token == self.eos_token else self.readable(token).replace(" ", "▁")
+            text = {self.eos_token: "<eos>", EOD: "<eod>"}.get(token) or self.readable(token).replace(" ", "▁")
             labels.append("".join(char if char.isprintable() else ascii(char)[1:-1] for char in text))
         return labels
 
@@ -182,14 +200,22 @@ class Tokenizer:
 
     def count(self, blocks: Blocks) -> Counter[str]:
         """Count the tokens of a text, whether or not they are in the vocabulary."""
+
+        def cut(batch: list[str]) -> list[tuple[Sequence[str], np.ndarray | None]]:
+            return [self.distinct(self.fold(block)) for block in batch]
+
         counts: Counter[str] = Counter()
-        for block in blocks():
-            pieces, order = self.distinct(self.fold(block))
+        for pieces, order in chain.from_iterable(in_parallel(cut, batched(blocks(), BLOCK // 2), self.is_thread_safe)):
             if order is None:
                 counts.update(pieces)
             else:
                 counts.update(dict(zip(pieces, np.bincount(order).tolist(), strict=True)))
         return counts
+
+    @property
+    def is_thread_safe(self) -> bool:
+        """Whether several threads may cut a corpus at once. A third party's tokenizer must say so itself."""
+        return not registry.is_third_party(type(self))
 
     @classmethod
     def learn(cls, blocks: Blocks, size: int | None, min_count: int | None, **settings: Any) -> Self:

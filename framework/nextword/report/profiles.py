@@ -1,4 +1,4 @@
-"""Draws the surprisal along a text: word by word, or by region and condition."""
+"""Draws the surprisal by region and condition."""
 
 import math
 import statistics
@@ -6,7 +6,7 @@ import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -15,56 +15,9 @@ from scipy import special
 from nextword import plots
 from nextword.types import Record
 
-WORDS_PER_PANEL = 22
-MAX_PANELS = 10
 MAX_REGIONS = 40
 MARKERS = "osD^vP<>X*"  # one for each of `plots.COLOURS`
 ValuesByItem = dict[Hashable, list[float]]
-
-
-class Panel(NamedTuple):
-    """The words of a text that fit into one row of a figure."""
-
-    title: str
-    start: int  # the index of its first word in the text
-    words: tuple[str, ...]
-
-
-class WordProfile:
-    """A figure of the first few texts, word by word, with a line for each model."""
-
-    def __init__(self) -> None:
-        self.panels: dict[Panel, dict[str, Sequence[float]]] = defaultdict(dict)  # the values of each model
-        self.cut = False  # whether some words were left out for lack of room
-
-    def add(self, model: str, title: str, words: Sequence[str], values: Sequence[float]) -> None:
-        """Add one model's values for the words of one text."""
-        for start in range(0, len(words), WORDS_PER_PANEL):
-            end = start + WORDS_PER_PANEL
-            panel = Panel(title, start, tuple(words[start:end]))
-            if panel not in self.panels and len(self.panels) == MAX_PANELS:
-                self.cut = True
-                return
-            self.panels[panel][model] = values[start:end]
-
-    def figure(self, measure: str) -> Figure:
-        """Draw the figure. `measure` labels the y axis."""
-        most_words = max(len(panel.words) for panel in self.panels)
-        models = list(dict.fromkeys(model for lines in self.panels.values() for model in lines))
-        count = len(self.panels)
-        width = min(7, 2.5 + 0.45 * most_words)  # inches
-        figure, grid = plots.canvas(width, 0.7 + 1.8 * count, nrows=count, sharey=True, squeeze=False)
-        handles = {}
-        for axes, panel in zip(grid.flat, self.panels, strict=True):
-            for model, values in self.panels[panel].items():
-                (handles[model],) = axes.plot(values, **_line_style(models.index(model)))
-            _label_x_axis(axes, panel.words, int(10 * width / most_words))
-            axes.set(xlim=(-0.5, most_words - 0.5), ylabel=measure)
-            if panel.start == 0 and count > 1:
-                _add_title(axes, panel.title)
-        axes.set_ylim(bottom=0)
-        _add_legend(figure, handles)
-        return figure
 
 
 class Region:
@@ -132,12 +85,12 @@ class RegionProfile:
                 xs = [point["place"] + shift for point in points]
                 ys = [point["mean"] for point in points]
                 errors = [math.nan if point["high"] is None else point["high"] - point["mean"] for point in points]
-                handles[condition] = axes.errorbar(xs, ys, errors, capsize=2, elinewidth=0.8, **_line_style(index))
-            _label_x_axis(axes, list(names.values()), 80 // len(names))
+                handles[condition] = axes.errorbar(xs, ys, errors, capsize=2, elinewidth=0.8, **line_style(index))
+            label_x_axis(axes, list(names.values()), 80 // len(names))
             axes.set(ylabel=measure)
             if count > 1:
-                _add_title(axes, model)
-        _add_legend(figure, handles)
+                add_title(axes, model)
+        add_legend(figure, handles)
         return figure
 
 
@@ -152,13 +105,13 @@ def _mean_with_interval(items: ValuesByItem) -> Record:
     return {"items": count, "mean": mean, "low": mean - margin, "high": mean + margin}
 
 
-def _line_style(index: int) -> dict[str, str | float]:
+def line_style(index: int) -> dict[str, str | float]:
     """Return the style of a line. Lines differ in their markers too, for print without colour."""
     index %= len(MARKERS)
     return {"color": plots.COLOURS[index], "marker": MARKERS[index], "markersize": 3.5, "linewidth": 1.1}
 
 
-def _label_x_axis(axes: Axes, names: Sequence[str], room: int) -> None:
+def label_x_axis(axes: Axes, names: Sequence[str], room: int) -> None:
     """Write the names upright if each fits into three lines of `room` characters, and otherwise slanted."""
     labels = [plots.plain(name, 24) for name in names]
     wrapped = [textwrap.wrap(label, max(1, room), break_long_words=False) or [""] for label in labels]
@@ -170,11 +123,11 @@ def _label_x_axis(axes: Axes, names: Sequence[str], room: int) -> None:
     axes.grid(axis="y", alpha=0.25)
 
 
-def _add_title(axes: Axes, title: str) -> None:
+def add_title(axes: Axes, title: str) -> None:
     axes.set_title(plots.plain(title, 70), loc="left", fontsize=9)
 
 
-def _add_legend(figure: Figure, handles: dict[str, Any]) -> None:
+def add_legend(figure: Figure, handles: dict[str, Any]) -> None:
     """Add a legend if there are several lines. A handle is whatever `plot` or `errorbar` returned."""
     if len(handles) > 1:
         labels = [plots.plain(name, 40) for name in handles]

@@ -6,6 +6,7 @@ config.yaml beside the file.
 
 import hashlib
 import math
+import os
 import warnings
 import zipfile
 from collections.abc import Callable
@@ -26,6 +27,7 @@ from nextword import registry
 from nextword.config.options import without
 from nextword.data import tokenizers
 from nextword.data.base import Data
+from nextword.data.cache import cached
 from nextword.diagnostics import warn
 from nextword.errors import UserError, is_out_of_memory, require
 from nextword.files import replacing
@@ -118,7 +120,8 @@ class Checkpoint:
         """Tell `data` what these weights were trained on. If that was not recorded, assume the config's path."""
         path = self.data_settings.get("path")
         fallback = {"path": path and str(Path(path).expanduser().absolute()), "digest": ""}
-        data.load_state_dict(with_folders(self.progress.get(type(data).__qualname__) or fallback, fallback))
+        data_class = str(self.config["data"].get("class_path", "TextData")).rpartition(".")[2]
+        data.load_state_dict(with_folders(self.progress.get(data_class) or fallback, fallback))
 
     def warn_of_changed_plugins(self) -> None:
         for change in registry.changes(self.sources):
@@ -149,13 +152,11 @@ def read(path: Path) -> Checkpoint:
     """Read a checkpoint without running any code from it, and check that it is intact and usable here."""
     with open(path, "rb") as file:  # only once, since a run may replace it meanwhile
         try:
-            keys = _load_verified(file)
+            keys, sha256 = _load_verified(file)
         except Exception as error:  # the unpickler and the zip readers can raise anything
             if is_out_of_memory(error):
                 raise UserError(f"{path} does not fit in memory.") from error
             raise UserError(f"{path} is damaged, or is not a nextword checkpoint.") from error
-        file.seek(0)
-        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
     _check_keys(path, keys)
     with suppress(OSError, ValueError, yaml.YAMLError):  # a checkpoint that was copied away alone keeps the names
         keys["config"] = with_folders(keys["config"], yaml.safe_load(path.with_name("config.yaml").read_bytes()))
@@ -164,17 +165,32 @@ def read(path: Path) -> Checkpoint:
     return replace(Checkpoint._from_keys(keys), sha256=sha256)
 
 
-def _load_verified(file: IO[bytes]) -> StateDict:
+def _load_verified(file: IO[bytes]) -> tuple[StateDict, str]:
+    """Return a file's contents and its SHA-256. A large file is verified once, and again only when it has changed."""
+    status = os.fstat(file.fileno())
+    is_large = status.st_size > LARGE
+    sha256 = ""
+    if is_large:
+        identity = [status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+        with suppress(UserError):  # the cache may be read-only
+            (record,) = cached("verified", identity, lambda folder: (folder / _verified(file)).touch()).iterdir()
+            sha256 = record.name
+    sha256 = sha256 or _verified(file)
+    link = Path(f"/proc/self/fd/{file.fileno()}")  # Linux's name for the open file: torch maps only by name
+    with zipfile.ZipFile(file) as archive:
+        mapped = is_large and link.exists() and not any(entry.compress_type for entry in archive.infolist())
+    file.seek(0)
+    with warnings.catch_warnings(action="ignore"):  # about a foreign file's pickle protocol
+        return torch.load(link if mapped else file, map_location="cpu", weights_only=True, mmap=mapped), sha256
+
+
+def _verified(file: IO[bytes]) -> str:
     # torch verifies no checksums, and skips any entry whose attributes mark it as a folder.
     with zipfile.ZipFile(file) as archive:
-        intact = archive.testzip() is None and not any(entry.external_attr for entry in archive.infolist())
-        compressed = any(entry.compress_type for entry in archive.infolist())
-    require(intact, "a checksum is wrong")
+        if archive.testzip() or any(entry.external_attr for entry in archive.infolist()):
+            raise zipfile.BadZipFile("a checksum is wrong")
     file.seek(0)
-    link = Path(f"/proc/self/fd/{file.fileno()}")  # Linux's name for the open file: torch maps only by name
-    mapped = link.exists() and link.stat().st_size > LARGE and not compressed
-    with warnings.catch_warnings(action="ignore"):  # about a foreign file's pickle protocol
-        return torch.load(link if mapped else file, map_location="cpu", weights_only=True, mmap=mapped)
+    return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
 
 
 def _check_keys(path: Path, keys: StateDict) -> None:

@@ -9,11 +9,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 from lightning.pytorch import Callback
 
 from nextword import registry
 from nextword.config.options import Option
+from nextword.data.text_data import TextData
 from nextword.data.training import require_same
 from nextword.diagnostics import inform, warn
 from nextword.errors import UserError, one_line, require
@@ -23,7 +25,7 @@ from nextword.runs.findings import Probing, Samples
 from nextword.runs.flops import flops_per_token
 from nextword.runs.jobs import job
 from nextword.runs.lightning_cli import NextwordCLI, listed
-from nextword.runs.saver import Saver
+from nextword.runs.saver import Milestone, Saver
 from nextword.training import cluster
 from nextword.training.budget import Budget
 from nextword.training.loggers import MetricsFile, run_loggers
@@ -127,9 +129,7 @@ class Fitting:
         probe_settings = [probe.get("init_args", {}) for probe in self.config["probes"]]
         probing = Probing(cli.config_init.probes, self.folder / "probes", probe_settings)
         requeue_signal = cluster.requeue_signal(listed(cli.config_init.trainer.plugins))
-        self.saver = Saver(self.folder, cli.config.save_minutes, self.config["save_at_tokens"], requeue_signal)
-        if self.resumed:
-            self.saver.unchecked -= set(self.resumed.config.get("save_at_tokens") or ())
+        self.saver = Saver(self.folder, cli.config.save_minutes, requeue_signal)
         loggers = []
         if cli.config.trainer.logger is not False:
             loggers = run_loggers(self.folder, self.run_id, cli.config.wandb, self.config)
@@ -140,6 +140,10 @@ class Fitting:
         task.run_folder = self.folder
         cli.prepare("train", "valid")
         probing.check(task)
+        self._plan_milestones("tokens", 1)
+        if self.config["save_at_words"]:
+            require(task.reads_lines, "--save_at_words needs running text. Use --save_at_tokens.")
+            self._plan_milestones("words", cast(TextData, cli.datamodule).tokens_per_word())
         task.meter.flops_per_token = flops_per_token(task, cli.datamodule)
         sources = checkpoint.sources_of(task, self.config)
         if self.resumed:
@@ -148,6 +152,13 @@ class Fitting:
             require_same(cli.datamodule.layout(trainer.world_size), self.resumed.layout)
         make_checkpoint = partial(Checkpoint.of, task, self.config, run_id=self.run_id, sources=sources)
         trainer.strategy.checkpoint_io = checkpoint.TrainerIO(make_checkpoint, self.resumed, trainer)
+
+    def _plan_milestones(self, unit: str, tokens_each: float) -> None:
+        option = f"save_at_{unit}"
+        earlier = (self.resumed and self.resumed.config.get(option)) or ()
+        for count in set(self.config[option]):
+            tokens = max(round(count * tokens_each), 1)
+            self.saver.milestones.append(Milestone(tokens, unit, count, is_new=count not in earlier))
 
     def _callbacks(self, probing: Probing) -> list[Callback]:
         callbacks: list[Callback] = [probing] if probing.probes else []
@@ -232,7 +243,7 @@ class Fitting:
 
     def close_folder(self) -> None:
         """Complete the checkpoints of a run that ended between two saves, as by EarlyStopping, or did not train."""
-        if self.saver.last.exists():
+        if self.saver.last.exists() and not self.saver.is_complete:
             last = checkpoint.read(self.saver.last)
             if not self.saver.best.exists():
                 checkpoint.write(self.saver.best, replace(last, best_cost=math.inf))

@@ -20,6 +20,7 @@ from nextword.training import cluster
 from nextword.types import Config
 
 CONTENTS = ("config.yaml", "metrics.csv", "best.ckpt", "last.ckpt", "test.json", "wandb", "probes")
+MILESTONES = ("tokens-*.ckpt", "words-*.ckpt")
 LOCK = ".lock"
 STARTING = ".starting"  # marks a new run until it ends
 INCIDENTAL = ("wandb", "save_minutes", "trainer.enable_progress_bar")  # settings that no result depends on
@@ -55,7 +56,7 @@ def require_free(folder: Path, config: Config) -> None:
         return
     last = folder / "last.ckpt"
     remedy = f"resume with --ckpt_path {shlex.quote(str(last))}" if last.exists() else "move those files away"
-    taken = [path.name for pattern in (*CONTENTS, "tokens-*.ckpt") for path in folder.glob(pattern)]
+    taken = [path.name for pattern in (*CONTENTS, *MILESTONES) for path in folder.glob(pattern)]
     require(not taken, f"{folder} already holds a run's {', '.join(taken[:3])}. Choose another --run_dir, or {remedy}.")
 
 
@@ -147,7 +148,7 @@ def inherit_best(folder: Path, resumed: Path, saved: checkpoint.Checkpoint) -> N
 
 def clear(folder: Path) -> None:
     """Remove the files of a false start."""
-    for pattern in "best.ckpt", "tokens-*.ckpt", "metrics.csv", "config.yaml", STARTING:
+    for pattern in "best.ckpt", *MILESTONES, "metrics.csv", "config.yaml", STARTING:
         for path in folder.glob(pattern):
             path.unlink(missing_ok=True)
     for name in "wandb", "probes":

@@ -22,7 +22,7 @@ TRAINING_LOOP = """
 FIT_ONLY = {
     **TRAINING,
     **_same_reason("it acts in training alone", TRAINING_LOOP, "trainer."),
-    **_same_reason("it is an option of `fit`", "run_dir init_from tokens save_at_tokens"),
+    **_same_reason("it is an option of `fit`", "run_dir init_from tokens save_at_tokens save_at_words"),
     "probes": "it is an option of `fit`; use `nextword probe`",
 }
 SPLITS = {"fit": ["train", "val"], "validate": ["val"], "test": ["test"], "predict": ["predict"]}
@@ -45,7 +45,7 @@ def idle_options(request: Request, config: Config) -> dict[str, str]:
             idle |= {"data.path": "`predict` reads --input", "model.adapters": "`predict` applies none"}
         return idle
     if trainer["enable_checkpointing"] is False:
-        idle["save_at_tokens"] = "--trainer.enable_checkpointing is false"
+        idle |= _same_reason("--trainer.enable_checkpointing is false", "save_at_tokens save_at_words")
     if trainer["limit_val_batches"] == 0:
         idle["probes"] = "validation is switched off"
     if request.saved and (request.user_settings.get("ckpt_path") or config["init_from"]):

@@ -44,6 +44,7 @@ FIT_OPTIONS: dict[str, tuple[object, object, str]] = {  # type, default and help
     "--native_bf16": (bool, False, "Train in bf16-mixed if the device has bfloat16. Figures stay in float32."),
     "--save_minutes": (float, 10.0, "The longest time between two saves of last.ckpt."),
     "--save_at_tokens": (list[PositiveInt], [], "Also keep a checkpoint at each of these counts of training tokens."),
+    "--save_at_words": (list[PositiveInt | str] | None, None, "The same in words, as BabyLM counts: [1M, 2M]."),
     "--probes": (list[Probe], [], "Analyses to run at each validation. Append with +=NAME."),
 }
 POSITIVE_TRAINER_OPTIONS = (
@@ -150,6 +151,8 @@ class NextwordCLI(LightningCLI):
             data |= self.model.choose_data_options(self.datamodule)
         if request.saved:
             self._keep_vocabulary(request.saved)
+        if words := self.config.save_at_words:
+            self.resolved["save_at_words"] = [amount("--save_at_words", count) for count in words]
         if self.config.tokens is not None:
             self.resolved["tokens"] = amount("--tokens", self.config.tokens)
             if self.fitting:
@@ -231,7 +234,7 @@ class NextwordCLI(LightningCLI):
         reasons = idle.idle_options(request, self.resolved)
         reasons |= {f"data.{name}": reason for name, reason in self.datamodule.idle_options(request.command).items()}
         if not self.model.automatic_optimization:
-            reasons["tokens"] = f"{type(self.model).__name__} reads its text once"
+            reasons |= dict.fromkeys(["tokens", "save_at_words"], f"{type(self.model).__name__} reads its text once")
         self._refuse_idle(reasons | self.model.idle_options(request.command))
         if request.saved:
             request.saved.warn_of_changed_plugins()

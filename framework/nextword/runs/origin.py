@@ -1,17 +1,13 @@
 """Where a loaded model came from, for the exporters that must build it again or describe it."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
-
 from nextword.config.options import without
-from nextword.files import name_for
 from nextword.privacy import names_only
 from nextword.runs import checkpoint
 from nextword.task import Task
-from nextword.types import Config, Record
+from nextword.types import Config
 
 # The settings that do not affect what a loaded model computes.
 NOT_IN_NETWORK = (*checkpoint.FOR_TRAINING, "regularizers", "groups", "adapters")
@@ -28,7 +24,7 @@ class Origin:
     @property
     def network(self) -> Config:
         """The settings on which the model's outputs depend."""
-        return _network(self.settings)
+        return network_of(self.settings)
 
     def blueprint(self, task: Task) -> Config:
         """Return what `blank` needs to rebuild this language model. It names none of the user's files."""
@@ -39,21 +35,6 @@ class Origin:
             "inventory": task.inventory,
         }
 
-    def test_record(self, task: Task) -> Record | None:
-        """Return the run's test.json, if it measured the current weights. Its "model" is cut like `network`."""
-        if not self.path or not self.path.is_file():
-            return None
-        try:
-            record = json.loads(self.path.with_name(f"{name_for(self.path, 'test')}.json").read_bytes())
-            tested_sha256 = record["checkpoint"]["sha256"]
-            record["model"] = _network(record["model"])
-        except (OSError, ValueError, KeyError, TypeError):
-            return None
-        saved = checkpoint.read(self.path)
-        current = task.state_dict()
-        unchanged = (torch.equal(current[name].cpu(), weight) for name, weight in saved.state_dict.items())
-        return record if saved.sha256 == tested_sha256 and all(unchanged) else None
 
-
-def _network(model: Config) -> Config:
+def network_of(model: Config) -> Config:
     return names_only(model | {"init_args": without(model.get("init_args", {}), NOT_IN_NETWORK)})

@@ -1,4 +1,4 @@
-"""Decides when `best.ckpt` and `last.ckpt` are written, and `tokens-N.ckpt` on request.
+"""Decides when `best.ckpt` and `last.ckpt` are written, and others on request.
 
 `last.ckpt` holds only points from which a run can resume exactly: after an optimizer step, and after the
 validation that is due at that step, if there is one. It is put in place last, so it never claims work whose
@@ -12,9 +12,9 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Checkpoint
@@ -28,17 +28,29 @@ from nextword.training.meter import diverged
 from nextword.types import StateDict
 
 
+class Milestone(NamedTuple):
+    """A point of training at which a checkpoint is kept, as UNIT-AMOUNT.ckpt."""
+
+    tokens: int
+    unit: str  # in which the user has counted: tokens or words
+    amount: int
+    is_new: bool  # whether this command asks for it, so that it must lie ahead
+
+    def __str__(self) -> str:
+        return f"--save_at_{self.unit} {self.amount:,}"
+
+
 class Saver(Checkpoint):
     """Saves the run's checkpoints. After a signal, it stops training at the next point that can be resumed."""
 
-    def __init__(self, folder: Path, minutes: float, milestones: Sequence[int] = (), stop: int | None = None) -> None:
+    def __init__(self, folder: Path, minutes: float, stop: int | None = None) -> None:
         """`stop` is one more signal on which to save and stop."""
         self.best = folder / "best.ckpt"
         self.last = folder / "last.ckpt"
         self.next = folder / ".last.next"  # becomes last.ckpt once the other files are written
         self.minutes = minutes
-        self.milestones = sorted(set(milestones))  # the token counts at which a checkpoint is still to be kept
-        self.unchecked = set(milestones)  # those that this command asks for, and so must lie ahead
+        self.milestones: list[Milestone] = []  # at which a checkpoint is still to be kept, in order
+        self.is_complete = False  # whether this process has saved the run's end
         self.stop = stop
         self.best_cost = math.inf
         self.signal = 0  # the signal that has been received, if any
@@ -55,10 +67,11 @@ class Saver(Checkpoint):
         self.best_cost = trainer.strategy.broadcast(self.best_cost)
         self._saved_at = time.monotonic()
         self._on_terminal = sys.stderr.isatty()
-        for count in self.unchecked:
-            require(count > task.meter.tokens, f"This run is already past --save_at_tokens {count:,}.")
-            _require_reached(trainer, count)
-        self.milestones = [count for count in self.milestones if count > task.meter.tokens]
+        for milestone in self.milestones:
+            if milestone.is_new:
+                require(milestone.tokens > task.meter.tokens, f"This run is already past {milestone}.")
+                _require_reached(trainer, milestone)
+        self.milestones = sorted(each for each in self.milestones if each.tokens > task.meter.tokens)
         if threading.current_thread() is threading.main_thread():
             numbers = [signal.SIGINT, signal.SIGTERM, self.stop]
             for name in "SIGHUP", "SIGUSR1":  # unless the system lacks them, or nohup or the caller handles them
@@ -87,11 +100,12 @@ class Saver(Checkpoint):
     def on_validation_end(self, trainer: Trainer, task: Task) -> None:
         if trainer.sanity_checking:
             return
-        if task.outcome.cost < self.best_cost:
+        is_best = task.outcome.cost < self.best_cost
+        if is_best:
             self.best_cost = task.outcome.cost
             _save(trainer, task, self.best)
         if _weights_updated(trainer) and not self._waiting:
-            self._prepare_last(trainer, task)
+            self._prepare_last(trainer, task, is_best)
             self._waiting = _run_is_ending(trainer)
             if not self._waiting:
                 self._save_last(trainer, task)
@@ -101,10 +115,16 @@ class Saver(Checkpoint):
             _save(trainer, task, self.best)
         if self._waiting:
             self._save_last(trainer, task)
+            self.is_complete = True
 
-    def _prepare_last(self, trainer: Trainer, task: Task) -> None:
+    def _prepare_last(self, trainer: Trainer, task: Task, is_best: bool = False) -> None:
         while self._at_milestone(task):
-            _save(trainer, task, self.last.with_name(f"tokens-{self.milestones.pop(0)}.ckpt"))
+            milestone = self.milestones.pop(0)
+            _save(trainer, task, self.last.with_name(f"{milestone.unit}-{milestone.amount}.ckpt"))
+        # A model that takes no steps has one state, which may be most of a disk. So the two names share one file.
+        if is_best and not task.automatic_optimization and trainer.world_size == 1:
+            with suppress(OSError):
+                return os.link(self.best, self.next)
         _save(trainer, task, self.next)
 
     def _save_last(self, trainer: Trainer, task: Task) -> None:
@@ -117,7 +137,7 @@ class Saver(Checkpoint):
             raise SystemExit(128 + (self.signal or signal.SIGTERM))
 
     def _at_milestone(self, task: Task) -> bool:
-        return bool(self.milestones) and self.milestones[0] <= task.meter.tokens
+        return bool(self.milestones) and self.milestones[0].tokens <= task.meter.tokens
 
     def _note_signal(self, number: int, frame: object) -> None:
         if self.signal == number == signal.SIGINT:  # the second Ctrl-C does not wait
@@ -127,15 +147,15 @@ class Saver(Checkpoint):
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
 
 
-def _require_reached(trainer: Any, count: int) -> None:
-    """Refuse a count of tokens that the planned batches do not reach."""
+def _require_reached(trainer: Any, milestone: Milestone) -> None:
+    """Refuse a milestone that the planned batches do not reach."""
     steps_left = planned_steps(trainer)
     if steps_left < 0:  # the run has no end
         return
     per_step = trainer.accumulate_grad_batches
     tokens = epoch = 0
-    while tokens < count:
-        require(steps_left, f"Training ends at {tokens:,} tokens, before --save_at_tokens {count:,}.")
+    while tokens < milestone.tokens:
+        require(steps_left, f"Training ends at {tokens:,} tokens, before {milestone}.")
         plan = trainer.train_dataloader.batches.plan(epoch)[: min(trainer.num_training_batches, steps_left * per_step)]
         tokens += sum(entry.size for entry in plan)
         steps_left -= math.ceil(len(plan) / per_step)

@@ -13,6 +13,7 @@ T = TypeVar("T")
 ADDED_DEFAULTS = {
     "bias": True,
     "centre": False,
+    "end_documents": False,
     "native_bf16": False,
     "shift": False,
     "triton": False,
@@ -90,6 +91,9 @@ def upgrade_config(config: Config) -> Config:
     """Return a config with the values that an earlier release used, if that release resolved and stored it."""
     options = _data_options(config)
     is_resolved = "at_test" in config and {"path", "batch_size", "encoding"} <= options.keys()
+    if is_resolved and "fit_streams" in options:
+        options = {"end_documents": False} | options
+        config = _with_data_options(config, options)
     if not is_resolved or "hold_out" in options:
         return config
     if {"fit_streams", "verbatim", "tokenizer"} <= options.keys():  # running text

@@ -1,4 +1,4 @@
-"""Checks of tokenizers."""
+"""Checks of tokenizers, and of corpora."""
 
 import re
 
@@ -60,6 +60,13 @@ def comes_back_from_its_settings(context: CheckContext) -> None:
     copy = context.plugin(tokens, **settings)
     same = copy.encode(TEXT).tolist() == tokenizer.encode(TEXT).tolist()
     expect(same, "a tokenizer that is made from its vocabulary and `settings` gives other ids")
+
+
+def makes_each_token_a_target_once(context: CheckContext) -> None:
+    data = context.make(path=context.new_text().path, batch_size=3)
+    for name, batches in ("train", data.training_batches(0, 1, 0)), ("valid", data.evaluation_batches("valid")):
+        positions = sorted(position for batch in batches for position in batch.real(batch.positions).tolist())
+        expect(positions == list(range(len(data.split(name)))), f"its {name} batches leave out or repeat a token")
 
 
 TOKENIZER_CHECKS = [

@@ -64,4 +64,6 @@ class Likelihood(Metric):
 def passage_starts(split: Split) -> np.ndarray:
     """Return where each line begins. A text of very long lines, such as text8, is cut into equal passages instead."""
     starts = split.line_starts()
-    return starts if len(split) / len(starts) < LONG_LINE else np.arange(0, len(split), PASSAGE)
+    if len(split) / len(starts) >= LONG_LINE:
+        starts = np.arange(0, len(split), PASSAGE)
+    return starts if split.documents is None else np.union1d(starts, split.documents)

@@ -19,6 +19,19 @@ WINDOW = 64  # the default where the data has no segments
 Caches = tuple[Tensor, ...]  # each layer's keys and values [B,2n,m,e]
 
 
+class CausalBlock(Block):
+    def forward(self, x: Tensor, cache: Tensor | None, visible: Tensor | None, rate: float) -> tuple[Tensor, Tensor]:
+        """Read x [B,T,D] after the m positions in `cache`. Also return the keys and values [B,2n,m+T,e] of both."""
+        z = self.attention_input(x)
+        key_value = self.by_head(self.key_value(z))  # [B,2n,T,e]
+        if cache is not None:
+            key_value = torch.cat([cache, key_value], 2)
+        key, value = key_value.chunk(2, 1)
+        query = self.by_head(self.query(z))  # [B,n,T,e]
+        heads = F.scaled_dot_product_attention(query, key, value, visible, rate, is_causal=visible is None)
+        return self.finish(x, heads), key_value
+
+
 class Transformer(Backbone):
     """The vanilla Transformer, evaluated by sliding window or by segments (Al-Rfou et al., 2019).
 
@@ -64,7 +77,7 @@ class Transformer(Backbone):
         self.roles = {"positions": "tables"}
         self.positions = nn.Parameter(torch.randn(layers, window, width) * init_std)
         self.blocks = nn.ModuleList(
-            Block(width, heads, width // heads, inner or 4 * width, dropout, pre_norm) for _ in range(layers)
+            CausalBlock(width, heads, width // heads, inner or 4 * width, dropout, pre_norm) for _ in range(layers)
         )
         self.norm = nn.LayerNorm(width) if pre_norm else nn.Identity()
         self.dropout = Dropout(dropout)
@@ -103,20 +116,13 @@ class Transformer(Backbone):
         m = caches[0].size(2) if caches else 0
         T = x.size(1)
         visible = torch.ones(T, m + T, dtype=torch.bool, device=x.device).tril(m) if m else None
+        rate = self.attention_dropout if self.training else 0.0
         extended = []
-        block: Any
         for index, block in enumerate(self.blocks):
             if index:
                 self.offer(index, x, new)
-            x = x + self.positions[index, m : m + T]
-            z = block.attention_input(x)
-            key_value = block.by_head(block.key_value(z))  # [B,2n,T,e]
-            extended.append(torch.cat([caches[index], key_value], 2) if caches else key_value)
-            key, value = extended[-1].chunk(2, 1)
-            rate = self.attention_dropout if self.training else 0.0
-            query = block.by_head(block.query(z))  # [B,n,T,e]
-            heads = F.scaled_dot_product_attention(query, key, value, visible, rate, is_causal=not m)
-            x = block.finish(x, heads)
+            x, key_value = block(x + self.positions[index, m : m + T], caches and caches[index], visible, rate)
+            extended.append(key_value)
         return x, tuple(extended)
 
     def carry(self, state: State) -> State:

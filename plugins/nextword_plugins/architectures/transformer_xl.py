@@ -5,6 +5,8 @@ query and a key, so that memory stays valid as it moves back, and can be longer 
 """
 
 import sys
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -24,6 +26,24 @@ from nextword_plugins.kernels.relative_attention import blocked_attention
 
 Memory = tuple[tuple[Tensor, ...], tuple[tuple[Tensor, Tensor], ...] | None]  # by layer: inputs, keys and values
 FUSED_WIDTH = 256  # a narrower model generates a sample in less time than the one-token kernel takes to load
+
+
+class RelativeBlock(Block):
+    def forward(
+        self,
+        x: Tensor,
+        past: tuple[Tensor, ...],
+        distance_key: Tensor,
+        biases: Tensor,
+        attend: Callable[..., Tensor],
+        join: Callable[[Tensor, Tensor], Tensor],
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Read x [B,T,D] after the keys and values in `past`. Also return those of both, [B,n,m+T,e] each."""
+        z = self.attention_input(x)
+        key, value = map(join, past, self.keys_and_values(z))
+        query = self.by_head(self.query(z))  # [B,n,T,e]
+        content, position = torch.add(biases, query, alpha=self.head_width**-0.5).unbind()  # q + u and q + v, scaled
+        return self.finish(x, attend(content, position, key, value, distance_key)), key, value
 
 
 class TransformerXL(Backbone):
@@ -80,7 +100,7 @@ class TransformerXL(Backbone):
         self.reference = reference
         self.distance_cache = Frozen()
         self.blocks = nn.ModuleList(
-            Block(width, heads, head_width, inner or 4 * width, dropout, pre_norm) for _ in range(layers)
+            RelativeBlock(width, heads, head_width, inner or 4 * width, dropout, pre_norm) for _ in range(layers)
         )
         self.distance_keys = nn.ModuleList(Linear(width, heads * head_width, bias=False) for _ in range(layers))
         self.roles = {"content_bias": "rest", "distance_bias": "rest"}
@@ -97,10 +117,10 @@ class TransformerXL(Backbone):
         project = self.cached_distance_keys if frozen else self.project_distances
         distance_keys = project(farthest, x)
         plain = self.reference or not x.is_cpu or torch.compiler.is_compiling()  # a GPU fuses the plain attention
-        attend = attention if plain else blocked_attention
         join = append if frozen and not torch.compiler.is_compiling() else concatenate
         reach = self.memory if self.same_length else None
         rate = self.attention_dropout if self.training else 0.0
+        attend = partial(attention if plain else blocked_attention, reach=reach, rate=rate)
         scale = self.content_bias.size(-1) ** -0.5
         scaled = torch.stack([self.content_bias, self.distance_bias], -3)[..., None, :, None, :] * scale
         layer_biases = scaled.unbind() if scaled.dim() == 6 else [scaled] * len(self.blocks)  # [2,1,n,1,e] each
@@ -118,11 +138,7 @@ class TransformerXL(Backbone):
             if kernel:
                 x, key, value = kernel.read_token(block, x, past, distance_keys[index], biases, reach)
             else:
-                z = block.attention_input(x)
-                key, value = map(join, past, block.keys_and_values(z))  # [B,n,m+T,e] each
-                query = block.by_head(block.query(z))  # [B,n,T,e]
-                content, position = torch.add(biases, query, alpha=scale).unbind()  # q + u and q + v, scaled
-                x = block.finish(x, attend(content, position, key, value, distance_keys[index], reach, rate))
+                x, key, value = block(x, past, distance_keys[index], biases, attend, join)
             keys_values.append((key, value))
         return Output(self.dropout(x), (tuple(inputs), tuple(keys_values) if frozen else None))
 

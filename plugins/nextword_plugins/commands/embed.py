@@ -10,7 +10,6 @@ from zipfile import BadZipFile, ZipFile
 import numpy as np
 from jsonargparse import Namespace
 
-from nextword.cli.loading import model_parser, parse_apart
 from nextword.data.records import is_table, is_workbook
 from nextword.data.stimuli import Stimuli
 from nextword.data.text import read_lines
@@ -19,6 +18,7 @@ from nextword.embedding import Pooling, Unit
 from nextword.errors import UserError, require, require_positive
 from nextword.files import file_named, replacing, require_no_input
 from nextword.runs.model import load
+from nextword_plugins.commands.loading import model_parser, parse_apart
 from nextword_plugins.sheets import require_workbook
 from nextword_plugins.vectors.layers import layer_numbers
 from nextword_plugins.vectors.whitening import Whitening

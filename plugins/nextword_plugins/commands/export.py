@@ -4,12 +4,12 @@ from pathlib import Path
 from typing import IO
 
 from nextword import registry
-from nextword.cli.loading import model_parser, parse_apart
 from nextword.config.options import Option, options_of
 from nextword.diagnostics import inform
 from nextword.errors import require
 from nextword.files import file_named, new_folder
 from nextword.runs.model import Exporter, load
+from nextword_plugins.commands.loading import model_parser, parse_apart
 
 
 def export(arguments: list[str], out: IO[str]) -> None:
@@ -23,25 +23,38 @@ def export(arguments: list[str], out: IO[str]) -> None:
         default=False,
         help="Export each checkpoint that --save_at_tokens kept in the run, as OUTPUT/tokens-N.",
     )
+    parser.add_argument(
+        "--at_words",
+        type=bool,
+        default=False,
+        help="Export each checkpoint that --save_at_words kept, under BabyLM's names: OUTPUT/chck_1M and so on.",
+    )
     options, overrides = parse_apart(parser, [_with_format_name(option) for option in options_of(arguments)])
     exporter = parser.instantiate(options).format
     writes_folder = exporter and exporter.writes_folder
-    if writes_folder or options.at_tokens:
-        path = Path(options.output).expanduser()
-    else:
-        path = file_named(options.output, "--output")
+    require(not (options.at_tokens and options.at_words), "Give either --at_tokens or --at_words.")
+    unit = "tokens" if options.at_tokens else "words" if options.at_words else ""
+    path = Path(options.output).expanduser() if writes_folder or unit else file_named(options.output, "--output")
     require(not path.exists(), f"{path} exists already. Remove it, or choose another --output.")
 
-    if options.at_tokens:
-        checkpoints = sorted(Path(options.ckpt_path).expanduser().glob("tokens-*.ckpt"))
-        require(checkpoints, f"{options.ckpt_path} is no run folder with a tokens-N.ckpt. Train with --save_at_tokens.")
+    if unit:
+        checkpoints = sorted(Path(options.ckpt_path).expanduser().glob(f"{unit}-[0-9]*.ckpt"))
+        require(checkpoints, f"{options.ckpt_path} is no run folder with a {unit}-N.ckpt. Train with --save_at_{unit}.")
         with new_folder(path) as folder:
             for file in checkpoints:
-                load(file, overrides, options.device).export(folder / file.stem, exporter)
+                load(file, overrides, options.device).export(folder / _name_of(file), exporter)
     else:
         load(options.ckpt_path, overrides, options.device).export(path, exporter)
         note = "" if exporter else " That is the default --format."
         inform(f"Written to {path}.{note}")
+
+
+def _name_of(checkpoint: Path) -> str:
+    """Return tokens-N as it is, and for words-N the name that BabyLM's evaluation looks for."""
+    unit, _, count = checkpoint.stem.partition("-")
+    if unit != "words" or not count.isdecimal():
+        return checkpoint.stem
+    return f"chck_{int(count) / 1e6:f}".rstrip("0").rstrip(".") + "M"
 
 
 def _with_format_name(option: Option) -> Option:

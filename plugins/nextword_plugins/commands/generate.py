@@ -4,9 +4,9 @@ from typing import IO
 
 import torch
 
-from nextword.cli.loading import model_parser, parse_and_load
 from nextword.errors import printable
 from nextword.runs.model import Model
+from nextword_plugins.commands.loading import model_parser, parse_and_load
 
 
 def generate(arguments: list[str], out: IO[str]) -> None:

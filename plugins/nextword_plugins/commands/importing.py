@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import IO
 
-from nextword.cli.loading import split_overrides
 from nextword.config.parser import Parser
 from nextword.runs.importing import import_run
+from nextword_plugins.commands.loading import split_overrides
 
 
 def import_model(arguments: list[str], out: IO[str]) -> None:

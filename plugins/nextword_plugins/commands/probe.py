@@ -5,7 +5,6 @@ import re
 from typing import IO
 
 from nextword import tables
-from nextword.cli.loading import model_parser, parse_apart
 from nextword.contracts import Findings, Probe
 from nextword.diagnostics import inform
 from nextword.errors import printable, require
@@ -14,6 +13,7 @@ from nextword.runs import checkpoint, findings, folder
 from nextword.runs.importing import locate, results_folder
 from nextword.runs.model import OF_A_PROBES_TEXT, from_checkpoint
 from nextword.training.loggers import WandbMode, finish_wandb, wandb_logger
+from nextword_plugins.commands.loading import model_parser, parse_apart
 
 
 def probe(arguments: list[str], out: IO[str]) -> None:

@@ -1,7 +1,5 @@
 """The encoder of Vaswani et al. (2017), "Attention Is All You Need", with a layer norm before each sublayer."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -10,6 +8,14 @@ from nextword import Encoder
 from nextword.errors import require, require_fraction, require_positive
 from nextword_plugins.architectures.block import Block, initializer
 from nextword_plugins.kernels.dropout import Dropout
+
+
+class EncoderBlock(Block):
+    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
+        z = self.attention_input(x)
+        query = self.by_head(self.query(z))  # [B,n,T,e]
+        key, value = self.keys_and_values(z)
+        return self.finish(x, F.scaled_dot_product_attention(query, key, value, mask[:, None, None]))
 
 
 class TransformerEncoder(Encoder):
@@ -27,18 +33,14 @@ class TransformerEncoder(Encoder):
         """
         super().__init__()
         self.output_width = width
-        self.blocks = stack(Block, width, layers, heads, inner, dropout)
+        self.blocks = stack(EncoderBlock, width, layers, heads, inner, dropout)
         self.norm = nn.LayerNorm(width)
         self.dropout = Dropout(dropout)
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
         x = self.dropout(with_positions(x))
-        block: Any
         for block in self.blocks:
-            z = block.attention_input(x)
-            query = block.by_head(block.query(z))  # [B,n,T,e]
-            key, value = block.keys_and_values(z)
-            x = block.finish(x, F.scaled_dot_product_attention(query, key, value, mask[:, None, None]))
+            x = block(x, mask)
         return self.norm(x)
 
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from nextword import Exporter, Model, Task
-from nextword_plugins.models import arpa
+from nextword_plugins.models.arpa import writer
 from nextword_plugins.models.backoff import Backoff
 
 
@@ -18,4 +18,4 @@ class ARPA(Exporter):
         return None if backs_off else f"{type(task).__name__} is not a back-off n-gram model."
 
     def write(self, model: Model, path: Path) -> None:
-        arpa.write(path, model.task.lexicon, model.task.tokenizer)
+        writer.write(path, model.task.lexicon, model.task.tokenizer)

@@ -4,26 +4,44 @@ p(w | h) = the stored probability of hw, if there is one;  otherwise  b(h) · p(
 """
 
 import math
+import mmap
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from nextword import Tokenizer
+from nextword_plugins.models.counting.storage import Tape
 from nextword_plugins.models.ngrams import NgramLexicon, Table, walk
+
+LARGE = 1 << 24  # bytes, from which a new column stays on disk
 
 
 class Backoff(NgramLexicon):
     """One table for each order, with natural logarithms. The first has a row for every id, and for <s>."""
 
-    def __init__(self, size: int, eos: int, bos: int, order: int) -> None:
-        super().__init__(size, eos, bos)
+    def __init__(self, tokenizer: Tokenizer, order: int) -> None:
+        super().__init__(tokenizer)
+        size = self.size
         self.tables: Any = nn.ModuleList(Table(size + 1, "log_p", "log_backoff") for _ in range(order - 1))
         self.tables.append(Table(size + 1, "log_p"))
         unigrams: Any = self.tables[0]
         unigrams.reset(torch.arange(size + 1))
         unigrams.values["log_p"].fill_(-math.log(size))  # uniform, until it is estimated or read
+        self.mappings: list[mmap.mmap] = []  # of the columns that `adopt` has left on disk
+
+    def adopt(self, order: int, columns: dict[str, Tape]) -> None:
+        """Take these as the keys and the values of an order's table."""
+        for name, tape in columns.items():
+            if len(tape) * tape.row.itemsize < LARGE:
+                column = tape.mapped().copy()
+            else:
+                self.mappings.append(tape.mapping())
+                column = np.frombuffer(self.mappings[-1], tape.row)
+            self.tables[order - 1].assign(name, torch.from_numpy(column))
 
     def contexts(self, history: Tensor) -> Iterator[tuple[Tensor, Tensor, Table]]:
         """From the shortest context up, yield its row [N], its log back-off weight [N] and the next order's table."""
@@ -41,6 +59,24 @@ class Backoff(NgramLexicon):
             stored = rows >= 0
             log_p[stored] = table.values["log_p"][rows[stored]]
         return -log_p.view(targets.shape)
+
+    def text_log_probs(self, tokens: Tensor) -> Tensor:
+        """Return the log-probability of each token of a text [N] that begins a line.
+
+        This is `nll` with one search for each order, since an n-gram's prefix is the one that ended a token earlier.
+        """
+        begins_line = torch.isin(tokens, tokens.new_tensor(self.line_ends)).roll(1)
+        begins_line[:1] = True
+        log_p = self.tables[0].values["log_p"][tokens]
+        rows = tokens  # of the n-gram that ends at each position, or -1
+        for length, (table, longer) in enumerate(pairwise(self.tables), 1):
+            contexts = rows.roll(1).masked_fill(begins_line, self.start if length == 1 else -1)
+            rows = longer.find(contexts, tokens)
+            (backing_off,) = torch.where((contexts >= 0) & (rows < 0))
+            log_p[backing_off] += table.values["log_backoff"][contexts[backing_off]]
+            (stored,) = torch.where(rows >= 0)
+            log_p[stored] = longer.values["log_p"][rows[stored]]
+        return log_p
 
     def distribution(self, history: Tensor) -> Tensor:
         log_p = self.tables[0].values["log_p"].repeat(len(history), 1)  # [N,V+1]

@@ -4,29 +4,42 @@
     S(h) = Σ_x a(hx)        b(h) = Σ_x D(a(hx)) / S(h)        h′ = h without its oldest word
 
 The adjusted count a is the plain count at the top order and for n-grams that begin with <s>. For the
-others it is the number of distinct words seen just before them.
+others it is the number of distinct words seen just before them. A pruned n-gram has D(a) = a.
 """
 
+import math
+import re
+import tempfile
+from collections.abc import Iterable
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from nextword import Adapter, Batch, LanguageModel, Regularizer, TextData
-from nextword.diagnostics import warn
+from nextword import Adapter, Batch, LanguageModel, Regularizer, TextData, UserError
+from nextword.config.options import amount
+from nextword.data.text import normalize
+from nextword.data.threads import batched, in_parallel
+from nextword.diagnostics import inform
 from nextword.errors import require, require_positive
-from nextword.machine import float64_device
+from nextword_plugins import resident
 from nextword_plugins.architectures.window import Window
-from nextword_plugins.models import arpa
+from nextword_plugins.kernels.compiled import compiled
 from nextword_plugins.models.backoff import Backoff
+from nextword_plugins.models.counting import reference
+from nextword_plugins.models.counting.problem import Problem
+from nextword_plugins.models.counting.vocabulary import without_rare_words
 
-MANY_COUNTS = 10_000
-FALLBACK_DISCOUNTS = (0.5, 1.0, 1.5)
 LOOP_OPTIONS = "max_epochs max_steps limit_train_batches accumulate_grad_batches val_check_interval"
 VOCABULARY_OPTIONS = "tokenizer vocabulary_size min_count lowercase split_punctuation"
+DEFAULT_MEMORY = "1G"
+LEAST_MEMORY = 50_000_000
+SHORT_TEXT = 1_000_000  # tokens times the order. The reference counts these before the compiled code has loaded.
+FOR_TABLES = 0.6  # the share of the memory that the finished tables may take while they are validated and saved
+SCORED_AT_ONCE = 1 << 21  # characters
 
 
 class KneserNey(LanguageModel):
@@ -42,6 +55,9 @@ class KneserNey(LanguageModel):
         regularizers: list[Regularizer] | None = None,
         adapters: list[Adapter] | None = None,
         arpa_encoding: str | None = None,
+        prune: list[int] | None = None,
+        memory: int | str | None = None,
+        temp_dir: str | None = None,
     ) -> None:
         """
         Args:
@@ -50,33 +66,50 @@ class KneserNey(LanguageModel):
             regularizers: No regularizer applies to counts, so any that is given raises an error.
             adapters: Methods that `validate` and `test` apply, in order.
             arpa_encoding: The ARPA file's encoding. By default the data's.
+            prune: For each order, drop the n-grams that occur at most so often, as in [0, 1, 1]. The last repeats.
+            memory: The bytes that counting may take, such as 500M or 8G. By default 1G. The rest goes to disk.
+            temp_dir: The folder for that rest. By default the run's.
         """
         require_positive(order=order)
         super().__init__(
             partial(Window, size=max(order - 1, 1)),
-            lambda size, *_: Backoff(size, self.tokenizer.eos, self.tokenizer.bos, order),
+            lambda *_: Backoff(self.tokenizer, order),
             width=1,
             regularizers=regularizers,
             adapters=adapters,
         )
         self.arpa = arpa
         self.arpa_encoding = arpa_encoding
+        self.thresholds = _thresholds(prune or [0], order)
+        self.memory = _bytes(DEFAULT_MEMORY if memory is None else memory)
+        self.temp_dir = temp_dir
         self.automatic_optimization = False
+        self._unpruned: tuple[np.ndarray, np.ndarray] | None = None  # see `without_rare_words`
+        self._limit: resident.Limit | None = None
         if arpa:
             self.default_tokenizers = ("word", "word")  # the file's vocabulary
 
     def begin(self, data: TextData) -> None:
         if self.arpa:
-            self.build(arpa.read_tokenizer(Path(self.arpa), self.arpa_encoding or data.encoding))
+            from nextword_plugins.models.arpa import reader
+
+            self.build(reader.read_tokenizer(Path(self.arpa), self.arpa_encoding or data.encoding))
+        elif self.thresholds[0]:
+            tokens = data.split("train").tokens
+            tokenizer, renumbering = without_rare_words(data.tokenizer, tokens, self.thresholds[0])
+            self._unpruned = tokens, renumbering
+            self.build(tokenizer)
         else:
             self.build(data.tokenizer)
 
     def idle_options(self, command: str) -> dict[str, str]:
         if command != "fit":
-            return {"model.arpa": "the probabilities come from the checkpoint"}
+            names = "arpa", "prune", "memory", "temp_dir"
+            return {f"model.{name}": "the probabilities come from the checkpoint" for name in names}
         idle = {f"trainer.{name}": "Kneser-Ney counts the whole text once" for name in LOOP_OPTIONS.split()}
         if self.arpa:
             idle |= {f"data.{name}": "the vocabulary is the ARPA file's" for name in VOCABULARY_OPTIONS.split()}
+            idle["model.prune"] = "an ARPA file has no counts"
         return idle
 
     def setup(self, stage: str) -> None:
@@ -90,68 +123,78 @@ class KneserNey(LanguageModel):
 
     def training_step(self, batch: Batch) -> None:
         """Count the whole training text, or read the ARPA file, and stop. Training has only this one step."""
+        folder = Path(self.temp_dir or self.run_folder or tempfile.gettempdir()).expanduser()
+        require(folder.is_dir(), f"--model.temp_dir {folder} is no folder.")
+        resident.release_heap()
         if self.arpa:
-            arpa.read(Path(self.arpa), self.lexicon, self.tokenizer, self.arpa_encoding or self.data.encoding)
+            from nextword_plugins.models.arpa import reader
+
+            self._limit = resident.Limit(self.lexicon.mappings, int(FOR_TABLES * self.memory))
+            encoding = self.arpa_encoding or self.data.encoding
+            reader.read(Path(self.arpa), encoding, self.lexicon, self.tokenizer, self.memory // 2, folder)
         else:
-            tokens = self.data.split("train").tokens
-            device = float64_device(self.device)
-            estimate(self.lexicon.to(device), torch.from_numpy(tokens.astype(np.int64)).to(device))
-            self.lexicon.to(self.device)
-            self.meter.count(len(tokens) - batch.shared_size)
+            self._estimate(folder)
+            self.meter.count(len(self.data.split("train")) - batch.shared_size)
+            resident.release_heap()
+            self._limit = resident.Limit(self.lexicon.mappings, int(FOR_TABLES * self.memory))
+        inform("N-grams of each order: " + "; ".join(f"{len(table):,}" for table in self.lexicon.tables) + ".")
         optimizer: Any = self.optimizers()
         optimizer.step()  # Lightning's stand-in, whose steps are what the Trainer counts
         self.trainer.should_stop = True
 
+    def _estimate(self, folder: Path) -> None:
+        require(
+            self._unpruned or not self.thresholds[0],
+            "A checkpoint's vocabulary cannot be pruned, so the first number of --model.prune must be 0.",
+        )
+        tokens, renumbering = self._unpruned or (self.data.split("train").tokens, None)
+        problem = Problem(tokens, len(self.tokenizer), self.lexicon.line_ends, self.thresholds, renumbering)
+        if len(tokens) * problem.order <= SHORT_TEXT or not compiled("kneser_ney"):
+            reference.estimate(problem, list(self.lexicon.tables))
+            return
+        from nextword_plugins.models.counting.bounded import Estimator
 
-def estimate(model: Backoff, tokens: Tensor) -> None:
-    """Fill the model's tables from a text [N]."""
-    counts, suffixes = adjusted_counts(model, tokens)
-    lower = torch.full((1,), 1 / model.size, dtype=torch.float64, device=tokens.device)  # uniform, below the unigrams
-    for index, (table, count, suffix) in enumerate(zip(model.tables, counts, suffixes, strict=True)):
-        prefix, _ = table.pairs()
-        discount = discounts(count, index + 1)[count.clamp(max=3)]  # D(a(hw))
-        zeros = torch.zeros_like(lower)
-        total = zeros.index_add(0, prefix, count.double())  # S(h)
-        backoff = (zeros.index_add(0, prefix, discount) / total).where(total > 0, 1)  # b(h)
-        lower = (count - discount) / total[prefix] + backoff[prefix] * lower[suffix]  # p(w | h), for the next order
-        table.values["log_p"].copy_(lower.log())
-        if index:
-            model.tables[index - 1].values["log_backoff"].copy_(backoff.log())
+        for order, columns in enumerate(Estimator(problem, self.memory, folder).run(), 1):
+            self.lexicon.adopt(order, columns)
 
+    def teardown(self, stage: str) -> None:
+        if self._limit:
+            self._limit.stop()
+        self._limit = self._unpruned = None
+        self.lexicon.mappings = []  # the tables keep them open, and a module that lists them cannot be copied
 
-def adjusted_counts(model: Backoff, tokens: Tensor) -> tuple[list[Tensor], list[Tensor]]:
-    """Collect the n-grams. For each order, return their adjusted counts and the rows of their suffixes."""
-    every_id = torch.arange(model.size + 1, device=tokens.device)
-    counts = [tokens.bincount(minlength=model.size + 1)]
-    suffixes = [torch.zeros_like(every_id)]
-    from_start = every_id == model.start  # whether each n-gram of the latest order begins with <s>
+    def score_lines(self, lines: Iterable[str]) -> np.ndarray:
+        """Return the log10 probability of each line with its end, as `score` of KenLM's Python module does.
 
-    begins_line = (tokens == model.eos).roll(1)
-    begins_line[0] = True
-    rows = tokens  # [N]: the n-gram that ends at each position, or -1 if the line is too short so far
-    for table in model.tables[1:]:
-        prefixes = rows.roll(1).masked_fill(begins_line, model.start if len(counts) == 1 else -1)
-        longer, raw_counts = table.collect(prefixes, tokens)
-        present = longer >= 0
-        # A suffix is the shorter n-gram that ends at the same position. Each n-gram adds 1 to its suffix's count.
-        suffix = torch.zeros_like(raw_counts).scatter(0, longer[present], rows[present])
-        counts[-1] = counts[-1].where(from_start, suffix.bincount(minlength=len(from_start)))
-        counts.append(raw_counts)
-        suffixes.append(suffix)
-        rows = longer
-        from_start = from_start[table.pairs()[0]]
-    return counts, suffixes
+        It is far quicker than `Model.score`, which also computes each word's entropy. An unknown word counts as <unk>.
+        """
+        require(not isinstance(lines, str), "score_lines takes a list of lines, not one string.")
+        return np.concatenate([np.zeros(0), *in_parallel(self._score_batch, batched(lines, SCORED_AT_ONCE))])
+
+    def _score_batch(self, lines: list[str]) -> np.ndarray:
+        text = "\n".join(line.rstrip("\r\n") for line in lines) + "\n"
+        tokens = self.tokenizer.encode(normalize(text))
+        ends = np.flatnonzero(tokens == self.tokenizer.eos)
+        require(len(ends) == len(lines), "score_lines has been given a line that holds a line feed.")
+        log_p = self.lexicon.text_log_probs(torch.from_numpy(tokens).long().to(self.device)).cpu().numpy()
+        return np.add.reduceat(log_p, [0, *(ends[:-1] + 1)], dtype=np.float64) / math.log(10)
 
 
-def discounts(counts: Tensor, order: int) -> Tensor:
-    """Return the discounts D(0) to D(3), estimated from t[k]: how many n-grams have the adjusted count k."""
-    t = counts.clamp(max=5).bincount(minlength=6).tolist()
-    estimates = []
-    if all(t[1:4]):
-        estimates = [k - (k + 1) * t[1] / (t[1] + 2 * t[2]) * t[k + 1] / t[k] for k in (1, 2, 3)]
-    if not estimates or min(estimates) <= 0:
-        # In a long text no subword is rare. Then there is nothing to estimate, and the discounts hardly matter.
-        if order > 1 or counts.sum() < MANY_COUNTS:
-            warn(f"Too little text to estimate the discounts of order {order}; using {FALLBACK_DISCOUNTS}.")
-        estimates = list(FALLBACK_DISCOUNTS)
-    return counts.new_tensor([0, *estimates], dtype=torch.float64)
+def _thresholds(prune: list[int], order: int) -> list[int]:
+    """Return a threshold for each order, by lmplz's rules."""
+    require(len(prune) <= order, f"--model.prune has {len(prune)} thresholds, and the model only {order} orders.")
+    require(
+        all(lower <= higher for lower, higher in pairwise([0, *prune])),
+        f"The thresholds of --model.prune must be 0 or more, and may not decrease: {prune}.",
+    )
+    return prune + prune[-1:] * (order - len(prune))
+
+
+def _bytes(memory: int | str) -> int:
+    """Read a size such as 500M, 8G or 8GB."""
+    try:
+        size = amount("", re.sub(r"(?i)(?<=[kmgt])i?b\s*$|b\s*$", "", str(memory)))
+    except UserError:
+        size = 0
+    require(size >= LEAST_MEMORY, f"--model.memory takes a size of at least 50M, such as 500M or 8G, not {memory}.")
+    return size

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from nextword import Adapter, LanguageModel, Regularizer
+from nextword import Adapter, LanguageModel, Regularizer, Tokenizer
 from nextword.errors import require
 from nextword.schedules import Schedule
 from nextword.task import Groups, OptimizerFactory
@@ -27,8 +27,9 @@ class Features(NgramLexicon):
 
     log_unigram: Tensor
 
-    def __init__(self, size: int, eos: int, bos: int, templates: list[list[int]]) -> None:
-        super().__init__(size, eos, bos)
+    def __init__(self, tokenizer: Tokenizer, templates: list[list[int]]) -> None:
+        super().__init__(tokenizer)
+        size = self.size
         self.templates = templates  # the columns of the history that each looks at; -1 is the latest word
         self.register_buffer("log_unigram", torch.zeros(size))
         self.unigram_weights = nn.Parameter(torch.zeros(size))
@@ -83,7 +84,7 @@ class MaxEnt(LanguageModel):
         skip_grams = [[-2 - skip] for skip in range(skips)]
         super().__init__(
             partial(Window, size=max(order - 1, skips + 1)),
-            lambda size, *_: Features(size, self.tokenizer.eos, self.tokenizer.bos, ngrams + skip_grams),
+            lambda *_: Features(self.tokenizer, ngrams + skip_grams),
             width=1,
             regularizers=regularizers,
             optimizer=optimizer,

@@ -11,8 +11,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from nextword import Lexicon
+from nextword import Lexicon, Tokenizer
 from nextword.types import StateDict
+from nextword_plugins.kernels.compiled import compiled
+
+# With this many of both, the compiled search is worth loading.
+MANY_ROWS = 1 << 21
+MANY_SEARCHES = 256
 
 
 class Table(nn.Module):
@@ -35,6 +40,13 @@ class Table(nn.Module):
         for value in self.values.values():
             value.data = value.new_zeros(len(keys))
 
+    def assign(self, name: str, column: Tensor) -> None:
+        """Take this tensor as the keys, or as the values of that name. It is not copied, so it may be a mapped file."""
+        if name == "keys":
+            self.keys = column.to(self.keys)
+        else:
+            self.values[name].data = column.to(self.values[name])
+
     def collect(self, prefixes: Tensor, words: Tensor) -> tuple[Tensor, Tensor]:
         """Fill the table with the distinct pairs among these [N]. Return each pair's row, and each row's count.
 
@@ -53,6 +65,10 @@ class Table(nn.Module):
         """Return the row of each pair, or -1 where the table does not have it."""
         if not len(self):
             return torch.full_like(words, -1)
+        is_much_work = len(self) >= MANY_ROWS and len(words) >= MANY_SEARCHES and words.dim() == 1
+        if is_much_work and self.keys.is_cpu and (kernels := compiled("ngram_lookup")):
+            pairs = prefixes.contiguous().numpy(), words.contiguous().numpy()
+            return torch.from_numpy(kernels.find(self.keys.numpy(), *pairs, self.words))
         keys = prefixes * self.words + words
         rows = torch.searchsorted(self.keys, keys).clamp(max=len(self) - 1)
         return rows.where((self.keys[rows] == keys) & (words >= 0), -1)
@@ -69,24 +85,34 @@ class Table(nn.Module):
         return prefix_indices, self.keys[rows] % self.words, rows
 
     def _load_from_state_dict(self, state: StateDict, prefix: str, *args: Any) -> None:
-        """Resize the table to fit what is being loaded, because its size depends on the training text."""
+        """Resize the table to fit what is being loaded, because its size depends on the training text.
+
+        What is never trained is not copied either, so the tables of a large checkpoint stay on disk.
+        """
         if prefix + "keys" in state:
-            self.reset(self.keys.new_zeros(len(state[prefix + "keys"])))
+            self.assign("keys", state[prefix + "keys"])
+            for name, value in self.values.items():
+                stored = state.get(f"{prefix}values.{name}")
+                is_usable = stored is not None and stored.shape == self.keys.shape and not value.requires_grad
+                self.assign(name, stored if is_usable else value.new_zeros(len(self)))  # type: ignore[arg-type]
         super()._load_from_state_dict(state, prefix, *args)
 
 
 class NgramLexicon(Lexicon):
     """A lexicon whose "embedding" is the id itself, so that a `Window` hands it the last few tokens."""
 
-    def __init__(self, size: int, eos: int, bos: int) -> None:
+    def __init__(self, tokenizer: Tokenizer) -> None:
         super().__init__()
-        self.size = size
-        self.eos = eos
-        self.bos = bos
-        self.start = size  # <s>: one more id, which is never predicted
+        self.size = len(tokenizer)
+        self.eos = tokenizer.eos
+        self.start = self.size  # <s>: one more id, which is never predicted
+        markers = tokenizer.eos, tokenizer.bos, tokenizer.eod
+        self.line_ends = list(dict.fromkeys(marker for marker in markers if marker is not None))  # <s> follows these
 
     def embed(self, tokens: Tensor) -> Tensor:
-        return tokens.masked_fill(tokens == self.bos, self.eos)[..., None] + 1  # 0 is the window's "nothing"
+        for marker in self.line_ends[1:]:
+            tokens = tokens.masked_fill(tokens == marker, self.eos)
+        return tokens[..., None] + 1  # 0 is the window's "nothing"
 
     def history(self, hidden: Tensor) -> Tensor:
         """Turn windows [...,n] into ids [N,n], oldest first. The latest line end becomes <s>, and all before it -1."""

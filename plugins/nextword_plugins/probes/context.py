@@ -99,7 +99,7 @@ class Context(Probe):
         """Return [lengths,targets]: each target's loss after that many tokens, or as many as its text or line has."""
         split = data.split(self.split)
         targets = spread(range(min(self.lengths[-1], len(split) // 2), len(split)), self.targets)
-        if split.documents is not None:
+        if data.context == "document" and split.documents is not None:
             starts = split.documents
         elif model.context == "sentence":
             starts = split.line_starts()

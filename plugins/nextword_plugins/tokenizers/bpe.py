@@ -3,10 +3,13 @@
 import json
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, cached_property, lru_cache
 from itertools import chain
 from typing import Any, Self
+
+import numpy as np
 
 from nextword.data.tokenizers import EOS, by_frequency
 from nextword.errors import require
@@ -14,6 +17,9 @@ from nextword.types import Config
 from nextword_plugins.tokenizers.byte import Byte
 
 LETTER = r"[^\W\d_]"
+LONG_TEXT = 100_000  # characters; `encode_many` takes its fast path from this length on
+MOST_TO_LEARN_FROM = 50_000_000  # characters
+PASSAGE = re.compile(r"(?s).{1,50000}(?:\Z|\n)|.{1,50000}")
 JOINERS = "\u200c\u200d\u2060"
 
 
@@ -28,6 +34,16 @@ def _mark_pattern() -> str:
 def _has_marks(text: str) -> bool:
     """Return whether any letter in the text is followed by a combining mark or a joiner."""
     return not text.isascii() and bool(re.search(f"{_mark_pattern()}(?<={LETTER}.)", text))
+
+
+def _sampled(blocks: Iterable[str], share: float) -> Iterator[str]:
+    """Yield passages from all over a text, which make up this share of it."""
+    owed = 0.0
+    for passage in chain.from_iterable(map(PASSAGE.findall, blocks)):
+        owed += share * len(passage)
+        if owed > 0:
+            owed -= len(passage)
+            yield passage
 
 
 class BPE(Byte):
@@ -60,6 +76,27 @@ class BPE(Byte):
     def split(self, text: str) -> Sequence[str]:
         return list(chain.from_iterable(map(self._pieces, self._chunks.findall(text))))
 
+    def encode_many(self, texts: list[str]) -> list[np.ndarray]:
+        """No chunk has a space within it. So Arrow cuts the texts before each space, and each piece is encoded once."""
+        if type(self).split is not BPE.split or sum(map(len, texts)) < LONG_TEXT or any("\0" in text for text in texts):
+            return super().encode_many(texts)
+        import pyarrow
+        from pyarrow import compute
+
+        marked = pyarrow.array([self.fold(text).replace(" ", "\0 ") for text in texts], pyarrow.large_string())
+        pieces = compute.split_pattern(marked, "\0")
+        encoded = pieces.flatten().dictionary_encode()
+        distinct = pyarrow.array(map(self._piece_ids, encoded.dictionary.to_pylist()), pyarrow.large_binary())
+        piece_ids = distinct.take(encoded.indices)
+        by_text = pyarrow.ListArray.from_arrays(pieces.offsets, piece_ids)
+        joined = compute.binary_join(by_text, pyarrow.scalar(b"", pyarrow.large_binary()))
+        return [np.frombuffer(ids, np.int32) for ids in joined.to_pylist()]
+
+    @cached_property
+    def _piece_ids(self) -> Callable[[str], bytes]:
+        """A function from a piece of text to its ids as int32, which remembers recent pieces."""
+        return lru_cache(1 << 18)(lambda piece: array("i", map(self.index.__getitem__, self.split(piece))).tobytes())
+
     def settings(self) -> Config:
         settings = super().settings() | {"merges": self.merges}
         if self.marks:  # otherwise the key is absent, so that the fingerprint equals that of a stored run without it
@@ -80,6 +117,10 @@ class BPE(Byte):
             show_progress=False,
         )
         fold = cls([EOS], **settings).fold
+        share = MOST_TO_LEARN_FROM / max(sum(map(len, blocks())), 1)
+        if share < 1:
+            sample = list(_sampled(blocks(), share))
+            blocks = sample.__iter__
         if "marks" not in settings and any(_has_marks(fold(block)) for block in blocks()):
             settings["marks"] = True
         chunks = cls([EOS], **settings)._chunks

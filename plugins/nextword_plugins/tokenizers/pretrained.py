@@ -7,14 +7,15 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
 from functools import cached_property
-from itertools import accumulate, chain, groupby
+from itertools import accumulate, chain, groupby, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from nextword import Tokenizer, UserError
-from nextword.data.tokenizers import EOS
+from nextword.data.threads import batched
+from nextword.data.tokenizers import EOD, EOS, restore
 from nextword.diagnostics import warn
 from nextword.errors import require
 from nextword.scoring.lines import Span
@@ -27,9 +28,11 @@ if TYPE_CHECKING:
 # A long text is encoded in chunks, which end after a line or else before a word, if they can.
 CHUNK = re.compile(r"(?s).{1,50000}(?:\Z|(?<=\S\n)(?=\S))|.{1,50000}(?<=\S)(?= \S)|.{1,50000}")
 CHUNKS_AT_ONCE = 8
+AT_ONCE = 1 << 20  # characters of a corpus; the library's results take a hundred bytes a token
 NO_CHARACTER = "\ufffd"  # what the library decodes bytes to that make no character
 A_WORD = "a"  # these two stand for any text that has gone before
 A_LINE = "a\n"
+END_OF_TEXT = ("<|endoftext|>", "<|end_of_text|>", "<|end▁of▁sentence|>", "</s>", "<eos>", "[EOS]")
 
 
 class HFTokenizer(Tokenizer):
@@ -47,6 +50,7 @@ class HFTokenizer(Tokenizer):
         bos_token: str | None = None,
         marks_start: bool = False,
         conventions: Config | None = None,
+        eod_token: str | None = None,
     ) -> None:
         """
         Args:
@@ -54,6 +58,7 @@ class HFTokenizer(Tokenizer):
             definition: The text of a tokenizer.json.
             marks_start: Whether it puts a space before a text's first word, as SentencePiece does.
             conventions: The fields of an imported model's `Conventions`.
+            eod_token: What ends a document. By default the `eos_token` of the conventions.
         """
         self.definition = definition
         self.eos_token = eos_token
@@ -67,6 +72,9 @@ class HFTokenizer(Tokenizer):
         self.conventions = Conventions(**conventions) if conventions else None
         if self.conventions:  # a config may name ids of another vocabulary
             self.end_ids = [number for number in self.conventions.end_ids if 0 <= number < len(self)] or [self.eos]
+        self.eod_token = eod_token
+        if eod_token:
+            self.end_ids = [self.index[eod_token]]
         self.preceding = ""  # the text that the model has read before any that is encoded
         self.gap = ""  # spaces between the two, which belong to the later one's first token
         self.raw = False  # whether the library encodes line feeds. Otherwise each becomes `eos`.
@@ -94,13 +102,28 @@ class HFTokenizer(Tokenizer):
         library = _load_library(cls.source) if cls.source else _learn_tiny(blocks())
         return HFTokenizer.of(library, marks_start=marks_first_word(library), **settings)  # type: ignore[return-value]
 
+    def with_end_of_document(self) -> Tokenizer:
+        """Take the vocabulary's own end-of-text token, or add one."""
+        added = self.library.get_added_tokens_decoder().values()
+        special = [token.content for token in added if token.special]
+        token = next((name for name in END_OF_TEXT if name in special), EOD)
+        tokens = self.tokens if token in self.index else [*self.tokens, token]
+        return restore(tokens, self.settings() | {"eod_token": token})
+
+    @property
+    def eod(self) -> int | None:
+        """A vocabulary without a line feed ends each line with its end-of-text token, and then has no other."""
+        own = self.conventions and self.conventions.special_tokens.get("eos_token")
+        number = self.index.get(self.eod_token or own or "")
+        return None if number == self.eos else number
+
     def __reduce__(self) -> tuple[object, ...]:
         arguments = self.tokens, self.lowercase, self.definition, self.eos_token, self.bos_token
         return type(self), arguments, self._state()
 
     def _state(self) -> dict[str, object]:
         """Return what a copy needs besides the vocabulary and its markers."""
-        return {name: getattr(self, name) for name in ("raw", "marks_start", "conventions", "end_ids")}
+        return {name: getattr(self, name) for name in ("raw", "marks_start", "conventions", "end_ids", "eod_token")}
 
     def settings(self) -> Config:
         settings = super().settings() | {
@@ -111,6 +134,8 @@ class HFTokenizer(Tokenizer):
         # Keys that say nothing are absent, so that the settings equal those of a stored run without them.
         if self.marks_start:
             settings["marks_start"] = True
+        if self.eod_token:
+            settings["eod_token"] = self.eod_token
         if self.conventions:
             settings["conventions"] = asdict(self.conventions)
         return settings
@@ -199,13 +224,14 @@ class HFTokenizer(Tokenizer):
 
     # From text to ids
 
-    def _encodings(self, texts: Sequence[str]) -> list["tokenizers.Encoding"]:
+    def _encodings(self, texts: Sequence[str], with_offsets: bool = True) -> list["tokenizers.Encoding"]:
         """Encode texts with the library, and warn of each character that it drops."""
-        for character in set().union(*texts) - self.seen_characters:
+        for character in _characters("".join(texts)) - self.seen_characters:
             self.seen_characters.add(character)
             if not character.isspace() and not self.library.encode(character, add_special_tokens=False).ids:
                 warn(f"The tokenizer drops the character {character!r}, so it costs nothing.")
-        encodings = self.library.encode_batch(list(texts), add_special_tokens=False)
+        encode_batch = self.library.encode_batch if with_offsets else self.library.encode_batch_fast
+        encodings = encode_batch(list(texts), add_special_tokens=False)
         if self._has_extra_tokens:
             self._require_known(chain.from_iterable(encoding.ids for encoding in encodings))
         return encodings
@@ -256,6 +282,37 @@ class HFTokenizer(Tokenizer):
     def encode(self, text: str) -> np.ndarray:
         lines = ([*self._ids(line), self.eos] for line in self._lines(text))
         return np.fromiter(chain.from_iterable(lines), np.int32)[:-1]
+
+    def encode_many(self, texts: list[str]) -> list[np.ndarray]:
+        """Give the library the chunks of many texts at once, which it encodes on every core."""
+        chunks: list[tuple[str, str]] = []  # each after the text that must be read before it
+        ends = []  # of each text: the number of chunks so far
+        line_ends = []  # the indices of the chunks that stand for `eos`
+        for text in texts:
+            for number, line in enumerate(self._lines(text)):
+                if number:
+                    line_ends.append(len(chunks))
+                    chunks.append(("", ""))
+                preceding = self.preceding
+                for chunk in CHUNK.findall(line):
+                    chunks.append((preceding, chunk))
+                    if self.marks_start or self.preceding:
+                        preceding = A_LINE if chunk.endswith("\n") else A_WORD
+            ends.append(len(chunks))
+        ids = []
+        for batch in batched((preceding + self.gap + chunk for preceding, chunk in chunks), AT_ONCE):
+            ids += [np.array(encoding.ids, np.int32) for encoding in self._encodings(batch, with_offsets=False)]
+        for index, (preceding, chunk) in enumerate(chunks):
+            if preceding:
+                before = self.library.encode(preceding, add_special_tokens=False).ids
+                if ids[index][: len(before)].tolist() == before:
+                    ids[index] = ids[index][len(before) :]
+                else:  # a token joins the two texts
+                    ids[index] = np.array(self._encode_after(preceding, chunk)[0])
+        for index in line_ends:
+            ids[index] = np.array([self.eos])
+        nothing = np.zeros(0, np.int32)
+        return [np.concatenate([nothing, *ids[start:end]]).astype(np.int32) for start, end in pairwise([0, *ends])]
 
     def split(self, text: str) -> Sequence[str]:
         return [self.tokens[number] for number in self.encode(text)]
@@ -318,7 +375,16 @@ class HFTokenizer(Tokenizer):
 
     def ends_word(self, token: str) -> bool:
         """As in Pimentel & Meister (2024), a space or the text's end ends a word. In a stream, so does a line feed."""
-        return token == self.eos_token or self._texts[token].startswith((" ", "\n") if self.raw else " ")
+        is_marker = token in (self.eos_token, self.eod_token)
+        return is_marker or self._texts[token].startswith((" ", "\n") if self.raw else " ")
+
+
+def _characters(text: str) -> set[str]:
+    """Return `set(text)`, which is slow for a long one."""
+    if len(text) < 10_000:
+        return set(text)
+    codes = np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32)
+    return set(map(chr, np.flatnonzero(np.bincount(codes)).tolist()))
 
 
 def marks_first_word(library: "tokenizers.Tokenizer") -> bool:

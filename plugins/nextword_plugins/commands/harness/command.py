@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 from nextword import UserError, tables
-from nextword.cli.loading import model_parser, parse_apart
 from nextword.diagnostics import inform, warn
 from nextword.errors import is_out_of_memory, require, require_package
 from nextword.files import name_for
@@ -27,6 +26,7 @@ from nextword.types import Record
 from nextword_plugins.commands.compare.summary import BENCHMARK_PREFIX
 from nextword_plugins.commands.harness import ties
 from nextword_plugins.commands.harness.results import split_results
+from nextword_plugins.commands.loading import model_parser, parse_apart
 
 if TYPE_CHECKING:  # lm-eval is optional, and slow to import
     from lm_eval.config.evaluate_config import EvaluatorConfig

@@ -9,7 +9,6 @@ from typing import IO
 
 from jsonargparse import Namespace
 
-from nextword.cli.loading import model_parser, parse_apart
 from nextword.config.options import options_of
 from nextword.config.parser import Parser
 from nextword.data.columns import Role
@@ -23,6 +22,7 @@ from nextword.runs.model import model_loaders
 from nextword.surprisal.measures import Scoring
 from nextword.surprisal.table import ModelLoader, ScoreTable
 from nextword.tables import row_writer
+from nextword_plugins.commands.loading import model_parser, parse_apart
 from nextword_plugins.commands.score.replies import ReplyTable
 from nextword_plugins.sheets import require_workbook
 

@@ -10,9 +10,10 @@ from nextword.data.stimuli import Piece, Stimuli, listed
 from nextword.diagnostics import inform, warn
 from nextword.errors import require
 from nextword.files import file_named, replacing
-from nextword.report.profiles import RegionProfile, WordProfile
+from nextword.report.profiles import RegionProfile
 from nextword.surprisal.measures import Figures
 from nextword_plugins.commands.compare.names import names_only, tell_apart
+from nextword_plugins.commands.score.word_profile import WordProfile
 
 CREATOR = rb"Creator(\0| \()nextword|<dc:title>nextword<"  # as a PNG, a PDF and an SVG file record it
 REGION_COLUMNS = ("regionname", "region", "regionnumber")  # the first that the table has names the regions

@@ -20,6 +20,7 @@ from nextword_plugins.commands.compare.comparison import Group, Result, common_m
 from nextword_plugins.commands.study import outputs
 from nextword_plugins.commands.study.design import MAX_AMOUNT, references
 from nextword_plugins.commands.study.steps import Study, describe
+from nextword_plugins.latex import write_latex
 
 OF_RUNNING_TEXT = {"perplexity", "pseudo_log_likelihood"}  # causal and masked arms can share a study, for its probes
 
@@ -86,7 +87,7 @@ def _write_into(folder: Path, study: Study, out: IO[str]) -> list[str]:
     markdown = io.StringIO()
     latex = io.StringIO()
     for table in filter(None, [main_table, summary.length_rows(groups), *probe_tables]):
-        for write_table, file in (tables.terminal, out), (tables.markdown, markdown), (tables.latex, latex):
+        for write_table, file in (tables.terminal, out), (tables.markdown, markdown), (write_latex, latex):
             write_table(table, file)
             print(file=file)
     for note in notes:

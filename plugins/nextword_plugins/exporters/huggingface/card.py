@@ -4,8 +4,14 @@ import json
 from itertools import takewhile
 from textwrap import indent
 
-from nextword import Model
+import torch
+
+from nextword import Model, Task
+from nextword.files import name_for
 from nextword.privacy import names_only
+from nextword.runs import checkpoint
+from nextword.runs.origin import Origin, network_of
+from nextword.types import Record
 
 HEAD = """\
 ---
@@ -70,7 +76,7 @@ def _card(model: Model, head: str) -> str:
 
 def _test_sections(model: Model) -> list[str]:
     assert model.origin
-    record = model.origin.test_record(model.task)
+    record = _test_record(model.origin, model.task)
     if record is None:
         return ["These weights have not been tested."]
     protocol = record["protocol"]
@@ -91,3 +97,19 @@ def _test_sections(model: Model) -> list[str]:
 
 def _code_block(value: object) -> str:
     return indent(json.dumps(names_only(value), indent=2), "    ")
+
+
+def _test_record(origin: Origin, task: Task) -> Record | None:
+    """Return the run's test.json, if it measured the current weights. Its "model" is cut like `Origin.network`."""
+    if not origin.path or not origin.path.is_file():
+        return None
+    try:
+        record = json.loads(origin.path.with_name(f"{name_for(origin.path, 'test')}.json").read_bytes())
+        tested_sha256 = record["checkpoint"]["sha256"]
+        record["model"] = network_of(record["model"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+    saved = checkpoint.read(origin.path)
+    current = task.state_dict()
+    unchanged = (torch.equal(current[name].cpu(), weight) for name, weight in saved.state_dict.items())
+    return record if saved.sha256 == tested_sha256 and all(unchanged) else None

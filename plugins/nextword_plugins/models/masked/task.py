@@ -8,13 +8,15 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from nextword import Batch, Prediction, Probe, Regularizer, State, Tokenizer
+from nextword import Batch, Prediction, Probe, Regularizer, State, TextData, Tokenizer
+from nextword.data.base import Data
 from nextword.data.tokenizers import UNSPACED
 from nextword.errors import require
 from nextword.evaluation import Evaluation
 from nextword.language_model import MaskedModel, Masking
 from nextword.machine import float32
 from nextword.task import Weights
+from nextword.types import Config
 from nextword_plugins.models.masked import objective
 from nextword_plugins.models.masked.evaluation import MaskedLoss, PseudoLikelihood
 from nextword_plugins.models.masked.pooling import pooled
@@ -52,6 +54,11 @@ class MaskedTask(MaskedModel):
             not changes_inputs, f"{type(plugin).__name__} changes the inputs, which a masked model makes for itself."
         )
         super().check_compatible(plugin)
+
+    def choose_data_options(self, data: Data) -> Config:
+        if isinstance(data, TextData):
+            data.end_documents = False  # a row has its own closing marker
+        return super().choose_data_options(data)
 
     def idle_options(self, command: str) -> dict[str, str]:
         if command == "fit":

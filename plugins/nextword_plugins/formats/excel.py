@@ -11,18 +11,26 @@ from pathlib import Path
 from typing import Any
 
 from nextword.data.columns import Choice
+from nextword.data.formats import SheetFormat
 from nextword.data.text import open_text
 from nextword.errors import UserError, require
 
-WORKBOOKS = {".xlsx", ".xlsm", ".xls", ".ods"}  # the last two are known only to be refused
+
+class Excel(SheetFormat):
+    """Excel workbooks. A formula gives its saved value."""
+
+    suffixes = (".xlsx", ".xlsm", ".xls", ".ods")  # the last two are known only to be refused
+
+    def lines(
+        self, path: Path, sheet: Choice, option: str, converted: set[tuple[int, int]]
+    ) -> Iterator[tuple[int, str]]:
+        return _lines(path, sheet, option, converted)
 
 
-def read_sheet(
-    path: Path | str, sheet: Choice, option: str, converted: set[tuple[int, int]]
-) -> Iterator[tuple[int, str]]:
-    """Read the sheet that `option` chose, or the only one that shows anything. A formula gives its saved value.
+def _lines(path: Path, sheet: Choice, option: str, converted: set[tuple[int, int]]) -> Iterator[tuple[int, str]]:
+    """Read the chosen sheet, or the only one that shows anything.
 
-    `converted` receives the row's number and the column's index of each truth value, date and formatted number.
+    The cells that count as `converted` are truth values, dates and formatted numbers.
     """
     with closing(_open(path, values=True)) as values, closing(_open(path, values=False)) as formulas:
         titles = [each.title for each in values if each.sheet_state == "visible" and any(map(_filled, _rows(each)))]

@@ -1,0 +1,1 @@
+"""File formats: the ways in which tables and corpora are stored."""
