@@ -1,91 +1,80 @@
-"""Time and memory for large corpora: `python -m benchmarks.corpora`. It needs 5 GB in the temp folder, and Linux.
+"""Time and memory to prepare a large corpus: `python -m benchmarks.corpora`. It needs Linux, and 6 GB of disk.
 
-The text is drawn with seed 0 from Zipf's law over 200,000 words.
+The texts are those of `benchmarks.texts`. A Parquet shard holds the same words, in documents of 32 lines.
 """
 
 import os
-import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
-import numpy as np
+import pyarrow
+from pyarrow import parquet
 
-from benchmarks.measure import table
+from benchmarks.texts import run, write_words
 
-WORDS = 200_000
-PREPARE = "import sys, nextword; data = nextword.TextData(*sys.argv[1:]); "
-PREPARE += "print(sum(len(data.split(name)) for name in ('train', 'valid', 'test')))"
+GPT2 = "openai-community/gpt2"
+LINES = 32  # of a document
+ROW_GROUP = 1000  # documents
+PREPARE = """
+import sys, time, nextword
+data = nextword.TextData(*sys.argv[1:])
+began = time.perf_counter()
+data.source("train")
+split = time.perf_counter()
+data.tokenizer
+learned = time.perf_counter()
+tokens = sum(len(data.split(name)) for name in ("train", "valid", "test"))
+print(tokens, split - began, learned - split, time.perf_counter() - learned)
+"""
 
 
-def write_text(path: Path, size: int, lines: bool = True) -> Path:
-    draw, ranks = np.random.default_rng(0), np.arange(WORDS)
-    lengths = (1.3 + np.log(ranks + 2) / 1.7).astype(int)
-    words = np.array(
-        [bytes(draw.integers(97, 123, size=(n,)).tolist()).decode() + " " for n in lengths] + ["\n"], object
-    )
-    shares = np.cumsum(1 / (ranks + 1))
-    with open(path, "w") as file:
-        while file.tell() < size:
-            ids = np.searchsorted(shares, draw.random(10_000) * shares[-1])
-            if lines:
-                ids[24::25] = WORDS
-            file.write("".join(words[ids]))
+def documents(path: Path) -> Iterator[list[str]]:
+    """Yield a text's documents, a row group at a time."""
+    with open(path) as file:
+        texts = iter(lambda: "".join(islice(file, LINES)), "")
+        yield from iter(lambda: list(islice(texts, ROW_GROUP)), [])
+
+
+def write_shard(text: Path) -> Path:
+    path = text.with_suffix(".parquet")
+    with parquet.ParquetWriter(path, pyarrow.schema({"text": pyarrow.string()})) as writer:
+        for group in documents(text):
+            writer.write_table(pyarrow.table({"text": group}))
     return path
 
 
-def run(*arguments: object) -> tuple[float, float, bytes]:
-    """A Python process's seconds, its peak resident megabytes and its output."""
+def library_rate(text: Path) -> float:
+    """Return the tokens a second of the library's own `encode_batch_fast`, on documents that are already in memory."""
+    from tokenizers import Tokenizer
+
+    library = Tokenizer.from_pretrained(GPT2)
+    groups = list(documents(text))
     began = time.perf_counter()
-    with subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.PIPE) as child:
-        assert child.stdout is not None
-        output = child.stdout.read(100)
-        while child.stdout.read(1 << 20):
-            pass
-        _, status, usage = os.wait4(child.pid, 0)
-    assert status == 0, arguments
-    return time.perf_counter() - began, usage.ru_maxrss / 1000, output
+    tokens = sum(len(encoding) for group in groups for encoding in library.encode_batch_fast(group))
+    return tokens / (time.perf_counter() - began)
 
 
-def preparing(folder: Path) -> Iterator[list[str]]:
-    for title, size, lines, tokenizer in [
-        ("Start-up, with 50 kB", 1, True, "word"),
-        ("100 MB", 10**8, True, "word"),
-        ("1 GB", 10**9, True, "word"),
-        ("One line of 100 MB", 10**8, False, "word"),
-        ("The same by characters", 10**8, False, "char"),
-    ]:
-        path = write_text(folder / "text.txt", size, lines)
-        (seconds, megabytes, tokens), (again, *_) = (run("-c", PREPARE, path, tokenizer) for _ in range(2))
-        figures = f"{seconds:.1f}", f"{int(tokens) / seconds / 1e6:.2f}", f"{megabytes:,.0f}", f"{again:.1f}"
-        yield [title, f"{int(tokens):,}", *figures]
-
-
-def growing(folder: Path) -> Iterator[list[str]]:
-    """Each command's time beyond that for a few lines, which is its start-up."""
-    few = folder / "few.txt"
-    few.write_text("a b c\n" * 40)
-    small, large = (write_text(folder / f"{size}.txt", size) for size in (3_000_000, 30_000_000))
-    fit = ["-m", "nextword", "fit", "--config=kneser-ney", "--wandb=disabled", "--trainer.limit_val_batches=1"]
-    counting = [run(*fit, "--data.path", path, "--run_dir", path.with_suffix("")) for path in (few, small, large)]
-    model = folder / "lstm"
-    fit = ["-m", "nextword", "fit", "--wandb=disabled", "--data.vocabulary_size=2000", "--trainer.max_steps=1"]
-    fit += ["--trainer.limit_val_batches=1", "--data.tokenizer=word"]
-    run(*fit, "--data.path", small, "--run_dir", model)
-    texts = few, *(write_text(folder / f"{size}.in", size) for size in (500_000, 5_000_000))
-    scoring = [run("-m", "nextword", "score", "--ckpt_path", model, "--input", path) for path in texts]
-    for title, (start, one, ten) in {"Kneser-Ney `fit`, 3 MB": counting, "LSTM `score`, 0.5 MB": scoring}.items():
-        first, second = one[0] - start[0], ten[0] - start[0]
-        yield [title, f"{first:.1f}", f"{second:.1f}", f"{second / first:.1f}×", f"{one[1]:,.0f}", f"{ten[1]:,.0f}"]
+def row(title: str, path: Path, tokenizer: str) -> str:
+    usage = run(sys.executable, "-c", PREPARE, path, tokenizer)
+    tokens, *seconds = map(float, usage.output.split())
+    cells = [f"{tokens:,.0f}", *(f"{part:.1f}" for part in seconds), f"{tokens / seconds[-1] / 1e6:.2f}"]
+    return " | ".join([title, tokenizer, *cells, f"{usage.megabytes:,.0f}"])
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["NEXTWORD_CACHE"] = folder
-        table(["Text", "Tokens", "Seconds", "Million tokens/s", "Peak MB", "Second run, s"], preparing(Path(folder)))
-        table(["Work", "Seconds", "Ten times more", "Ratio", "Peak MB", "Ten times more"], growing(Path(folder)))
+        small = write_words(Path(folder, "small.txt"), 19_000_000)
+        large = write_words(Path(folder, "large.txt"), 190_000_000)
+        print("Text | Tokenizer | Tokens | Splitting, s | Vocabulary, s | Tokenizing, s | Million tokens/s | Peak MB")
+        for title, text in ("100 MB", small), ("1 GB", large):
+            print(row(title, text, "word"), flush=True)
+            print(row(f"{title} of Parquet", write_shard(text), f"hf:{GPT2}"), flush=True)
+        print(f"The library alone, on the 100 MB: {library_rate(small) / 1e6:.2f} million tokens/s")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Two CPU processes against one: on one node, on two, and with sharded weights."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -20,6 +21,7 @@ from helpers import (
     nextword,
     on_two,
     process,
+    sentences,
     skip_pictures,
     slow,
     weights,
@@ -89,20 +91,29 @@ class OneLayerAtATime(Callback):
 
 
 @pytest.mark.thorough
-def test_two_nodes_under_torchrun_agree_with_one_process(corpus):
+@pytest.mark.parametrize("strategy", [DDP, SHARDED])
+def test_two_nodes_under_torchrun_agree_with_one_process_and_resume_exactly(strategy, corpus):
     def on_nodes(*arguments):
         launch = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=1"]
         launch += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
         command = ["-m", "nextword", *map(str, arguments), "--trainer.num_nodes=2", "--trainer.accelerator=cpu"]
-        nodes = [subprocess.Popen([*launch, f"--node-rank={n}", *command], stdout=subprocess.PIPE) for n in (0, 1)]
+        nodes = []
+        for node in 0, 1:  # each has a cache of its own, as it would have on its own disk
+            environment = os.environ | {"NEXTWORD_CACHE": f"cache{node}"}
+            arguments = [*launch, f"--node-rank={node}", *command, strategy]
+            nodes.append(subprocess.Popen(arguments, stdout=subprocess.PIPE, env=environment))
         outputs = [node.communicate(timeout=200)[0] for node in nodes]
         assert [node.returncode for node in nodes] == [0, 0]
         return outputs[0]
 
-    options = [*TINY["lstm"], *PLAIN, "--data.path", corpus]
+    Path("shard.jsonl").write_text("".join(json.dumps({"text": line}) + "\n" for line in sentences(60, 5)))
+    options = [*MODERN["llama"], *PLAIN[:2], "--model.optimizer.lr=0.1", "--trainer.max_epochs=2"]
+    options += [f"--data.mixture={{{corpus}: 1, shard.jsonl: 2}}", "--model.regularizers+=ActivationCheckpointing"]
     nextword("fit", *options, "--data.batch_size=6", "--run_dir=one")
-    on_nodes("fit", *options, "--data.batch_size=3", "--run_dir=two")
+    on_nodes("fit", *options, "--data.batch_size=3", "--run_dir=two", "--save_at_tokens=[300]")
     assert_same_weights("two", "one")
+    on_nodes("fit", "--ckpt_path=two/tokens-300.ckpt", "--run_dir=resumed")
+    assert_identical(ending("resumed"), ending("two"))
     two, one = json.loads(on_nodes("test", "--ckpt_path=two", "--data.streams=2")), measure("one", "--data.streams=2")
     assert (two["tokens"], two["nll"]) == (one["tokens"], pytest.approx(one["nll"], abs=1e-5))
 

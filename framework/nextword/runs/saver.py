@@ -87,8 +87,10 @@ class Saver(Checkpoint):
         if _run_is_ending(trainer):
             # Validate the final weights too, so that they can be the best. An unbroken run would not
             # have validated here, so nothing that this changes may reach last.ckpt.
-            self._prepare_last(trainer, task)
-            trainer.should_stop = self._waiting = True
+            self._waiting = task.automatic_optimization or not trainer.enable_validation
+            if self._waiting:
+                self._prepare_last(trainer, task)
+            trainer.should_stop = True
             trainer.check_val_every_n_epoch = None
             return
         wanted = bool(self.signal) or time.monotonic() - self._saved_at > 60 * self.minutes

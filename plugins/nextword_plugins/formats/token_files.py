@@ -28,7 +28,7 @@ HEADER = 1024  # bytes
 LLM_C = {20240520: "<u2", 20240801: "<u4"}  # the type of the ids, by magic number
 CHUNK = 1 << 19  # tokens
 CHECKED = 20_000  # tokens of each split
-LEAST_AGREEMENT = 0.9  # of their pairs, between the file and the tokenizer
+LEAST_AGREEMENT = 0.98  # of their pairs, between the file and the tokenizer. A similar tokenizer gets over 0.9.
 
 
 class TokenFiles(SourceFormat):

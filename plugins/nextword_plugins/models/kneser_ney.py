@@ -38,7 +38,7 @@ VOCABULARY_OPTIONS = "tokenizer vocabulary_size min_count lowercase split_punctu
 DEFAULT_MEMORY = "1G"
 LEAST_MEMORY = 50_000_000
 SHORT_TEXT = 1_000_000  # tokens times the order. The reference counts these before the compiled code has loaded.
-FOR_TABLES = 0.6  # the share of the memory that the finished tables may take while they are validated and saved
+FOR_TABLES = 0.35  # the share of the memory that the finished tables may take while they are validated and saved
 SCORED_AT_ONCE = 1 << 21  # characters
 
 

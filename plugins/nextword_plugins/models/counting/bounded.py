@@ -26,7 +26,7 @@ from nextword_plugins.models.counting.scatter import Scatter
 from nextword_plugins.models.counting.storage import Tape
 
 LARGEST_CHUNK = 1 << 18  # rows that a kernel takes at a time
-FOR_OCCURRENCES = 0.7  # of the memory: the order that is read and the one that is written, together
+FOR_OCCURRENCES = 0.55  # of the memory: the order that is read and the one that is written, together
 FOR_PROBABILITIES = 0.1
 
 Columns = dict[str, Tape]  # of one of the model's tables
