@@ -20,6 +20,7 @@ from nextword import (
     Probe,
     Regularizer,
     Schedule,
+    TextData,
 )
 from nextword_plugins.importers.hf import HF
 from nextword_plugins.lexicons.softmax import Softmax
@@ -636,6 +637,22 @@ class ForgetsToMask(PretrainedMasked):
 class CountsItsLines(PretrainedMasked):
     def masked_states(self, texts, skipped=None):
         return [states * len(texts) for states in super().masked_states(texts)]
+
+
+# Corpora
+
+
+@caught_by("makes each token a target once", "valid")
+class DropsAStream(TextData):
+    def evaluation_batches(self, name, *arguments):
+        batches = super().evaluation_batches(name, *arguments)
+        return replace(batches, groups=[group._replace(lengths=group.lengths - 1) for group in batches.groups])
+
+
+@caught_by("reads the token before each target")
+class ReadsItsTargets(TextData):
+    def training_batches(self, *arguments):
+        return [replace(batch, inputs=batch.targets) for batch in super().training_batches(*arguments)]
 
 
 # Importers

@@ -180,7 +180,7 @@ def test_each_document_is_scored_as_if_it_stood_alone():
     together, alone = measure("run"), 0
     for text in documents[25:]:
         Path("one.txt").write_text(text + "\n")
-        found = measure("run", "--data.path=one.txt", "--data.context=stream")
+        found = measure("run", "--data.path=one.txt")
         alone += found["nll"] * found["tokens"]
     assert together["nll"] * together["tokens"] == pytest.approx(alone, abs=1e-3)
     assert measure("run", "--data.context=stream")["nll"] != pytest.approx(together["nll"], abs=1e-5)

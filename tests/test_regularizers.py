@@ -63,8 +63,9 @@ def flat(model):
 
 
 def test_the_table_above_has_every_built_in_regularizer():
+    elsewhere = "LoRA", "ActivationCheckpointing"
     built_in = [name for name, (entry,) in registry.installed().items() if entry.dist.name == "nextword"]
-    assert {name for name in built_in if issubclass(registry.load(name), Regularizer)} == {*REGULARIZERS, "LoRA"}
+    assert {name for name in built_in if issubclass(registry.load(name), Regularizer)} == {*REGULARIZERS, *elsewhere}
 
 
 @pytest.mark.parametrize("backbone", quick(BACKBONES, "LSTM", "ONLSTM", "Transformer"))

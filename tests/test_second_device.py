@@ -45,7 +45,7 @@ from second_device import MixUp
 
 NO_DEVICE = {"compare", "workspace", "plugins", "configs", "import", "study"}  # whose steps are other commands
 STARTERS = [name for name in configs.shipped() if "/" not in name]
-TEXT_ONLY = {"tokenizer", "data"}  # these kinds of plugin never see a device
+TEXT_ONLY = {"tokenizer", "data", "corpus"}  # these kinds of plugin never see a device
 NUMBER = re.compile(r"(?<![\w.])(-?\d+\.?\d*(?:e[-+]?\d+)?)(?![\w.])")
 
 
@@ -239,7 +239,9 @@ def test_a_starter_under_every_command(starter, agree):
 
 
 PARTS = ["backbone", "lexicon", "regularizer", "optimizer", "schedule", "encoder"]
-EVERY_PART = [(kind, name) for kind in PARTS for name in plugins(kind) if name != "LoRA"]  # see below
+# LoRA is tried below. torch's checkpointing needs a device's autocast and random state, which the simulated one lacks.
+NOT_PARTS = {"LoRA", "ActivationCheckpointing"}
+EVERY_PART = [(kind, name) for kind in PARTS for name in plugins(kind) if name not in NOT_PARTS]
 SETTINGS = BACKBONES | {  # with which a plugin acts within a few steps
     "LSTM": {"layers": 2, "hidden": 12},
     "Transformer": {"layers": 2, "heads": 2, "window": 8},

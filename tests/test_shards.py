@@ -253,7 +253,7 @@ def test_a_run_on_token_files():
 
 @pytest.mark.parametrize(
     ("magic", "ids", "cut", "message"),
-    [(20240520, [5] * 9, 2, "header"), (None, [5] * 9, 1, "16-bit"), (None, [999], 0, "999")],
+    [(20240520, [5] * 9, 2, "header"), (None, [5] * 9, 1, "16-bit"), (None, [5, 999], 0, "999")],
 )
 def test_a_bad_token_file_is_named(magic, ids, cut, message):
     write_tokenizer()

@@ -75,7 +75,7 @@ def test_only_a_config_that_an_earlier_release_resolved_gets_its_text_handling()
     stored = yaml.safe_load(Path("4908f8a/config.yaml").read_text())
     stored["data"]["init_args"]["path"] = "/books/owls.txt"
     upgraded = upgrade_config(stored)
-    earlier = {"tokenizer": "word", "unwrap": False, "keep_licence": True, "hold_out": "end"}
+    earlier = {"tokenizer": "word", "unwrap": False, "keep_licence": True, "hold_out": "end", "end_documents": False}
     assert upgraded["data"]["init_args"] == stored["data"]["init_args"] | earlier
     assert comparable(upgraded) == comparable(stored)
     for name, value in {"tokenizer": "bpe", "unwrap": "auto", "keep_licence": False, "hold_out": "distinct"}.items():

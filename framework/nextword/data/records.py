@@ -360,8 +360,8 @@ def _listed(names: Iterable[str], separator: str = ", ") -> str:
 def read_objects(
     path: Path | str, encoding: str | None = None, option: str = "--data.encoding", fields: list[str] | None = None
 ) -> Iterator[Numbered]:
-    """Yield the records of a file in a `RecordFormat`, with their line numbers."""
-    reader = find(RecordFormat, path)
+    """Yield the records of a file in a `RecordFormat`, with their line numbers. Any other is read as JSON Lines."""
+    reader = find(RecordFormat, path) or find(RecordFormat, "any.jsonl")
     assert reader
     return reader.records(Path(path), encoding, option, fields)
 

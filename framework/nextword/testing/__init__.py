@@ -58,7 +58,7 @@ SUITES = {
     "probe": Suite([trains], probes.PROBE_CHECKS),
     "task": Suite([trains], tasks.TASK_CHECKS),
     "data": Suite([tasks.reads_its_example], tasks.DATA_CHECKS),
-    "corpus": Suite([tokenizers.makes_each_token_a_target_once], []),
+    "corpus": Suite([tokenizers.makes_each_token_a_target_once], [tokenizers.reads_the_token_before_each_target]),
     "encoder": Suite([encoders.gives_its_output_width, encoders.reads_a_long_row], encoders.ENCODER_CHECKS),
     "tokenizer": Suite([tokenizers.learns_a_vocabulary], tokenizers.TOKENIZER_CHECKS),
     "exporter": Suite([exporters.writes_something], [exporters.leaves_the_model_that_it_writes]),

@@ -69,6 +69,12 @@ def makes_each_token_a_target_once(context: CheckContext) -> None:
         expect(positions == list(range(len(data.split(name)))), f"its {name} batches leave out or repeat a token")
 
 
+def reads_the_token_before_each_target(context: CheckContext) -> None:
+    for batch in context.make(path=context.new_text().path).training_batches(0, 1, 0):
+        is_shifted = batch.inputs[:, 1:] == batch.targets[:, :-1]
+        expect(is_shifted[batch.mask[:, 1:]].all(), "an input is not the target before it")
+
+
 TOKENIZER_CHECKS = [
     marks_each_lines_end,
     reads_word_by_word_as_it_reads_the_whole,

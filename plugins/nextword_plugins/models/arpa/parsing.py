@@ -46,6 +46,8 @@ def entries(path: Path, encoding: str | None) -> Iterator[Entries]:
                 following >= order, f"{path}, line {number - 1}: the {following}-grams must come before the longer."
             )
             order = following
+        if not text.strip():
+            continue
         if order:
             found = parse_quickly(text, order) or parse(text, order, path, number)
             remaining[order] -= len(found.values)
