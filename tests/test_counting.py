@@ -321,3 +321,11 @@ def test_records_are_counted_as_lines_if_they_are_not_ended():
     nextword(*FIT, "--data.path=plain", "--run_dir=one")
     nextword(*FIT, "--data.path=records", "--data.end_documents=false", "--run_dir=other")
     assert measure("other")["nll"] == pytest.approx(measure("one")["nll"], abs=1e-6)
+
+
+def test_a_model_from_an_arpa_file_is_tested_on_all_of_its_text():
+    writer.write(Path("model.arpa"), *estimated(zipf_text(40), [0, 0]))
+    Path("text.txt").write_text(text := zipf_text(60, 1))
+    nextword(*FIT, "--model.arpa=model.arpa", "--data.path=text.txt", "--run_dir=run")
+    for options in [], ["--data.verbatim=true"]:
+        assert measure("run", *options)["tokens"] == len(text.split()) + 60

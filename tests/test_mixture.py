@@ -70,6 +70,17 @@ def test_a_run_validates_each_apart_records_its_epochs_and_resumes_exactly():
     alone = measure("../run", "--data.path=../books")
     assert together["perplexity/books"] == pytest.approx(alone["perplexity"], rel=1e-5)
     assert together["tokens"] > alone["tokens"] and "perplexity/books" not in alone
+    talk = measure("../run", "--data.path=../talk.jsonl")
+    assert together["perplexity/talk.jsonl"] == pytest.approx(talk["perplexity"], rel=1e-5)
+    for limit in "4", "0.9":
+        limited = measure("../run", "--trainer.limit_test_batches", limit)
+        assert limited["tokens"] < together["tokens"] and {"perplexity/books", "perplexity/talk.jsonl"} < limited.keys()
+
+    nextword("test", "--ckpt_path=../run")
+    own = Path("../run/test.json").read_text()
+    Path("new.txt").write_text("the owl\n" * 50)
+    other = json.loads(nextword("test", "--ckpt_path=../run", "--data.mixture={new.txt: 1}"))
+    assert other["tokens"] == 150 and Path("../run/test.json").read_text() == own
 
 
 @pytest.mark.parametrize(
@@ -78,6 +89,7 @@ def test_a_run_validates_each_apart_records_its_epochs_and_resumes_exactly():
         ([MIXTURE, "--data.path=books"], ["--data.path", "--data.mixture"]),
         ([MIXTURE, "--data.context=sentence"], ["stream"]),
         ([MIXTURE, "--config=kneser-ney"], ["KneserNey", "Interpolation"]),
+        (["--data.mixture={books:1}"], ["colon"]),
         (["--data.mixture=books"], ["--data.mixture", "{books"]),
         (["--data.mixture={books: 0, talk.jsonl: 1}"], ["books", "weight"]),
         (["--data.mixture={books: much}"], ["much"]),

@@ -16,7 +16,9 @@ from pyarrow import feather, ipc, parquet
 
 from helpers import (
     MASKED,
+    MODERN,
     TINY,
+    alternating,
     assert_identical,
     ending,
     measure,
@@ -27,7 +29,7 @@ from helpers import (
     sentences,
     weights,
 )
-from nextword import TextData, UserError, load
+from nextword import TextData, UserError, load, registry
 from nextword.data import cache, corpus, formats, source, text
 from nextword.data.tokenizers import EOD, tokenizer_class
 from nextword_plugins.formats import token_files
@@ -190,6 +192,26 @@ def test_a_model_learns_to_end_a_document_and_generation_stops_there():
         "fit", *TINY["lstm"], "--data.path=data", "--trainer.max_epochs=12", "--model.backbone.dropout=0"
     ).strip()
     assert load(run).generate(greedy=True).split() == ["owls", "hunt", "at", "night"]
+
+
+@pytest.mark.parametrize(("config", "tokenizer"), alternating(["lstm", "llama"], ["word", "tokenizer.json", "bpe"]))
+def test_an_export_ends_at_the_end_of_a_document(config, tokenizer):
+    transformers = pytest.importorskip("transformers")
+    write_tokenizer()
+    options = [*(TINY | MODERN)[config], "--data.tokenizer", tokenizer, "--trainer.max_steps=1"]
+    nextword("fit", *options, "--data.path", write("shard.jsonl", DOCUMENTS), "--run_dir=run")
+    nextword("export", "--ckpt_path=run", "--format=huggingface", "--output=out")
+    end = load("run").task.tokenizer.eod
+    assert json.loads(Path("out/config.json").read_text())["eos_token_id"] == end
+    assert transformers.PreTrainedTokenizerFast.from_pretrained("out").eos_token_id == end
+
+
+def test_an_imported_model_ends_documents_with_its_own_token(tmp_path):
+    pytest.importorskip("transformers")
+    name = "hf:" + registry.load("HF").example(tmp_path)
+    path = write("shard.jsonl", DOCUMENTS[:5])
+    ended, plain = (measure(name, "--data.path", path, "--data.end_documents", ends) for ends in ("true", "false"))
+    assert ended["tokens"] == plain["tokens"] + 5
 
 
 @pytest.mark.parametrize("config", quick(["masked", "kneser-ney", "maxent"], "masked", "kneser-ney"))

@@ -154,7 +154,7 @@ class Data(LightningDataModule):
                 f"{path} has changed since training, so its held-out part is unknown. Give another --data.path.",
             )
             return False
-        log.info(f"No part of {path.name} was held out in training, so it is not split.")
+        log.info(f"{path.name} was not split for training, so all of it is read.")
         return True
 
     def is_training_file(self) -> bool:

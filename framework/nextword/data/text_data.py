@@ -189,7 +189,8 @@ class TextData(Data):
 
     def source(self, name: str) -> Source:
         """Return the text of "train", "valid" or "test"."""
-        require(name in self._sources, f"{self.path} has no file with {name} in its name.")
+        advice = " Measure with `validate`." if name == "test" else ""
+        require(name in self._sources, f"{self.path} has no file with {name} in its name.{advice}")
         return self._sources[name]
 
     def locate(self) -> Path:
@@ -206,7 +207,7 @@ class TextData(Data):
         return path
 
     def _is_in_tables(self) -> bool:
-        path = Path(str(self.path)).expanduser()
+        path = Path(str(self.path)).expanduser().absolute()
         with suppress(UserError):  # reading the text reports it
             splits = find_corpus(path, documents=False).values() if self.path and path.is_dir() else [(path,)]
             return all(is_table(file) for files in splits for file in files)

@@ -91,9 +91,10 @@ def _typed_changes(cli: NextwordCLI, stored: Config) -> Config:
     if cli.request.command == "test":
         stored |= stored.get("at_test") or {}
     resolved = flattened(cli.resolved)
+    typed_names = cli.request.user_settings
     changes = {}
     for name in filter(MEASURING.match, folder.changes(stored, cli.resolved)):
-        if any(typed.startswith((name, "at_test")) for typed in cli.request.user_settings):
+        if any(typed.startswith((name, "at_test")) or name.startswith(f"{typed}.") for typed in typed_names):
             changes[name] = resolved.get(name)
     return changes
 

@@ -43,6 +43,7 @@ def export(arguments: list[str], out: IO[str]) -> None:
         with new_folder(path) as folder:
             for file in checkpoints:
                 load(file, overrides, options.device).export(folder / _name_of(file), exporter)
+        inform(f"Written to {path}: {', '.join(map(_name_of, checkpoints))}.")
     else:
         load(options.ckpt_path, overrides, options.device).export(path, exporter)
         note = "" if exporter else " That is the default --format."

@@ -14,8 +14,9 @@ from nextword.data.cache import Split
 from nextword.data.source import Source
 from nextword.diagnostics import inform
 from nextword.errors import require
+from nextword.files import digest
 from nextword.training.metrics import passage_starts
-from nextword.types import Config, Record
+from nextword.types import Config, Record, StateDict
 from nextword_plugins.mixture.batches import MixedStreams, Supply, passage_borders
 from nextword_plugins.mixture.joining import JoinedSource, joined_source, joined_split
 
@@ -53,6 +54,17 @@ class Mixture(TextData):
 
     def locate(self) -> Path:
         return Path() if self.corpora else super().locate()
+
+    def state_dict(self) -> StateDict:
+        """Also record the corpora that are single files, so that a test of one alone reads its held-out part."""
+        state = super().state_dict()
+        state["earlier"] += [digest(corpus.location) for corpus in self.corpora.values() if corpus.location.is_file()]
+        return state
+
+    def load_state_dict(self, state: StateDict) -> None:
+        super().load_state_dict(state)
+        for corpus in self.corpora.values():
+            corpus.load_state_dict(state)
 
     def choose_ends(self) -> bool:
         if not self.corpora:
@@ -143,7 +155,29 @@ class Mixture(TextData):
         for split, start in zip(*self._with_starts(name), strict=True):
             (own,) = stream_groups(split, self.fit_streams if fitting else self.streams)
             groups.append(Group(start + own.starts, own.lengths))
-        return Batches(self.split(name), groups, self.segment, rank, processes)
+        return Batches(self.split(name), self._within_limit(groups), self.segment, rank, processes)
+
+    def _within_limit(self, groups: list[Group]) -> list[Group]:
+        """If the Trainer reads only the first batches, put a part of each corpus among those."""
+        if not self.trainer:
+            return groups
+        option = "limit_test_batches" if self.trainer.state.fn == "test" else "limit_val_batches"
+        limit = getattr(self.trainer, option)
+        counts = [math.ceil(group.lengths.max() / self.segment) for group in groups]
+        allowed = limit if isinstance(limit, int) else int(limit * sum(counts))
+        if not 0 < allowed < sum(counts):
+            return groups
+        require(allowed >= len(groups), f"--trainer.{option} must allow a batch for each of the {len(groups)} corpora.")
+        # Each gets one batch, and the others are shared by size.
+        borders = np.cumsum([0, *(count - 1 for count in counts)])
+        spare = np.diff(borders * (allowed - len(groups)) // borders[-1])
+        read = []
+        unread = []
+        for (starts, lengths), batches in zip(groups, spare + 1, strict=True):
+            kept = np.minimum(lengths, batches * self.segment)
+            read.append(Group(starts, kept))
+            unread.append(Group(starts + kept, lengths - kept))
+        return read + unread
 
     def breakdown(self, name: str, lines: np.ndarray) -> Record:
         """Return each corpus's perplexity and, in training, how often it has been read."""

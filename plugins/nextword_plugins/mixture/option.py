@@ -7,6 +7,7 @@ from pathlib import Path
 import yaml
 
 from nextword.config.options import Option, options_of
+from nextword.data.standard import CORPORA
 from nextword.errors import require
 
 
@@ -18,7 +19,10 @@ def mixture(options: Sequence[Option]) -> list[Option]:
     with suppress(yaml.YAMLError):
         shares = yaml.load(value or "", yaml.BaseLoader)  # so that a folder named 2024 or no keeps its name
     example = '"{books: 0.7, talk: 0.3}"'
-    require(isinstance(shares, dict) and shares, f"--data.mixture takes corpora with shares, as in {example}.")
+    require(
+        isinstance(shares, dict) and shares and all(shares.values()),
+        f"--data.mixture takes corpora with shares, and a space after each colon, as in {example}.",
+    )
     assert shares
     settings = {"data": "Mixture", "data.path": None, "data.context": "stream"}
     in_full = {_located(name): _number(share) for name, share in shares.items()}
@@ -30,6 +34,7 @@ def mixture(options: Sequence[Option]) -> list[Option]:
 def _located(name: str) -> str:
     """Return a path in full, so that `test` works from any folder. Another name may be a standard corpus's."""
     path = Path(name).expanduser()
+    require(path.exists() or name in CORPORA, f"{name} in --data.mixture does not exist.")
     return str(path.absolute()) if path.exists() else name
 
 

@@ -25,6 +25,7 @@ from nextword.data.text import normalize
 from nextword.data.threads import batched, in_parallel
 from nextword.diagnostics import inform
 from nextword.errors import require, require_positive
+from nextword.types import StateDict
 from nextword_plugins import resident
 from nextword_plugins.architectures.window import Window
 from nextword_plugins.kernels.compiled import compiled
@@ -137,7 +138,11 @@ class KneserNey(LanguageModel):
             self.meter.count(len(self.data.split("train")) - batch.shared_size)
             resident.release_heap()
             self._limit = resident.Limit(self.lexicon.mappings, int(FOR_TABLES * self.memory))
-        inform("N-grams of each order: " + "; ".join(f"{len(table):,}" for table in self.lexicon.tables) + ".")
+        inform(
+            "N-grams of each order: "
+            + "; ".join(f"{len(table):,}" for table in self.lexicon.tables if len(table))
+            + "."
+        )
         optimizer: Any = self.optimizers()
         optimizer.step()  # Lightning's stand-in, whose steps are what the Trainer counts
         self.trainer.should_stop = True
@@ -156,6 +161,11 @@ class KneserNey(LanguageModel):
 
         for order, columns in enumerate(Estimator(problem, self.memory, folder).run(), 1):
             self.lexicon.adopt(order, columns)
+
+    def on_save_checkpoint(self, checkpoint: StateDict) -> None:
+        super().on_save_checkpoint(checkpoint)
+        if self.arpa:  # the model has not seen the text, so a test reads all of a single file
+            checkpoint[type(self.data).__qualname__] = {"path": "", "digest": ""}
 
     def teardown(self, stage: str) -> None:
         if self._limit:

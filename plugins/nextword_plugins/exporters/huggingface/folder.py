@@ -80,7 +80,7 @@ def _wrapped(model: Model) -> NextwordForCausalLM:
         hidden_size=task.backbone.output_width or task.width,
         num_hidden_layers=1,  # the backbone is one block to us
         bos_token_id=tokenizer.bos,
-        eos_token_id=tokenizer.eos,
+        eos_token_id=vocabulary.end_id(tokenizer),
         pad_token_id=len(tokenizer),
         tokenizer_class="PreTrainedTokenizerFast",  # or the pipelines of transformers 4 load none
         tie_word_embeddings=False,  # that is the lexicon's own affair

@@ -9,6 +9,7 @@ from nextword import LanguageModel
 from nextword.diagnostics import warn
 from nextword_plugins.architectures.llama import Llama
 from nextword_plugins.architectures.parts import RMSNorm
+from nextword_plugins.exporters.huggingface.vocabulary import end_id
 from nextword_plugins.importers.llama_layout import layout
 from nextword_plugins.lexicons.softmax import Softmax
 
@@ -57,7 +58,7 @@ def settings(task: Any, backbone: Llama) -> dict[str, Any]:
         "rms_norm_eps": backbone.norm.eps,
         "tie_word_embeddings": task.lexicon.output is None,
         "bos_token_id": task.tokenizer.bos,
-        "eos_token_id": task.tokenizer.eos,
+        "eos_token_id": end_id(task.tokenizer),
     }
 
 

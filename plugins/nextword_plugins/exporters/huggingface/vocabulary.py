@@ -28,6 +28,11 @@ def conventions_of(tokenizer: Tokenizer) -> Conventions | None:
     return getattr(tokenizer, "conventions", None)
 
 
+def end_id(tokenizer: Tokenizer) -> int:
+    """Return where generation stops: at a document's end if the model has one, and otherwise at a line's."""
+    return tokenizer.eos if tokenizer.eod is None else tokenizer.eod
+
+
 def goes_back_unchanged(tokenizer: Tokenizer) -> bool:
     """Return whether it is an imported tokenizer that must not get a BOS: a chat model's, or one that has none."""
     conventions = conventions_of(tokenizer)
@@ -78,7 +83,7 @@ def write(
     # GPT-2's line feed is named Ċ, which in a text must remain a letter.
     misnamed = eos != "\n" and tokenizer.eos not in library.get_added_tokens_decoder()
     pad = str(eos) if not own_padding and library.token_to_id(PAD) is None else PAD
-    special = {"bos_token": bos, "eos_token": eos}
+    special = {"bos_token": bos, "eos_token": library.id_to_token(end_id(tokenizer))}
     if mask:
         special["mask_token"] = _unused(MASK, library)
     special["pad_token"] = _unused(pad, library) if own_padding else pad
