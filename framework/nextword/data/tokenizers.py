@@ -253,7 +253,7 @@ class Tokenizer:
 class Word(Tokenizer):
     """Words are what white space separates."""
 
-    long_text = 100_000  # characters; `distinct` takes its fast path from this length on
+    long_text = 100_000  # characters; Arrow cuts a text from this length on
     _marks = re.escape(string.punctuation + "“”‘’„«»—–…¿¡")
     _word_or_mark = re.compile(rf"<unk>|\n|[^\s{_marks}]+(?:['’.-][^\s{_marks}]+)*|\S")
 
@@ -271,19 +271,43 @@ class Word(Tokenizer):
         return words[:-1]
 
     def distinct(self, text: str) -> tuple[Sequence[str], np.ndarray | None]:
-        """Have Arrow find the distinct words of a long text, so that Python looks each one up only once."""
-        if len(text) < self.long_text or self.split_punctuation or "\0" in text or type(self).split is not Word.split:
+        """Have Arrow find the distinct words of a long text, so that Python counts each one only once."""
+        words = self._split_by_arrow(text)
+        if words is None:
             return super().distinct(text)
+        encoded = words.dictionary_encode()
+        distinct = [
+            self.eos_token if word == "\0" else word for word in encoded.dictionary.to_numpy(zero_copy_only=False)
+        ]
+        return distinct, encoded.indices.to_numpy()
+
+    def encode(self, text: str) -> np.ndarray:
+        words = self._split_by_arrow(self.fold(text))
+        if words is None:
+            return super().encode(text)
+        from pyarrow import compute
+
+        return compute.index_in(words, self._arrow_tokens).fill_null(self.unk).to_numpy(False, writable=True)
+
+    def _split_by_arrow(self, text: str) -> Any:
+        """Return the words of a long text as an Arrow array, or None if `split` must cut it."""
+        is_plain = not self.split_punctuation and type(self).split is Word.split
+        if len(text) < self.long_text or not is_plain or "\0" in text or not text.strip():
+            return None
         import pyarrow
         from pyarrow import compute
 
         # NUL stands in for a line end, which Arrow would drop as white space.
         marked = pyarrow.array([text.replace("\n", " \0 ").strip()], pyarrow.large_string())
-        encoded = compute.utf8_split_whitespace(marked).flatten().dictionary_encode()
-        words = [self.eos_token if word == "\0" else word for word in encoded.dictionary.to_numpy(zero_copy_only=False)]
-        if words == [""]:  # the text is all spaces
-            return [], None
-        return words, encoded.indices.to_numpy()
+        return compute.utf8_split_whitespace(marked).flatten()
+
+    @cached_property
+    def _arrow_tokens(self) -> Any:
+        import pyarrow
+
+        return pyarrow.array(
+            ["\0" if token == self.eos_token else token for token in self.tokens], pyarrow.large_string()
+        )
 
     def decode(self, ids: Iterable[int]) -> str:
         words = (self._surface(self.tokens[number]) for number in ids)

@@ -65,18 +65,24 @@ class Backoff(NgramLexicon):
 
         This is `nll` with one search for each order, since an n-gram's prefix is the one that ended a token earlier.
         """
-        begins_line = torch.isin(tokens, tokens.new_tensor(self.line_ends)).roll(1)
-        begins_line[:1] = True
-        log_p = self.tables[0].values["log_p"][tokens]
-        rows = tokens  # of the n-gram that ends at each position, or -1
-        for length, (table, longer) in enumerate(pairwise(self.tables), 1):
-            contexts = rows.roll(1).masked_fill(begins_line, self.start if length == 1 else -1)
-            rows = longer.find(contexts, tokens)
-            (backing_off,) = torch.where((contexts >= 0) & (rows < 0))
-            log_p[backing_off] += table.values["log_backoff"][contexts[backing_off]]
-            (stored,) = torch.where(rows >= 0)
-            log_p[stored] = longer.values["log_p"][rows[stored]]
-        return log_p
+        ids = tokens.cpu().numpy()
+        goes_on = ~np.isin(ids, self.line_ends)  # whether the next token is in the same line
+        goes_on[-1:] = False
+        log_p = _gather(self.tables[0].values["log_p"], ids)
+        places = np.arange(len(ids))  # the tokens whose context of this length is in the model
+        contexts = np.roll(np.where(goes_on, ids, self.start), 1)  # its row, for each of those
+        for table, longer in pairwise(self.tables):
+            pairs = (torch.from_numpy(part).to(tokens.device) for part in (contexts, ids[places]))
+            rows = longer.find(*pairs).cpu().numpy()
+            (missing,) = np.nonzero(rows < 0)
+            log_p[places[missing]] += _gather(table.values["log_backoff"], contexts[missing])
+            (stored,) = np.nonzero(rows >= 0)
+            places = places[stored]
+            log_p[places] = _gather(longer.values["log_p"], rows[stored])
+            (continued,) = np.nonzero(goes_on[places])
+            places = places[continued] + 1
+            contexts = rows[stored[continued]]
+        return torch.from_numpy(log_p)
 
     def distribution(self, history: Tensor) -> Tensor:
         log_p = self.tables[0].values["log_p"].repeat(len(history), 1)  # [N,V+1]
@@ -85,3 +91,8 @@ class Backoff(NgramLexicon):
             log_p += log_backoff[:, None]
             log_p[histories, words] = table.values["log_p"][rows]
         return log_p[:, : self.size]
+
+
+def _gather(values: Tensor, rows: np.ndarray) -> np.ndarray:
+    """On the CPU this uses NumPy, which starts no threads of its own beside the caller's."""
+    return values.numpy().take(rows) if values.is_cpu else values[torch.from_numpy(rows)].cpu().numpy()

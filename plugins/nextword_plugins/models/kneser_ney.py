@@ -186,7 +186,7 @@ class KneserNey(LanguageModel):
         tokens = self.tokenizer.encode(normalize(text))
         ends = np.flatnonzero(tokens == self.tokenizer.eos)
         require(len(ends) == len(lines), "score_lines has been given a line that holds a line feed.")
-        log_p = self.lexicon.text_log_probs(torch.from_numpy(tokens).long().to(self.device)).cpu().numpy()
+        log_p = self.lexicon.text_log_probs(torch.from_numpy(tokens).long().to(self.device)).numpy()
         return np.add.reduceat(log_p, [0, *(ends[:-1] + 1)], dtype=np.float64) / math.log(10)
 
 
