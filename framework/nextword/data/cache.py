@@ -91,7 +91,7 @@ class Split:
 
     def line_starts(self) -> np.ndarray:
         """Return the index of each line's first token. A document's end belongs to its last line."""
-        is_end = self.tokens == self.eod
+        is_end = self.tokens == (-1 if self.eod is None else self.eod)
         return np.flatnonzero(np.concatenate([[True], ((self.tokens == self.eos) | is_end)[:-1] & ~is_end[1:]]))
 
 

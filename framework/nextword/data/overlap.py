@@ -21,11 +21,11 @@ def of_tokens(tokens: np.ndarray, characters: int, eos: int, unk: int | None) ->
         return EMPTY
     ids = np.concatenate([[eos], tokens]).astype(np.uint64)
     pair_hashes = _mix(ids[:-1] << 32 | ids[1:])  # of each token with the one before it
-    ends_passage = (tokens == eos) | (pair_hashes % 256 == 0)
+    ends_passage = (tokens == eos) | (pair_hashes.astype(np.uint8) == 0)
     starts = np.concatenate([[0], np.flatnonzero(ends_passage[:-1]) + 1])
     lengths = np.diff(starts, append=len(tokens))
     long_enough = lengths * characters >= SHORTEST * len(tokens)
-    mostly_known = 2 * np.add.reduceat(tokens == unk, starts) < lengths
+    mostly_known = 2 * np.add.reduceat(tokens == unk, starts) < lengths if unk is not None else True
     hashes = _mix(np.add.reduceat(pair_hashes, starts)[long_enough & mostly_known])
     return (hashes >> 1).astype(np.int64)
 
@@ -51,7 +51,10 @@ def share(held_out: np.ndarray, training: np.ndarray) -> float | None:
 
 
 def _mix(x: np.ndarray) -> np.ndarray:
-    """Scramble 64-bit integers with SplitMix64's finaliser (Steele et al., 2014)."""
-    x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9
-    x = (x ^ (x >> 27)) * 0x94D049BB133111EB
-    return x ^ (x >> 31)
+    """Scramble 64-bit integers in place, with SplitMix64's finaliser (Steele et al., 2014)."""
+    x ^= x >> 30
+    x *= 0xBF58476D1CE4E5B9
+    x ^= x >> 27
+    x *= 0x94D049BB133111EB
+    x ^= x >> 31
+    return x

@@ -368,4 +368,6 @@ def read_objects(
 
 def _without_surrogates(value: object) -> object:
     """JSON can spell half a surrogate pair, as when an emoji was cut in two. Replace it."""
-    return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace") if isinstance(value, str) else value
+    if not isinstance(value, str) or value.isascii():
+        return value
+    return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

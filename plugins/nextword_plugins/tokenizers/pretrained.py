@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from array import array
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
@@ -301,7 +302,7 @@ class HFTokenizer(Tokenizer):
             ends.append(len(chunks))
         ids = []
         for batch in batched((preceding + self.gap + chunk for preceding, chunk in chunks), AT_ONCE):
-            ids += [np.array(encoding.ids, np.int32) for encoding in self._encodings(batch, with_offsets=False)]
+            ids += [np.asarray(array("i", encoding.ids)) for encoding in self._encodings(batch, with_offsets=False)]
         for index, (preceding, chunk) in enumerate(chunks):
             if preceding:
                 before = self.library.encode(preceding, add_special_tokens=False).ids
