@@ -27,8 +27,10 @@ data.source("train")
 split = time.perf_counter()
 data.tokenizer
 learned = time.perf_counter()
-tokens = sum(len(data.split(name)) for name in ("train", "valid", "test"))
-print(tokens, split - began, learned - split, time.perf_counter() - learned)
+training = len(data.split("train"))
+training_rate = training / (time.perf_counter() - learned)
+tokens = training + len(data.split("valid")) + len(data.split("test"))
+print(tokens, round(training_rate), split - began, learned - split, time.perf_counter() - learned)
 """
 
 
@@ -60,9 +62,9 @@ def library_rate(text: Path) -> float:
 
 def row(title: str, path: Path, tokenizer: str) -> str:
     usage = run(sys.executable, "-c", PREPARE, path, tokenizer)
-    tokens, *seconds = map(float, usage.output.split())
+    tokens, training_rate, *seconds = map(float, usage.output.split())
     cells = [f"{tokens:,.0f}", *(f"{part:.1f}" for part in seconds), f"{tokens / seconds[-1] / 1e6:.2f}"]
-    return " | ".join([title, tokenizer, *cells, f"{usage.megabytes:,.0f}"])
+    return " | ".join([title, tokenizer, *cells, f"{training_rate / 1e6:.2f}", f"{usage.megabytes:,.0f}"])
 
 
 def main() -> None:
@@ -70,7 +72,8 @@ def main() -> None:
         os.environ["NEXTWORD_CACHE"] = folder
         small = write_words(Path(folder, "small.txt"), 19_000_000)
         large = write_words(Path(folder, "large.txt"), 190_000_000)
-        print("Text | Tokenizer | Tokens | Splitting, s | Vocabulary, s | Tokenizing, s | Million tokens/s | Peak MB")
+        print("Text | Tokenizer | Tokens | Splitting, s | Vocabulary, s | Tokenizing, s", end=" | ")
+        print("Million tokens/s | The training split alone | Peak MB")
         for title, text in ("100 MB", small), ("1 GB", large):
             print(row(title, text, "word"), flush=True)
             print(row(f"{title} of Parquet", write_shard(text), f"hf:{GPT2}"), flush=True)

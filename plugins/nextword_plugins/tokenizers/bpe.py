@@ -118,15 +118,13 @@ class BPE(Byte):
         )
         fold = cls([EOS], **settings).fold
         share = MOST_TO_LEARN_FROM / max(sum(map(len, blocks())), 1)
-        if share < 1:
-            sample = list(_sampled(blocks(), share))
-            blocks = sample.__iter__
-        if "marks" not in settings and any(_has_marks(fold(block)) for block in blocks()):
+        sample = list(_sampled(blocks(), share) if share < 1 else blocks())
+        if "marks" not in settings and any(_has_marks(fold(block)) for block in sample):
             settings["marks"] = True
         chunks = cls([EOS], **settings)._chunks
         learner = tokenizers.Tokenizer(tokenizers.models.BPE())
-        spelled = (list(map(cls.spell, chunks.findall(fold(block)))) for block in blocks())
+        spelled = (list(map(cls.spell, chunks.findall(fold(block)))) for block in sample)
         learner.train_from_iterator(spelled, trainer)
         model = json.loads(learner.to_str())["model"]
         unsorted = cls(list(model["vocab"]), merges=model["merges"], **settings)
-        return cls(by_frequency(unsorted.tokens, unsorted.count(blocks)), merges=model["merges"], **settings)
+        return cls(by_frequency(unsorted.tokens, unsorted.count(lambda: sample)), merges=model["merges"], **settings)

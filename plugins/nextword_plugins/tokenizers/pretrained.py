@@ -227,7 +227,7 @@ class HFTokenizer(Tokenizer):
 
     def _encodings(self, texts: Sequence[str], with_offsets: bool = True) -> list["tokenizers.Encoding"]:
         """Encode texts with the library, and warn of each character that it drops."""
-        for character in _characters("".join(texts)) - self.seen_characters:
+        for character in _new_characters("".join(texts), self.seen_characters):
             self.seen_characters.add(character)
             if not character.isspace() and not self.library.encode(character, add_special_tokens=False).ids:
                 warn(f"The tokenizer drops the character {character!r}, so it costs nothing.")
@@ -380,12 +380,12 @@ class HFTokenizer(Tokenizer):
         return is_marker or self._texts[token].startswith((" ", "\n") if self.raw else " ")
 
 
-def _characters(text: str) -> set[str]:
-    """Return `set(text)`, which is slow for a long one."""
-    if len(text) < 10_000:
-        return set(text)
-    codes = np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32)
-    return set(map(chr, np.flatnonzero(np.bincount(codes)).tolist()))
+def _new_characters(text: str, seen: set[str]) -> set[str]:
+    """Return `set(text) - seen`. A long text is first rid of the ASCII that has been seen, which is far quicker."""
+    if len(text) > 10_000:
+        known = bytes(code for code in range(128) if chr(code) in seen)
+        text = text.encode(errors="surrogatepass").translate(None, known).decode(errors="surrogatepass")
+    return set(text) - seen
 
 
 def marks_first_word(library: "tokenizers.Tokenizer") -> bool:
