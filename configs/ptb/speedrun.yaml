@@ -1,4 +1,4 @@
-# Our own recipe for a good PTB perplexity in about ten minutes on two cores.
+# Our own recipe for a good PTB perplexity in ten to twenty minutes on two cores.
 extends: pointer
 model:
   init_args:
