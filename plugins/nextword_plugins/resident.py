@@ -7,20 +7,23 @@ system's cache while there is room, and comes back when it is next read.
 import ctypes
 import mmap
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 STATUS = Path("/proc/self/statm")  # Linux alone has it
+CHUNK = 1 << 22  # rows
 INTERVAL = 0.005  # seconds
 
 
-def release(array: np.ndarray) -> None:
-    """Release the pages of an array, if it is a `np.memmap`."""
-    with suppress(AttributeError):  # it is not, or the system has no such call
-        array._mmap.madvise(mmap.MADV_DONTNEED)  # type: ignore[attr-defined]
+def chunks(array: np.ndarray, size: int = CHUNK) -> Iterator[np.ndarray]:
+    """Yield an array in parts. If it is a `np.memmap`, release its pages after each."""
+    for start in range(0, len(array), size):
+        yield array[start : start + size]
+        with suppress(AttributeError):  # it is not, or the system has no such call
+            array._mmap.madvise(mmap.MADV_DONTNEED)  # type: ignore[attr-defined]
 
 
 def release_heap() -> None:

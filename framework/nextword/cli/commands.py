@@ -20,13 +20,15 @@ Command = Callable[[list[str], IO[str]], None]
 
 def summaries() -> dict[str, str]:
     """Return each command's summary by its name. They are read from the source, since importing torch takes seconds."""
-    by_name = {}
-    for entry in sorted(entry_points(group=GROUP)):
-        by_name[entry.name] = ""
-        for node in _statements(entry):
-            if isinstance(node, ast.FunctionDef) and node.name == entry.attr:
-                by_name[entry.name] = (ast.get_docstring(node) or "").partition("\n")[0]
-    return by_name
+    return {entry.name: summary(entry) for entry in sorted(entry_points(group=GROUP))}
+
+
+def summary(entry: EntryPoint) -> str:
+    """Return the first line of the docstring of an entry point's function or class, without importing it."""
+    for node in reversed(_statements(entry)):
+        if isinstance(node, ast.FunctionDef | ast.ClassDef) and node.name == entry.attr:
+            return (ast.get_docstring(node) or "").partition("\n")[0]
+    return ""
 
 
 def load(name: str) -> Command:
@@ -43,7 +45,7 @@ def load(name: str) -> Command:
 
 
 def _statements(entry: EntryPoint) -> list[ast.stmt]:
-    """Parse a command's module. A broken one gives nothing here, and an error when it is run."""
+    """Parse an entry point's module. A broken one gives nothing here, and an error when it is run."""
     try:
         path = registry.source_file(entry.module)
         return ast.parse(path.read_bytes()).body if path else []

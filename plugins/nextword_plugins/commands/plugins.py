@@ -1,15 +1,14 @@
 """List the installed plugins, or check that one keeps its contract."""
 
-import ast
 import logging
 from argparse import ArgumentParser
-from contextlib import suppress
-from importlib.metadata import EntryPoint, entry_points
+from importlib.metadata import entry_points
 from typing import IO
 
 import yaml
 
 from nextword import registry
+from nextword.cli import commands
 from nextword.config.catalogue import describe
 from nextword.errors import require
 
@@ -38,20 +37,10 @@ def catalogue(out: IO[str]) -> None:
             kind, summary = describe(entry)
             rows.append((kind, name, registry.distribution(entry), summary))
     for entry in entry_points(group=registry.FORMATS):
-        rows.append(("format", entry.name, registry.distribution(entry), _summary(entry)))
+        rows.append(("format", entry.name, registry.distribution(entry), commands.summary(entry)))
     widths = [max(len(row[column]) for row in rows) for column in range(3)]
     for *cells, summary in sorted(rows, key=lambda row: row[0]):
         print(*map(str.ljust, cells, widths), summary, sep="  ", file=out)
-
-
-def _summary(entry: EntryPoint) -> str:
-    """Return the first line of a class's docstring, without importing it."""
-    path = registry.source_file(entry.module)
-    with suppress(SyntaxError):
-        for node in ast.parse(path.read_bytes() if path else "").body:
-            if isinstance(node, ast.ClassDef) and node.name == entry.attr:
-                return (ast.get_docstring(node) or "").partition("\n")[0]
-    return ""
 
 
 def check(name: str, settings: str, length: int | None, out: IO[str]) -> None:

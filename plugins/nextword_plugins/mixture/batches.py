@@ -6,10 +6,9 @@ import numpy as np
 
 from nextword.data.cache import Split
 from nextword.data.documents import ShuffledStreams
-from nextword_plugins.resident import release
+from nextword_plugins import resident
 
-PASSAGE = 2048  # tokens; a longer document is drawn in parts, so that the corpora alternate throughout
-CHUNK = 1 << 22  # tokens
+PASSAGE = 2048  # tokens; plain text is drawn in parts this long, so that the corpora alternate throughout
 
 
 @dataclass
@@ -58,10 +57,10 @@ def passage_borders(split: Split) -> np.ndarray:
         return np.append(split.documents, len(split))
     step = min(PASSAGE, max(len(split) // 100, 1))
     borders = [np.array([0, len(split)])]
-    for start in range(0, len(split), CHUNK):
-        chunk = split.tokens[start : start + CHUNK]
+    start = 0
+    for chunk in resident.chunks(split.tokens):
         line_ends = np.append(np.flatnonzero(chunk == split.eos) + 1, len(chunk))
         wanted = np.arange(step, len(chunk), step)
         borders.append(start + np.minimum(line_ends[line_ends.searchsorted(wanted)], wanted + PASSAGE))
-        release(split.tokens)
+        start += len(chunk)
     return np.unique(np.concatenate(borders))

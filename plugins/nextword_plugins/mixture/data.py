@@ -69,8 +69,6 @@ class Mixture(TextData):
     def choose_ends(self) -> bool:
         if not self.corpora:
             return super().choose_ends()
-        for corpus in self.corpora.values():
-            corpus.end_documents = self.end_documents
         self.end_documents = self.source("train").ends
         return self.end_documents
 

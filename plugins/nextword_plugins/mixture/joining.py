@@ -11,9 +11,7 @@ from nextword.data import overlap
 from nextword.data.cache import Split, cached
 from nextword.data.source import Source
 from nextword.data.tokenizers import Tokenizer, short_hash
-from nextword_plugins.resident import release
-
-CHUNK = 1 << 22  # tokens
+from nextword_plugins import resident
 
 
 @dataclass(frozen=True)
@@ -50,9 +48,8 @@ def joined_split(splits: Sequence[Split], source: JoinedSource, tokenizer: Token
     def write_tokens(folder: Path) -> None:
         with open(folder / "tokens.int32", "wb") as file:
             for split in splits:
-                for start in range(0, len(split), CHUNK):
-                    file.write(split.tokens[start : start + CHUNK].data)
-                    release(split.tokens)
+                for chunk in resident.chunks(split.tokens):
+                    file.write(chunk.data)
 
     folder = cached("mixtures", [source.key(), tokenizer.key, [len(split) for split in splits]], write_tokens)
     starts = np.cumsum([0, *map(len, splits[:-1])])

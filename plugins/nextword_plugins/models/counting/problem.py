@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nextword.diagnostics import warn
-from nextword_plugins.resident import release
+from nextword_plugins import resident
 
 MANY_COUNTS = 10_000
 FALLBACK_DISCOUNTS = (0.5, 1.0, 1.5)
@@ -36,9 +36,8 @@ class Problem:
 
     def chunks(self, size: int) -> Iterator[np.ndarray]:
         """Yield the text's ids. As in KenLM, the last line is ended if it is not."""
-        for start in range(0, len(self.tokens), size):
-            chunk = np.array(self.tokens[start : start + size], np.int32)
-            release(self.tokens)
+        for stored in resident.chunks(self.tokens, size):
+            chunk = np.array(stored, np.int32)
             if self.renumbering is not None:
                 chunk = self.renumbering[chunk]
             yield chunk

@@ -5,9 +5,7 @@ import numpy as np
 from nextword import Tokenizer
 from nextword.data.tokenizers import restore
 from nextword.errors import require
-from nextword_plugins.resident import release
-
-CHUNK = 1 << 22  # tokens
+from nextword_plugins import resident
 
 
 def without_rare_words(tokenizer: Tokenizer, tokens: np.ndarray, threshold: int) -> tuple[Tokenizer, np.ndarray]:
@@ -17,9 +15,8 @@ def without_rare_words(tokenizer: Tokenizer, tokens: np.ndarray, threshold: int)
         f"The {tokenizer.kind} vocabulary cannot lose a token, so the first number of --model.prune must be 0.",
     )
     counts = np.zeros(len(tokenizer), np.int64)
-    for start in range(0, len(tokens), CHUNK):
-        np.add.at(counts, tokens[start : start + CHUNK], 1)
-        release(tokens)
+    for chunk in resident.chunks(tokens):
+        np.add.at(counts, chunk, 1)
     kept = counts > threshold
     markers = tokenizer.eos, tokenizer.bos, tokenizer.unk, tokenizer.eod
     kept[[marker for marker in markers if marker is not None]] = True
