@@ -1,16 +1,31 @@
-# Do CosReg, Coupled Adam or plain centring open the cone, and does perplexity gain?
-base: {config: configs/cone.yaml}
+# Does CosReg lower perplexity as AWD-LSTM is trained, and what changes with Adam or without an output bias?
+base: {config: configs/awd.yaml}
 arms:
-  Adam: {}
-  CosReg: {model.regularizers+: CosReg}
-  Coupled Adam: {model.optimizer: CoupledAdam}
-tune: {model.optimizer.lr: [0.01, 0.02, 0.04]}
+  SGD: {tune: &sgd {model.optimizer.lr: [10.0, 20.0]}, seeds: &five [1, 2, 3, 4, 5]}
+  SGD + CosReg:
+    model.regularizers+: CosReg
+    tune: &sgd_and_weight {<<: *sgd, model.regularizers.gamma: [0.1, 1.0]}
+    seeds: *five
+  SGD + CosReg at 1: {model.regularizers+: CosReg, tune: *sgd, seeds: *five}  # the paper's weight
+  SGD, no bias: {model.lexicon.bias: false, tune: *sgd}
+  SGD, no bias + CosReg:
+    model.lexicon.bias: false
+    model.regularizers+: CosReg
+    tune: *sgd_and_weight
+    against: SGD, no bias
+  Adam: &adam {model.optimizer: Adam, model.optimizer.fused: true, tune: &rates {model.optimizer.lr: [0.01, 0.02]}}
+  Adam + CosReg:
+    <<: *adam
+    model.regularizers+: CosReg
+    tune: &adam_and_weight {<<: *rates, model.regularizers.gamma: [0.1, 1.0]}
+    against: Adam
+  Adam, no bias: {<<: *adam, model.lexicon.bias: false}
+  Adam, no bias + CosReg:
+    <<: *adam
+    model.lexicon.bias: false
+    model.regularizers+: CosReg
+    tune: *adam_and_weight
+    against: Adam, no bias
 seeds: [1, 2, 3]
-probes:
-  - &raw
-    name: raw
-    probe: Geometry
-    probe.tokens: 0
-    probe.similarity: [$DATA/wordsim/wordsim353.tsv, $DATA/wordsim/simlex999.txt]
-  - {<<: *raw, name: centred, probe.centre: true}
-  - {probe: Frequency, probe.split: test}
+paired: true
+probes: [{probe: Geometry, probe.tokens: 0}]

@@ -15,13 +15,15 @@ from nextword.errors import UserError, require, suggest
 from nextword.privacy import names_only
 from nextword.types import Config
 
-ARM_KEYS = ("match", "tune", "seeds", "probes")  # an arm may override these keys of the study
-FILE_KEYS = ("base", "arms", "axis", *ARM_KEYS)
+ARM_KEYS = ("match", "tune", "seeds", "probes", "extend", "against")  # an arm may override these keys of the study
+FILE_KEYS = ("base", "arms", "axis", "paired", "columns", *ARM_KEYS)
 MATCH_KEYS = ("parameters", "by", "embeddings", "flops")
 RESERVED = ("run_dir", "seed_everything", "output")  # the study sets these itself
 ARM_PREFIX = "arm:"  # begins a value that stands for another arm's run of the same seed
 DATA_PREFIX = "$DATA"  # begins a path in the folder that --data names
 EARLIER = "'"  # ends the name of an appending option, and of its settings, once another of that name follows
+EXTEND = 2  # the most values that are added at each end of a grid, unless the file says otherwise
+MAX_EXTEND = 20
 MAX_RUNS = 10_000
 MAX_AMOUNT = 10**24  # of parameters, tokens or FLOPs
 
@@ -41,10 +43,8 @@ class Arm:
     tune: Config  # the values to try, by setting
     seeds: list[int]
     probes: dict[str, Config]  # the options of `nextword probe`, by the name of the findings
-
-    def grid(self) -> list[Config]:
-        """Return every combination of the values to try."""
-        return [dict(zip(self.tune, values, strict=True)) for values in itertools.product(*self.tune.values())]
+    extend: int = EXTEND
+    against: str | None = None  # the arm that it is compared with, if that is not the first
 
 
 @dataclass
@@ -54,6 +54,8 @@ class Design:
     name: str
     axis: str | None
     arms: list[Arm]
+    paired: bool = False  # whether intervals pair the arms' runs by their seeds
+    columns: Sequence[str] = ()  # of the table, after those that it always has
 
     def peers(self, arm: Arm) -> dict[str, Arm]:
         """Return the arms at the same value of the axis, this one included, by their names in the file."""
@@ -118,7 +120,9 @@ def read(name: str, data: Path | None = None, settings: Config | None = None, se
         arms.append(arm)
         runs += math.prod(map(len, arm.tune.values())) + max(0, len(arm.seeds) - 1)
         require(runs <= MAX_RUNS, f"A study may have at most {MAX_RUNS:,} runs. Give `tune` fewer values.")
-    return Design(path.stem, axis, arms)
+    paired = file.get("paired", False)
+    require(isinstance(paired, bool), "paired must be true or false.")
+    return Design(path.stem, axis, arms, paired, [*map(str, _as_list(file.get("columns")))])
 
 
 def _read_arm(name: str, settings: Config, file: Config, axis: str | None, axis_value: object, folder: Path) -> Arm:
@@ -130,9 +134,15 @@ def _read_arm(name: str, settings: Config, file: Config, axis: str | None, axis_
     require(not (source and "config" in settings), "it has a ckpt_path, so it takes no config.")
 
     # An arm that does not train inherits only the probes.
-    inherited = {"probes": file.get("probes")} if source else file
+    inherited = without(file, ("match", "tune", "seeds")) if source else file
     has_own_probes = bool(settings.get("probes"))
-    match, tune, seeds, probes = (settings.pop(key, inherited.get(key)) for key in ARM_KEYS)
+    match, tune, seeds, probes, extend, against = (settings.pop(key, inherited.get(key)) for key in ARM_KEYS)
+    extend = EXTEND if extend is None else extend
+    require(type(extend) is int and 0 <= extend <= MAX_EXTEND, f"extend must be a number from 0 to {MAX_EXTEND}.")
+    if against is not None:
+        against = str(against)
+        names = [*map(str, file["arms"])]
+        require(against in names, f"there is no arm named {against} to compare it against.{suggest(against, names)}")
     if source and source in file["arms"]:  # the weights are the other arm's, and so are the probes' findings
         require(not has_own_probes, f"it has the weights of {source}, so give its `probes` to that arm.")
         probes = None
@@ -172,6 +182,8 @@ def _read_arm(name: str, settings: Config, file: Config, axis: str | None, axis_
         tune,
         _read_seeds(seeds) or ([] if source else [1]),
         _read_probes(probes),
+        extend,
+        against,
     )
 
 

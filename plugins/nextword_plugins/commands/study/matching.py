@@ -10,18 +10,19 @@ from nextword.errors import UserError
 TOLERANCE = 0.05
 MULTIPLES = (8, 4, 2, 1)  # a multiple of the first of these is fastest, and heads are likeliest to divide it
 MAX_GUESSES = 12
+REFUSALS = UserError, AssertionError, ValueError  # how plugins and torch's modules refuse a setting
 
 
 def matched(size: Callable[[int], int], target: int, name: str, start: int) -> int:
     """Return a value of the setting `name` whose size is within TOLERANCE of `target`.
 
-    `size` must grow with its argument, and raise `UserError` for one that the model cannot take.
+    `size` must grow with its argument, and raise one of REFUSALS for one that the model cannot take.
     """
     sizes = {start: size(start)}
 
     @cache
     def is_possible(value: int) -> bool:
-        with suppress(UserError):
+        with suppress(*REFUSALS):
             sizes[value] = sizes.get(value) or size(value)
         return value in sizes
 

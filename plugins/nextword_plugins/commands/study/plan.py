@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -24,15 +24,18 @@ from nextword.runs.lightning_cli import NextwordCLI
 from nextword.runs.model import OF_A_PROBES_TEXT, require_meaningful
 from nextword.training.groups import without_embeddings
 from nextword.types import Config
-from nextword_plugins.commands.study import identity
+from nextword_plugins.commands.study import grid, identity
 from nextword_plugins.commands.study.design import ARM_PREFIX, EARLIER, Arm, Design, override, references
 from nextword_plugins.commands.study.identity import READING_OPTIONS, key_of, outside, without
-from nextword_plugins.commands.study.matching import TOLERANCE, matched
+from nextword_plugins.commands.study.matching import REFUSALS, TOLERANCE, matched
 
 LENGTH_OPTIONS = ("tokens", "trainer.max_epochs", "trainer.max_steps")
 # A stored model takes these from base.
 TEXT_OPTIONS = ("data.encoding", "data.column", "data.verbatim", *READING_OPTIONS)
 TIMED_STEPS = 4
+OTHER_VOCABULARY = (
+    "its `tune` changes the vocabulary, and with it what validation measures. Make those values separate arms."
+)
 
 
 @dataclass
@@ -58,8 +61,30 @@ class Plan:
 
     arm: Arm
     variants: list[Variant]
+    build: Callable[[Config], Variant]  # makes the variant at any point
     matched: Config = field(default_factory=dict)  # the setting that gives it the wanted size
     parent: "Plan | None" = None  # the arm whose weights it tests in another way
+    refused: list[Config] = field(default_factory=list)  # the points beyond its grid that it cannot take
+
+    def untried(self, variant: Variant) -> list[tuple[str, Config | None]]:
+        """Return those of a variant's `grid.neighbours` that have no variant."""
+        tried = [other.tuned for other in self.variants]
+        neighbours = grid.neighbours(variant.tuned, self.arm.tune, self.arm.extend)
+        return [(setting, point) for setting, point in neighbours if point not in tried]
+
+    def extend(self, best: Variant) -> bool:
+        """Add a variant for each untried neighbour of the best. Return whether any was added."""
+        count = len(self.variants)
+        for _, point in self.untried(best):
+            if point and point not in self.refused:
+                try:
+                    with _quietly():
+                        variant = self.build(point)
+                    require(variant.vocabulary == best.vocabulary, OTHER_VOCABULARY)
+                    self.variants.append(variant)
+                except REFUSALS:  # as of a dropout rate of 1
+                    self.refused.append(point)
+        return len(self.variants) > count
 
     @property
     def runs(self) -> int:
@@ -119,12 +144,13 @@ def _plan_trained(arm: Arm, budget: Config, probes: list[Probe | None], timed: b
 
     match = _match_size(arm, settings, config) if "parameters" in arm.match else {}
     settings = override(settings, match)
-    variants = [_build_variant(arm, override(settings, tuned), tuned, probes, timed) for tuned in arm.grid()]
-    require(
-        len({variant.vocabulary for variant in variants}) == 1,
-        "its `tune` changes the vocabulary, and with it what validation measures. Make those values separate arms.",
-    )
-    return Plan(arm, variants, match)
+
+    def build(tuned: Config) -> Variant:
+        return _build_variant(arm, override(settings, tuned), tuned, probes, timed)
+
+    variants = [*map(build, grid.points(arm.tune))]
+    require(len({variant.vocabulary for variant in variants}) == 1, OTHER_VOCABULARY)
+    return Plan(arm, variants, build, match)
 
 
 def _resolve(arm: Arm) -> tuple[Config, Config, bool]:
@@ -269,8 +295,7 @@ def _plan_untrained(arm: Arm, parent_arm: Arm | None, earlier: dict[str, Plan]) 
         config = checkpoint.read(path).config
         weights_digest = digest(path)
 
-    variants = []
-    for tuned in arm.grid():
+    def build(tuned: Config) -> Variant:
         settings = override(arm.settings, tuned)
         for name in settings:
             require(name.startswith(("model.", "data.")), f"it has a ckpt_path and does not train, so remove {name}.")
@@ -280,8 +305,9 @@ def _plan_untrained(arm: Arm, parent_arm: Arm | None, earlier: dict[str, Plan]) 
             require(data.location.exists(), f"{data.path} does not exist.")
         text = None if parent else parsed.data.init_args.get("path")  # a stored run may name its own
         inputs = outside([settings, text and str(Path(text).expanduser().absolute())])
-        variants.append(Variant(tuned, settings, config, key_of(weights_digest, [*settings.items()], inputs)))
-    return Plan(arm, variants, parent=parent)
+        return Variant(tuned, settings, config, key_of(weights_digest, [*settings.items()], inputs))
+
+    return Plan(arm, [*map(build, grid.points(arm.tune))], build, parent=parent)
 
 
 def _build_probe(settings: Config) -> Probe | None:

@@ -136,10 +136,11 @@ class Study:
                 status.runs[seed] = run
 
     def _tune(self, plan: Plan, status: ArmStatus) -> Variant | None:
-        """Validate each variant with the first seed. Return the best, once each has a figure or has failed."""
+        """Validate each variant with the first seed. Return the best, once it and its neighbours are all done."""
         seed = plan.arm.seeds[0]
         costs = []
         waiting = False
+        status.trials = []
         for variant in plan.variants:
             earlier_failures = len(status.failures)
             run = self._trained_run(plan, variant, seed)
@@ -150,7 +151,9 @@ class Study:
             status.trials.append({"settings": variant.tuned, "validation": figure})
         if waiting or min(costs) == math.inf:
             return None
-        return plan.variants[costs.index(min(costs))]
+        winners = [variant for variant, cost in zip(plan.variants, costs, strict=True) if cost == min(costs)]
+        best = min(winners, key=lambda variant: len(plan.untried(variant)))  # of equals, one inside the grid
+        return self._tune(plan, status) if plan.extend(best) else best
 
     def _measure(self, plan: Plan, status: ArmStatus) -> None:
         """Test and probe each of an arm's trained runs."""
@@ -305,12 +308,12 @@ class Study:
                 yield f"{name} has {len(status.tests)} of its {len(arm.seeds)} seeds, which may flatter it."
             if not status.chosen:
                 continue
-            for setting, best in status.chosen.tuned.items():
-                values = arm.tune[setting]
-                numeric = len(values) > 1 and all(type(value) in (int, float) for value in values)
-                if numeric and best and best in (min(values), max(values)):  # nothing lies below 0
-                    side = "larger" if best == max(values) else "smaller"
-                    yield f"{name}: the best {setting}, {best}, is at the edge of the grid. Add a {side} value."
+            for setting, point in self.plans[name].untried(status.chosen):
+                best = f"{name}: the best {setting}, {status.chosen.tuned[setting]}, is at the edge of the grid"
+                if point:
+                    yield f"{best}, and the arm cannot take the next value, {point[setting]}."
+                else:
+                    yield f"{best}, and `extend: {arm.extend}` allows no more values. Raise that, or move the grid."
 
 
 def describe(settings: Config) -> str:

@@ -194,6 +194,7 @@ def work(study: Study, workers: Local | Slurm) -> None:
                     if not outcome:
                         outcome = study.crashes[step.output] = _crash_message(step, exit_code)
                     ready = study.ready_steps()
+                    bar.total = total = sum(map(study.count_steps, study.plans.values()))  # a grid may have grown
                     bar.update(count_done() - bar.n)
                     if bar.disable or not step.done:
                         bar.write(printable(f"[{count_done()}/{total}] {step.title}: {outcome}"), sys.stderr)
