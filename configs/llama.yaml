@@ -1,24 +1,12 @@
-# A two-layer Llama under today's recipe. Without an output bias, it exports as a plain LlamaForCausalLM.
+# A two-layer Llama. It alone has no output bias, so that it exports as a plain LlamaForCausalLM.
+extends: lstm
 model:
-  class_path: LanguageModel
   init_args:
     width: 128
     backbone:
       class_path: Llama
       init_args: {layers: 2, dropout: 0.1}
     lexicon:
-      class_path: Softmax
-      init_args: {bias: false}
-    regularizers:
-      - class_path: GradientClipping
-        init_args: {norm: 1.0}
+      init_args: {bias: false, zipf_bias: false}
     optimizer:
-      class_path: Muon
-      init_args: {lr: 0.005, weight_decay: 0.1, betas: [0.9, 0.999]}
-    schedule:
-      class_path: WSD
-      init_args: {warmup: up to 30, cooldown: 0.8}
-data:
-  init_args: {batch_size: 16, segment: 64, shift: true}
-trainer:
-  max_epochs: 4
+      init_args: {lr: 0.004}

@@ -1,11 +1,10 @@
-# Two layers of Mamba-2, trained as the llama starter is.
-extends: llama
+# The lstm starter with two layers of Mamba-2.
+extends: lstm
 model:
   init_args:
+    width: 128
     backbone:
       class_path: Mamba2
       init_args: {layers: 2, dropout: 0.1}
-    lexicon:
-      init_args: {bias: true, zipf_bias: true}
     optimizer:
-      init_args: {lr: 0.015}
+      init_args: {lr: 0.008}

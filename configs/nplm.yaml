@@ -7,4 +7,4 @@ model:
       class_path: NPLM
       init_args: {order: 5, dropout: 0.1}
     optimizer:
-      init_args: {lr: 0.004, weight_decay: 0.1}
+      init_args: {lr: 0.004}

@@ -10,13 +10,13 @@ from pathlib import Path
 import numpy as np
 import pandas
 import pytest
+from nextword_plugins.probes.reading.times import ReadingTimes, WordScores
 from scipy import stats
 
 from helpers import mentions, nextword, probe, read_table, refusal, sentences, shared
 from nextword import UserError, load
 from nextword_plugins.probes.accuracy import with_interval
 from nextword_plugins.probes.formulas import holds
-from nextword_plugins.probes.reading_times import ReadingTimes
 from nextword_plugins.probes.suites import read_suites
 from nextword_plugins.probes.syntaxgym import SyntaxGym
 
@@ -61,7 +61,8 @@ def test_the_regression_is_that_of_statsmodels(texts, times, trained):
     found, slope = probe(trained("kneser-ney"), "ReadingTimes", *OPTIONS), full.t_test("surprisal + surprisal_1 = 0")
     gain = sum(held_out(formulas[0], item) - held_out(BASELINE, item) for item in range(texts))
     expected = [full.llf - base.llf, gain, (full.llf - base.llf) / len(frame), *slope.effect, *slope.conf_int()[0]]
-    assert [*found["numbers"].values()] == pytest.approx([*expected, len(frame), texts, 1], rel=1e-5)
+    numbers = [value for name, value in found["numbers"].items() if not name.startswith("held_out")]
+    assert numbers == pytest.approx([*expected, len(frame), texts, 1], rel=1e-5)
     assert [row["high"] for row in found["tables"]["coefficients"]] == pytest.approx([*full.conf_int()[1]], rel=1e-5)
     joined = pandas.read_csv("found/ReadingTimes/rows.tsv", sep="\t")
     assert joined.ms.tolist() == pandas.read_csv("times.csv").ms.tolist()
@@ -83,7 +84,8 @@ def test_a_row_for_each_reader_gives_the_result_of_their_means(times, trained):
 def words_of(frame, **options):
     """Return the time and the baseline's terms of each word, as the probe reads them from this table."""
     frame.to_csv("times.csv", index=False)
-    return ReadingTimes("times.csv", "ms", group="item", order="zone", **options).corpus.values
+    corpus = ReadingTimes("times.csv", "ms", group="item", order="zone", **options).corpus
+    return corpus.baseline | {"time": corpus.means["ms"]}
 
 
 def table(text="the owl is in the barn", **columns):
@@ -170,7 +172,7 @@ def test_the_rows_never_depend_on_the_model_and_each_dropped_one_has_a_reason(ti
     one, other = (load(run).probe(analysis) for run in runs)
     dropped = [[n for n, row in enumerate(each.sheets["rows"]) if row["dropped"]] for each in (one, other)]
     assert dropped[0] == dropped[1] and dropped[0][:7] == [0, 5, 6, 10, 20, 21, 25]
-    assert [row["words"] for row in one.tables["dropped"]] == [6 + 1, 2, 1, 2]
+    assert [row["words"] for row in one.tables["dropped"]] == [1, 6 + 1, 2, 2]
     assert one.numbers["rows"] == other.numbers["rows"] == len(times) - 1 - 12
 
 
@@ -196,7 +198,8 @@ def test_the_corpuss_surprisals_give_the_corpuss_gains(column, gain, trained, mo
     frame = read("processed_wordinfo.tsv").merge(read("gpt2_surprisal.tsv")[[*keys, column]]).sort_values(keys)
     frame["count"] = [counts.get(f"{item}.{zone}.word") for item, zone in frame[keys].values]
     frame.rename(columns={"meanItemRT": "ms"}).to_csv("times.csv", index=False)
-    monkeypatch.setattr(ReadingTimes, "_scored", lambda *_: (frame[column].to_numpy(), np.zeros(len(frame), bool)))
+    zeros = np.zeros(len(frame))
+    monkeypatch.setattr(ReadingTimes, "score", lambda *_: WordScores(frame[column].to_numpy(), zeros, zeros))
     found = measured(trained, baseline="length,frequency", frequency="count").numbers
     assert (found["delta_log_likelihood"], found["rows"]) == (pytest.approx(gain, abs=0.05), 10_226)
 

@@ -11,7 +11,7 @@ from helpers import TINY, mentions, nextword, read_table, refusal, write_corpus
 from nextword import load
 from nextword_plugins.commands.compare.charts import curve, draw, group_chart
 from nextword_plugins.commands.compare.comparison import Result, group
-from nextword_plugins.commands.compare.names import names_only
+from nextword_plugins.names import names_only
 
 ATTACK = "<script>document.title='run'</script> <img/src=x/onerror=alert(1)> $a_{$ &amp;"
 TEXT = f"{ATTACK}\n今天天气很好，我们去公园。\n"

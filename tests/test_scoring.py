@@ -74,7 +74,7 @@ def score(trained):
 
 def test_the_table(score, trained, launch):
     text = score("the owl\n\na fox\n")
-    assert text.splitlines()[0] == "line\tword\tstart\tend\tsurprisal\tentropy\tunknown"
+    assert text.splitlines()[0] == "line\tword\tstart\tend\tsurprisal\tentropy\tunknown\tword_number"
     assert [(row["line"], row["word"]) for row in read_table(text)][2:4] == [("1", "<eos>"), ("3", "a")]
     assert score("the owl\r\n\r\na fox".encode("utf-16")) == text
     assert launch("score", "--ckpt_path", trained("kneser-ney"), input="the owl\n\na fox\n").stdout == text

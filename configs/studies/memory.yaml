@@ -12,7 +12,7 @@ arms:
         probe.targets: 600
         probe.tokens: 5000
       - &borders {name: borders, probe: Context, probe.step: 2, probe.longest: 4, probe.targets: 2}
-  no recurrence: {model.backbone.memory: 0, probes: [*borders]}
+  no recurrence: {model.backbone.memory: 0, probes: [*borders], tune: {model.optimizer.lr: [0.003, 0.006, 0.012]}}
   absolute positions:
     model.backbone:
       class_path: AbsoluteXL

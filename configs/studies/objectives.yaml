@@ -11,7 +11,7 @@ base:
   model.lexicon.zipf_bias: true
   tokens: 2.5M
 arms:
-  causal: {config: llama, model.backbone.window: 33}
+  causal: {config: [llama, muon], model.backbone.window: 33}
   masked: {config: masked}
   GPT-BERT:
     config: gpt-bert

@@ -1,15 +1,15 @@
-# Does ON-LSTM judge minimal pairs better than an LSTM? Subwords leave no word of a pair unknown.
+# Can an LSTM that is trained on WikiText-2 until it stalls judge agreement across a clause?
 base:
   config: configs/budget.yaml
   data.path: wikitext-2
-  data.tokenizer: bpe
+  data.tokenizer: bpe  # which leaves no word of a pair unknown
   data.vocabulary_size: 8000
   data.lowercase: true
   data.streams: 32
+  model.backbone.dropout: 0.1
+  model.optimizer.lr: 0.012
 arms:
   LSTM: {}
-  ON-LSTM: {model.backbone: ONLSTM, model.backbone.chunk_size: 8}
-tune: {model.optimizer.lr: [0.012, 0.024, 0.048]}
-seeds: [1, 2, 3]
+axis: {tokens: [2M, 16M]}
 probes:
   - {probe: MinimalPairs, probe.path: $DATA/marvin-linzen, probe.limit: 300}

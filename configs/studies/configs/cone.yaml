@@ -1,4 +1,4 @@
-# Gao et al.'s setting, made small: a tied full softmax without a bias, and Adam without decay. One pass over PTB.
+# Gao et al.'s setting, made small: a tied full softmax without a bias, and Adam without decay.
 extends: lstm
 model:
   init_args:
@@ -14,5 +14,3 @@ model:
 data:
   init_args: {path: ptb, batch_size: 16, segment: 32, shift: true, fit_streams: 32}
 native_bf16: true
-trainer:
-  max_epochs: 1

@@ -38,6 +38,7 @@ class Findings:
     figures: dict[str, Figure] = field(default_factory=dict)  # begin one with `nextword.plots.canvas`
     notes: list[str] = field(default_factory=list)
     sheets: dict[str, list[Record]] = field(default_factory=dict)  # long tables, which are only written as TSV files
+    methods: str = ""  # a paragraph for a paper, on how the figures were made
 
 
 class Probe(ABC):

@@ -1,14 +1,14 @@
 """The contracts of file formats. A format subclasses one of these, in the entry-point group `nextword.formats`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import TypeVar
 
 from nextword import registry
-from nextword.data.columns import Choice
+from nextword.data.columns import Choice, Role, Row
 from nextword.data.text import uncompressed_name
 from nextword.types import Record
 
@@ -50,6 +50,16 @@ class SheetFormat(Format, ABC):
 
         `converted` receives the row's number and the column's index of each cell whose spelling is lost.
         """
+
+
+class TableFormat(Format, ABC):
+    """A table that a program saves in a way of its own, as a file or a folder. It is never a corpus."""
+
+    @abstractmethod
+    def table(
+        self, path: Path, roles: Sequence[Role], encoding: str | None, option: str, sheet: Choice
+    ) -> tuple[list[str], Iterable[Row]]:
+        """Return the header and the numbered rows. `roles` are the columns that are asked for."""
 
 
 class FolderFormat(Format, ABC):

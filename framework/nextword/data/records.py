@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import mode
 
 from nextword.data.columns import LOOK_AHEAD, Choice, Role, Row, find_header, key, may_be_names, trimmed
-from nextword.data.formats import Numbered, RecordFormat, SheetFormat, find, suffix
+from nextword.data.formats import Numbered, RecordFormat, SheetFormat, TableFormat, find, suffix
 from nextword.data.text import read_lines
 from nextword.diagnostics import inform
 from nextword.errors import UserError
@@ -51,7 +51,7 @@ def numbered_lines(
     path: Path | str, encoding: str | None, option: str = "--data.encoding", limit: int | None = None
 ) -> Lines:
     """Return a file's lines with their numbers, or none if `Table` does not read that format by lines."""
-    if find(RecordFormat, path) or is_workbook(path):
+    if find(RecordFormat, path) or find(TableFormat, path) or is_workbook(path):
         return []
     return list(enumerate(islice(read_lines(path, encoding, option), limit), 1))
 
@@ -97,6 +97,12 @@ class Table:
         prefix = re.sub(r"[^-.]+$", "", roles[0].option) or "--data."  # --probe.column goes with --probe.encoding
         option = prefix + "encoding"
         self._read_records = partial(read_objects, path, encoding, option)
+        if own_format := find(TableFormat, path):
+            self.header, self._rows = own_format.table(Path(path), roles, encoding, option, sheet)
+            self._place_roles()
+            self._check_places(1, self.header)
+            self._log("")
+            return
         if find(RecordFormat, path):
             self._open_records(self._read_records())
             return

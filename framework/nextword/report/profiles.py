@@ -105,7 +105,7 @@ def _mean_with_interval(items: ValuesByItem) -> Record:
     return {"items": count, "mean": mean, "low": mean - margin, "high": mean + margin}
 
 
-def line_style(index: int) -> dict[str, str | float]:
+def line_style(index: int) -> Record:
     """Return the style of a line. Lines differ in their markers too, for print without colour."""
     index %= len(MARKERS)
     return {"color": plots.COLOURS[index], "marker": MARKERS[index], "markersize": 3.5, "linewidth": 1.1}

@@ -2,7 +2,7 @@
 
 import io
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -35,14 +35,14 @@ from nextword.runs.origin import Origin
 from nextword.runs.probing import run_probe
 from nextword.scoring import Row
 from nextword.supervised import gathered
-from nextword.surprisal import Scoring, Surprisal, frames
-from nextword.surprisal.table import ModelLoader
+from nextword.surprisal import Scoring, Surprisal
 from nextword.task import Task
 from nextword.types import Config
 
 # The options under --data that apply to the text that a probe reads.
 OF_A_PROBES_TEXT = ("path", "encoding", "column", "verbatim", "context", "segment")
-FRAME_OPTIONS = {"column", "group", "order", "measures", "top", "totals"}
+FRAME_OPTIONS = {"column", "group", "order", "context", "wide", "measures", "top", "totals"}
+ModelLoader = Callable[[], tuple[LanguageModel, int]]  # returns a model and its segment length
 
 NO_ANSWERS = "predict tags, translates or labels. For a language model, use `score` or `generate`."
 
@@ -135,12 +135,13 @@ class Model:
             carry: Let the context run on from line to line.
             base: The base of the logarithm; 2 gives bits.
             blank_lines: Score a blank line as <eos>, and do not pass over it.
-            options: Those of the command: unit, respell, spaces, boundary, chat and prompt, and for a frame also
-                column, group, order, measures, top and totals.
+            options: Those of the command: unit, respell, spaces, boundary, leading_space, eos, chat and prompt, and
+                for a frame also column, group, order, context, wide, measures, top and totals.
         """
         options |= {"carry": carry, "base": base}
-        if frames.is_frame(text):
-            return frames.scored_frame(text, {"": self._with_segment}, False, blank_lines=blank_lines, **options)
+        if hasattr(text, "iloc"):  # a data frame, known without importing pandas
+            scored_frame = registry.default("frame_scorer")
+            return scored_frame(text, {"": self._with_segment}, False, blank_lines=blank_lines, **options)
         if misplaced := options.keys() & FRAME_OPTIONS:
             raise UserError(
                 f'{min(misplaced)} needs a data frame, as in score(DataFrame({{"text": lines}}), column="text").'
@@ -298,7 +299,7 @@ def _load_with_segment(path: Path, options: Settings, device: str | torch.device
 def score(frame: Any, models: Sequence[str | Path], device: str | torch.device = "cpu", **options: Any) -> Any:
     """Apply `Model.score` to a data frame for several checkpoints. Return one long frame with a `model` column."""
     paths = [models] if isinstance(models, str | Path) else models
-    return frames.scored_frame(frame, model_loaders(paths, device=device), True, **options)
+    return registry.default("frame_scorer")(frame, model_loaders(paths, device=device), True, **options)
 
 
 def require_meaningful(names: Sequence[str], data_options: Sequence[str]) -> None:

@@ -42,6 +42,7 @@ class Continuations:
         line = scored.line
         cursor = self.stream or self.scorer.start()
         unread = [self.tokenizer.eos] if self.stream else line.context
+        self.lead = " " if line.text.startswith(" ") else ""  # what the first word follows
         starts_with_word = line.corrected[0] and not CJK_OR_THAI.search(line.text.lstrip()[:2])
         choices = []
         for index, unit in enumerate(line.units):
@@ -66,7 +67,8 @@ class Continuations:
         """Return the likeliest words after `cursor`, where the next token has the distribution `log_probs` [V]."""
         # A word begins with a space, but a line's first does so only under SentencePiece. <eos> may come anywhere.
         eos = self.tokenizer.eos
-        spaced = not first_word or boundaries[self.tokenizer.encode("a")].any()
+        endings = self.scorer.endings.cpu()  # type: ignore[union-attr]
+        spaced = not first_word or boundaries[self.tokenizer.encode(f"{self.lead}a")].any()
         excluded = boundaries != spaced  # [V]
         excluded[eos] = False
         log_probs = log_probs.masked_fill(excluded, -math.inf)
@@ -98,10 +100,10 @@ class Continuations:
                 following = branch.next_log_probs(tokens[:, None].to(self.device)).cpu()
                 next_totals = values[step, None] + following  # [promising,V]
                 # A prefix is a whole word if a boundary token follows. After any other token, the word goes on.
-                as_words = next_totals.masked_fill(~boundaries, -math.inf).logsumexp(1)
+                as_words = next_totals.masked_fill(~endings, -math.inf).logsumexp(1)
                 yield from zip(as_words.tolist(), longer, strict=True)
                 if len(longer[0]) < MAX_WORD_TOKENS:
-                    yield from search(branch, next_totals.masked_fill(boundaries, -math.inf), longer)
+                    yield from search(branch, next_totals.masked_fill(endings, -math.inf), longer)
 
         for total, tokens in search(cursor, log_probs[None], [[]]):
             if total > threshold() and (word := self._as_word(tokens, first_word)):
@@ -113,5 +115,5 @@ class Continuations:
         word = self.tokenizer.decode(tokens).strip()
         if word.split() != [word]:
             return None
-        pieces = [word] if first_word else ["a", f" {word}"]
+        pieces = [self.lead + word] if first_word else ["a", f" {word}"]
         return word if self.tokenizer.encode_pieces(pieces)[-1] == tokens else None

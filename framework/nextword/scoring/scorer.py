@@ -170,6 +170,7 @@ class Scorer:
         # A masked model sees where each word ends, so it is treated as a word model, and needs no correction.
         self.ends_word = [masked or tokenizer.ends_word(token) for token in tokenizer.tokens]
         self.boundaries = None if all(self.ends_word) else torch.tensor(self.ends_word, device=task.device)
+        self.endings = self.boundaries  # the tokens that may end a line's last word, to which a caller may add
         # The id of the space, if it is always a token by itself, as in a character model. Such a model also predicts
         # what follows a space in place of each line's <eos>: that gives the entropy of a word that might have come.
         self.space = None if masked else lone_space(tokenizer)
@@ -402,4 +403,8 @@ class Scorer:
                 if self.boundaries is not None:
                     likelier &= self.boundaries
                 boundary_rank[block] += likelier.sum(1)
-        return torch.stack([-target_log_probs, *by_position[:, positions], rank, boundary_rank], 1)
+        by_target = by_position[:, positions]
+        if self.endings is not self.boundaries:
+            ending_nll = -(probs @ self.endings.to(probs)).clamp(min=1e-45).log()  # type: ignore[union-attr]
+            by_target[1] = ending_nll[positions].where(targets == self.tokenizer.eos, by_target[1])
+        return torch.stack([-target_log_probs, *by_target, rank, boundary_rank], 1)

@@ -1,8 +1,4 @@
-"""What `score` reports, on top of `nextword.scoring`.
-
-`measures` applies the options and adds the further measures, `table` lays them out beside the input's columns, and
-`frames` does the same for pandas.
-"""
+"""What `score` reports, on top of `nextword.scoring`: its options, and the further measures."""
 
 from nextword.surprisal.measures import Scoring, Surprisal
 

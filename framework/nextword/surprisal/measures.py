@@ -44,6 +44,8 @@ class Scoring:
             By default, unless the model was trained on raw text.
         spaces: Whether the model reads spaces between Chinese, Japanese or Thai words. By default, if it predicts them.
         boundary: For a subword model, charge the end of a word to that word, and not to the next one.
+        leading_space: Put a space before the first word, as every later word has one.
+        eos: Also score the end of each line.
         chat: Score each line as a chat model's reply to `prompt`, in the model's own template.
         prompt: The user's message, with `chat`.
     """
@@ -58,12 +60,15 @@ class Scoring:
     boundary: bool = True
     chat: bool = False
     prompt: str | None = None
+    leading_space: bool = False
+    eos: bool = True
 
     def __post_init__(self) -> None:
         require(self.unit in get_args(Unit), f"unit must be word, character or token, not {self.unit}.")
         require_positive(top=self.top)
         require(self.chat == (self.prompt is not None), "--chat true and --prompt need each other.")
         require(not (self.chat and self.carry), "Leave out --carry: with --chat, each line is a separate reply.")
+        require(not (self.chat and self.leading_space), "Leave out --leading_space: the chat template decides that.")
         require(not isinstance(self.base, str), f"base must be a number, such as 2 or math.e, not {self.base!r}.")
         self.extras: list[str] = []  # the measures besides surprisal and entropy, each once
         for typed in listed(self.measures):
@@ -99,13 +104,17 @@ class Surprisal:
             self.respell = Respelling(tokenizer)
         self.continuations = Continuations(self.scorer, scoring.top) if "top" in scoring.extras else None
         self.token_labels = tokenizer.labels() if scoring.unit == "token" else []
+        self.scores_end = scoring.eos and not self.method  # a masked model does not predict the line's end
+        # A word model has no spaces, and SentencePiece puts one there by itself.
+        adds_space = scoring.leading_space and not tokenizer.ends_word(tokenizer.tokens[tokenizer.encode("a")[0]])
+        self.lead = " " if adds_space and not isinstance(tokenizer, Word) else ""
 
     def of_lines(self, texts: Iterable[str], blank_lines: bool = False) -> Iterator[list[Figures]]:
         """For each line, yield the figures of its units and of its end.
 
         A blank line gives an empty list, unless `blank_lines` asks for its <eos>.
         """
-        require(not (blank_lines and self.method), "A masked model scores no line's end, so leave out blank_lines.")
+        require(self.scores_end or not blank_lines, "No line's end is scored here, so leave out blank_lines.")
         lines = (self._cut(number, text) for number, text in enumerate(texts, 1))
         return map(self._figures, self.scorer.read(lines, blank_lines))
 
@@ -123,6 +132,9 @@ class Surprisal:
     def _cut(self, number: int, text: str, pieces: list[Span] | None = None) -> Line:
         """Cut a text into the units that the options ask for, or into `pieces`."""
         scoring = self.scoring
+        if self.lead and text.strip():
+            text = self.lead + text
+            pieces = pieces and [(start + 1, end + 1) for start, end in pieces]
         unit = scoring.unit if pieces is None else "piece"
         spans = character_spans(text) if unit == "character" else pieces
         expects_no_spaces = bool(CJK_OR_THAI.search(text)) and not self._expects_spaces
@@ -167,6 +179,8 @@ class Surprisal:
         for index, row in enumerate(rows):
             tokens = line.units[index]
             row["spanning"] = line.spanning[index]
+            if self.lead:  # the text as it was typed has no such space
+                row |= {place: max(0, row[place] - 1) for place in ("start", "end")}
             if self.token_labels:
                 row["token"] = self.token_labels[tokens[0]]
             if self.scoring.extras:
@@ -182,4 +196,4 @@ class Surprisal:
                     row["entropy_reduction"] = max(0.0, row["entropy"] - scored.rows[index + 1].entropy)
                 if choices:
                     row["top"] = " | ".join(f"{word} {exp(log_prob):.4g}" for log_prob, word in choices[index])
-        return rows[:-1] if self.method else rows  # a masked model does not predict the line's end
+        return rows if self.scores_end else rows[:-1]

@@ -83,5 +83,3 @@ class MLSTMLayer(Backbone):
         h, memory = matrix_memory(q, k, v, gates, memory, None if self.reference else self.chunk)
         h = F.layer_norm(h.transpose(1, 2), [e], eps=EPS).flatten(2) * self.gain
         return Output(self.merge(self.output_gate(x).sigmoid() * h), memory)
-
-

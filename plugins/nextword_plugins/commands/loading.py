@@ -18,6 +18,22 @@ def model_parser(command: str, description: str | None, required: bool = True) -
     return parser
 
 
+def split_off_models(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """Return the values of --models, which is the only option that takes several, and the other arguments."""
+    models = []
+    others = []
+    flag = ""
+    for argument in arguments:
+        value = argument
+        if argument.startswith("--"):
+            flag, _, value = argument.partition("=")
+        if flag != "--models":
+            others.append(argument)
+        elif value:
+            models.append(value)
+    return models, others
+
+
 def split_overrides(parser: Parser, arguments: Settings) -> tuple[Namespace, list[Option]]:
     """Parse the command's options. Also return, unparsed, those that override the model's or the data's settings."""
     command_arguments = []

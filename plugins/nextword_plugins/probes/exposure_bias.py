@@ -84,6 +84,7 @@ class ExposureBias(Probe):
         findings.tables["continuations"] = rows
         findings.numbers |= {
             "judged_loss": rows[-1]["loss, own"],
+            "judged_loss_gap": rows[-1]["loss, own"] - rows[-1]["loss, gold"],
             "divergence": rows[-1]["divergence, own"],
             "bias": sum(row["bias"] for row in rows) / len(rows),
         }

@@ -25,7 +25,7 @@ from nextword_plugins.probes.passages import SplitName, passages, spread
 from nextword_plugins.probes.sentence_vectors import describe_sentences, lines_of_file, lines_of_split
 from nextword_plugins.probes.similarity import Rating, Space, read_ratings
 from nextword_plugins.probes.vocabularies import pretrained_space, unsorted_space
-from nextword_plugins.sheets import require_workbook
+from nextword_plugins.sheets import TableSource, require_workbook, table_path
 
 THIS_RUN = "this run"
 PASSAGE = 100  # tokens in each passage from which hidden states are taken
@@ -41,7 +41,7 @@ class Geometry(Probe):
 
     def __init__(
         self,
-        similarity: list[str] | str | None = None,
+        similarity: list[TableSource] | TableSource | None = None,
         vectors: list[str] | str | None = None,
         words: list[str] | None = None,
         tokens: int = 5000,
@@ -74,7 +74,8 @@ class Geometry(Probe):
             sheet: The ratings' sheet in an Excel workbook that has several, by name or counted from 1.
         """
         require(tokens == 0 or tokens > 1, f"tokens must be 0 or at least 2, not {tokens}.")
-        self.similarity = _as_list(similarity)
+        tables = similarity if isinstance(similarity, list) else [] if similarity is None else [similarity]
+        self.similarity = [str(table_path(table, self, f"ratings {n}")) for n, table in enumerate(tables, 1)]
         self.vectors = _as_list(vectors)
         self.words = words
         self.tokens = tokens
@@ -83,7 +84,7 @@ class Geometry(Probe):
         self.columns = first_column, second_column, score_column
         self.vectors_encoding = vectors_encoding or encoding
         for name, column in zip(["first", "second", "score"], self.columns, strict=True):
-            require(column is None or similarity, f"--probe.{name}_column needs --probe.similarity.")
+            require(column is None or tables, f"--probe.{name}_column needs --probe.similarity.")
         require_workbook(sheet, "--probe.sheet", self.similarity)
         self.sheet = sheet
         self.sentences = sentences

@@ -27,7 +27,7 @@ from nextword.types import Record
 from nextword_plugins.probes.accuracy import draw_accuracy, label_method, with_interval
 from nextword_plugins.probes.pairs import Pair, read_pairs
 from nextword_plugins.probes.trees import penn_spelling
-from nextword_plugins.sheets import require_workbook
+from nextword_plugins.sheets import TableSource, require_workbook, table_path
 
 SENTENCES_AT_ONCE = 500  # for a masked model
 TIE = 1e-5  # nats; a smaller difference is rounding
@@ -42,7 +42,7 @@ class MinimalPairs(Probe):
 
     def __init__(
         self,
-        path: str,
+        path: TableSource,
         limit: int | None = None,
         normalize: bool = False,
         encoding: str | None = None,
@@ -69,8 +69,8 @@ class MinimalPairs(Probe):
             per_token: Compare the mean surprisal of the sentences' tokens, as SLING's authors do, and not the sum.
         """
         require_positive(limit=limit)
-        require_workbook(sheet, "--probe.sheet", [path])
-        self.path = Path(path).expanduser()
+        self.path = table_path(path, self)
+        require_workbook(sheet, "--probe.sheet", [self.path])
         self.limit = limit
         self.normalize = normalize
         self.encoding = encoding

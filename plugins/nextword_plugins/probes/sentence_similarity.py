@@ -18,7 +18,7 @@ from nextword.embedding import Embedder, Pooling, embed
 from nextword.errors import require, require_positive
 from nextword_plugins.probes.sentence_vectors import lines_of_split
 from nextword_plugins.probes.similarity import Rating, read_ratings
-from nextword_plugins.sheets import require_workbook
+from nextword_plugins.sheets import TableSource, require_workbook, table_path
 from nextword_plugins.vectors.layers import layer_numbers
 from nextword_plugins.vectors.whitening import Whitening
 
@@ -39,11 +39,11 @@ class SentenceSimilarity(Probe):
 
     def __init__(
         self,
-        path: str,
+        path: TableSource,
         layer: int | str | list[int] | None = None,
         pooling: Pooling | None = None,
         whiten: int | None = None,
-        fit_on: list[str] | None = None,
+        fit_on: list[TableSource] | None = None,
         encoding: str | None = None,
         first_column: int | str | None = None,
         second_column: int | str | None = None,
@@ -65,12 +65,12 @@ class SentenceSimilarity(Probe):
             sheet: The sheet of an Excel workbook that has several, by name or counted from 1.
         """
         require_positive(whiten=whiten)
-        require_workbook(sheet, "--probe.sheet", [path])
-        self.path = Path(path).expanduser()
+        self.path = table_path(path, self)
+        require_workbook(sheet, "--probe.sheet", [self.path])
         self.layers = layer_numbers(layer, "--probe.layer")
         self.pooling = pooling
         self.whiten = whiten
-        self.fit_on = [Path(name).expanduser() for name in fit_on or []]
+        self.fit_on = [table_path(source, self) for source in fit_on or []]
         self.encoding = encoding
         self.columns = first_column, second_column, score_column
         self.sheet = sheet

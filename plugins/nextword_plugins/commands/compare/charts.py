@@ -18,8 +18,8 @@ from nextword.errors import require
 from nextword.files import digest, replacing
 from nextword.runs.findings import file_name
 from nextword_plugins.commands.compare.comparison import Group, Result
-from nextword_plugins.commands.compare.names import names_only
 from nextword_plugins.commands.compare.summary import probe_names, probed_results
+from nextword_plugins.names import names_only
 
 Line = tuple[list[float], list[float]]
 Seeds = tuple[list[float], list[list[float]]]  # each x, and the seeds' values there

@@ -11,7 +11,7 @@ from nextword.files import file_named, require_no_input
 from nextword.types import Record
 from nextword_plugins.commands.compare import comparison, summary
 from nextword_plugins.commands.compare.comparison import Group, Result
-from nextword_plugins.commands.compare.names import tell_apart
+from nextword_plugins.names import tell_apart
 
 USES_TORCH = False
 PAGE_MARK = b"<title>nextword: "  # in the first lines of each page that `compare` writes

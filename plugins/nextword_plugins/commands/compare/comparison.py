@@ -20,7 +20,7 @@ from nextword.files import digest, losses_path, name_for
 from nextword.runs import upgrade
 from nextword.types import Config, Record
 from nextword_plugins.commands.compare.intervals import Interval, Sample, interval, paired
-from nextword_plugins.commands.compare.names import names_only
+from nextword_plugins.names import names_only
 
 FINDINGS_KEYS = ("settings", "step", "numbers", "tables", "charts", "figures", "notes")
 FEWEST_LINES = 10  # fewer say too little about other texts

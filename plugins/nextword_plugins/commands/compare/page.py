@@ -15,7 +15,7 @@ from nextword.types import Record
 from nextword_plugins.commands.compare import shading, summary
 from nextword_plugins.commands.compare.charts import ALL_RUNS, Figures
 from nextword_plugins.commands.compare.comparison import Group
-from nextword_plugins.commands.compare.names import names_only
+from nextword_plugins.names import names_only
 
 # A probe's table quotes text if it has one of these columns, and a figure if its title begins with one of them.
 QUOTING = {"sentence", "source", "translation", "tree"}

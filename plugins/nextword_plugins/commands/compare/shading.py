@@ -14,7 +14,7 @@ from nextword.runs.importing import locate
 from nextword.runs.model import from_checkpoint
 from nextword.scoring.scorer import Scorer
 from nextword_plugins.commands.compare.comparison import Group, Result
-from nextword_plugins.commands.compare.names import names_only
+from nextword_plugins.names import names_only
 
 TESTED_TEXT_CHARACTERS = 700
 USER_TEXT_CHARACTERS = 7000

@@ -12,18 +12,20 @@ from jsonargparse import Namespace
 from nextword.config.options import options_of
 from nextword.config.parser import Parser
 from nextword.data.columns import Role
-from nextword.data.records import is_table, is_workbook
+from nextword.data.formats import TableFormat, find
+from nextword.data.records import Table, is_table, is_workbook
 from nextword.data.stimuli import Stimuli
 from nextword.data.text import read_lines
-from nextword.errors import require
+from nextword.errors import UserError, require
 from nextword.files import require_no_input
 from nextword.language_model import LanguageModel, MaskedModel, Masking
-from nextword.runs.model import model_loaders
+from nextword.runs.model import ModelLoader, model_loaders
 from nextword.surprisal.measures import Scoring
-from nextword.surprisal.table import ModelLoader, ScoreTable
 from nextword.tables import row_writer
-from nextword_plugins.commands.loading import model_parser, parse_apart
+from nextword_plugins.commands.loading import model_parser, parse_apart, split_off_models
+from nextword_plugins.commands.score.layouts import Layout, Wide
 from nextword_plugins.commands.score.replies import ReplyTable
+from nextword_plugins.commands.score.table import ScoreTable
 from nextword_plugins.sheets import require_workbook
 
 ANY_PROMPT = "Hello."  # stands in until a row's own prompt is read
@@ -37,6 +39,8 @@ def _parser() -> Parser:
     add("--column", type=str | None, help="Score this column of a table, by name or from 1, and keep the others.")
     add("--group", type=str | None, help="Rows that agree in these columns, as in item,condition, are one text.")
     add("--order", type=str | None, help="The column that numbers a text's rows. By default the table's order.")
+    add("--context", type=str | None, help="A column that is read before --column, or around a blank, and not charged.")
+    add("--wide", type=Wide | None, help="What the columns are, where --column names several, as in a,b.")
     add("--sheet", type=str | None, help="The sheet of an Excel workbook that has several, by name or from 1.")
     add("--accept", type=str | None, help="What looks like a slip in the table and is meant, as in NA,alone.")
     add("--encoding", type=str | None, help="The input's encoding, if not UTF-8 or UTF-16.")
@@ -56,7 +60,7 @@ def _parser() -> Parser:
 
 def score(arguments: list[str], out: IO[str]) -> None:
     """Give the surprisal of each word of a text."""
-    models, arguments = _split_off_models(arguments)
+    models, arguments = split_off_models(arguments)
     options, overrides = parse_apart(_parser(), arguments)
     require(bool(models) != bool(options.ckpt_path), "Give either --ckpt_path, or --models with one or more.")
     base = options.base
@@ -73,8 +77,10 @@ def score(arguments: list[str], out: IO[str]) -> None:
     masked = _with_masking(loaders, options.masking)
 
     names_columns = bool(options.column or options.group or options.order or options.prompt_column)
-    tabular = names_columns or is_table(options.input) or is_workbook(options.input)
-    stimuli = _read_table(options) if tabular else _read_text(options)
+    is_in_format = is_table(options.input) or is_workbook(options.input) or find(TableFormat, options.input)
+    tabular = bool(names_columns or is_in_format)
+    layout = Layout("--", options.column, options.group, options.order, options.context, options.wide, options.accept)
+    stimuli = _read_table(options, layout) if tabular else _read_text(options)
     plot = None
     if options.plot:
         from nextword_plugins.commands.score.plot import Plot  # matplotlib is slow to import
@@ -85,7 +91,7 @@ def score(arguments: list[str], out: IO[str]) -> None:
     table = table_class(stimuli, scoring, loaders, bool(models), options.totals, options.blank_lines, tabular)
 
     def arrange(model: str, input_cells: Sequence[object], score_cells: Sequence[object]) -> list[object]:
-        cells = [*input_cells, *score_cells] if stimuli.grouped else [*score_cells, *input_cells]
+        cells = [*input_cells, *score_cells] if table.row_for_row else [*score_cells, *input_cells]
         return [model, *cells] if models else cells
 
     scored = table.rows(plot.add) if plot else table.rows()
@@ -119,29 +125,17 @@ def _with_masking(loaders: dict[str, ModelLoader], masking: Masking | None) -> l
     return masked
 
 
-def _split_off_models(arguments: list[str]) -> tuple[list[str], list[str]]:
-    """Return the values of --models, which is the only option that takes several, and the other arguments."""
-    models = []
-    others = []
-    flag = ""
-    for argument in arguments:
-        value = argument
-        if argument.startswith("--"):
-            flag, _, value = argument.partition("=")
-        if flag != "--models":
-            others.append(argument)
-        elif value:
-            models.append(value)
-    return models, others
-
-
 def _refuse_unused(options: Namespace, scoring: Scoring, typed: set[str]) -> None:
     """Refuse the options that ask for something which the output would not have."""
     require("top" not in typed or "top" in scoring.extras, "--top needs --measures top.")
     require_workbook(options.sheet, "--sheet", [options.input])
     if "boundary" in typed and scoring.boundary:
         require(scoring.unit != "token", "Leave out --boundary: --unit token is never corrected for word boundaries.")
-    draws_regions = options.plot and (options.group or options.order)
+    is_grouped = options.group or options.order or options.wide == "regions"
+    if "eos" in typed and scoring.eos:
+        require(not (is_grouped or options.context), "Leave out --eos: no end is scored for a group or a target.")
+    require(not (options.plot and options.context), "Leave out --plot: targets in their contexts make no figure.")
+    draws_regions = options.plot and is_grouped
     for name in "condition", "region":
         require(draws_regions or not options[name], f"--{name} needs --plot and --group.")
 
@@ -149,15 +143,22 @@ def _refuse_unused(options: Namespace, scoring: Scoring, typed: set[str]) -> Non
 def _check_prompt_column(options: Namespace) -> None:
     require(options.chat, "--prompt_column needs --chat true.")
     require(options.column, "--prompt_column needs --column, for the replies.")
-    for name in "prompt", "group", "order":
+    for name in "prompt", "group", "order", "context", "wide":
         require(options[name] is None, f"Leave out --{name}: with --prompt_column, each row is a prompt and its reply.")
 
 
-def _read_table(options: Namespace) -> Stimuli:
-    roles = Stimuli.roles(options.column, options.group, options.order, "--")
+def _read_table(options: Namespace, layout: Layout) -> Stimuli:
+    roles = layout.roles()
     if options.prompt_column:
         roles.append(Role("prompt", "--prompt_column", options.prompt_column))
-    return Stimuli.read(options.input, roles, "--", options.accept, encoding=options.encoding, sheet=options.sheet)
+    try:
+        table = Table(options.input, roles, options.encoding, sheet=options.sheet)
+    except UserError as error:
+        names_several = "," in (options.column or "") and not options.wide
+        raise UserError(f"{error} {layout.several_columns}" if names_several else error) from None
+    require(table.header, f"{options.input} is empty.")
+    rows = (row for row in table.rows() if row[1])
+    return layout.stimuli(f"{options.input}, line", table.header, rows, table.places)
 
 
 def _read_text(options: Namespace) -> Stimuli:

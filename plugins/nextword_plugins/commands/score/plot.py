@@ -5,15 +5,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nextword import plots
-from nextword.data.columns import Role, key
+from nextword.data.columns import key
 from nextword.data.stimuli import Piece, Stimuli, listed
 from nextword.diagnostics import inform, warn
 from nextword.errors import require
 from nextword.files import file_named, replacing
 from nextword.report.profiles import RegionProfile
 from nextword.surprisal.measures import Figures
-from nextword_plugins.commands.compare.names import names_only, tell_apart
 from nextword_plugins.commands.score.word_profile import WordProfile
+from nextword_plugins.names import names_only, tell_apart
+from nextword_plugins.texts import column_index
 
 CREATOR = rb"Creator(\0| \()nextword|<dc:title>nextword<"  # as a PNG, a PDF and an SVG file record it
 REGION_COLUMNS = ("regionname", "region", "regionnumber")  # the first that the table has names the regions
@@ -45,7 +46,7 @@ class Plot:
         names = [*map(key, stimuli.header)]
         group = stimuli.group
         not_items = [column for column in group if not names[column].startswith("item")]
-        self.conditions = [self._column("--condition", name) for name in listed(conditions)]
+        self.conditions = [column_index(stimuli.header, name, "--condition") for name in listed(conditions)]
         if not self.conditions and len(group) > 1:
             self.conditions = [column for column in group if names[column].startswith("cond")]
             if not self.conditions:  # all but the item, which is the first if no name says so
@@ -53,16 +54,9 @@ class Plot:
         remaining = [column for column in group if column not in self.conditions]
         self.items = [column for column in remaining if column not in not_items] or remaining[:1]
         usual_regions = [names.index(name) for name in REGION_COLUMNS if name in names] + stimuli.order[-1:]
-        self.region = self._column("--region", region) if region else next(iter(usual_regions), None)
+        self.region = column_index(stimuli.header, region, "--region") if region else next(iter(usual_regions), None)
         if self.conditions or region:
             self.regions = RegionProfile()
-
-    def _column(self, option: str, name: str) -> int:
-        header = self.stimuli.header
-        role = Role(name, option, name)
-        columns = [column for column in (role.place(len(header)), *role.named(header)) if column is not None]
-        require(columns, f"{option}: there is no column {name}, only {', '.join(header)}.")
-        return columns[0]
 
     def add(self, model: str, text: list[Piece], rows: list[Figures]) -> None:
         """Take in a text that a model has scored."""

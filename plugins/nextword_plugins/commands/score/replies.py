@@ -6,7 +6,7 @@ from nextword.data.stimuli import Piece
 from nextword.errors import require
 from nextword.scoring.lines import Line, Span
 from nextword.surprisal.measures import Figures, Surprisal
-from nextword.surprisal.table import ScoreTable, Watcher
+from nextword_plugins.commands.score.table import ScoreTable, Watcher
 
 
 class Replies(Surprisal):

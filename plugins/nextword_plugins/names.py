@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from nextword.errors import require
+
 # The folders of a path that begins with /, ~/ or a drive, where it is not in the middle of a word or of a URL.
 FOLDERS = re.compile(r"""(?<![^\s'"(=:\[])(?:~|[A-Za-z]:)?[/\\](?:[^\s/\\'"]+[/\\])+(?=\S)|(?<!\w)~[/\\]""")
 
@@ -35,6 +37,15 @@ def tell_apart(names: Sequence[str], folders: Sequence[Path]) -> list[str]:
                 names[index] = f"{parent.name}/{names[index]}"
                 parents[index] = parent.parent
     return _numbered(names)
+
+
+def model_titles(models: Sequence[str | Path]) -> dict[str, str]:
+    """Return a short name for each run, checkpoint or hf:NAME, which tells it from the others."""
+    names = [*map(str, models)]
+    require(len(set(names)) == len(names), "Name each model once.")
+    paths = [Path(re.sub(r"^\w\w+:", "", name)).expanduser() for name in names]
+    folders = [path.parent if path.name == "best.ckpt" else path for path in paths]
+    return dict(zip(names, tell_apart([folder.resolve().name for folder in folders], folders), strict=True))
 
 
 def _numbered(names: list[str]) -> list[str]:

@@ -40,6 +40,29 @@ class Regression:
         return estimate, estimate - half_width, estimate + half_width
 
 
+def contiguous_folds(count: int) -> np.ndarray:
+    """Return [count]: the fold of each word in reading order. The first folds are longer by a word, if any are."""
+    sizes = [len(fold) for fold in np.array_split(np.arange(count), MAX_FOLDS)]
+    return np.repeat(np.arange(MAX_FOLDS), sizes)
+
+
+def held_out_log_densities(x: np.ndarray, y: np.ndarray, folds: np.ndarray) -> np.ndarray | None:
+    """Return [n]: each word's log-density under a fit to the other folds, as in Wilcox et al. (2023).
+
+    The deviation is that fit's residual standard error. It is None if a fold leaves too few words to fit.
+    """
+    densities = np.zeros(len(y))
+    for fold in np.unique(folds):
+        held_out = folds == fold
+        if np.sum(~held_out) <= x.shape[1]:
+            return None
+        fit = Regression(x[~held_out], y[~held_out])
+        variance = fit.variance * len(fit.y) / (len(fit.y) - fit.rank)
+        errors = y[held_out] - x[held_out] @ fit.weights
+        densities[held_out] = -0.5 * (math.log(2 * math.pi * variance) + errors**2 / variance)
+    return densities
+
+
 def held_out_log_likelihood(x: np.ndarray, y: np.ndarray, texts: np.ndarray) -> float | None:
     """Return the log-likelihood, cross-validated by text. It is None if a fold leaves too few words to fit."""
     folds = [texts % MAX_FOLDS == fold for fold in range(min(MAX_FOLDS, int(texts.max()) + 1))]

@@ -1,0 +1,1 @@
+"""The analyses of reading research: reading times, contrasts, cloze and acceptability."""
