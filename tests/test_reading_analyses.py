@@ -127,6 +127,13 @@ def test_published_effects_are_matched_by_a_part_of_their_label(model):
         model.probe(Contrast(items, "odd,usual", "at_odd,at_usual", by="kind", effects=effects[:2]))
 
 
+def test_a_quotation_mark_that_a_script_has_escaped_is_read_as_readers_saw_it(model):
+    typed, escaped = (WIDE.replace("sees", word, regex=True) for word in ("it's", r"it\\'s"))
+    assert "\\" in escaped.odd[0]
+    found = [model.probe(Contrast(table, "odd,usual", position=4)).numbers for table in (typed, escaped)]
+    assert found[0] == found[1]
+
+
 def test_fillers_are_scored_as_the_items_are():
     with pytest.raises(UserError, match="to Contrast itself"):
         Contrast(WIDE, "odd,usual", position=2, times=ReadingTimes("times.csv", "ms", group="item", boundary=False))

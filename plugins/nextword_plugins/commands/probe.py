@@ -89,7 +89,7 @@ def probe(arguments: list[str], out: IO[str]) -> None:
     else:
         each = {title: model.probe(probe) for title, model in loaded}
         result = _side_by_side(each) if models else each.popitem()[1]
-    _print_findings(result, out, brief=bool(result.methods))
+    _print_findings(result, out, brief=bool(models))
 
     paper.remove_earlier(output / name, earlier)
     images = findings.write(output, name, result, facts)
@@ -129,7 +129,7 @@ def _side_by_side(each: dict[str, Findings]) -> Findings:
 
 
 def _print_findings(result: Findings, out: IO[str], brief: bool) -> None:
-    """Print the tables, the numbers and the notes. With `brief`, the first tables hold the numbers that matter."""
+    """Print the tables, the numbers and the notes. With `brief`, only the first table and the short ones."""
     numbers = [{"measure": key, "value": value} for key, value in result.numbers.items()]
     for title, rows in {**result.tables, "summary": [] if brief else numbers}.items():
         is_detail = brief and len(rows) > LONGEST_TABLE and title != next(iter(result.tables))
@@ -140,4 +140,4 @@ def _print_findings(result: Findings, out: IO[str], brief: bool) -> None:
     for note in result.notes:
         print(printable(note), file=out)
     if result.methods:
-        print("Methods", textwrap.fill(printable(result.methods), 100), sep="\n", file=out)
+        print("Methods", textwrap.fill(printable(result.methods), 100, break_on_hyphens=False), sep="\n", file=out)

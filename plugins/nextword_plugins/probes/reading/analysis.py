@@ -33,7 +33,7 @@ class Analysis(Probe, Generic[Scores]):
         """Return the findings for these models, by name. Their `methods` say what was done after the scoring."""
 
     def measure(self, task: LanguageModel, data: TextData) -> Findings:
-        name = getattr(task, "source", None) or type(getattr(task, "backbone", task)).__name__
+        name = getattr(task, "source", None) or _kind(task)
         return self.across([(Path(name).name, Model(task, data.context, data.segment))])
 
     def compare(self, models: Sequence[str | Path], device: str = "cpu") -> Findings:
@@ -61,12 +61,17 @@ class Analysis(Probe, Generic[Scores]):
         return findings
 
 
+def _kind(task: LanguageModel) -> str:
+    """Return the name of the model's plugin: its backbone's, unless it is a task of its own."""
+    return type(task.backbone if type(task) is LanguageModel else task).__name__
+
+
 def _description(model: Model, surprisal: Surprisal) -> str:
     """Return what tells a model from any other, and how it read the text."""
     task = model.task
     source = getattr(task, "source", None)
     revision = getattr(task, "revision", None)
-    facts = [names_only(source) if source else type(getattr(task, "backbone", task)).__name__]
+    facts = [names_only(source) if source else _kind(task)]
     if revision:
         facts.append(f"revision {revision}")
     if parameters := sum(parameter.numel() for parameter in task.parameters()):

@@ -1,5 +1,6 @@
 """Reads the sentences of an experiment, each with its item, its condition and its critical word."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from nextword.scoring.lines import is_unsegmented
 from nextword_plugins.texts import by_position, column_index
 
 PREFIX = "--probe."
+ESCAPED_QUOTE = re.compile(r"""\\(?=['"])""")  # as in show\'s, from an experiment's script; readers saw no backslash
 
 
 class Sentence(NamedTuple):
@@ -85,9 +87,9 @@ class ItemSheet:
         for index, name in enumerate(self.columns):
             if self.order:
                 rows = [rows[0] for rows in by_position(text)]
-                pieces = {row.order[-1]: row.text for row in rows}
+                pieces = {row.order[-1]: ESCAPED_QUOTE.sub("", row.text) for row in rows}
             else:
-                typed = cell(name, "column")
+                typed = ESCAPED_QUOTE.sub("", cell(name, "column"))
                 require(
                     not is_unsegmented(typed), f"{where}: put spaces between the words, so that they can be counted."
                 )

@@ -49,13 +49,16 @@ def read_norms(
         roles.append(Role("answer", "--probe.answer", answer, spelt=True))
     table = Table(path, roles, encoding, sheet=sheet)
     weights: dict[str, dict[str, float]] = defaultdict(dict)
-    lines: dict[str, str] = {}
+    lines: dict[str, str] = {}  # where each frame first stands
+    rows: dict[tuple[str, str], str] = {}  # where each of its answers last stood
     for where, text, typed, weight in _responses(table, answer, share):
         lines.setdefault(text, where)
         earlier = weights[text].get(typed)
-        if share and earlier is not None:  # as where the same norms stand beside each reader's times
+        is_in_same_row = rows.get((text, typed)) == where  # as two spellings are, once one has been corrected
+        rows[text, typed] = where
+        if share and earlier is not None and not is_in_same_row:  # as where the same norms stand beside each reader's times
             require(earlier == weight, f'{where}: "{typed}" has had another share in this frame, {earlier:g}.')
-        weights[text][typed] = weight if share else 1 + (earlier or 0)
+        weights[text][typed] = weight + ((earlier or 0) if is_in_same_row or not share else 0)
     require(weights, f"{path} has no answers.")
 
     is_percent = bool(share) and not counts and any(weight > 1 for each in weights.values() for weight in each.values())
