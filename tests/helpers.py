@@ -71,6 +71,7 @@ BACKBONES = {
     "Mamba2": {"heads": 2, "state_size": 3, "chunk": 4},
     "GatedDeltaNet": {"heads": 2, "chunk": 4, "negative_eigenvalues": True},
     "MLSTM": {"heads": 2, "chunk": 4},
+    "XLSTM": {"heads": 2, "chunk": 4},
     "MinGRU": {},
     "Mogrifier": {"rounds": 3, "rank": 2},
 }

@@ -294,7 +294,9 @@ def test_a_student_needs_no_teacher_once_it_is_trained(trained, corpus):
 def test_a_teachers_forward_pass_counts_in_the_students_flops(trained):
     taught = ["--model.regularizers+=Distillation", f"--model.regularizers.teachers+={trained('lstm')}"]
     alone, student = (measure(run)["training"]["flops"] for run in (trained("lstm"), trained("lstm", *taught)))
-    assert student == pytest.approx(alone * 4 / 3)
+    tested = measure(trained("lstm"))
+    output_layer = 6 * 20 * tested["protocol"]["vocabulary_size"] * tested["training"]["tokens"]
+    assert student == pytest.approx(alone * 4 / 3 + output_layer)
 
 
 # Affixes

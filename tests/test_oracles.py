@@ -1,13 +1,14 @@
 """Each modern architecture equals another library's, on weights that are far from where they start."""
 
+import numpy as np
 import pytest
 import torch
 import transformers
 from torch import nn
 from torch.nn import functional as F
 
-from helpers import plugin
-from nextword_plugins.architectures import mlstm
+from helpers import ROOT, plugin
+from nextword_plugins.kernels import matrix_memory
 
 T = 83
 
@@ -147,13 +148,24 @@ def test_mlstm(reference):
     assert_agree(fill(ours, weights), body(theirs), 128)
 
 
+@pytest.mark.parametrize("reference", [False, True])
+def test_the_mlstm_block_of_2024_gives_its_authors_output_and_gradient(reference):
+    golden = {name: torch.from_numpy(array) for name, array in np.load(ROOT / "tests/golden/xlstm.npz").items()}
+    x, output, gradient = (golden.pop(name) for name in ("input", "output", "input_gradient"))
+    layer = fill(plugin("XLSTMLayer", heads=2, chunk=4, reference=reference)(8), golden)
+    first = layer(x.requires_grad_()[:, :6])
+    ours = torch.cat([first.hidden, layer(x[:, 6:], first.state).hidden], 1)
+    torch.testing.assert_close(ours, output, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(torch.autograd.grad(ours.square().sum(), x)[0], gradient, atol=1e-3, rtol=1e-3)
+
+
 def test_the_mlstms_cell_equals_its_authors_kernel_in_float64():
     from mlstm_kernels.torch.chunkwise.native import mlstm_chunkwise__native_autograd
 
     q, k, v = torch.randn(3, 2, 2, 96, 8, dtype=torch.float64)
     i, f = 3 * torch.randn(2, 2, 2, 96, dtype=torch.float64)
     start = q.new_zeros(2, 2, 8, 9), q.new_zeros(2, 2)
-    read, _, m = mlstm.chunked(q / 8**0.5, k, F.pad(v, (0, 1), value=1), i, F.logsigmoid(f), *start, 7)
+    read, _, m = matrix_memory.chunked(q / 8**0.5, k, F.pad(v, (0, 1), value=1), i, F.logsigmoid(f), *start, 7)
     ours = read[..., :8] / (torch.maximum(read[..., 8:].abs(), (-m[..., None]).exp()) + 1e-6)
     torch.testing.assert_close(ours, mlstm_chunkwise__native_autograd(q, k, v, i, f, chunk_size=16), atol=1e-9, rtol=0)
 

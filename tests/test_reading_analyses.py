@@ -60,13 +60,21 @@ def test_a_contrast_is_paired_by_item_in_every_layout(model):
     assert (first["low"], first["high"]) == pytest.approx(
         stats.ttest_1samp(differences[:, 0], 0).confidence_interval(), abs=1e-4
     )
-    assert first["contrast"] == "odd − usual" and '"sees"' in found.notes[-1]
+    assert first["contrast"] == "odd − usual" and "sees (10)" in found.notes[-1]
 
     long = long_form()
     others = [
         Contrast(long.iloc[::-1], "text", "at", condition="cond", conditions="odd,usual"),
         Contrast(long.assign(at=long["at"] - 1), "text", "at", condition="cond", count_from=0),
         Contrast(word_rows(long), "word", "at", condition="cond", order="zone"),
+        Contrast(word_rows(long), "word", "word = sees", condition="cond", order="zone"),
+        Contrast(
+            pandas.concat([long, long[:1].assign(cond="filler", at=None)]),
+            "text",
+            "at",
+            condition="cond",
+            conditions="odd,usual",
+        ),
     ]
     for other in others:
         assert model.probe(other).numbers == pytest.approx(found.numbers, abs=1e-5)

@@ -10,13 +10,13 @@ from pathlib import Path
 import numpy as np
 import pandas
 import pytest
-from nextword_plugins.probes.reading.times import ReadingTimes, WordScores
 from scipy import stats
 
 from helpers import mentions, nextword, probe, read_table, refusal, sentences, shared
 from nextword import UserError, load
 from nextword_plugins.probes.accuracy import with_interval
 from nextword_plugins.probes.formulas import holds
+from nextword_plugins.probes.reading.times import ReadingTimes, WordScores
 from nextword_plugins.probes.suites import read_suites
 from nextword_plugins.probes.syntaxgym import SyntaxGym
 

@@ -91,7 +91,7 @@ def test_entropy_is_a_further_predictor(times, trained):
     assert found.tables["gains"][1]["gain in sample"] == pytest.approx(full.llf - base.llf, rel=1e-4)
 
 
-WORDS = "Mr. Fox ran home. It was late, and dark".split()
+WORDS = ["Mr.", "Fox", "ran", "home.", "It", "was", "late,", "and", "dark"]
 
 
 def reasons(ms=300, **options):
@@ -172,6 +172,29 @@ def test_singular_and_unconverged_fits_are_reported(times, trained, monkeypatch)
         mixedlm, "lmer", lambda *given, **options: lmer(*given, **options, maxiter=1, method="Nelder-Mead")
     )
     assert "not converged" in load(trained("kneser-ney")).probe(probe).tables["mixed model"][0]["fit"]
+
+
+def test_the_spread_of_the_readers_slopes_is_in_the_predictors_own_unit():
+    rng = np.random.default_rng(0)
+    readers, items = np.indices((40, 60)).reshape(2, -1)
+    bits = rng.normal(10, 5, 60)[items]
+    slopes = rng.normal(0, 2, 40)
+    times = (4 + slopes[readers]) * (bits - bits.mean()) + rng.normal(0, 9, 40)[readers] + rng.normal(0, 3, len(bits))
+    fit = fit_mixed(np.column_stack([np.ones(len(bits)), bits]), times, readers, items, {"bits": bits})
+    assert fit.deviations["reader: bits"] == pytest.approx(slopes.std(), rel=0.05)
+
+
+def test_a_table_without_its_first_words_needs_their_context(trained):
+    words = ["the", "red", "owl", "sees", "a", "hen", "and", "the", "old", "fox", "finds", "a", "barn"]
+    rows = [(at, word, " ".join(words[:at]), 300 + at * at % 7) for at, word in enumerate(words)]
+    frame = pandas.DataFrame(rows[1:], columns=["zone", "word", "before", "ms"]).assign(sentence=" ".join(words))
+    model = load(trained("kneser-ney"))
+    options = {"order": "zone", "baseline": "length", "spillover": 0}
+    with pytest.raises(UserError, match="context"):
+        model.probe(ReadingTimes(frame, "ms", **options))
+    found = model.probe(ReadingTimes(frame, "ms", **options, context="before")).sheets["rows"]
+    expected = [row.surprisal for row in model.score(" ".join(words), eos=False)]
+    assert [row["surprisal"] for row in found] == pytest.approx(expected[1:], abs=1e-5)
 
 
 def test_the_library_gives_the_published_figures_of_lme4():

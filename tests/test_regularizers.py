@@ -32,7 +32,7 @@ REGULARIZERS = {
     "ZLoss": {},
 }
 SGD = partial(torch.optim.SGD, lr=0.5)
-STACKS = ("Llama", "Mamba2", "GatedDeltaNet", "MLSTM", "MinGRU")  # whose norms make the first gradients large
+STACKS = ("Llama", "Mamba2", "GatedDeltaNet", "MLSTM", "XLSTM", "MinGRU")  # whose norms make the first gradients large
 
 
 def fit(corpus, *regularizers, backbone="LSTM", context="stream", settings=None, **options):

@@ -300,7 +300,7 @@ def counted(device, name, settings):
 
 
 MOST_OPERATIONS = {"LSTM": 320, "ONLSTM": 2000, "Transformer": 1050, "TransformerXL": 1280, "Llama": 1180}
-MOST_OPERATIONS |= {"Mamba2": 1340, "GatedDeltaNet": 1930, "MLSTM": 1580, "MinGRU": 940}
+MOST_OPERATIONS |= {"Mamba2": 1340, "GatedDeltaNet": 1930, "MLSTM": 1580, "XLSTM": 1700, "MinGRU": 940}
 
 
 @pytest.mark.parametrize("name", MOST_OPERATIONS)

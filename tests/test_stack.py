@@ -26,7 +26,7 @@ from helpers import (
 from nextword import UserError, registry, testing
 from nextword.testing.reading import tensors_in
 
-LINEAR = ["Mamba2", "GatedDeltaNet", "MLSTM", "MinGRU"]
+LINEAR = ["Mamba2", "GatedDeltaNet", "MLSTM", "XLSTM", "MinGRU"]
 NEW = ["Llama", *LINEAR, "Mogrifier"]
 
 

@@ -64,12 +64,12 @@ def test_a_whole_study_and_then_only_what_is_missing(corpus, monkeypatch):
         "50% <b>gru_": {"config": "gru", "tune": None},
         "cached": {"ckpt_path": "lstm", "model.adapters+": "NeuralCache", "model.adapters.window": 5},
     }
-    keys = {"match": {"parameters": "4k"}, "tune": {"model.optimizer.lr": RATES}, "seeds": [1, 2]}
+    keys = {"match": {"parameters": "4k"}, "tune": {"model.optimizer.lr": RATES}, "seeds": [1, 2], "extend": 0}
     found = study(written(corpus, arms=arms, **keys), "--jobs=2")
     lstm, gru, cached = found["arms"].values()
     assert [arm["parameters"] for arm in (lstm, gru)] == pytest.approx([4000, 4000], rel=0.05)
     assert (lstm["chosen"], gru["chosen"], lstm["difference"]) == ({"model.optimizer.lr": 0.02}, {}, None)
-    assert any(mentions(note, "lstm", "model.optimizer.lr", "0.02", "larger") for note in found["notes"])
+    assert any(mentions(note, "lstm", "model.optimizer.lr", "0.02", "edge") for note in found["notes"])
     assert len(list(Path("study/runs").iterdir())) == 5 == 1 + len(list(Path("study/runs").glob("*/test.json")))
 
     settings = BASE | {"data.path": corpus} | lstm["matched"] | lstm["chosen"] | {"seed_everything": 2}
@@ -191,7 +191,9 @@ def test_equal_flops_on_an_axis_with_a_counted_and_a_stored_model(corpus, traine
 def test_another_task_is_tuned_for_its_highest_headline():
     base = {"config": "parity", "data.length": 12, "data.draws": 3000, "data.held_out": 50}
     Path("study.yaml").write_text(
-        json.dumps({"base": base, "arms": {"gru": {"config": "gru"}}, "tune": {"model.optimizer.lr": RATES[::-1]}})
+        json.dumps(
+            {"base": base, "arms": {"gru": {"config": "gru"}}, "tune": {"model.optimizer.lr": RATES[::-1]}, "extend": 0}
+        )
     )
     (arm,) = study("study.yaml")["arms"].values()
     slow, fast = (trial["validation"] for trial in arm["trials"])
@@ -205,6 +207,9 @@ def test_another_task_is_tuned_for_its_highest_headline():
         ({"arms": []}, ["arms", "[]"]),
         ({"arms": {"llama": {"config": None}}}, ["llama", "config"]),
         ({"seeds": [1, 1]}, ["seeds", "[1, 1]"]),
+        ({"extend": -1}, ["extend"]),
+        ({"columns": ["FLOPS"]}, ["FLOPS", "FLOPs"]),
+        ({"arms": {"a": {}, "b": {"against": "c"}}}, ["Arm b", "against"]),
         ({"seeds": 3}, ["seeds", "[1, 2, 3]"]),
         ({"tune": {"model.width": [4, 16]}}, ["model.width", "tune: null"]),
         ({"arms": {"kn": {"config": "kneser-ney"}}, "probes": ["Geometry"]}, ["Geometry", "probes: null"]),

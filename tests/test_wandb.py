@@ -11,7 +11,6 @@ import pytest
 import torch
 import wandb
 import yaml
-from nextword_plugins.probes.reading.times import ReadingTimes
 from wandb.proto.wandb_internal_pb2 import Record
 from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 from wandb.sdk.lib.wbauth import write_netrc_auth
@@ -20,6 +19,7 @@ from wandb_workspaces.workspaces import Workspace
 from helpers import ROOT, TINY, mentions, nextword, refusal
 from nextword import Probe, registry
 from nextword.training.loggers import has_wandb_key
+from nextword_plugins.probes.reading.times import ReadingTimes
 from nextword_plugins.probes.syntaxgym import SyntaxGym
 
 

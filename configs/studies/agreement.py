@@ -10,10 +10,25 @@ import random
 import sys
 from pathlib import Path
 
-NOUNS = "author pilot farmer teacher officer singer doctor painter lawyer sailor dancer guard baker judge".split()
-INTRANSITIVE = "laugh swim smile sleep wait sing".split()
-TRANSITIVE = "like admire help thank greet follow".split()
-PREPOSITIONS = "near behind beside with".split()
+NOUNS = [
+    "author",
+    "pilot",
+    "farmer",
+    "teacher",
+    "officer",
+    "singer",
+    "doctor",
+    "painter",
+    "lawyer",
+    "sailor",
+    "dancer",
+    "guard",
+    "baker",
+    "judge",
+]
+INTRANSITIVE = ["laugh", "swim", "smile", "sleep", "wait", "sing"]
+TRANSITIVE = ["like", "admire", "help", "thank", "greet", "follow"]
+PREPOSITIONS = ["near", "behind", "beside", "with"]
 SENTENCES = 20_000
 PAIRS = 300
 rng = random.Random(0)

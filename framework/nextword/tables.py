@@ -17,6 +17,10 @@ FORMULA = re.compile(r"\s*(=.|[-+@].*[(|!])")  # what a spreadsheet would comput
 NUMBER_OR_EMPTY = re.compile(r"$|[-+]?\d")
 
 
+class Bold(str):
+    """A cell that Markdown and LaTeX emphasise, such as the best of its column."""
+
+
 def cell(value: object) -> str:
     """Format a value for people to read: counts with commas, and other numbers to four significant digits."""
     if value is None:
@@ -67,7 +71,8 @@ def markdown(rows: Rows, out: IO[str]) -> None:
 
 def escaped(value: object) -> str:
     """Format a value as `cell` does, with Markdown's special characters escaped."""
-    return re.sub(r"[\\`*_|<>&]|\](?=\()", r"\\\g<0>", cell(value))
+    text = re.sub(r"[\\`*_|<>&]|\](?=\()", r"\\\g<0>", cell(value))
+    return f"**{text}**" if isinstance(value, Bold) else text
 
 
 def guarded(text: str) -> str:

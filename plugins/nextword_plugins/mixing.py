@@ -10,6 +10,7 @@ from torch import Tensor
 
 from nextword import Model, Task, TextData, UserError, load
 from nextword.data import overlap
+from nextword.data.base import Data
 from nextword.errors import require
 from nextword.evaluation import token_losses
 from nextword.runs.flops import flops_per_token
@@ -65,7 +66,7 @@ def load_causal(name: str, role: str) -> Model:
     return model
 
 
-def forward_flops(task: Task, data: TextData) -> float:
+def forward_flops(task: Task, data: Data) -> float:
     """Return the FLOPs with which a model reads a token. An ensemble's are its members'."""
     models = getattr(task, "members", [task])
     return sum(flops_per_token(model, data) or 0 for model in models) / 3

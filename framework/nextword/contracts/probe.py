@@ -61,6 +61,11 @@ class Probe(ABC):
         """Return an instance that `nextword.testing` can try on about twenty tokens. It may write into `folder`."""
         return cls()
 
+    @classmethod
+    def view(cls, task: LanguageModel, data: TextData, text: str, word: str | None) -> Findings | None:
+        """Return what `nextword explore` shows for a typed text and its selected word, or None if nothing applies."""
+        return None
+
     def check(self, task: LanguageModel) -> None:  # noqa: B027
         """Raise `UserError` if the probe does not apply to `task` or cannot read its files. Called before training."""
 

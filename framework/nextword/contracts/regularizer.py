@@ -8,6 +8,7 @@ from lightning.pytorch import Callback
 from torch import Tensor
 
 from nextword.contracts.backbone import Prediction
+from nextword.data.base import Data
 from nextword.data.batches import Batch
 from nextword.errors import require
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Regularizer(Callback):
-    """A Lightning callback with five more hooks, all optional.
+    """A Lightning callback with six more hooks, all optional.
 
     `check` and `build` are called before training. `Task.training_step` calls `perturb` and `prepare` before the model
     runs, and `penalty` after it.
@@ -48,6 +49,13 @@ class Regularizer(Callback):
 
     def build(self, task: LanguageModel) -> None:
         """Create the modules whose sizes depend on the model, and load whatever only training needs."""
+
+    def flops(self, task: LanguageModel, data: Data, forward: float) -> float | None:
+        """Return the FLOPs that it adds for each token, where the model's forward pass takes `forward`.
+
+        By default, those of `prepare` and three times those of `penalty` are counted on one batch, before `build`.
+        """
+        return None
 
     def prepare(self, task: LanguageModel, batch: Batch) -> Batch:
         """Return the batch to train on. `task.carried` is the state that it will begin from.

@@ -84,16 +84,17 @@ def write(folder: Path, name: str, findings: Findings, facts: Record) -> dict[st
     return {title: folder / f"{stem}.png" for title, stem in stems.items()}
 
 
+def finite(value: object) -> Any:
+    """Return plain data with None for each number that JSON cannot hold."""
+    if isinstance(value, dict):
+        return {key: finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
 def as_data(findings: Findings) -> Record:
     """Return the findings as plain data, without figures and sheets, and with None for non-finite numbers."""
-
-    def finite(value: object) -> Any:
-        if isinstance(value, dict):
-            return {key: finite(item) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return [finite(item) for item in value]
-        return None if isinstance(value, float) and not math.isfinite(value) else value
-
     data = asdict(replace(findings, figures={}, sheets={}))
     del data["sheets"]
     return finite(data)

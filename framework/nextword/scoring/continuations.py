@@ -34,8 +34,8 @@ class Continuations:
 
     @torch.inference_mode()
     @float32()
-    def __call__(self, scored: ScoredLine) -> list[Choices]:
-        """Return the choices at each unit of a line.
+    def __call__(self, scored: ScoredLine, only: int | None = None) -> list[Choices]:
+        """Return the choices at each unit of a line, or at `only` the one of this index.
 
         They are single tokens for a word model, within a word, and where no space would show that a word is over.
         """
@@ -49,7 +49,9 @@ class Continuations:
             if unread:  # after a unit without tokens, the distribution is the same
                 log_probs = cursor.next_log_probs(torch.tensor([unread], device=self.device))[0].cpu().double()
             first_word = index == 0 and starts_with_word
-            if self.scorer.boundaries is not None and (first_word or scored.at_boundary[index]):
+            if only not in (None, index):
+                pass
+            elif self.scorer.boundaries is not None and (first_word or scored.at_boundary[index]):
                 choices.append(self._top_words(cursor, log_probs, self.scorer.boundaries.cpu(), first_word))
             else:
                 values, tokens = log_probs.topk(min(self.count, len(log_probs)))

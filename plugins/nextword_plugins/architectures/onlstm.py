@@ -98,6 +98,8 @@ class OrderedLayer(nn.Module):
         hidden, c, masters = run(x, h, c, self.weight_ih, weight_hh, self.bias_ih + self.bias_hh, scale)
         written, erased = (1 - masters.mean(3)).unbind(2)  # [B,T] each
         extras = {"distances": erased, "input_distances": written, "master_forget": masters[:, :, 1]}
+        if not self.training:
+            extras["master_input"] = 1 - masters[:, :, 0]
         return Output(hidden, (hidden[:, -1], c), extras)
 
 

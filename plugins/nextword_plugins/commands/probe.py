@@ -25,7 +25,7 @@ from nextword_plugins.names import model_titles
 from nextword_plugins.probes.reading.analysis import Analysis
 
 OF_SEVERAL = Path("runs")  # where the folder `probes` goes for --models
-LONGEST_TABLE = 20  # rows; of several models, a longer table is only written
+LONGEST_TABLE = 12  # rows; where there is much to show, a longer table is only written
 
 
 def _parser() -> Parser:
@@ -89,7 +89,7 @@ def probe(arguments: list[str], out: IO[str]) -> None:
     else:
         each = {title: model.probe(probe) for title, model in loaded}
         result = _side_by_side(each) if models else each.popitem()[1]
-    _print_findings(result, out, brief=bool(models))
+    _print_findings(result, out, brief=bool(models) or (bool(result.methods) and len(result.numbers) > 25))
 
     paper.remove_earlier(output / name, earlier)
     images = findings.write(output, name, result, facts)

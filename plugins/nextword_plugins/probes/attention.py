@@ -37,6 +37,13 @@ class Attention(Probe):
         self.count = count
         self.split = split
 
+    @classmethod
+    def view(cls, task: Any, data: Any, text: str, word: str | None) -> Findings | None:
+        if not task.backbone.attends:
+            return None
+        (figure,) = cls(text).measure(task, data).figures.values()
+        return Findings(figures={"Where it looks in the source for each token": figure})
+
     def check(self, task: Any) -> None:
         require(
             task.backbone.attends, "Attention needs a translator that attends to its source, and this one does not."
@@ -74,8 +81,8 @@ def draw(weights: Tensor, source: list[str], target: list[str]) -> "Figure":
 
     figure, axes = plots.canvas(2.2 + 0.22 * len(source), 1.4 + 0.22 * len(target))
     figure.colorbar(axes.imshow(weights, cmap="Blues", vmin=0, vmax=1), label="attention", shrink=0.7)
-    axes.set_xticks(range(len(source)), source, rotation=90)
-    axes.set_yticks(range(len(target)), target)
+    axes.set_xticks(range(len(source)), [*map(plots.plain, source)], rotation=90)
+    axes.set_yticks(range(len(target)), [*map(plots.plain, target)])
     axes.xaxis.tick_top()
     axes.grid(False)
     return figure

@@ -21,6 +21,7 @@ from nextword.errors import require
 from nextword.language_model import is_masked
 from nextword_plugins.probes import isotropy
 from nextword_plugins.probes.cones import UNSEEN, band_title, draw_cones, frequency_bands
+from nextword_plugins.probes.neighbours import view_of_word
 from nextword_plugins.probes.passages import SplitName, passages, spread
 from nextword_plugins.probes.sentence_vectors import describe_sentences, lines_of_file, lines_of_split
 from nextword_plugins.probes.similarity import Rating, Space, read_ratings
@@ -90,6 +91,10 @@ class Geometry(Probe):
         self.sentences = sentences
         self.centre = centre
         self.ranks = ranks
+
+    @classmethod
+    def view(cls, task: LanguageModel, data: TextData, text: str, word: str | None) -> Findings | None:
+        return None if task.lexicon.word_vectors() is None else view_of_word(task, word or text.split()[0])
 
     @cached_property
     def files(self) -> tuple[dict[str, list[Rating]], dict[str, Space]]:

@@ -68,6 +68,19 @@ class Parsing(Probe):
     def example(cls, folder: Path) -> Self:
         return cls(text="a b c d")
 
+    @classmethod
+    def view(cls, task: LanguageModel, data: TextData, text: str, word: str | None) -> Findings | None:
+        line = Line(0, text, task.tokenizer, characters=True)
+        distances = read_extra(task, [line], "distances") if all(line.units) else []
+        if not distances:
+            return None
+        require(len(line.words) <= MAX_DRAWN_WORDS, f"A tree is drawn for at most {MAX_DRAWN_WORDS} words.")
+        layer = distances[0].size(1) // 2
+        gates = (read_extra(task, [line], f"master_{name}.{layer}") for name in ("forget", "input"))
+        forget, write = (gate[0] if gate else None for gate in gates)
+        figure = draw_tree(line.words, distances[0][:, layer], forget, write)
+        return Findings(figures={f"The tree of layer {layer + 1}, over its master gates": figure})
+
     @cached_property
     def sentences(self) -> tuple[list[Tree], list[str]]:
         """The gold trees and the plain lines of the input. It has only one of the two."""

@@ -9,11 +9,14 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from lightning.pytorch import Trainer
 from torch import Tensor, distributed
 
 from nextword import Batch, LanguageModel, Regularizer
+from nextword.data.base import Data
 from nextword.decoding import Sampler, roll_in
 from nextword.errors import require, require_positive
+from nextword.training.budget import planned_steps
 
 
 class DAgger(Regularizer):
@@ -35,6 +38,17 @@ class DAgger(Regularizer):
         self.sampler = Sampler(temperature=0 if greedy else 1)
         self.rollouts: dict[int, Tensor] = {}  # by round: the input at each position [N], or -1
         self._device = torch.device("cpu")
+        self._forward = 0.0  # the FLOPs of a forward pass, for each token
+
+    def flops(self, task: LanguageModel, data: Data, forward: float) -> float:
+        """Return those of a roll-out, which the first epoch lacks. `on_train_start` takes that epoch's back."""
+        self._forward = forward
+        return forward
+
+    def on_train_start(self, trainer: Trainer, task: LanguageModel) -> None:
+        steps = planned_steps(trainer) * trainer.accumulate_grad_batches
+        if task.meter.flops_per_token and steps > 0:
+            task.meter.flops_per_token -= self._forward * min(1, trainer.num_training_batches / steps)
 
     def prepare(self, task: LanguageModel, batch: Batch) -> Batch:
         epoch = task.current_epoch

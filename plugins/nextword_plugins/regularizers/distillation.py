@@ -15,6 +15,7 @@ from torch import Tensor
 
 from nextword import LanguageModel, Model, Prediction, Regularizer
 from nextword.contracts import map_state
+from nextword.data.base import Data
 from nextword.decoding import Cursor
 from nextword.errors import require, require_positive
 from nextword_plugins.mixing import forward_flops, load_causal, require_same_ids, require_unseen
@@ -56,8 +57,12 @@ class Distillation(Regularizer):
             require_same_ids(name, model, task)
             require_unseen(name, model, task.data)
             model.task.requires_grad_(False)
-            if task.meter.flops_per_token:
-                task.meter.flops_per_token += forward_flops(model.task, task.data)
+
+    def flops(self, task: LanguageModel, data: Data, forward: float) -> float:
+        """Return those of the teachers' forward passes, and of the student's second pass through its output layer."""
+        word_vectors = task.lexicon.word_vectors()
+        own = 0 if word_vectors is None else 6 * word_vectors.numel()
+        return own + sum(forward_flops(model.task, data) for model in self.load_teachers(task))
 
     def on_train_start(self, trainer: Trainer, task: LanguageModel) -> None:
         self.cursors = []

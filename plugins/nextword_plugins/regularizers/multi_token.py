@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from nextword import LanguageModel, Prediction, Regularizer
+from nextword.data.base import Data
 from nextword.errors import require, require_positive
 
 
@@ -53,6 +54,14 @@ class MultiTokenPrediction(Regularizer):
         word_vectors = task.lexicon.word_vectors()
         assert word_vectors is not None
         self.head = Head(word_vectors.size(1), task.width)  # an attribute, and so it is trained and saved
+
+    def flops(self, task: LanguageModel, data: Data, forward: float) -> float:
+        """Return those of the head and of a second, full output layer."""
+        word_vectors = task.lexicon.word_vectors()
+        assert word_vectors is not None
+        with torch.device("meta"):
+            head = Head(word_vectors.size(1), task.width)
+        return 6 * sum(matrix.numel() for matrix in [word_vectors, *head.parameters()] if matrix.dim() == 2)
 
     def penalty(self, task: LanguageModel, output: Prediction) -> Tensor:
         lexicon = task.lexicon

@@ -269,20 +269,24 @@ def charge_for_same_text(first: Group, other: Group) -> bool:
     return same_loss and first.is_charged and other.is_charged
 
 
-def difference(first: Group, other: Group) -> tuple[str, Interval] | None:
-    """Return the figure in which two rows can be compared, if there is one, and `other` minus `first` in it."""
+def difference(first: Group, other: Group, by_seed: bool = False) -> tuple[str, Interval] | None:
+    """Return the figure in which two rows can be compared, if there is one, and `other` minus `first` in it.
+
+    Runs of the same weights are paired. With `by_seed`, so are those of the same seeds.
+    """
     if not scored_same_text(first, other):
         return None
     metric = common_metric([first, other])
     if metric == "bits_per_byte" and not charge_for_same_text(first, other):
         return None
-    first_by_weights, other_by_weights = (
-        {result.record.get("checkpoint", {}).get("sha256"): result for result in side} for side in (first, other)
-    )
-    same_weights = first_by_weights.keys() == other_by_weights.keys()
-    is_paired = same_weights and 1 < len(first_by_weights) == len(first) == len(other)
+
+    def partner_key(result: Result) -> object:
+        return result.training["seed"] if by_seed else result.record.get("checkpoint", {}).get("sha256")
+
+    first_by_key, other_by_key = ({partner_key(result): result for result in side} for side in (first, other))
+    is_paired = first_by_key.keys() == other_by_key.keys() and 1 < len(first_by_key) == len(first) == len(other)
     if is_paired:
-        other = Group(other_by_weights[weights] for weights in first_by_weights)
+        other = Group(other_by_key[key] for key in first_by_key)
 
     figures = [np.array(side.values(metric), float) for side in (first, other)]
     try:

@@ -56,10 +56,13 @@ def interval(first: Sample, other: Sample) -> Interval:
 
 
 def paired(first: Sample, other: Sample) -> Interval:
-    """Return the interval where both test the same weights, seed by seed, so that the effect of a seed cancels."""
+    """Return the interval where both have the same seeds in the same order, so that the effect of a seed cancels."""
     changes = Sample(other.figures - first.figures, other.deltas - first.deltas)
     result = interval(Sample(0 * changes.figures, 0 * changes.deltas), changes)
-    return result._replace(covers=f"{result.covers} (paired)")
+    # The text adds degrees of freedom as well as variance, and must not make the interval narrower.
+    of_seeds = interval(Sample(0 * changes.figures), Sample(changes.figures))
+    widest = max(result, of_seeds, key=lambda each: each.high or 0)
+    return widest._replace(covers=f"{result.covers} (paired)")
 
 
 def _jackknife_variance(deltas: np.ndarray) -> float:

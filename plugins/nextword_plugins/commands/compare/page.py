@@ -19,10 +19,18 @@ from nextword_plugins.names import names_only
 
 # A probe's table quotes text if it has one of these columns, and a figure if its title begins with one of them.
 QUOTING = {"sentence", "source", "translation", "tree"}
+CAPTION = "± is the standard deviation over seeds. A difference is from the first row."
 
 
 def write(
-    path: Path, groups: Sequence[Group], rows: tables.Rows, notes: list[str], figures: Figures, text: str | None
+    path: Path,
+    groups: Sequence[Group],
+    rows: tables.Rows,
+    notes: list[str],
+    figures: Figures,
+    text: str | None,
+    caption: str = CAPTION,
+    settings: tables.Rows = (),
 ) -> None:
     """Fill in page.html. `text` is the file to shade by surprisal, or "" for the tested text. None quotes no text."""
     environment = jinja2.Environment(
@@ -43,6 +51,8 @@ def write(
         probes = {probe: _probe_section(groups, probe, charts, quotes) for probe, charts in figures.probes.items()}
         page = environment.get_template("page.html").render(
             rows=names_only(rows),
+            settings=settings,
+            caption=names_only(caption),
             names=[printable(group.name) for group in groups],
             notes=names_only(notes),
             by_length=summary.length_rows(groups),

@@ -21,7 +21,7 @@ def mean_and_spread(values: list[float]) -> tuple[float, float | None]:
     return statistics.mean(values), statistics.stdev(values) if len(values) > 1 else None
 
 
-def figures(groups: Sequence[Group], group: Group) -> Record:
+def figures(groups: Sequence[Group], group: Group, by_seed: bool = False) -> Record:
     """Return a group's row, as the CSV file has it. The first of `groups` is the baseline."""
     record = group.record
     row = {
@@ -45,7 +45,7 @@ def figures(groups: Sequence[Group], group: Group) -> Record:
         is_withheld = metric in PER_TEXT and not group.is_charged
         row[metric], row[f"{metric}_sd"] = (None, None) if is_withheld else mean_and_spread(group.values(metric))
     row |= dict.fromkeys(DIFFERENCE_COLUMNS)
-    if group is not groups[0] and (comparison := difference(groups[0], group)):
+    if group is not groups[0] and (comparison := difference(groups[0], group, by_seed)):
         metric, interval = comparison
         row |= zip(DIFFERENCE_COLUMNS, [metric, *interval], strict=True)
     row["note"] = "; ".join(caveats(groups, group))

@@ -100,7 +100,7 @@ def score(arguments: list[str], out: IO[str]) -> None:
     write_row(arrange("model", table.names, table.own))
     for model, piece, figures in chain(first, scored):
         input_cells = [piece.cells[column] for column in table.kept]
-        score_cells = [_as_cell(name, figures.get(name)) for name in table.own]
+        score_cells = [as_cell(name, figures.get(name)) for name in table.own]
         write_row(arrange(model, input_cells, score_cells))
     if plot:
         unit = {"2": "bits", "e": "nats"}.get(base, f"base {base}")
@@ -168,7 +168,8 @@ def _read_text(options: Namespace) -> Stimuli:
     return Stimuli(f"{options.input}, line", ["text"], rows, {"text": 0}, "--", trim=False)
 
 
-def _as_cell(name: str, value: object) -> object:
+def as_cell(name: str, value: object) -> object:
+    """Return a figure as the table has it."""
     if isinstance(value, float):
         return float(f"{value:.6g}") if name == "probability" else round(value, 6) + 0.0  # which turns -0.0 into 0.0
     return int(value) if isinstance(value, bool) else value

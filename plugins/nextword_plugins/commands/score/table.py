@@ -153,7 +153,7 @@ class ScoreTable:
         texts = (piece.text for piece in to_score)
         for rows, piece in zip(surprisal.of_lines(texts, self.blank_lines), to_report, strict=True):
             words = rows[:-1] if surprisal.scores_end else rows
-            _number_words(words, piece.text, self.scoring.unit)
+            number_words(words, piece.text, self.scoring.unit)
             watch(model, [piece], words)
             if not rows and self.tabular:
                 yield piece, {"line": piece.number}
@@ -167,7 +167,7 @@ class ScoreTable:
                     yield piece, row
 
 
-def _number_words(rows: list[Figures], text: str, unit: str) -> None:
+def number_words(rows: list[Figures], text: str, unit: str) -> None:
     """Give each row of a line the number of its word, from 1."""
     word_ends = [word.end() for word in re.finditer(r"\S+", text)]
     for index, row in enumerate(rows):

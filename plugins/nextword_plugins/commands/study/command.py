@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from nextword.cli.startup import import_lightning
-from nextword.config.options import options_of
+from nextword.config.options import flattened, options_of
 from nextword.diagnostics import inform, warn
 from nextword.errors import require, require_positive
 from nextword.types import Config
@@ -55,12 +55,15 @@ def run_study(arguments: list[str], out: IO[str]) -> None:
     import_lightning()
     from nextword import machine
     from nextword.runs import folder
-    from nextword_plugins.commands.study import outputs, plan, report, steps, workers
+    from nextword_plugins.commands.study import outputs, plan, report, steps, table, workers
 
     machine.tune()
     run_dir = options.run_dir or Path("runs", study_design.name)
     dry_run = options.dry_run == "true"
     study = steps.Study(study_design, plan.plans(study_design, timed=dry_run), run_dir)
+    configs = [each.variants[0].config for each in study.plans.values()]
+    is_of_text = all(config["data"]["class_path"] == "TextData" for config in configs)
+    table.require_columns(study_design, [name for config in configs for name in flattened(config)], is_of_text)
     require(not study.folder.is_file(), f"{run_dir} is a file. Give a folder as --run_dir.")
     require(not folder.holds(study.folder, ""), f"{run_dir} holds a run. Give the study another --run_dir.")
     outputs.require_replaceable(study.folder, outputs.RESULT_FILES)

@@ -2,23 +2,21 @@
 
 import io
 import json
-import math
+import textwrap
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
-from matplotlib.figure import Figure
-
-from nextword import Chart, UserError, plots, tables
-from nextword.config.options import amount
+from nextword import UserError, tables
 from nextword.errors import printable
 from nextword.files import replacing
 from nextword.privacy import map_texts, names_only
 from nextword.types import Record
 from nextword_plugins.commands.compare import charts, page, summary
 from nextword_plugins.commands.compare.comparison import Group, Result, common_metric, require_one_task
-from nextword_plugins.commands.study import outputs
-from nextword_plugins.commands.study.design import MAX_AMOUNT, references
+from nextword_plugins.commands.study import differences, outputs, scaling, table
+from nextword_plugins.commands.study.design import references
 from nextword_plugins.commands.study.steps import Study, describe
 from nextword_plugins.latex import write_latex
 
@@ -77,31 +75,74 @@ def _write_into(folder: Path, study: Study, out: IO[str]) -> list[str]:
     like_baseline = {name: group for name, group in groups_by_arm.items() if group.metric == groups[0].metric}
     metric = common_metric([*like_baseline.values()]) if groups else None
 
-    record = {"headline": metric, "arms": arms, "notes": notes}
-    _write_text(folder / "summary.json", json.dumps(names_only(record), indent=1) + "\n")
-    if not metric:
-        return notes
+    settings = {
+        name: differences.settings_of(plan, study.statuses[name], study.statuses) for name, plan in study.plans.items()
+    }
+    differing = differences.differing(settings)
+    notes += differences.output_layer_notes(differing, study.plans)
+    record = {"headline": metric, "arms": arms, "differences": differing, "notes": notes}
+    if metric:
+        figures = charts.draw(groups)
+        laws: dict[str, scaling.PowerLaw] = {}
+        if study.design.axis:
+            figures.curves["scaling"], laws = scaling.draw(study.design, like_baseline, metric)
+            record["power_laws"] = {name: law._asdict() for name, law in laws.items()}
+        cells = {}
+        for name, row in rows.items():
+            tuned = describe(arms[name]["matched"] | arms[name]["chosen"])
+            cells[name] = table.cells_of(row, groups_by_arm[name], tuned, settings[name])
+        for column in study.design.columns:
+            if not any(column in own for own in cells.values()):
+                notes.append(f"No arm has a value for the column {column}.")
+        main_table, caption = table.main_table(cells, groups_by_arm, metric, study.design)
+        others = [summary.length_rows(groups), scaling.rows(laws)]
+        others += [summary.probe_rows(groups, probe) for probe in summary.probe_names(groups)]
+        _write_tables(folder, out, (main_table, caption), others, differences.rows(differing), notes)
+        charts.write(folder / "figures", figures, ("svg", "pdf"))
+        page.write(
+            folder / "report.html", groups, main_table, notes, figures, None, caption, differences.rows(differing)
+        )
+    _write_text(folder / "summary.json", json.dumps(names_only(record), indent=1, default=str) + "\n")
+    return notes
 
-    main_table = _main_table(rows, arms)
-    probe_tables = [summary.probe_rows(groups, probe) for probe in summary.probe_names(groups)]
+
+def _write_tables(
+    folder: Path,
+    out: IO[str],
+    main: tuple[tables.Rows, str],
+    others: Sequence[tables.Rows],
+    settings: tables.Rows,
+    notes: list[str],
+) -> None:
+    """Print the `main` table with its caption and the `others`, and write them with the `settings` that differ."""
     markdown = io.StringIO()
     latex = io.StringIO()
-    for table in filter(None, [main_table, summary.length_rows(groups), *probe_tables]):
-        for write_table, file in (tables.terminal, out), (tables.markdown, markdown), (write_latex, latex):
-            write_table(table, file)
+    for rows, caption in [
+        main,
+        *((rows, None) for rows in others),
+        (settings, "The settings in which the arms differ."),
+    ]:
+        if not rows:
+            continue
+        if rows is not settings:  # which can be long
+            tables.terminal(rows, out)
+            print(f"\n{textwrap.fill(printable(caption), 100)}\n" if caption else "", file=out)
+        markdown.write(f"{tables.escaped(caption)}\n\n" if caption else "")
+        tables.markdown(rows, markdown)
+        write_latex(rows, latex, caption)
+        for file in markdown, latex:
             print(file=file)
+    if names := [row["setting"] for row in settings if row["setting"]]:
+        outermost = [name for name in names if not any(str(name).startswith(f"{other}.") for other in names)]
+        print(
+            textwrap.fill(f"The arms differ in {', '.join(map(str, outermost))}. table.md has the values.", 100),
+            file=out,
+        )
     for note in notes:
         markdown.write(f"\\* {tables.escaped(note)}\n\n")
         latex.write(f"% {' '.join(note.split())}\n")
     _write_text(folder / "table.md", markdown.getvalue())
     _write_text(folder / "table.tex", latex.getvalue())
-
-    figures = charts.draw(groups)
-    if study.design.axis:
-        figures.curves["scaling"] = _draw_scaling(study, study.design.axis, like_baseline, metric)
-    charts.write(folder / "figures", figures, ("svg", "pdf"))
-    page.write(folder / "report.html", groups, main_table, notes, figures, None)
-    return notes
 
 
 def _read_groups(study: Study) -> dict[str, Group]:
@@ -130,9 +171,13 @@ def _read_groups(study: Study) -> dict[str, Group]:
 
 def _compare_with_baseline(study: Study, name: str, groups: dict[str, Group]) -> Record:
     """Return an arm's row. Among causal and masked arms, the baseline is the first of its own kind."""
-    peers = [arm.name for arm in study.design.peers(study.plans[name].arm).values()]
+    arm = study.plans[name].arm
+    by_name = study.design.peers(arm)
+    peers = [peer.name for peer in by_name.values()]
+    if arm.against:
+        peers = list(dict.fromkeys([by_name[arm.against].name, name]))
     peers = [peer for peer in peers if peer not in groups or groups[peer].metric == groups[name].metric]
-    row = summary.figures([groups[peer] for peer in peers if peer in groups], groups[name])
+    row = summary.figures([groups[peer] for peer in peers if peer in groups], groups[name], study.design.paired)
     if peers[0] not in groups:  # no other arm may be taken for the baseline
         row |= dict.fromkeys(summary.DIFFERENCE_COLUMNS)
     return row
@@ -173,42 +218,6 @@ def _summarize(study: Study, name: str, group: Group, row: Record) -> Record:
         "runs": {seed: f"runs/{result.folder.name}" for seed, result in results.items()},
         "failures": map_texts(status.failures, study.without_folders),
     }
-
-
-def _main_table(rows: dict[str, Record], arms: dict[str, Record]) -> list[dict[str, str]]:
-    """Return `compare`'s table with each arm's matched and tuned settings, and without its empty columns."""
-    table = []
-    for name, row in rows.items():
-        cells = summary.formatted(row)
-        settings = describe(arms[name]["matched"] | arms[name]["chosen"])
-        table.append({"arm": cells.pop("run"), "settings": settings} | cells)
-    titles = dict.fromkeys(title for cells in table for title in cells)
-    last = [title for title in titles if title.startswith(("difference", "interval"))]
-    titles = dict.fromkeys([*(title for title in titles if title not in last), *last])
-    columns = [title for title in titles if any(cells.get(title) for cells in table)]
-    return [{title: cells.get(title, "") for title in columns} for cells in table]
-
-
-def _draw_scaling(study: Study, axis: str, groups: dict[str, Group], metric: str) -> Figure:
-    """Draw each arm's figure along the axis. Sizes are those that the models have, not those that were aimed at."""
-    lines: dict[str, list[tuple[Any, list[float]]]] = defaultdict(list)
-    for name, group in groups.items():
-        arm = study.plans[name].arm
-        x = arm.axis_value
-        if axis == "parameters":
-            x = group.record["parameters" if arm.match.get("embeddings", True) else "parameters_without_embeddings"]
-        elif axis in ("tokens", "flops"):
-            x = amount(axis, x, MAX_AMOUNT)
-        lines[arm.name_in_file].append((x, group.values(metric)))
-    xs = [x for points in lines.values() for x, _ in points]
-    numeric = all(type(x) in (int, float) and math.isfinite(x) for x in xs)
-    seeds = {}
-    for name, points in lines.items():
-        points = sorted(points) if numeric else [(plots.plain(str(names_only(x))), values) for x, values in points]
-        seeds[name] = [x for x, _ in points], [values for _, values in points]
-    chart = Chart(axis, metric.replace("_", " "), {}, log_x=numeric and min(xs) > 0)
-    with plots.style():
-        return plots.draw(charts.banded(chart, seeds))
 
 
 def _write_text(path: Path, text: str) -> None:

@@ -5,7 +5,7 @@ from collections import Counter
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from tqdm import tqdm
@@ -52,6 +52,7 @@ class Cloze(Analysis[AnswerScores]):
         leading_space: bool = False,
         sheet: int | str | None = None,
         encoding: str | None = None,
+        accept: Literal["repeats"] | None = None,
     ) -> None:
         """
         Args:
@@ -69,6 +70,7 @@ class Cloze(Analysis[AnswerScores]):
             leading_space: Put a space before each frame's first word.
             sheet: The sheet of an Excel workbook that has several, by name or counted from 1.
             encoding: The file's encoding, where that is not UTF-8 or UTF-16.
+            accept: With repeats, the different shares that several rows give one answer are averaged.
         """
         require_positive(limit=limit)
         require(0 <= min_share < 1, f"min_share is from 0 to 1, and cannot be {min_share}.")
@@ -83,6 +85,7 @@ class Cloze(Analysis[AnswerScores]):
         self.scoring = Scoring(respell=respell, boundary=boundary, leading_space=leading_space)
         self.sheet = sheet
         self.encoding = encoding
+        self.accept = accept
 
     @classmethod
     def example(cls, folder: Path) -> Self:
@@ -92,7 +95,9 @@ class Cloze(Analysis[AnswerScores]):
     @cached_property
     def norms(self) -> Norms:
         """The answers that are scored."""
-        norms = read_norms(self.path, *self.columns, self.counts, self.exclude, self.encoding, self.sheet)
+        norms = read_norms(
+            self.path, *self.columns, self.counts, self.exclude, self.encoding, self.sheet, bool(self.accept)
+        )
         frames = sorted(norms.answers)
         chosen = set(random.Random(0).sample(frames, min(len(frames), self.limit or len(frames))))
         kept: dict[str, list[Answer]] = {}

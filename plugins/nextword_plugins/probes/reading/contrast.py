@@ -3,6 +3,7 @@
 Bits become milliseconds through a regression on filler sentences, which never sees the experimental ones.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import accumulate, chain
@@ -24,6 +25,8 @@ from nextword_plugins.probes.reading.prediction import Experiment
 from nextword_plugins.probes.reading.readings import as_cells
 from nextword_plugins.probes.reading.times import ReadingTimes, WordScores
 from nextword_plugins.sheets import TableSource, require_workbook, table_path
+
+MOST_SHOWN = 60  # different critical words
 
 
 class ItemScores(NamedTuple):
@@ -65,7 +68,8 @@ class Contrast(Analysis[ItemScores]):
         Args:
             path: A table of the experiment's sentences.
             column: The column of sentences, or one for each condition, with commas between them.
-            critical: The column with the critical word's number, or one for each of `column`.
+            critical: The column with the critical word's number, or one for each of `column`. With `order`, it may
+                also be a mark that the critical row is the first to have, as in "region = verb".
             position: That number itself, if it is the same in all sentences.
             count_from: The number of a sentence's first word.
             after: How many words after the critical one are compared too.
@@ -100,6 +104,7 @@ class Contrast(Analysis[ItemScores]):
             accept,
             encoding,
             sheet,
+            listed(conditions),
         )
         self.after = after
         self.named_conditions = listed(conditions)
@@ -227,10 +232,9 @@ class Contrast(Analysis[ItemScores]):
         findings.sheets["differences"] = differences
         findings.sheets["rows"] = self._word_rows(columns)
         findings.methods = " ".join(filter(None, [self._methods(), experiment.methods(), *findings.notes]))
-        example = differences[0]
-        findings.notes.append(
-            f'In item {example["item"]} of {example["contrast"]}, the critical word is "{example["word"]}".'
-        )
+        critical = Counter(sentence.pieces[sentence.critical] for sentence in experiment.sentences)
+        shown = ", ".join(f"{word} ({count})" for word, count in critical.most_common(MOST_SHOWN))
+        findings.notes.append(f"Critical words: {shown}{', and others' if len(critical) > MOST_SHOWN else ''}.")
         return findings
 
     def _table(self, effects: list[Effect]) -> list[Record]:
@@ -266,7 +270,8 @@ class Contrast(Analysis[ItemScores]):
         return rows
 
     def _methods(self) -> str:
-        pieces = "regions" if self.sheet.order else "words"
+        has_regions = any(" " in piece for sentence in self.experiment.sentences for piece in sentence.pieces)
+        pieces = "regions" if has_regions else "words"
         later = f" and at each of the next {self.after} {pieces}" if self.after else ""
         separately = f", separately for each {self.sheet.by}" if self.sheet.by else ""
         published = (

@@ -44,6 +44,7 @@ class ItemSheet:
     accept: str | None
     encoding: str | None
     sheet: Choice
+    conditions: list[str]  # those that are read, or none for all
 
     def __post_init__(self) -> None:
         require(bool(self.critical) != (self.position is not None), "Give either --probe.critical or --probe.position.")
@@ -65,10 +66,13 @@ class ItemSheet:
         roles += [Role(f"text of {name}", f"{PREFIX}column", name, spelt=True) for name in self.columns[1:]]
         stimuli = Stimuli.read(self.path, roles, PREFIX, self.accept, encoding=self.encoding, sheet=self.sheet)
         if self.order:
-            check_groups(stimuli, repeats=True)
+            try:
+                check_groups(stimuli, repeats=True)
+            except UserError as error:
+                raise UserError(str(error).replace("--probe.group", "--probe.item")) from None
         texts = stimuli.texts() if self.order else ([row] for row in stimuli)
         sentences = list(dict.fromkeys(sentence for text in texts for sentence in self._sentences(stimuli, text)))
-        require(sentences, f"{self.path} has no rows.")
+        require(sentences, f"{self.path} has no rows{f' in {self.conditions}' if self.conditions else ''}.")
         return stimuli, sentences
 
     def _sentences(self, stimuli: Stimuli, text: list[Piece]) -> Iterator[Sentence]:
@@ -81,6 +85,8 @@ class ItemSheet:
             require(value and not NO_VALUE.fullmatch(value), f"{where}: {name} is missing. Fill it in.")
             return value
 
+        if self.condition and self.conditions and cell(self.condition, "condition") not in self.conditions:
+            return
         has_items = self.item or self.condition or "item" in map(str.casefold, stimuli.header)
         item = cell(self.item or "item", "item") if has_items else str(row.number)
         by = cell(self.by, "by") if self.by else ""
@@ -94,13 +100,20 @@ class ItemSheet:
                     not is_unsegmented(typed), f"{where}: put spaces between the words, so that they can be counted."
                 )
                 pieces = dict(enumerate(typed.split(), self.count_from))
-            critical = (
-                cell(self.critical[index % len(self.critical)], "critical") if self.critical else str(self.position)
-            )
+            named = self.critical[index % len(self.critical)] if self.critical else None
+            if self.order and named and "=" in named:  # a column marks the critical rows
+                column, _, mark = (part.strip() for part in named.partition("="))
+                place = column_index(stimuli.header, column, f"{PREFIX}critical")
+                marked = [row.order[-1] for row in rows if mark == row.cells[place]]
+                require(marked, f"{where}: no row of item {item} has {named}.")
+                critical = str(marked[0])
+            else:
+                critical = cell(named, "critical") if named else str(self.position)
             if not pieces.get(number(critical)):  # type: ignore[arg-type]
+                by_mark = 'For a column that marks the critical rows, pass --probe.critical "NAME = VALUE".'
+                advice = by_mark if self.order else "If words are counted from 0, pass --probe.count_from 0."
                 raise UserError(
-                    f'{where}: there is no word number "{critical[:20]}", only {min(pieces):g} to {max(pieces):g}. '
-                    "If words are counted from 0, pass --probe.count_from 0."
+                    f'{where}: there is no word "{critical[:20]}", only {min(pieces):g} to {max(pieces):g}. {advice}'
                 )
             header = stimuli.header[column_index(stimuli.header, name, f"{PREFIX}column")]
             condition = cell(self.condition, "condition") if self.condition else header

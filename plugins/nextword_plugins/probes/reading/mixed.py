@@ -35,7 +35,7 @@ def fit_mixed(
 ) -> MixedFit:
     """Fit `y` [n] on `x` [n,k], whose first column is ones, with intercepts for readers and items.
 
-    Readers also get a slope for each of `slopes` [n], which is standardised, and uncorrelated with the others.
+    Readers also get a slope for each of `slopes` [n], which is centred, and uncorrelated with the others.
     """
     import mixedlm
     import pandas
@@ -44,8 +44,10 @@ def fit_mixed(
     frame = pandas.DataFrame(x[:, 1:], columns=names).assign(y=y, reader=readers, item=items)
     terms = ["1", *names, "(1 | reader)", "(1 | item)"]
     labels = {}  # by the name in the formula
+    units = {}
     for index, (label, values) in enumerate(slopes.items()):
-        frame[f"slope{index}"] = (values - values.mean()) / (values.std() or 1)
+        units[f"slope{index}"] = values.std() or 1  # the fit is steadier in standard units
+        frame[f"slope{index}"] = (values - values.mean()) / units[f"slope{index}"]
         terms.append(f"(0 + slope{index} | reader)")
         labels[f"slope{index}"] = f"reader: {label}"
     try:
@@ -60,7 +62,7 @@ def fit_mixed(
     covariance = np.zeros((len(weights), len(weights)))
     covariance[np.ix_(kept, kept)] = fit.vcov()
     deviations = {
-        labels.get(term, group.partition(".")[0]): math.sqrt(variance)
+        labels.get(term, group.partition(".")[0]): math.sqrt(variance) / float(units.get(term, 1))
         for group, variances in fit.VarCorr().as_dict().items()
         for term, variance in variances.items()
     }

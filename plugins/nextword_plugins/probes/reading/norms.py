@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
+from statistics import fmean
 from typing import NamedTuple
 
 from nextword.data.columns import Choice, Role, key, number
@@ -39,6 +40,7 @@ def read_norms(
     exclude: Collection[str],
     encoding: str | None,
     sheet: Choice,
+    accepts_repeats: bool,
 ) -> Norms:
     """Read a row for each response, a row for each answer with its `share`, or a row for each frame.
 
@@ -48,17 +50,18 @@ def read_norms(
     if "*" not in answer:
         roles.append(Role("answer", "--probe.answer", answer, spelt=True))
     table = Table(path, roles, encoding, sheet=sheet)
-    weights: dict[str, dict[str, float]] = defaultdict(dict)
     lines: dict[str, str] = {}  # where each frame first stands
-    rows: dict[tuple[str, str], str] = {}  # where each of its answers last stood
+    by_row: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)  # of each answer to each frame
     for where, text, typed, weight in _responses(table, answer, share):
         lines.setdefault(text, where)
-        earlier = weights[text].get(typed)
-        is_in_same_row = rows.get((text, typed)) == where  # as two spellings are, once one has been corrected
-        rows[text, typed] = where
-        if share and earlier is not None and not is_in_same_row:  # as where the same norms stand beside each reader's times
-            require(earlier == weight, f'{where}: "{typed}" has had another share in this frame, {earlier:g}.')
-        weights[text][typed] = weight + ((earlier or 0) if is_in_same_row or not share else 0)
+        by_row[text, typed][where] += weight  # type: ignore[assignment]  # one row may list an answer twice
+    weights: dict[str, dict[str, float]] = defaultdict(dict)
+    for (text, typed), rows in by_row.items():
+        require(
+            not share or accepts_repeats or len(set(rows.values())) == 1,
+            f'{[*rows][-1]}: "{typed}" has had another share in this frame. For their mean, pass --probe.accept repeats.',
+        )
+        weights[text][typed] = fmean(rows.values()) if share else rows.total()
     require(weights, f"{path} has no answers.")
 
     is_percent = bool(share) and not counts and any(weight > 1 for each in weights.values() for weight in each.values())

@@ -13,6 +13,7 @@ from nextword.diagnostics import inform, warn
 from nextword.errors import require
 from nextword_plugins.probes.reading import frequencies
 from nextword_plugins.probes.reading.corpus import OF_THE_WORD, Columns, design, with_spillover, word_terms
+from nextword_plugins.probes.reading.filters import first_reasons
 from nextword_plugins.probes.reading.gains import Fit, surprisal_sum
 from nextword_plugins.probes.reading.inference import with_interval
 from nextword_plugins.probes.reading.items import Sentence
@@ -119,8 +120,11 @@ class Experiment:
     def methods(self) -> str:
         if not self.times:
             return ""
-        sentences = [self.times.data_in_words(self._reasons)]
-        if self.has_fillers:
+        sentences = [self.times.rows_in_words(first_reasons(self.times.corpus.row_exclusions))]
+        if not self.has_fillers:
+            sentences.append("There were no fillers, so no times were predicted.")
+        else:
+            sentences = [self.times.rows_in_words(self._reasons), self.times.terms_in_words()]
             fit = "the mixed model's fixed effects" if self.times.reader else "a least-squares fit"
             sentences.append(
                 f"Surprisal and its spillover were added to the baseline, and {fit} on the fillers predicted the "

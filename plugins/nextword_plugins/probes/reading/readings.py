@@ -11,6 +11,7 @@ import numpy as np
 from nextword.data.columns import THOUSANDS, key, number
 from nextword.data.doubts import after_gaps, check_groups
 from nextword.data.stimuli import Piece, Stimuli
+from nextword.diagnostics import collect
 from nextword.errors import UserError, require
 from nextword.types import Record
 from nextword_plugins.texts import by_position, unique_names
@@ -34,8 +35,12 @@ class Reading(NamedTuple):
 class Readings:
     """The texts of a table. `words` and `rows` are in reading order, and arrays have an entry for each of them."""
 
-    def __init__(self, stimuli: Stimuli, reader: int | None = None) -> None:
-        """`reader` is the column of readers. By default they are known by the columns' names."""
+    def __init__(self, stimuli: Stimuli, reader: int | None = None, is_complete: bool = True) -> None:
+        """
+        Args:
+            reader: The column of readers. By default they are known by the columns' names.
+            is_complete: Whether the model will read only these words, so that none may be missing.
+        """
         self.stimuli = stimuli
         named = [place for place, name in enumerate(stimuli.header) if READERS.fullmatch(key(name))]
         readers = named if reader is None else [reader]
@@ -45,7 +50,10 @@ class Readings:
                 f"{stimuli.header[place]} looks like the readers. So that each word counts once, leave it out of "
                 f"{stimuli.prefix}group, and give {stimuli.prefix}order.",
             )
-        check_groups(stimuli, repeats=True)
+        if not is_complete:
+            stimuli.accepted += ["start", "repeats"]
+        with collect(quiet=not is_complete):  # the warnings of gaps
+            check_groups(stimuli, repeats=True)
         self.texts = []
         for pieces in stimuli.texts():
             gaps = {piece.order for piece in after_gaps(pieces)}
@@ -54,6 +62,7 @@ class Readings:
         for word in self.words if readers else []:
             _check_readers(stimuli, word.rows, readers)
         _check_repeats(stimuli, self.texts)
+        _check_first_words(stimuli, self.texts)
         self.rows = [row for word in self.words for row in word.rows]
         self.word_of_row = np.repeat(np.arange(len(self.words)), [len(word.rows) for word in self.words])
         self.text_of_word = np.repeat(np.arange(len(self.texts)), [*map(len, self.texts)])
@@ -158,6 +167,21 @@ def _check_readers(stimuli: Stimuli, rows: list[Piece], readers: list[int]) -> N
             message = f"{reader} has this word in line {first_lines[reader]} too, and would count twice. Keep one row."
             stimuli.doubt("rereading", row.line, message)
         first_lines[reader] = row.line
+
+
+def _check_first_words(stimuli: Stimuli, texts: list[list[Reading]]) -> None:
+    """Refuse a text that begins later than the column `sentence` does."""
+    for place in (place for place, name in enumerate(stimuli.header) if key(name) == "sentence"):
+        for text in texts:
+            row = text[0].rows[0]
+            sentence = key(row.cells[place])
+            opening = key("".join(word.text for word in text[:2]))
+            if opening in sentence and not sentence.startswith(opening) and " " in row.cells[place]:
+                message = (
+                    f'the words before "{row.text}" have no rows, so the model would not see them. '
+                    f"Add those rows, or name a column of the text before each word with {stimuli.prefix}context."
+                )
+                stimuli.doubt("start", row.line, message)
 
 
 def _check_repeats(stimuli: Stimuli, texts: list[list[Reading]]) -> None:

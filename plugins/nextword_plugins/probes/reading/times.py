@@ -3,6 +3,7 @@
 A model is measured by the log-likelihood that a regression of reading times gains when its surprisal is added.
 """
 
+from collections.abc import Iterator
 from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
@@ -32,6 +33,7 @@ from nextword_plugins.probes.reading.mixed import MixedFit, fit_mixed
 from nextword_plugins.probes.reading.readings import MISSING, Readings, doubt_residuals, numbers_in
 from nextword_plugins.probes.reading.times_report import TimesReport
 from nextword_plugins.sheets import TableSource, require_workbook, table_path
+from nextword_plugins.targets import Target, score_targets
 from nextword_plugins.texts import column_index
 
 
@@ -81,6 +83,7 @@ class ReadingTimes(Analysis[WordScores]):
         reader: str | None = None,
         item: str | None = None,
         slopes: bool = False,
+        context: str | None = None,
     ) -> None:
         """
         Args:
@@ -114,6 +117,7 @@ class ReadingTimes(Analysis[WordScores]):
             reader: The column of readers. With it, a mixed model is fitted to all rows too.
             item: The columns that give that model's items. By default each word of each text is one.
             slopes: In that model, give each reader slopes for surprisal.
+            context: A column with all the text before each word, for a table that lacks some words.
         """
         require(0 <= spillover <= 10, f"spillover must be from 0 to 10 words, not {spillover}.")
         require(
@@ -141,6 +145,7 @@ class ReadingTimes(Analysis[WordScores]):
         self.reader = reader
         self.item = listed(item)
         self.slopes = slopes
+        self.context = context
 
         self.uses_frequency = bool({"frequency", INTERACTION} & {*self.baseline})
         for name in self.baseline:
@@ -173,7 +178,7 @@ class ReadingTimes(Analysis[WordScores]):
         reader = column_index(stimuli.header, self.reader, f"{prefix}reader") if self.reader else None
         stimuli.keep()
         require(next(iter(stimuli), None), f"{self.path} has no rows.")
-        return Readings(stimuli, reader)
+        return Readings(stimuli, reader, is_complete=not self.context)
 
     @cached_property
     def corpus(self) -> Corpus:
@@ -231,9 +236,17 @@ class ReadingTimes(Analysis[WordScores]):
 
     # With each model
 
+    def _targets(self) -> Iterator[Target]:
+        assert self.context
+        readings = self.corpus.readings
+        place = column_index(readings.stimuli.header, self.context, f"{self.prefix}context")
+        for word in readings.words:
+            row = word.rows[0]
+            yield Target.within(row.cells[place], word.text, f"{readings.stimuli.where} {row.line}")
+
     def score(self, surprisal: Surprisal) -> WordScores:
         texts = ([word.text for word in text] for text in self.corpus.readings.texts)
-        rows = list(chain(*surprisal.of_pieces(texts)))
+        rows = list(score_targets(surprisal, self._targets()) if self.context else chain(*surprisal.of_pieces(texts)))
         scores = WordScores(*(np.array([row[name] or 0 for row in rows], float) for name in WordScores._fields))
         message = "The model gives some words zero probability, so the regression cannot be fitted."
         require(np.isfinite(scores.surprisal).all(), message)
@@ -255,7 +268,7 @@ class ReadingTimes(Analysis[WordScores]):
         why = "".join(" A row is dropped when {}: {:,}.".format(*row.values()) for row in corpus.dropped(reasons, []))
         require(len(words) > terms + 2, f"{self.path} has only {len(words)} words for the regression.{why}")
         for name, times in corpus.means.items():
-            require(np.ptp(times[words]), f"All the times in {name} of {self.path} are {times[words[0]]:g}.")
+            require(np.ptp(times[words]), f"All that is left of {name} in {self.path} is {times[words[0]]:g}.{why}")
         return Sample.of(words, corpus.readings.text_of_word, self.flip)
 
     def mixed(self, added: Columns, times: np.ndarray, reasons: np.ndarray, slopes: Columns) -> MixedFit:
@@ -302,7 +315,7 @@ class ReadingTimes(Analysis[WordScores]):
                     )
         findings = report.findings()
         self._add_rows(findings, scores, reasons, sample.words)
-        findings.methods = f"{self.data_in_words(reasons)} {findings.methods}"
+        findings.methods = f"{self.rows_in_words(reasons)} {self.terms_in_words()} {findings.methods}"
         return findings
 
     def _add_rows(
@@ -336,19 +349,29 @@ class ReadingTimes(Analysis[WordScores]):
         if unknown.any():
             findings.notes.append("Unknown words are kept at the surprisal of <unk>. --probe.known_to drops them.")
 
-    def data_in_words(self, reasons: np.ndarray) -> str:
-        """Return the part of a methods paragraph that is about the rows and the baseline."""
+    def rows_in_words(self, reasons: np.ndarray) -> str:
+        """Return the part of a methods paragraph that is about the rows."""
         corpus = self.corpus
         readings = corpus.readings
         dropped = ["{} ({:,})".format(*row.values()) for row in corpus.dropped(reasons, [])]
         sentences = [
             f"The reading times ({in_words([*corpus.times])}) were those of {len(readings.words):,} words in "
-            f"{len(readings.texts):,} texts, in {len(readings.rows):,} rows. Every word was read by the model.",
+            f"{len(readings.texts):,} texts, in {len(readings.rows):,} rows.",
+            f"The model read each word after its {self.context}."
+            if self.context
+            else "The model read all these words.",
             self.filters.in_words(),
             f"A row was then dropped if {'; or if '.join(dropped)}." if dropped else "No row was dropped.",
         ]
+        if len(corpus.times) > 1:
+            sentences.append("A row that one measure lost was dropped for all.")
         if len(readings.rows) > len(readings.words):
-            sentences.append("For least squares, a word's time was the mean of its remaining rows.")
+            sentences.append("A word's time was the mean of its remaining rows.")
+        return " ".join(sentences)
+
+    def terms_in_words(self) -> str:
+        """Return the part that is about the baseline and the mixed model."""
+        sentences = []
         spillover = f", with a spillover of {self.spillover} word{'s' * (self.spillover > 1)}" if self.spillover else ""
         sentences.append(f"The baseline had {in_words(['an intercept', *self.baseline])}{spillover}.")
         if self.uses_frequency:

@@ -1,0 +1,1 @@
+"""`nextword explore`: a page on which models read a typed sentence."""

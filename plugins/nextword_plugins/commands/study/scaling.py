@@ -1,0 +1,163 @@
+"""A study's figure along its axis, with a power law fitted to each arm (Kaplan et al., 2020)."""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib import ticker
+from matplotlib.figure import Figure
+from scipy import optimize, special
+
+from nextword import Chart, plots
+from nextword.privacy import names_only
+from nextword.types import Record
+from nextword_plugins.commands.compare import charts
+from nextword_plugins.commands.compare.comparison import Group
+from nextword_plugins.commands.study.design import Design
+
+COSTS = {"tokens": "training tokens", "flops": "training FLOPs"}
+POINTS_FOR_A_FLOOR = 5
+Points = list[tuple[object, list[float]]]  # each value of the axis, with every seed's figure
+
+
+class PowerLaw(NamedTuple):
+    """loss = floor + scale · x^−exponent"""
+
+    exponent: float
+    low: float | None  # the exponent's 95% interval
+    high: float | None
+    scale: float
+    floor: float
+    interval_over: str
+
+
+def fit_power_law(xs: np.ndarray, losses: np.ndarray) -> PowerLaw | None:
+    """Fit the `losses` [points,seeds] at `xs` [points]. With enough points there is a floor, and otherwise it is 0.
+
+    The interval is over the seeds' own exponents. With one seed, it is from how far the points lie off the curve.
+    """
+    points, seeds = losses.shape
+    if len(set(xs)) < 2 or losses.min() <= 0:
+        return None
+    floor = _best_floor(xs, losses.mean(1)) if points >= POINTS_FOR_A_FLOOR else 0.0
+    exponent, scale = _straight_line(xs, losses.mean(1) - floor)
+    if seeds > 1:
+        floors = [_best_floor(xs, own) if points >= POINTS_FOR_A_FLOOR else 0.0 for own in losses.T]
+        exponents = [_straight_line(xs, own - own_floor)[0] for own, own_floor in zip(losses.T, floors, strict=True)]
+        error, freedom, over = statistics.stdev(exponents) / math.sqrt(seeds), seeds - 1, "seeds"
+    else:
+        curve = scale * xs**-exponent
+        # How the logarithm of the curve moves with that of its scale, with its exponent, and with its floor.
+        slopes = np.column_stack([curve, -curve * np.log(xs / xs.min()), np.ones(points)]) / (floor + curve)[:, None]
+        slopes = slopes[:, : 3 if floor else 2]
+        freedom, over = points - slopes.shape[1], "points"
+        if not freedom:
+            return PowerLaw(exponent, None, None, scale, floor, "")
+        misses = np.log(losses[:, 0] / (floor + curve))
+        error = math.sqrt(np.sum(misses**2) / freedom * np.linalg.pinv(slopes.T @ slopes)[1, 1])
+    half_width = float(special.stdtrit(freedom, 0.975)) * error
+    return PowerLaw(exponent, exponent - half_width, exponent + half_width, scale, floor, over)
+
+
+def _straight_line(xs: np.ndarray, excess: np.ndarray) -> tuple[float, float]:
+    """Return the exponent and the scale of the straight line through the logarithms."""
+    slope, intercept = np.polyfit(np.log(xs), np.log(excess), 1)
+    return -float(slope), math.exp(intercept)
+
+
+def _best_floor(xs: np.ndarray, losses: np.ndarray) -> float:
+    """Return the floor, between 0 and the least loss, with which the curve misses the losses least."""
+
+    def miss(floor: float) -> float:
+        exponent, scale = _straight_line(xs, losses - floor)
+        return float(np.sum(np.log(losses / (floor + scale * xs**-exponent)) ** 2))
+
+    best = optimize.minimize_scalar(miss, bounds=(0, 0.999 * losses.min()), options={"xatol": 1e-9})
+    return float(best.x) if best.fun < miss(0) else 0.0
+
+
+def draw(design: Design, groups: Mapping[str, Group], metric: str) -> tuple[Figure, dict[str, PowerLaw]]:
+    """Return the figure and each arm's law. Sizes and costs are those of the tested weights, not those aimed at."""
+    axis = str(design.axis)
+    is_loss = metric in ("perplexity", "bits_per_byte")
+    measure = "nll" if metric == "perplexity" else metric
+    label = {"nll": "test loss (nats per token)", "bits_per_byte": "test loss (bits per byte)"}.get(measure, metric)
+    x_label = COSTS.get(axis, axis)
+    lines: dict[str, Points] = defaultdict(list)
+    levels = {}  # of the arms that do not move along the axis, such as an n-gram model
+    for arm in design.arms:
+        if group := groups.get(arm.name):
+            x = arm.axis_value
+            if axis == "parameters":
+                with_embeddings = arm.match.get("embeddings", True)
+                x = group.record["parameters" if with_embeddings else "parameters_without_embeddings"]
+                x_label = x_label if with_embeddings else "non-embedding parameters"
+            elif axis in COSTS:
+                x = group.costs()[f"training_{axis}"]
+            if x is None or (arm.source and arm.source not in design.peers(arm)):
+                levels[arm.name_in_file] = statistics.mean(group.values(measure))
+            else:
+                lines[arm.name_in_file].append((x, group.values(measure)))
+
+    values = [x for points in lines.values() for x, _ in points]
+    is_numeric = all(type(x) in (int, float) and math.isfinite(x) for x in values)  # type: ignore[arg-type]
+    is_logarithmic = is_numeric and all(x > 0 for x in values)  # type: ignore[operator]
+    seeds = {}
+    laws = {}
+    for name, points in lines.items():
+        points = sorted(points) if is_numeric else [(plots.plain(str(names_only(x))), ys) for x, ys in points]
+        seeds[name] = [x for x, _ in points], [ys for _, ys in points]
+        is_size = axis in ("parameters", *COSTS) or axis.endswith("width")
+        if is_loss and is_size and is_logarithmic:
+            count = min(len(ys) for _, ys in points)
+            law = fit_power_law(np.array(seeds[name][0], float), np.array([ys[:count] for _, ys in points]))
+            if law:
+                laws[name] = law
+    chart = Chart(x_label, label.replace("_", " "), {}, log_x=is_logarithmic, log_y=is_loss and is_logarithmic)
+    with plots.style():
+        figure = plots.draw(charts.banded(chart, seeds))  # type: ignore[arg-type]
+        _annotate(figure, laws, levels, list(seeds), chart.log_y)
+    return figure, laws
+
+
+def _annotate(
+    figure: Figure, laws: Mapping[str, PowerLaw], levels: Mapping[str, float], names: list[str], log_y: bool
+) -> None:
+    """Draw each arm's law through its points, and a level line for each arm that has no place on the axis."""
+    (axes,) = figure.axes
+    handles = {}
+    for name, line in zip(names, list(axes.lines), strict=True):
+        if law := laws.get(name):
+            xs = np.geomspace(np.min(line.get_xdata()), np.max(line.get_xdata()), 50)
+            axes.plot(xs, law.floor + law.scale * xs**-law.exponent, color=line.get_color(), linewidth=1)
+            line.set(linestyle="", marker="o", markersize=4)
+        handles[plots.plain(name, 24) + (f"\nα = {shown_exponent(law)}" if law else "")] = line
+    for name, level in levels.items():
+        colour = plots.COLOURS[len(handles) % len(plots.COLOURS)]
+        handles[plots.plain(name, 24)] = axes.axhline(level, color=colour, linestyle=":", linewidth=1)
+    if log_y:  # losses span far less than a power of ten
+        axes.yaxis.set(major_locator=ticker.MaxNLocator(6), minor_locator=ticker.NullLocator(), major_formatter="{x:g}")
+    figure.legends.clear()
+    figure.set_figwidth(6.8)
+    figure.legend(handles.values(), handles, loc="outside right upper")
+
+
+def shown_exponent(law: PowerLaw) -> str:
+    return f"{law.exponent:.3f}" + ("" if law.low is None else f" [{law.low:.3f}, {law.high:.3f}]")
+
+
+def rows(laws: Mapping[str, PowerLaw]) -> list[Record]:
+    """Return a table of the laws."""
+    return [
+        {
+            "power law": name,
+            "α [95%]": shown_exponent(law),
+            "interval over": law.interval_over,
+            "scale": law.scale,
+            "floor": law.floor,
+        }
+        for name, law in laws.items()
+    ]
