@@ -7,7 +7,7 @@ PYTEST = $(BIN)/pytest --numprocesses 2 --dist worksteal tests examples
 # The tests' packages are compiled as they are imported, since most of their modules never are.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: quickstart test test-thorough lint style
+.PHONY: quickstart test test-thorough lint style docs
 
 quickstart: .venv/installed
 	run=$$($(BIN)/nextword fit --config pointer --trainer.max_epochs 5) && \
@@ -23,6 +23,10 @@ test test-thorough: style
 	[ $$tests = 0 ] && [ $$types = 0 ]
 
 test-thorough: PYTEST += --thorough
+
+# The manual as a searchable site, in site/. The tests build it too, which checks its links.
+docs: .venv/installed-$(EXTRAS)
+	$(BIN)/mkdocs build
 
 lint: style
 	$(BIN)/mypy

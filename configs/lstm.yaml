@@ -1,4 +1,4 @@
-# A small tied LSTM that learns well on a laptop.
+# A small tied LSTM that learns well on a laptop. The other architectures' starters extend it.
 model:
   class_path: LanguageModel
   init_args:

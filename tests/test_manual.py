@@ -5,7 +5,9 @@ import inspect
 import json
 import re
 import shlex
+import shutil
 import subprocess
+import sys
 from importlib import import_module
 from importlib.util import find_spec
 from itertools import takewhile
@@ -13,25 +15,36 @@ from pathlib import Path
 
 import pytest
 
-from helpers import COMMANDS, ROOT, nextword
+from helpers import COMMANDS, ROOT, nextword, shared
 from nextword import registry
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 @pytest.mark.thorough
 def test_the_tutorials_commands_run():
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text("utf-8"), re.DOTALL)
+    shutil.copy(shared("prose-en") / "alice.txt", "book.txt")
     printed = {}
     for line in "".join(blocks).replace("\\\n", "").splitlines():
         program, *arguments = shlex.split(line, comments=True)
+        if arguments[0] == "explore":  # which serves until it is stopped, and has tests of its own
+            continue
         if program == "nextword":
             printed[arguments[0]] = nextword(*arguments)
             assert printed[arguments[0]], line
         else:
             subprocess.run(line, shell=True, check=True)
     assert json.loads(printed["test"])["perplexity"] < 300
-    assert "Geometry" in Path("report.html").read_text("utf-8")
+    assert "text alone (one seed)" in printed["compare"]
+
+
+def test_the_site_builds_with_a_search_and_the_docstrings():
+    subprocess.run(
+        [sys.executable, "-m", "mkdocs", "build", "-f", ROOT / "mkdocs.yml", "-d", Path("site-of-docs").absolute()],
+        check=True,
+    )
+    assert "Open a checkpoint, or the" in Path("site-of-docs/search/search_index.json").read_text("utf-8")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -53,7 +66,7 @@ def test_the_manual_names_every_command_and_built_in_plugin():
 
 def declared():
     """The module and the name of each entry in the public API."""
-    paths = re.findall(r"(?m)^\| `(nextword\.[\w.]+)` \| \S", (ROOT / "docs/api.md").read_text("utf-8"))
+    paths = re.findall(r"(?m)^::: (\S+)", (ROOT / "docs/api.md").read_text("utf-8"))
     return {tuple(path.rsplit(".", 1)) for path in paths}
 
 

@@ -8,11 +8,11 @@ from lightning.pytorch import Callback
 from torch import Tensor
 
 from nextword.contracts.backbone import Prediction
-from nextword.data.base import Data
 from nextword.data.batches import Batch
 from nextword.errors import require
 
 if TYPE_CHECKING:
+    from nextword.data.text_data import TextData
     from nextword.language_model import LanguageModel
 
 
@@ -50,7 +50,7 @@ class Regularizer(Callback):
     def build(self, task: LanguageModel) -> None:
         """Create the modules whose sizes depend on the model, and load whatever only training needs."""
 
-    def flops(self, task: LanguageModel, data: Data, forward: float) -> float | None:
+    def flops(self, task: LanguageModel, data: TextData, forward: float) -> float | None:
         """Return the FLOPs that it adds for each token, where the model's forward pass takes `forward`.
 
         By default, those of `prepare` and three times those of `penalty` are counted on one batch, before `build`.

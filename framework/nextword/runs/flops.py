@@ -95,7 +95,7 @@ def _size(state: State) -> int:
     return sum(tensor.numel() for tensor in tensors)
 
 
-def _added_by(regularizer: Regularizer, task: Any, data: Data, forward: float, output: Prediction) -> float:
+def _added_by(regularizer: Regularizer, task: Any, data: Any, forward: float, output: Prediction) -> float:
     """Return a regularizer's FLOPs for a token: as it states them, or as a copy of it spends them on one batch."""
     stated = regularizer.flops(task, data, forward)
     kind = type(regularizer)

@@ -12,11 +12,9 @@ import torch
 from lightning.pytorch import Trainer
 from torch import Tensor, distributed
 
-from nextword import Batch, LanguageModel, Regularizer
-from nextword.data.base import Data
+from nextword import Batch, LanguageModel, Regularizer, TextData
 from nextword.decoding import Sampler, roll_in
 from nextword.errors import require, require_positive
-from nextword.training.budget import planned_steps
 
 
 class DAgger(Regularizer):
@@ -40,13 +38,13 @@ class DAgger(Regularizer):
         self._device = torch.device("cpu")
         self._forward = 0.0  # the FLOPs of a forward pass, for each token
 
-    def flops(self, task: LanguageModel, data: Data, forward: float) -> float:
+    def flops(self, task: LanguageModel, data: TextData, forward: float) -> float:
         """Return those of a roll-out, which the first epoch lacks. `on_train_start` takes that epoch's back."""
         self._forward = forward
         return forward
 
     def on_train_start(self, trainer: Trainer, task: LanguageModel) -> None:
-        steps = planned_steps(trainer) * trainer.accumulate_grad_batches
+        steps = task.schedule.span(trainer) * trainer.accumulate_grad_batches
         if task.meter.flops_per_token and steps > 0:
             task.meter.flops_per_token -= self._forward * min(1, trainer.num_training_batches / steps)
 

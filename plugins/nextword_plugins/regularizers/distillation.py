@@ -13,9 +13,8 @@ import torch
 from lightning.pytorch import Trainer
 from torch import Tensor
 
-from nextword import LanguageModel, Model, Prediction, Regularizer
+from nextword import LanguageModel, Model, Prediction, Regularizer, TextData
 from nextword.contracts import map_state
-from nextword.data.base import Data
 from nextword.decoding import Cursor
 from nextword.errors import require, require_positive
 from nextword_plugins.mixing import forward_flops, load_causal, require_same_ids, require_unseen
@@ -58,7 +57,7 @@ class Distillation(Regularizer):
             require_unseen(name, model, task.data)
             model.task.requires_grad_(False)
 
-    def flops(self, task: LanguageModel, data: Data, forward: float) -> float:
+    def flops(self, task: LanguageModel, data: TextData, forward: float) -> float:
         """Return those of the teachers' forward passes, and of the student's second pass through its output layer."""
         word_vectors = task.lexicon.word_vectors()
         own = 0 if word_vectors is None else 6 * word_vectors.numel()

@@ -10,8 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from nextword import LanguageModel, Prediction, Regularizer
-from nextword.data.base import Data
+from nextword import LanguageModel, Prediction, Regularizer, TextData
 from nextword.errors import require, require_positive
 
 
@@ -55,7 +54,7 @@ class MultiTokenPrediction(Regularizer):
         assert word_vectors is not None
         self.head = Head(word_vectors.size(1), task.width)  # an attribute, and so it is trained and saved
 
-    def flops(self, task: LanguageModel, data: Data, forward: float) -> float:
+    def flops(self, task: LanguageModel, data: TextData, forward: float) -> float:
         """Return those of the head and of a second, full output layer."""
         word_vectors = task.lexicon.word_vectors()
         assert word_vectors is not None

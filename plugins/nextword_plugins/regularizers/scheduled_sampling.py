@@ -10,8 +10,7 @@ from typing import Literal
 
 import torch
 
-from nextword import Batch, LanguageModel, Regularizer
-from nextword.data.base import Data
+from nextword import Batch, LanguageModel, Regularizer, TextData
 from nextword.decoding import Sampler, roll_in
 from nextword.errors import require, require_positive
 
@@ -65,7 +64,7 @@ class ScheduledSampling(Regularizer):
             epsilon = self.k / (self.k + math.exp(min(update / self.k, 700)))  # a larger exponent would overflow
         return min(1.0, max(self.floor, epsilon))
 
-    def flops(self, task: LanguageModel, data: Data, forward: float) -> float:
+    def flops(self, task: LanguageModel, data: TextData, forward: float) -> float:
         """Return those of one more forward pass, which is a little too much: not every token is predicted in it."""
         return forward if self.floor < 1 else 0
 
