@@ -43,6 +43,7 @@ MODERN = {
     name: ["--config", name, *SMALL, "--model.width=16", "--model.schedule.warmup=2"]
     for name in ["llama", "mamba2", "gated-deltanet", "mlstm", "mingru", "mogrifier", "hybrid", "pointer"]
 }
+OVERLAYS = {"muon"}  # configs that follow a starter
 MASKED = {
     name: ["--config", name, *SMALL, "--model.width=16", "--model.schedule.warmup=2"] for name in ["masked", "gpt-bert"]
 }

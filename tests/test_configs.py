@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from helpers import ROOT, slow
+from helpers import OVERLAYS, ROOT, slow
 from nextword import Supervised, Task
 from nextword.config import configs
 from nextword.config.parser import Parser, as_arguments
@@ -29,7 +29,8 @@ MILLIONS = {
 
 
 def parse(name, at_test=False):
-    parser, files = Parser(), configs.read(name)
+    starter = configs.read("llama") if name in OVERLAYS else []
+    parser, files = Parser(), [*starter, *configs.read(name)]
     parser.add_argument("--config", action="config")
     parser.add_subclass_arguments(Task, "model")
     parser.add_subclass_arguments(Data, "data")

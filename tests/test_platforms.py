@@ -151,6 +151,7 @@ def test_no_figure_is_computed_in_tf32(way, trained, precisions):
 def test_fit_trains_in_tf32_and_validates_without(corpus, precisions, monkeypatch):
     with_gpu = SimpleNamespace(**vars(torch) | {"cuda": SimpleNamespace(is_available=lambda: True)})
     monkeypatch.setattr(machine, "torch", with_gpu)
+    monkeypatch.setattr("nextword.runs.fitting.flops_per_token", lambda *_: None)  # whose pass only counts
     nextword("fit", *TINY["lstm"], "--data.path", corpus, "--trainer.val_check_interval=5", "--probes+=Geometry")
     assert precisions == {True: {("tf32",) * 3 + ("ieee",) * 3}, False: {EXACT}}
 

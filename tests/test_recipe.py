@@ -94,7 +94,8 @@ def test_coupled_adam_is_adamw_outside_tables_and_where_all_rows_are_as_steep():
 
 
 def test_a_budget_ends_the_run_and_the_schedule_spans_it(corpus):
-    options = [*MODERN["mingru"], "--data.path", corpus, "--trainer.log_every_n_steps=1", "--model.optimizer.lr=0.01"]
+    options = [*MODERN["mingru"], "--config=muon", "--data.path", corpus, "--trainer.log_every_n_steps=1"]
+    options.append("--model.optimizer.lr=0.01")
     nextword("fit", *options, "--model.schedule.cooldown=0.5", "--tokens=0.6k", "--run_dir=run")
     tokens, rates = logged("run", "train/tokens"), logged("run", "train/lr")
     assert tokens[-2] < 600 <= tokens[-1]

@@ -22,6 +22,7 @@ from helpers import (
     COMMANDS,
     MASKED,
     MODERN,
+    OVERLAYS,
     PUZZLES,
     SMALL,
     TASKS,
@@ -43,8 +44,8 @@ from nextword.config import catalogue, configs
 from nextword_plugins.kernels.cross_entropy import cross_entropy
 from second_device import MixUp
 
-NO_DEVICE = {"compare", "workspace", "plugins", "configs", "import", "study"}  # whose steps are other commands
-STARTERS = [name for name in configs.shipped() if "/" not in name]
+NO_DEVICE = {"compare", "workspace", "plugins", "configs", "import", "study", "explore"}  # whose work other commands do
+STARTERS = [name for name in configs.shipped() if "/" not in name and name not in OVERLAYS]
 TEXT_ONLY = {"tokenizer", "data", "corpus"}  # these kinds of plugin never see a device
 NUMBER = re.compile(r"(?<![\w.])(-?\d+\.?\d*(?:e[-+]?\d+)?)(?![\w.])")
 

@@ -91,7 +91,7 @@ def _read_source(module: str, name: str) -> tuple[str | None, str]:
     }
     for node in statements:
         if isinstance(node, ast.ClassDef) and node.name == name and node.bases:
-            base = ast.unparse(node.bases[0])
+            base = ast.unparse(node.bases[0]).partition("[")[0]  # without a generic class's arguments
             base_kind, _ = _read_source(*imported.get(base, (module, base)))
             return base_kind, ast.get_docstring(node) or ""
     return UNKNOWN

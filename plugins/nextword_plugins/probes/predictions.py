@@ -35,5 +35,7 @@ class Predictions(Probe):
         (answer,) = Model(task, data=data).predict([self.text])
         source = data.as_source(self.text)
         if isinstance(answer, list) and len(answer) == len(source):
-            return Findings(tables={"tags": [{"word": w, "tag": tag} for w, tag in zip(source, answer, strict=True)]})
+            tagged = enumerate(zip(source, answer, strict=True), 1)
+            rows = [{"word_number": number, "word": word, "tag": tag} for number, (word, tag) in tagged]
+            return Findings(tables={"tags": rows})
         return Findings(tables={"answer": [{"sentence": self.text, "answer": str(answer)}]})
