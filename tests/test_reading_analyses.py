@@ -237,6 +237,9 @@ def test_slor_and_its_relatives_follow_their_definitions(model):
         assert [row[name] for row in found.sheets["rows"]] == pytest.approx([*values] * 2, abs=1e-4)
         assert found.numbers[f"pearson_{name}"] == pytest.approx(stats.pearsonr(values, means)[0], abs=1e-4)
     assert "wordfreq" in found.methods
+    rated.loc[len(rated)] = "Mean", 3.5
+    with pytest.raises(UserError, match="Mean would be scored as a sentence"):
+        model.probe(Acceptability(rated, rating="rating"))
 
 
 def test_unigrams_are_counted_in_the_models_tokens_and_a_context_is_not_charged(trained):

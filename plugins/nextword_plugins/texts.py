@@ -15,6 +15,7 @@ def by_position(text: Sequence[Piece]) -> list[list[Piece]]:
 
 def column_index(header: Sequence[str], name: str, option: str) -> int:
     """Return the index of the column that an option names, or numbers from 1."""
+    require(any(header), f"{option}: there is no column {name}, since the table is empty.")
     role = Role(name, option, name)
     columns = [header.index(name)] if name in header else [role.place(len(header)), *role.named(header)]
     found = [column for column in columns if column is not None]

@@ -30,6 +30,7 @@ from nextword_plugins.targets import Target, score_targets
 from nextword_plugins.texts import unique_names
 
 MEASURES = ("LP", "MeanLP", "PenLP", "NormLP", "SLOR")
+SUMMARIES = {"total", "sum", "mean", "average", "median", "sd"}  # as people label a sheet's last rows
 Scores = dict[str, np.ndarray]  # [sentences]: the measures, and n, U and the count of unknown words
 
 
@@ -108,6 +109,8 @@ class Acceptability(Analysis[Scores]):
         indices = []
         for row in rows:
             require(row.text, f"{stimuli.where} {row.line}: the sentence is empty.")
+            if row.text.casefold().rstrip(":") in SUMMARIES:
+                stimuli.doubt("summary", row.line, f"{row.text} would be scored as a sentence. Delete that row.")
             context = squeeze(row.cells[stimuli.places["context"]]) if "context" in stimuli.places else ""
             if NO_VALUE.fullmatch(context):
                 stimuli.doubt("NA", row.line, f"{context} would be read as the context. Leave the cell empty.")
