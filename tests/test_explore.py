@@ -18,7 +18,7 @@ import torch
 from werkzeug.serving import make_server
 
 from helpers import ROOT, mentions, nextword, read_table, refusal
-from nextword import Findings, Probe, load
+from nextword import Findings, Probe, diagnostics, load
 from nextword_plugins.commands.explore import command, server
 from nextword_plugins.commands.explore.reader import Reader
 from nextword_plugins.commands.explore.workers import started
@@ -63,6 +63,13 @@ def test_the_table_is_what_the_command_prints(texts, client):
     Path("in.txt").write_bytes(subprocess.run(typed, shell=True, capture_output=True, check=True).stdout)
     printed = nextword(*shlex.split(arguments), "--input=in.txt")
     assert client.post("/surprisal.tsv", json={"texts": texts}).text == printed
+
+
+def test_a_character_that_a_subword_model_has_not_seen_is_pointed_out(trained):
+    reader = Reader(load(trained("lstm", "--data.tokenizer=bpe")))
+    with diagnostics.new_job(), diagnostics.collect(quiet=True) as notes:
+        reader.score(["the owl's hen", "the owl’s hen"], "word")
+    assert [note for note in notes if "seldom or never has ’," in note]
 
 
 def test_the_differences_are_aligned_and_sum_to_that_of_the_sentences(client, workers):
@@ -243,6 +250,7 @@ def test_in_a_narrow_browser_from_the_keyboard_alone(workers):
         assert "surprisal (bits)" in Path(download.value.path()).read_text()
 
         page.fill("#second", "")
+        expect(page.locator("#continuations p")).to_have_count(0)
         page.fill("#first", MARKUP)
         expect(page.locator(".typed")).to_have_text([*MARKUP.split(), "<eos>"])
         assert page.locator("img[src=x], b").count() == 0

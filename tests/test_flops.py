@@ -40,6 +40,12 @@ def test_torchs_attention_is_counted_and_counting_changes_nothing():
     assert task.backbone.norm.num_batches_tracked == 0 and not task.backbone.norm.running_mean.any()
 
 
+@pytest.mark.parametrize("segment", [9, 35])
+def test_rows_that_are_added_for_speed_are_not_counted(segment):
+    flops, output_layer, _ = counted(partial(registry.load("LSTM"), layers=1), segment)
+    assert flops == pytest.approx(6 * 8 * D * D + output_layer)
+
+
 def test_a_window_that_slides_only_in_evaluation_is_counted_as_in_training():
     flops, output_layer, _ = counted(partial(registry.load("Transformer"), layers=1, window=16))
     assert flops == pytest.approx(6 * (12 * D * D + 2 * 16 * D) + output_layer)

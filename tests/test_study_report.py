@@ -17,7 +17,7 @@ from nextword.tables import Bold
 from nextword_plugins.commands.study import differences, grid
 from nextword_plugins.commands.study.matching import matched
 from nextword_plugins.commands.study.scaling import fit_power_law
-from nextword_plugins.latex import write_latex
+from nextword_plugins.latex import write_latex_float
 
 BASE = {"data.tokenizer": "word", "data.batch_size": 4, "data.segment": 8, "model.schedule.warmup": 2, "model.width": 8}
 
@@ -85,6 +85,16 @@ def test_the_table_pairs_the_seeds_and_names_every_difference(corpus):
     assert ["**" in row for row in rows[:3]] == [index == best for index in range(3)]
 
 
+@pytest.mark.thorough
+def test_every_difference_is_in_the_tables_figure(corpus):
+    lstm = {"config": "lstm"}
+    arms = {"a": lstm, "wider": lstm | {"model.width": 12}, "letters": lstm | {"data.tokenizer": "char"}}
+    first, *others = study(corpus, arms=arms)["arms"].values()
+    assert [arm["difference"]["in"] for arm in others] == ["bits_per_byte"] * 2
+    tested = [json.loads(Path("study", arm["runs"]["1"], "test.json").read_text()) for arm in [first, others[0]]]
+    assert others[0]["difference"]["mean"] == pytest.approx(tested[1]["bits_per_byte"] - tested[0]["bits_per_byte"])
+
+
 def test_an_option_of_a_plugin_is_listed_for_the_arms_that_use_it():
     adam = {"optimizer": "Adam", "optimizer.lr": 0.1, "optimizer.eps": 1e-8, "width": 8}
     settings = {
@@ -127,8 +137,14 @@ def test_a_power_law_is_found_with_its_floor_and_its_interval():
     assert (one.exponent, one.high - one.exponent) == pytest.approx(
         (-lines[0].slope, stats.t.ppf(0.975, 2) * lines[0].stderr)
     )
-    expected = stats.ttest_1samp([-line.slope for line in lines], 0).confidence_interval()
-    assert fit_power_law(xs[:4], noisy)[1:3] == pytest.approx(expected, abs=1e-4)
+    exponents = [0.06, 0.07, 0.09]
+    expected = [*stats.ttest_1samp(exponents, 0).confidence_interval()]
+    assert one.r_squared == pytest.approx(lines[0].rvalue ** 2)
+    assert fit_power_law(xs[:4], 9 * (xs[:4, None] / 3e5) ** -np.array(exponents))[1:3] == pytest.approx(
+        expected, abs=1e-3
+    )
+    bent = fit_power_law(xs[:4], np.array([[5, 5, 5, 4]] * 2).T * [1, 1.001])  # two seeds agree, but on no power law
+    assert bent.interval_over == "points" and bent.low < 0 < bent.high
     assert fit_power_law(xs[:2], noisy[:2, :1]).low is None
 
 
@@ -144,7 +160,8 @@ def test_a_scaling_plot_says_what_its_axes_show(corpus):
 
 @pytest.mark.thorough
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
-def test_a_wide_table_fits_a_page():
+@pytest.mark.parametrize("columns", ["onecolumn", "twocolumn"])
+def test_a_wide_table_fits_a_page(columns):
     row = {
         "arm": "a name that goes on and on, as names do",
         "parameters": "1,234,567",
@@ -156,8 +173,8 @@ def test_a_wide_table_fits_a_page():
         "settings": "width 128, lr 0.004, gamma 0.1",
     }
     with open("paper.tex", "w") as file:
-        file.write(r"\documentclass{article}\begin{document}")
-        write_latex([row], file, "50% of α")
+        file.write(rf"\documentclass[{columns}]{{article}}\usepackage{{graphicx}}\begin{{document}}")
+        write_latex_float([row], file, "50% of α", "my_study #1", ["R² & co."])
         file.write(r"\end{document}")
     log = subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], capture_output=True, text=True, check=True).stdout
     assert "Overfull" not in log

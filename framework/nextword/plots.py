@@ -80,11 +80,13 @@ def _use_log_x(axes: Axes) -> None:
     """Make the x axis logarithmic, with labels such as 1,000 or 10M."""
     axes.set_xscale("log", nonpositive="mask")
     low, high = axes.get_xlim()
-    large = high > 1e5
-    axes.xaxis.set_major_formatter(ticker.EngFormatter(sep="") if large else "{x:,g}")
-    if large and high < 10 * low:  # there may be no power of ten to label
-        axes.xaxis.set_major_locator(ticker.MaxNLocator(5))
+    axes.xaxis.set_major_formatter(ticker.EngFormatter(sep="") if high > 1e5 else "{x:,g}")
+    axes.xaxis.set_minor_formatter(ticker.NullFormatter())
+    if high < 10 * low:  # there may be no power of ten to label
+        axes.xaxis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5], integer=low > 0.5))
         axes.xaxis.set_minor_locator(ticker.NullLocator())
+    elif high < 200 * low:
+        axes.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
 
 
 def render(figure: Figure, kind: str, dpi: int = 130) -> bytes:

@@ -23,6 +23,17 @@ def share_of_machine(slot: int, jobs: int) -> tuple[int, dict[str, str]]:
     return max(1, torch.get_num_threads() // jobs), environment
 
 
+@contextmanager
+def as_one_of(jobs: int) -> Iterator[None]:
+    """Within this, compute with the threads that each of so many processes gets."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(share_of_machine(0, jobs)[0])
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
 def exit_after(parent_is_gone: Callable[[], object]) -> None:
     """End this process once that call returns. An orphan would keep its run locked against the next command."""
 

@@ -221,6 +221,8 @@ class Fitting:
         data = self.cli.datamodule
         built_in = "the built-in corpus" if task.reads_lines else f"what {type(data).__name__} draws"
         size = f"{len(data.split('train')):,} targets, with a vocabulary of {len(task.tokenizer):,}"
+        if self.resumed:
+            inform(f"Resuming from {self.request.path}.")
         inform(f"Training in {self.folder} on {data.path or built_in}: {size}.")
         try:
             trainer.fit(task, datamodule=data, ckpt_path=self.request.path if self.resumed else None, weights_only=True)

@@ -70,7 +70,8 @@ def _losses_and_gradients(
     The gradients have this `dtype`. If it is None, they are not computed.
     """
     N = len(hidden)
-    if hidden.is_cpu and N > ROUND and N % ROUND:  # oneDNN makes and keeps a kernel for each new shape
+    with_onednn = hidden.is_cpu and bool(torch.backends.mkldnn.enabled)  # it is off while FLOPs are counted
+    if with_onednn and N > ROUND and N % ROUND:  # oneDNN makes and keeps a kernel for each new shape
         hidden = F.pad(hidden, (0, 0, 0, -N % ROUND))
         targets = F.pad(targets, (0, -N % ROUND))
     nll = hidden.new_empty(len(hidden), dtype=torch.promote_types(hidden.dtype, torch.float32))

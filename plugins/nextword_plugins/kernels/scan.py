@@ -5,6 +5,8 @@
 Within a chunk that unrolls into masked attention, which is a few matrix products. Only S passes between chunks.
 """
 
+import math
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -22,7 +24,7 @@ def scan(
     The shapes are q and k [B,n or 1,T,K], v [B,n,T,V], log a and β [B,n,T], and the memory S [B,n,K,V].
     """
     T = q.size(2)
-    size = min(chunk, T)
+    size = math.ceil(T / math.ceil(T / chunk))  # chunks of one size need the least padding
 
     def chunked(x: Tensor) -> Tensor:
         """Cut [B,n,T,e] into [B,n,chunks,C,e]. The padding neither writes nor forgets."""

@@ -66,7 +66,7 @@ def draw_cones(space: Space, directions: Tensor, bands: dict[str, Tensor]) -> "F
             dots = axes.scatter(*points[ranked].T, c=ranks[ranked], norm=norm, cmap="viridis", **style)
         axes.plot(0, 0, "+", color="crimson", markersize=11)
         axes.set(xlabel="first singular direction", title=band_title(band))
-    panels[0, 0].set_ylabel("second")
+    panels[0, 0].set_ylabel("second singular direction")
     if dots:
         figure.colorbar(dots, ax=panels, label="frequency rank")
     return figure

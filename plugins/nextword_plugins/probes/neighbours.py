@@ -53,4 +53,5 @@ def view_of_word(task: LanguageModel, word: str) -> Findings:
         axes.scatter(xs[0], ys[0], s=30, color=plots.COLOURS[1])
         backing = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 1}
         axes.annotate(plots.plain(space.words[index]), (xs[0], ys[0]), (6, 6), textcoords="offset points", bbox=backing)
+        findings.notes.append("The cross is the origin, and the rings are the neighbours. ▁ stands for a space.")
     return findings

@@ -269,14 +269,18 @@ def charge_for_same_text(first: Group, other: Group) -> bool:
     return same_loss and first.is_charged and other.is_charged
 
 
-def difference(first: Group, other: Group, by_seed: bool = False) -> tuple[str, Interval] | None:
+def difference(
+    first: Group, other: Group, by_seed: bool = False, metric: str | None = None
+) -> tuple[str, Interval] | None:
     """Return the figure in which two rows can be compared, if there is one, and `other` minus `first` in it.
 
-    Runs of the same weights are paired. With `by_seed`, so are those of the same seeds.
+    Runs of the same weights are paired. With `by_seed`, so are those of the same seeds. A `metric` is the figure
+    to use, where the two can be compared in it.
     """
     if not scored_same_text(first, other):
         return None
-    metric = common_metric([first, other])
+    if metric != "bits_per_byte" or not charge_for_same_text(first, other):
+        metric = common_metric([first, other])
     if metric == "bits_per_byte" and not charge_for_same_text(first, other):
         return None
 

@@ -21,8 +21,11 @@ def mean_and_spread(values: list[float]) -> tuple[float, float | None]:
     return statistics.mean(values), statistics.stdev(values) if len(values) > 1 else None
 
 
-def figures(groups: Sequence[Group], group: Group, by_seed: bool = False) -> Record:
-    """Return a group's row, as the CSV file has it. The first of `groups` is the baseline."""
+def figures(groups: Sequence[Group], group: Group, by_seed: bool = False, wanted: str | None = None) -> Record:
+    """Return a group's row, as the CSV file has it. The first of `groups` is the baseline.
+
+    The difference is in the `wanted` figure, if it can be.
+    """
     record = group.record
     row = {
         "run": group.name,
@@ -45,7 +48,7 @@ def figures(groups: Sequence[Group], group: Group, by_seed: bool = False) -> Rec
         is_withheld = metric in PER_TEXT and not group.is_charged
         row[metric], row[f"{metric}_sd"] = (None, None) if is_withheld else mean_and_spread(group.values(metric))
     row |= dict.fromkeys(DIFFERENCE_COLUMNS)
-    if group is not groups[0] and (comparison := difference(groups[0], group, by_seed)):
+    if group is not groups[0] and (comparison := difference(groups[0], group, by_seed, wanted)):
         metric, interval = comparison
         row |= zip(DIFFERENCE_COLUMNS, [metric, *interval], strict=True)
     row["note"] = "; ".join(caveats(groups, group))
@@ -56,8 +59,8 @@ def notes(rows: Iterable[Record]) -> list[str]:
     return [printable(f"{row['run']}: {row['note']}.") for row in rows if row.get("note")]
 
 
-def formatted(row: Record) -> dict[str, str]:
-    """Return a row of `figures` as people read it, by the titles of its columns."""
+def formatted(row: Record, implied: str = "perplexity") -> dict[str, str]:
+    """Return a row of `figures` as people read it, by column. A difference names its unit, unless that is `implied`."""
     cells = {
         "run": printable(f"{row['run']} *" if row["note"] else row["run"]),
         "seeds": str(row["seeds"]),
@@ -75,7 +78,7 @@ def formatted(row: Record) -> dict[str, str]:
     for metric in row:
         if f"{metric}_sd" in row:
             cells[metric.replace("_per_", "/")] = _with_spread(row[metric], row[f"{metric}_sd"], _digits(metric))
-    cells["difference [95%]"] = _format_difference(row) if row["difference_in"] else ""
+    cells["difference [95%]"] = _format_difference(row, implied) if row["difference_in"] else ""
     cells["interval covers"] = row["interval_covers"] or ""
     return cells
 
@@ -99,13 +102,13 @@ def _with_spread(mean: float | None, spread: float | None, digits: int) -> str:
     return fixed(mean, digits) if spread is None else f"{fixed(mean, digits)} ± {fixed(spread, digits)}"
 
 
-def _format_difference(row: Record) -> str:
+def _format_difference(row: Record, implied: str) -> str:
     metric = row["difference_in"]
     digits = _digits(metric)
     text = fixed(row["difference"], digits, "+")
     if row["low"] is not None:
         text += f" [{fixed(row['low'], digits, '+')}, {fixed(row['high'], digits, '+')}]"
-    return text if metric == "perplexity" else f"{text} {metric.replace('bits_per_', 'bits/')}"
+    return text if metric == implied else f"{text} {metric.replace('bits_per_', 'bits/')}"
 
 
 def length_rows(groups: Sequence[Group]) -> list[dict[str, str]]:

@@ -7,6 +7,8 @@ from math import exp
 
 from nextword import Findings, Model, Probe, plots, registry, tables
 from nextword.config import catalogue
+from nextword.data.text import normalize
+from nextword.diagnostics import warn
 from nextword.errors import UserError, one_line, printable, require
 from nextword.runs.probing import isolated_eval
 from nextword.scoring.continuations import Continuations
@@ -14,6 +16,7 @@ from nextword.surprisal import Scoring, Surprisal
 from nextword.surprisal.measures import Figures, Unit
 from nextword.types import Record
 from nextword_plugins.commands.score.table import number_words
+from nextword_plugins.tokenizers.bpe import BPE
 
 EXPECTED = 8  # words that are listed at a place
 CONTINUED = 40  # tokens
@@ -52,7 +55,16 @@ class Reader:
         lines = list(surprisal.of_lines(texts))
         for text, rows in zip(texts, lines, strict=True):
             number_words(rows[:-1] if surprisal.scores_end else rows, text, unit)
+        self._point_out_rare_characters("".join(texts))
         return lines
+
+    def _point_out_rare_characters(self, text: str) -> None:
+        """Subwords can spell any character, so no word is unknown. But one that has no token costs many bits."""
+        tokenizer = self.model.task.tokenizer
+        if isinstance(tokenizer, BPE):
+            rare = [one for one in dict.fromkeys(normalize(text)) if len(tokenizer.split(one)) > 1]
+            if rare:
+                warn(f"Its training text seldom or never has {' '.join(rare[:12])}, so those are very surprising.")
 
     def expected(self, text: str, unit: Unit, index: int) -> list[Record]:
         """Return the likeliest words in the place of a text's row, as the measure `top` has them."""
@@ -81,7 +93,7 @@ class Reader:
                     findings = probe.view(task, self.model.data, text, word)  # type: ignore[arg-type]
                     views += list(_as_views(findings)) if findings else []
             except Exception as error:
-                views.append({"title": probe.__name__, "note": one_line(error)})
+                views.append({"note": f"{one_line(error)} (from the probe {probe.__name__})"})
         return views
 
     @cached_property

@@ -22,7 +22,7 @@ from nextword_plugins.commands.explore.workers import Worker
 
 MAX_CHARACTERS = 600  # of a sentence
 MAX_BYTES = 32_000  # of a request
-TOO_LONG = f"A sentence may have at most {MAX_CHARACTERS} characters here. For more, use `nextword score`."
+TOO_LONG = f"A sentence may have at most {MAX_CHARACTERS} characters here. For more, use the command nextword score."
 HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'; base-uri 'none'",
     "X-Content-Type-Options": "nosniff",

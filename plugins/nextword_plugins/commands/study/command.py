@@ -56,11 +56,14 @@ def run_study(arguments: list[str], out: IO[str]) -> None:
     from nextword import machine
     from nextword.runs import folder
     from nextword_plugins.commands.study import outputs, plan, report, steps, table, workers
+    from nextword_plugins.processes import as_one_of
 
     machine.tune()
     run_dir = options.run_dir or Path("runs", study_design.name)
     dry_run = options.dry_run == "true"
-    study = steps.Study(study_design, plan.plans(study_design, timed=dry_run), run_dir)
+    jobs = options.jobs or 1
+    with as_one_of(jobs):
+        study = steps.Study(study_design, plan.plans(study_design, timed=dry_run), run_dir)
     configs = [each.variants[0].config for each in study.plans.values()]
     is_of_text = all(config["data"]["class_path"] == "TextData" for config in configs)
     table.require_columns(study_design, [name for config in configs for name in flattened(config)], is_of_text)
@@ -68,11 +71,11 @@ def run_study(arguments: list[str], out: IO[str]) -> None:
     require(not folder.holds(study.folder, ""), f"{run_dir} holds a run. Give the study another --run_dir.")
     outputs.require_replaceable(study.folder, outputs.RESULT_FILES)
     if dry_run:
-        report.print_plan(study, out)
+        report.print_plan(study, jobs, out)
         return
     with folder.locked(study.folder):
         if options.slurm is None:
-            workers.work(study, workers.Local(options.jobs or 1))
+            workers.work(study, workers.Local(jobs))
         else:
             workers.work(study, workers.Slurm(options.jobs or 32, study.folder, sbatch))
         for note in report.write(study, out):

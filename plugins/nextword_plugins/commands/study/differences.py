@@ -12,6 +12,7 @@ from nextword_plugins.commands.study.plan import Plan
 from nextword_plugins.commands.study.steps import ArmStatus
 
 NOT_SETTINGS = (*INCIDENTAL, "seed_everything", "run_dir", "at_test")
+CAPTION = "The settings in which the arms differ."
 
 
 def settings_of(plan: Plan, status: ArmStatus, statuses: Mapping[str, ArmStatus]) -> Config:
@@ -53,6 +54,11 @@ def differing(settings: Mapping[str, Config]) -> dict[str, Config]:
         if not is_shared or len(values) < len(settings):
             found[name] = values
     return found
+
+
+def with_several_values(differences: Mapping[str, Config]) -> list[str]:
+    """Return the settings that differ, without those of a plugin that is itself the difference."""
+    return [name for name, values in differences.items() if len(set(map(repr, values.values()))) > 1]
 
 
 def rows(differences: Mapping[str, Config]) -> list[dict[str, str]]:

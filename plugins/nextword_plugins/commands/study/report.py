@@ -4,7 +4,7 @@ import io
 import json
 import textwrap
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -12,18 +12,18 @@ from nextword import UserError, tables
 from nextword.errors import printable
 from nextword.files import replacing
 from nextword.privacy import map_texts, names_only
-from nextword.types import Record
+from nextword.types import Config, Record
 from nextword_plugins.commands.compare import charts, page, summary
 from nextword_plugins.commands.compare.comparison import Group, Result, common_metric, require_one_task
 from nextword_plugins.commands.study import differences, outputs, scaling, table
 from nextword_plugins.commands.study.design import references
 from nextword_plugins.commands.study.steps import Study, describe
-from nextword_plugins.latex import write_latex
+from nextword_plugins.latex import write_latex_float
 
 OF_RUNNING_TEXT = {"perplexity", "pseudo_log_likelihood"}  # causal and masked arms can share a study, for its probes
 
 
-def print_plan(study: Study, out: IO[str]) -> None:
+def print_plan(study: Study, jobs: int, out: IO[str]) -> None:
     """Print each arm's size and cost, and the time that is left, for `--dry_run`."""
     study.ready_steps()
     rows = []
@@ -46,7 +46,8 @@ def print_plan(study: Study, out: IO[str]) -> None:
         }
         rows.append(row)
     tables.terminal(rows, out)
-    print(f"\nTraining will take about {_duration(total_seconds)} here, judged by a few steps of each arm.", file=out)
+    estimate = _duration(total_seconds / jobs)
+    print(f"\nTraining will take about {estimate} here, judged by a few steps of each arm. Testing is extra.", file=out)
 
 
 def _duration(seconds: float) -> str:
@@ -68,12 +69,12 @@ def _write_into(folder: Path, study: Study, out: IO[str]) -> list[str]:
     groups = list(groups_by_arm.values())
     if not {group.metric for group in groups} <= OF_RUNNING_TEXT:
         require_one_task(groups)
-    rows = {name: _compare_with_baseline(study, name, groups_by_arm) for name in groups_by_arm}
+    like_baseline = {name: group for name, group in groups_by_arm.items() if group.metric == groups[0].metric}
+    metric = common_metric([*like_baseline.values()]) if groups else None
+    rows = {name: _compare_with_baseline(study, name, groups_by_arm, metric) for name in groups_by_arm}
     notes = [*map(printable, study.warnings()), *summary.notes(rows.values()), *_probe_notes(groups)]
     notes = [study.without_folders(note) for note in notes]
     arms = {name: _summarize(study, name, groups_by_arm.get(name, Group()), rows.get(name, {})) for name in study.plans}
-    like_baseline = {name: group for name, group in groups_by_arm.items() if group.metric == groups[0].metric}
-    metric = common_metric([*like_baseline.values()]) if groups else None
 
     settings = {
         name: differences.settings_of(plan, study.statuses[name], study.statuses) for name, plan in study.plans.items()
@@ -90,14 +91,18 @@ def _write_into(folder: Path, study: Study, out: IO[str]) -> list[str]:
         cells = {}
         for name, row in rows.items():
             tuned = describe(arms[name]["matched"] | arms[name]["chosen"])
-            cells[name] = table.cells_of(row, groups_by_arm[name], tuned, settings[name])
+            cells[name] = table.cells_of(row, groups_by_arm[name], tuned, settings[name], metric)
         for column in study.design.columns:
             if not any(column in own for own in cells.values()):
                 notes.append(f"No arm has a value for the column {column}.")
         main_table, caption = table.main_table(cells, groups_by_arm, metric, study.design)
-        others = [summary.length_rows(groups), scaling.rows(laws)]
-        others += [summary.probe_rows(groups, probe) for probe in summary.probe_names(groups)]
-        _write_tables(folder, out, (main_table, caption), others, differences.rows(differing), notes)
+        captioned = [
+            (main_table, caption),
+            (summary.length_rows(groups), "The test figure by length."),
+            (scaling.rows(laws), scaling.CAPTION),
+            *((summary.probe_rows(groups, name), f"The findings of {name}.") for name in summary.probe_names(groups)),
+        ]
+        _write_tables(folder, out, captioned, differing, notes, study.design.name)
         charts.write(folder / "figures", figures, ("svg", "pdf"))
         page.write(
             folder / "report.html", groups, main_table, notes, figures, None, caption, differences.rows(differing)
@@ -109,38 +114,29 @@ def _write_into(folder: Path, study: Study, out: IO[str]) -> list[str]:
 def _write_tables(
     folder: Path,
     out: IO[str],
-    main: tuple[tables.Rows, str],
-    others: Sequence[tables.Rows],
-    settings: tables.Rows,
+    captioned: Sequence[tuple[tables.Rows, str]],
+    differing: Mapping[str, Config],
     notes: list[str],
+    label: str,
 ) -> None:
-    """Print the `main` table with its caption and the `others`, and write them with the `settings` that differ."""
+    """Print the tables, of which the first is the main one, and write them with the settings that differ."""
     markdown = io.StringIO()
     latex = io.StringIO()
-    for rows, caption in [
-        main,
-        *((rows, None) for rows in others),
-        (settings, "The settings in which the arms differ."),
-    ]:
-        if not rows:
-            continue
+    settings = differences.rows(differing)
+    written = [(rows, caption) for rows, caption in [*captioned, (settings, differences.CAPTION)] if rows]
+    for index, (rows, caption) in enumerate(written):
         if rows is not settings:  # which can be long
             tables.terminal(rows, out)
-            print(f"\n{textwrap.fill(printable(caption), 100)}\n" if caption else "", file=out)
-        markdown.write(f"{tables.escaped(caption)}\n\n" if caption else "")
+            print(f"\n{textwrap.fill(printable(caption), 100)}\n", file=out)
+        markdown.write(f"{tables.escaped(caption)}\n\n")
         tables.markdown(rows, markdown)
-        write_latex(rows, latex, caption)
+        write_latex_float(rows, latex, caption, f"{label}-{index + 1}", [] if index else notes)
         for file in markdown, latex:
             print(file=file)
-    if names := [row["setting"] for row in settings if row["setting"]]:
-        outermost = [name for name in names if not any(str(name).startswith(f"{other}.") for other in names)]
-        print(
-            textwrap.fill(f"The arms differ in {', '.join(map(str, outermost))}. table.md has the values.", 100),
-            file=out,
-        )
+    if names := differences.with_several_values(differing):
+        print(textwrap.fill(f"The arms differ in {', '.join(names)}. table.md has the values.", 100), file=out)
     for note in notes:
         markdown.write(f"\\* {tables.escaped(note)}\n\n")
-        latex.write(f"% {' '.join(note.split())}\n")
     _write_text(folder / "table.md", markdown.getvalue())
     _write_text(folder / "table.tex", latex.getvalue())
 
@@ -169,7 +165,7 @@ def _read_groups(study: Study) -> dict[str, Group]:
     return groups
 
 
-def _compare_with_baseline(study: Study, name: str, groups: dict[str, Group]) -> Record:
+def _compare_with_baseline(study: Study, name: str, groups: dict[str, Group], metric: str | None) -> Record:
     """Return an arm's row. Among causal and masked arms, the baseline is the first of its own kind."""
     arm = study.plans[name].arm
     by_name = study.design.peers(arm)
@@ -177,7 +173,8 @@ def _compare_with_baseline(study: Study, name: str, groups: dict[str, Group]) ->
     if arm.against:
         peers = list(dict.fromkeys([by_name[arm.against].name, name]))
     peers = [peer for peer in peers if peer not in groups or groups[peer].metric == groups[name].metric]
-    row = summary.figures([groups[peer] for peer in peers if peer in groups], groups[name], study.design.paired)
+    compared = [groups[peer] for peer in peers if peer in groups]
+    row = summary.figures(compared, groups[name], study.design.paired, metric)
     if peers[0] not in groups:  # no other arm may be taken for the baseline
         row |= dict.fromkeys(summary.DIFFERENCE_COLUMNS)
     return row
@@ -214,6 +211,7 @@ def _summarize(study: Study, name: str, group: Group, row: Record) -> Record:
         "figure": group.metric if group else None,
         "values": {seed: result.record[group.metric] for seed, result in results.items()},
         "difference": difference,
+        "costs": group.costs() if group else None,
         "probes": probes,
         "runs": {seed: f"runs/{result.folder.name}" for seed, result in results.items()},
         "failures": map_texts(status.failures, study.without_folders),

@@ -20,6 +20,10 @@ from nextword_plugins.commands.study.design import Design
 
 COSTS = {"tokens": "training tokens", "flops": "training FLOPs"}
 POINTS_FOR_A_FLOOR = 5
+CAPTION = (
+    "The loss at size x is fitted as floor + scale / x to the power α. R² is the share of the variance of its "
+    "logarithm that the fit explains. The interval is the wider of that over the seeds and that over the points."
+)
 Points = list[tuple[object, list[float]]]  # each value of the axis, with every seed's figure
 
 
@@ -32,34 +36,40 @@ class PowerLaw(NamedTuple):
     scale: float
     floor: float
     interval_over: str
+    r_squared: float
 
 
 def fit_power_law(xs: np.ndarray, losses: np.ndarray) -> PowerLaw | None:
     """Fit the `losses` [points,seeds] at `xs` [points]. With enough points there is a floor, and otherwise it is 0.
 
-    The interval is over the seeds' own exponents. With one seed, it is from how far the points lie off the curve.
+    The interval is the wider of two: over the seeds' own exponents, and from how far the points lie off the curve. So
+    seeds that agree on a curve of another shape do not make the exponent look certain.
     """
     points, seeds = losses.shape
     if len(set(xs)) < 2 or losses.min() <= 0:
         return None
-    floor = _best_floor(xs, losses.mean(1)) if points >= POINTS_FOR_A_FLOOR else 0.0
-    exponent, scale = _straight_line(xs, losses.mean(1) - floor)
+    means = losses.mean(1)
+    floor = _best_floor(xs, means)
+    exponent, scale = _straight_line(xs, means - floor)
+    curve = scale * xs**-exponent
+    misses = np.log(means / (floor + curve))
+    r_squared = float(1 - np.mean(misses**2) / np.log(means).var()) if np.ptp(means) else 1.0
+
+    half_widths = {}
     if seeds > 1:
-        floors = [_best_floor(xs, own) if points >= POINTS_FOR_A_FLOOR else 0.0 for own in losses.T]
-        exponents = [_straight_line(xs, own - own_floor)[0] for own, own_floor in zip(losses.T, floors, strict=True)]
-        error, freedom, over = statistics.stdev(exponents) / math.sqrt(seeds), seeds - 1, "seeds"
-    else:
-        curve = scale * xs**-exponent
-        # How the logarithm of the curve moves with that of its scale, with its exponent, and with its floor.
-        slopes = np.column_stack([curve, -curve * np.log(xs / xs.min()), np.ones(points)]) / (floor + curve)[:, None]
-        slopes = slopes[:, : 3 if floor else 2]
-        freedom, over = points - slopes.shape[1], "points"
-        if not freedom:
-            return PowerLaw(exponent, None, None, scale, floor, "")
-        misses = np.log(losses[:, 0] / (floor + curve))
-        error = math.sqrt(np.sum(misses**2) / freedom * np.linalg.pinv(slopes.T @ slopes)[1, 1])
-    half_width = float(special.stdtrit(freedom, 0.975)) * error
-    return PowerLaw(exponent, exponent - half_width, exponent + half_width, scale, floor, over)
+        exponents = [_straight_line(xs, own - _best_floor(xs, own))[0] for own in losses.T]
+        half_widths["seeds"] = special.stdtrit(seeds - 1, 0.975) * statistics.stdev(exponents) / math.sqrt(seeds)
+    # How the logarithm of the curve moves with that of its scale, with its exponent, and with its floor.
+    slopes = np.column_stack([curve, -curve * np.log(xs / xs.min()), np.ones(points)]) / (floor + curve)[:, None]
+    slopes = slopes[:, : 3 if floor else 2]
+    if freedom := points - slopes.shape[1]:
+        variance = np.sum(misses**2) / freedom * np.linalg.pinv(slopes.T @ slopes)[1, 1]
+        half_widths["points"] = special.stdtrit(freedom, 0.975) * math.sqrt(variance)
+    if not half_widths:
+        return PowerLaw(exponent, None, None, scale, floor, "", r_squared)
+    over = max(half_widths, key=half_widths.__getitem__)
+    half_width = float(half_widths[over])
+    return PowerLaw(exponent, exponent - half_width, exponent + half_width, scale, floor, over, r_squared)
 
 
 def _straight_line(xs: np.ndarray, excess: np.ndarray) -> tuple[float, float]:
@@ -70,6 +80,8 @@ def _straight_line(xs: np.ndarray, excess: np.ndarray) -> tuple[float, float]:
 
 def _best_floor(xs: np.ndarray, losses: np.ndarray) -> float:
     """Return the floor, between 0 and the least loss, with which the curve misses the losses least."""
+    if len(xs) < POINTS_FOR_A_FLOOR:
+        return 0.0
 
     def miss(floor: float) -> float:
         exponent, scale = _straight_line(xs, losses - floor)
@@ -156,6 +168,7 @@ def rows(laws: Mapping[str, PowerLaw]) -> list[Record]:
             "power law": name,
             "α [95%]": shown_exponent(law),
             "interval over": law.interval_over,
+            "R²": law.r_squared,
             "scale": law.scale,
             "floor": law.floor,
         }

@@ -32,9 +32,9 @@ def require_columns(design: Design, settings: Sequence[str], is_language_model: 
         )
 
 
-def cells_of(row: Record, group: Group, tuned: str, settings: Record) -> Cells:
+def cells_of(row: Record, group: Group, tuned: str, settings: Record, metric: str) -> Cells:
     """Return all that the table could show of an arm, by the titles of the columns."""
-    cells = summary.formatted(row)
+    cells = summary.formatted(row, metric)
     cells = {"arm": cells.pop("run"), "settings": tuned} | cells
     for probe in summary.probe_names([group]):
         (numbers,) = summary.probe_rows([group], probe)
@@ -88,6 +88,10 @@ def _caption(cells: Mapping[str, Cells], figure: str, design: Design, shown: Seq
     if constants and len(cells) > 1:
         everywhere = all(own.get("trained on") for own in cells.values())
         sentences.append(f"Each arm has {' and '.join(constants if everywhere else constants[-1:])}.")
+    if matched := dict.fromkeys(name for arm in design.arms for name in ("parameters", "flops") if name in arm.match):
+        sentences.append(f"The arms are matched in {' and '.join(matched).replace('flops', 'FLOPs')}.")
+    if tuned := dict.fromkeys(name.rpartition(".")[2] for arm in design.arms for name in arm.tune):
+        sentences.append(f"Tuned on validation: {', '.join(tuned)}.")
     if DIFFERENCE in shown:
         first = design.arms[0].name_in_file
         against = {
@@ -98,6 +102,6 @@ def _caption(cells: Mapping[str, Cells], figure: str, design: Design, shown: Seq
         sentences.append(f"Differences are from {first}{point}{exceptions}.")
         covers = dict.fromkeys(own["interval covers"] for own in cells.values() if own["interval covers"])
         sentences.append(f"Their 95% intervals cover {', or '.join(covers)}.")
-    if len(cells) > 1:
-        sentences.append("The best is bold.")
+    if len({arm.name_in_file for arm in design.arms}) > 1:
+        sentences.append(f"The best at each value of {design.axis} is bold." if design.axis else "The best is bold.")
     return " ".join(sentences)

@@ -59,7 +59,7 @@ def read_norms(
     for (text, typed), rows in by_row.items():
         require(
             not share or accepts_repeats or len(set(rows.values())) == 1,
-            f'{[*rows][-1]}: "{typed}" has had another share in this frame. For their mean, pass --probe.accept repeats.',
+            f'{[*rows][-1]}: "{typed}" has another share in this frame. For their mean, pass --probe.accept repeats.',
         )
         weights[text][typed] = fmean(rows.values()) if share else rows.total()
     require(weights, f"{path} has no answers.")

@@ -27,6 +27,10 @@ function read() {
     model.state.textContent = texts.length ? WORKING : "";
     model.scoring.ask(texts.length ? { texts } : null);
   }
+  for (const model of models) {
+    model.continuing.ask(null);
+    model.continuation.replaceChildren();
+  }
   byId("inside").hidden = !texts.length;
   byId("continuing").hidden = !texts.length || !models.some((model) => model.continues);
   if (!texts.length) draw();
@@ -77,12 +81,13 @@ function sentenceOf(rows, sentence, scale, { differences }) {
     };
     return element("button", properties, element("span", { className: "bars" }, ...slots), element("span", { className: "typed" }, word));
   });
-  return element("div", { className: "sentence", role: "toolbar", ariaLabel: `Sentence ${sentence + 1}`, onkeydown: moveFocus }, ...words);
+  return element("div", { className: "sentence", dir: "auto", role: "toolbar", ariaLabel: `Sentence ${sentence + 1}`, onkeydown: moveFocus }, ...words);
 }
 
 function moveFocus(event) {
   const { previousElementSibling, nextElementSibling, parentElement } = event.target;
-  const moves = { ArrowLeft: previousElementSibling, ArrowRight: nextElementSibling, Home: parentElement.firstChild, End: parentElement.lastChild };
+  const [left, right] = parentElement.matches(":dir(rtl)") ? [nextElementSibling, previousElementSibling] : [previousElementSibling, nextElementSibling];
+  const moves = { ArrowLeft: left, ArrowRight: right, Home: parentElement.firstChild, End: parentElement.lastChild };
   if (!moves[event.key]) return;
   event.preventDefault();
   moves[event.key].focus();
@@ -91,21 +96,23 @@ function moveFocus(event) {
 function differenceTable({ lines, differences }) {
   const ready = answered();
   const words = (sentence, indices) => indices.map((index) => lines[sentence][index].word).join(" ");
-  const row = (className, first, second, values) => {
-    const numbers = values.map((value) => {
-      const cell = element("td", { className: "number" }, value === undefined ? "" : signed(value));
+  const hasUnknown = (model, part) => [part.first, part.second].some((indices, sentence) => indices.some((index) => model.answer.lines[sentence][index]?.unknown));
+  const row = (className, first, second, values, parts) => {
+    const numbers = values.map((value, place) => {
+      const mark = parts.some((part) => hasUnknown(ready[place], part)) ? "?" : "";
+      const cell = element("td", { className: "number" }, value === undefined ? "" : signed(value) + mark);
       cell.style.background = `rgb(${value > 0 ? "213 94 0" : "0 114 178"} / ${Math.min(0.45, Math.abs(value ?? 0) / 15)})`;
       return cell;
     });
     return element("tr", { className }, element("td", {}, first), element("td", {}, second), ...numbers);
   };
   const rows = differences.map(({ first, second, changed }, index) =>
-    row(changed ? "changed" : "", words(0, first), words(1, second), ready.map((model) => model.answer.differences[index]?.difference)),
+    row(changed ? "changed" : "", words(0, first), words(1, second), ready.map((model) => model.answer.differences[index]?.difference), [{ first, second }]),
   );
   const totals = ready.map((model) => model.answer.differences.reduce((sum, part) => sum + part.difference, 0));
   const titles = ready.map((model) => element("th", { className: "number" }, model.title));
   const header = element("tr", {}, element("th", {}, "first"), element("th", {}, "second"), ...titles);
-  return element("table", {}, header, ...rows, row("total", "in all", "", totals));
+  return element("table", {}, header, ...rows, row("total", "in all", "", totals, differences));
 }
 
 // The selected word
@@ -127,7 +134,7 @@ function askAboutSelection() {
 function showExpected(model, { words, error }) {
   const percent = (probability) => `${(100 * probability).toPrecision(2)}%`;
   const rows = words?.map(({ word, probability }) => [word, percent(probability)]);
-  model.expectation.replaceChildren(named("h3", model), error ? quiet(error) : table([["expected", "probability"], ...rows]));
+  model.expectation.replaceChildren(named("h3", model), error ? quiet(error) : table([[`expected in place of ${selected.word}`, "probability"], ...rows]));
 }
 
 function askForViews(model) {
