@@ -220,6 +220,10 @@ def test_a_model_that_falls_into_a_rut():
     assert far["loss, gold"] < rut / 4
     assert far["bias"] > 3 * far["standard error"] > 0
     assert far["bias"] > near["bias"]
+    # Only after x does it err, which is one place in six. In the rut it is right only where the text has an x.
+    assert (found.numbers["match_after_gold"], found.numbers["match_after_own"]) == pytest.approx(
+        (5 / 6, 1 / 6), abs=0.03
+    )
     gold = found.tables["variety"][0]["repetition"]  # 3 of a passage's 9 4-grams; 2 where it ends the text
     assert found.numbers["repetition"] > gold == pytest.approx((42 * 3 + 2) / (43 * 9))
 

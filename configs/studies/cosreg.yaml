@@ -1,12 +1,12 @@
 # Does CosReg lower perplexity as AWD-LSTM is trained, and what changes with Adam or without an output bias?
 base: {config: configs/awd.yaml}
 arms:
-  SGD: {tune: &sgd {model.optimizer.lr: [10.0, 20.0]}, seeds: &five [1, 2, 3, 4, 5]}
+  SGD: {tune: &sgd {model.optimizer.lr: [10.0, 20.0]}, seeds: &eight [1, 2, 3, 4, 5, 6, 7, 8]}
   SGD + CosReg:
     model.regularizers+: CosReg
     tune: &sgd_and_weight {<<: *sgd, model.regularizers.gamma: [0.1, 1.0]}
-    seeds: *five
-  SGD + CosReg at 1: {model.regularizers+: CosReg, tune: *sgd, seeds: *five}  # the paper's weight
+    seeds: *eight
+  SGD + CosReg at 1: {model.regularizers+: CosReg, tune: *sgd, seeds: *eight}  # the paper's weight
   SGD, no bias: {model.lexicon.bias: false, tune: *sgd}
   SGD, no bias + CosReg:
     model.lexicon.bias: false

@@ -1,4 +1,4 @@
-# Do scheduled sampling and DAgger cure exposure bias? It shows in a character model that decodes greedily.
+# Has a character model any exposure bias on natural text, and what do scheduled sampling and DAgger do to it?
 base:
   data.path: tinyshakespeare
   data.tokenizer: char

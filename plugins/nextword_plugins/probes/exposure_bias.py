@@ -2,6 +2,7 @@
 
 After a gold prompt come n more tokens: the gold ones, or the model's own. The model continues both, and a
 second model judges the continuations. If errors compound, those after its own prefix get worse as n grows.
+Where the prompt settles the whole text, no judge is needed: the tokens are right or wrong (Ross et al., 2011).
 """
 
 from pathlib import Path
@@ -35,7 +36,7 @@ class ExposureBias(Probe):
     ) -> None:
         """
         Args:
-            judge: A run with the same vocabulary, best a stronger one. Without it, only repetition and diversity.
+            judge: A run with the same vocabulary, best a stronger one. Without it, nothing is judged.
             lengths: The prefixes' lengths. By default 5, 10, 20 and 40.
             prompt: The gold tokens before each prefix.
             continuation: The tokens that are judged after it.
@@ -76,6 +77,7 @@ class ExposureBias(Probe):
             variety[name] = {"repetition": repetition(prefixes), "diversity": diversity(prefixes)}
         findings.tables["variety"] = [{"text": name, **row} for name, row in variety.items()]
         findings.numbers |= variety["own"]
+        self.add_matches(model, texts, findings)
         if not self.judge:
             findings.notes.append("No continuation was judged. Name a second run with --probe.judge.")
             return findings
@@ -94,6 +96,24 @@ class ExposureBias(Probe):
                 chart.lines[f"{name} prefix"] = [*self.lengths], [row[f"{measure}, {name}"] for row in rows]
             findings.charts[f"{measure} by prefix length"] = chart
         return findings
+
+    def add_matches(self, model: Model, texts: dict[str, Tensor], findings: Findings) -> None:
+        """Add how often the token at each length is the gold one, after the gold prefix and after the model's own."""
+        gold = texts["gold"]
+        rows = []
+        for length in self.lengths:
+            place = self.prompt + length - 1
+            drawn = {"gold": self.extend(model, gold[:, :place], 1, seed=length), "own": texts["own"]}
+            row: dict[str, float] = {"prefix": length}
+            for name, tokens in drawn.items():
+                row[f"match, {name}"] = (tokens[:, place] == gold[:, place]).float().mean().item()
+            rows.append(row)
+        findings.tables["matches"] = rows
+        chart = Chart("tokens of prefix", "share of tokens that are the gold one", {})
+        for name in "own", "gold":
+            findings.numbers[f"match_after_{name}"] = rows[-1][f"match, {name}"]
+            chart.lines[f"{name} prefix"] = [*self.lengths], [row[f"match, {name}"] for row in rows]
+        findings.charts["matches by prefix length"] = chart
 
     def compare(self, model: Model, judge: Model, texts: dict[str, Tensor], length: int) -> dict[str, float]:
         """Return the table's row for prefixes of this length.
