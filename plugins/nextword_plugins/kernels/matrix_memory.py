@@ -15,6 +15,7 @@ from nextword.machine import in_float64
 from nextword_plugins.kernels.scan import scan
 
 EPS = 1e-6
+LARGEST_EXPONENT = 70  # h is 0 long before, and at 89 float32 overflows, which would make the gradient NaN
 Memory = tuple[Tensor, Tensor]  # C, with n as one more column [B,heads,K,e+1], and m [B,heads]
 
 
@@ -27,7 +28,8 @@ def matrix_memory(
     inputs = q / q.size(3) ** 0.5, k, v, log_i, F.logsigmoid(f), *memory
     read, C, m = chunked(*inputs, chunk) if chunk else recurrence(*inputs)
     values, weight = read.split([read.size(3) - 1, 1], 3)
-    h = values / (torch.maximum(weight.abs(), (-m[..., None]).exp()) + EPS)
+    one = (-m[..., None]).clamp(max=LARGEST_EXPONENT).exp()  # on the scale of C and n
+    h = values / (torch.maximum(weight.abs(), one) + EPS)
     return h, (C, m[..., -1])
 
 
