@@ -11,3 +11,5 @@ model:
           - class_path: FeedForward
           - class_path: SelfAttention
           - class_path: FeedForward
+    optimizer:
+      init_args: {lr: 0.004}

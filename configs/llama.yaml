@@ -9,4 +9,4 @@ model:
     lexicon:
       init_args: {bias: false, zipf_bias: false}
     optimizer:
-      init_args: {lr: 0.004}
+      init_args: {lr: 0.002}

@@ -7,4 +7,4 @@ model:
       class_path: XLSTM
       init_args: {layers: 2, dropout: 0.1}
     optimizer:
-      init_args: {lr: 0.008}
+      init_args: {lr: 0.004}
