@@ -254,9 +254,15 @@ def test_a_shipped_study_is_listed_and_read(name):
 @pytest.mark.thorough
 @pytest.mark.parametrize("name", sorted(design.shipped().keys() - {"pretrained", "reading"}))  # those two download
 def test_every_arm_of_a_shipped_study_can_be_built(name):
-    arms = design.read(name, shared("ptb").parent).arms
-    for corpus in "ptb", "wikitext-2":
-        Path(corpus).symlink_to(shared(corpus))
+    for corpus in shared("ptb").parent.iterdir():
+        Path(corpus.name).symlink_to(corpus / "input.txt" if corpus.name == "tinyshakespeare" else corpus)
+    generator = design.shipped()[name].with_suffix(".py")
+    if generator.exists():
+        subprocess.run([sys.executable, generator, "."], check=True)
+    if name == "converged":
+        config = generator.parent / "configs/translator.yaml"
+        nextword("fit", f"--config={config}", "--data.path=multi30k/tok", "--tokens=1k", "--run_dir=translator")
+    arms = design.read(name, Path.cwd()).arms
     for arm in arms:
         arm.tune = {setting: values[:1] for setting, values in arm.tune.items()}
     assert len(plans(design.Design(name, None, arms))) == len(arms)

@@ -19,3 +19,4 @@ probes:
     probe.group: item
     probe.order: zone
     probe.time: meanItemRT
+seeds: [1, 2, 3]
