@@ -11,4 +11,4 @@ arms:
   LSTM: {model.backbone.hidden: [80]}
   ON-LSTM: {model.backbone: ONLSTM, model.backbone.hidden: [80], model.backbone.chunk_size: 8}
 tune: {model.optimizer.lr: [0.005, 0.01]}
-seeds: [1, 2, 3]
+seeds: [1, 2, 3, 4, 5, 6, 7, 8]

@@ -19,4 +19,3 @@ probes:
     probe.group: item
     probe.order: zone
     probe.time: meanItemRT
-seeds: [1, 2, 3]
