@@ -11,7 +11,7 @@ arms:
     model.optimizer: CoupledAdam
     model.optimizer.betas: [0.9, 0.98]
     model.optimizer.lr: 0.004
-    tune: {model.groups.tables.lr: [0.016, 0.032]}
+    tune: {model.groups.tables.lr: [0.004, 0.008, 0.016]}
   scheduled sampling:  # the share of gold inputs falls to 0.75 over the 1,362 updates
     model.regularizers+: {class_path: ScheduledSampling, init_args: {schedule: linear, slope: 1.8e-4, two_pass: true}}
   DAgger:  # the second and third epochs add roll-outs in which 20% and 36% of the inputs are the model's own
